@@ -1,0 +1,30 @@
+"""I-prior models: regression, classification and variable selection, with ridge for comparison."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that a script pays only for the model it fits.
+_HOMES = {
+    "Regression": "regression.model",
+    "Probit": "probit.model",
+    "Selection": "selection.model",
+    "Ridge": "ridge.model",
+    "ConvergenceWarning": "fit",
+    "load": "storage",
+}
+_MODULES = ("datasets", "kernels")
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

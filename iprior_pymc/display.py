@@ -1,0 +1,41 @@
+"""Text, notebook and plot displays, in which users' text stays text."""
+
+from collections.abc import Mapping
+from html import escape
+
+import pandas as pd
+
+MAX_ROWS = 40
+
+
+def plain(text: object) -> str:
+    """Keep matplotlib from reading text as mathematics, or hiding it from a legend."""
+    text = str(text).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def as_text(title: str, facts: Mapping[str, str], numbers: pd.DataFrame | None = None) -> str:
+    """Lay out a title, named facts and a table for a terminal."""
+    width = max(map(len, facts))
+    lines = [title, *(f"  {name:<{width}}  {fact}" for name, fact in facts.items())]
+    if numbers is not None:
+        lines += ["", numbers.to_string(float_format=_number, max_rows=MAX_ROWS)]
+    return "\n".join(lines)
+
+
+def as_html(title: str, facts: Mapping[str, str], numbers: pd.DataFrame | None = None) -> str:
+    """Lay out the same for a notebook, with its typesetting of dollar signs turned off."""
+    cell = 'style="text-align: left"'
+    rows = "".join(
+        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(fact)}</td></tr>"
+        for name, fact in facts.items()
+    )
+    body = "" if numbers is None else numbers.to_html(float_format=_number, max_rows=MAX_ROWS)
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><strong>{escape(title)}</strong>'
+        f"<table>{rows}</table>{body}</div>"
+    )
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"

@@ -1,0 +1,130 @@
+"""Arithmetic on columns inside a formula. It is read as a syntax tree and never run as code."""
+
+import ast
+import keyword
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc import table
+
+TRANSFORMS: dict[str, Callable[..., Any]] = {
+    "I": np.positive,
+    "abs": np.abs,
+    "exp": np.exp,
+    "log": np.log,
+    "log1p": np.log1p,
+    "log2": np.log2,
+    "log10": np.log10,
+    "sqrt": np.sqrt,
+    "sin": np.sin,
+    "cos": np.cos,
+}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+}
+_WORD = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|(?<![\w.])([^\W\d][\w.]*)|(\^)""")
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A column, or a documented transform of columns.
+
+    Attributes
+    ----------
+    name : str
+        The column's name, or the expression as text.
+    columns : tuple of str
+        The columns that it reads.
+    """
+
+    name: str
+    columns: tuple[str, ...]
+    tree: ast.expr | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def column(cls, name: str) -> "Expression":
+        """Stand for a column as it is."""
+        return cls(name, (name,))
+
+    @classmethod
+    def from_tree(cls, tree: ast.expr) -> "Expression":
+        """Check that a tree holds only columns, numbers, arithmetic and `TRANSFORMS`."""
+        if isinstance(tree, ast.Name):
+            return cls.column(tree.id)
+        columns: dict[str, None] = {}
+        with np.errstate(all="ignore"):
+            _walk(tree, lambda name: columns.setdefault(name) or 1.0)
+        if not columns:
+            raise ValueError(f"{ast.unparse(tree)!r} in the formula uses no column.")
+        return cls(ast.unparse(tree), tuple(columns), tree)
+
+    def __call__(self, frame: pd.DataFrame) -> pd.Series:
+        """Evaluate on the rows of `frame`."""
+        if self.tree is None:
+            return frame[self.name]
+        with np.errstate(all="ignore"):
+            values = _walk(self.tree, lambda name: table.numbers(frame[name]))
+        result = pd.Series(values, index=frame.index, name=self.name)
+        table.refuse_rows(result, ~np.isfinite(values), "no finite value", "Check the transform.")
+        return result
+
+
+def read_tree(text: str) -> ast.expr:
+    """Parse one call of a formula, whose names may be backticked, dotted or Python keywords."""
+    names: dict[str, str] = {}
+
+    def hide(match: re.Match[str]) -> str:
+        string, quoted, word, caret = match.groups()
+        if caret:
+            return "**"
+        if string or word in ("True", "False"):
+            return match.group()
+        if word and "." not in word and word.isascii() and not keyword.iskeyword(word):
+            return word
+        alias = f"_column_{len(names)}_"
+        names[alias] = (word or quoted).strip()
+        return alias
+
+    try:
+        tree = ast.parse(_WORD.sub(hide, text).strip(), mode="eval").body
+    except SyntaxError:
+        raise ValueError(f"Cannot read {text!r} in the formula.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = names.get(node.id, node.id)
+    return tree
+
+
+def called(tree: ast.expr) -> str | None:
+    """Name the function that a tree calls, if it is a call."""
+    return ast.unparse(tree.func) if isinstance(tree, ast.Call) else None
+
+
+def _walk(tree: ast.expr, read: Callable[[str], Any]) -> Any:
+    match tree:
+        case ast.Name(id=name):
+            return read(name)
+        case ast.Constant(value=int() | float() as number):
+            return float(number)
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](_walk(left, read), _walk(right, read))
+        case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
+            return _OPERATORS[type(sign)](_walk(operand, read))
+        case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in TRANSFORMS:
+            return TRANSFORMS[name](_walk(argument, read))
+    raise ValueError(
+        f"{ast.unparse(tree)!r} is not allowed there in a formula. A term is a column, a kernel "
+        "(linear, fbm, se, poly, pearson, C) of columns, cols(...) or curve(...), or a transform "
+        f"of one argument ({', '.join(TRANSFORMS)})."
+    )

@@ -1,0 +1,1 @@
+"""Inference methods that any model with a log-density can use."""

@@ -1,0 +1,125 @@
+"""A log-density on unconstrained numbers: all that NUTS and ADVI need to know of a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from scipy import optimize
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type ValueAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Density:
+    """A differentiable log-density.
+
+    Attributes
+    ----------
+    logp : callable
+        From a position to the log-density and its gradient.
+    start : ndarray
+        A position of high density.
+    expand : callable
+        From positions of shape (chain, draw, size) to a posterior Dataset.
+    jitter : float
+        The spread of the chains' starting points around `start`.
+    threads : bool
+        Whether `logp` spends its time outside Python, so that chains gain from running at once.
+    """
+
+    logp: ValueAndGradient
+    start: np.ndarray
+    expand: Callable[[np.ndarray], xr.Dataset]
+    jitter: float = 1.0
+    threads: bool = False
+
+    @classmethod
+    def from_pymc(cls, model: "pm.Model") -> "Density":
+        """Compile the joint density of a PyMC model."""
+        import pymc as pm
+        from pymc.blocking import DictToArrayBijection
+        from pymc.pytensorf import join_nonshared_inputs
+        from pytensor import grad
+
+        point = {value.name: model.initial_point(0)[value.name] for value in model.value_vars}
+        named = [*model.free_RVs, *model.deterministics]
+        outputs = [model.logp(), *model.replace_rvs_by_values(named)]
+        (logp, *values), position = join_nonshared_inputs(point, outputs, model.value_vars)
+        logp = pm.pytensorf.rewrite_pregrad(logp)
+        evaluate = pm.compile([position], [logp, grad(logp, position)], trust_input=True)
+        report = pm.compile([position], values, trust_input=True, on_unused_input="ignore")
+
+        def value_and_gradient(at: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = evaluate(at)
+            return float(value), gradient
+
+        def expand(positions: np.ndarray) -> xr.Dataset:
+            from arviz_base import dict_to_dataset
+
+            flat = np.ascontiguousarray(positions).reshape(-1, positions.shape[2])
+            columns = zip(*map(report, flat), strict=True)
+            draws = {
+                variable.name: np.reshape(column, positions.shape[:2] + column[0].shape)
+                for variable, column in zip(named, columns, strict=True)
+            }
+            dims: Any = {name: list(each) for name, each in model.named_vars_to_dims.items()}
+            coords: Any = {name: list(each) for name, each in model.coords.items() if each}
+            return dict_to_dataset(draws, coords=coords, dims=dims)
+
+        return cls(value_and_gradient, DictToArrayBijection.map(point).data, expand)
+
+    def whitened(self) -> "Density":
+        """Change coordinates so that the Laplace approximation at the mode is standard normal.
+
+        Samplers then start adapted. It takes a dense Hessian, so it suits tens of parameters.
+        """
+        mode = climb(self.logp, self.start).x
+        curvatures, axes = np.linalg.eigh(-hessian(self.logp, mode))
+        # The symmetric root does not depend on the signs of the axes, so a seed means the same
+        # in any unit. The floor stops a flat direction from being stretched without limit.
+        root = axes / np.sqrt(np.maximum(curvatures, 0.1)) @ axes.T
+
+        def logp(position: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self.logp(mode + root.dot(position))
+            return value, root.dot(gradient)
+
+        def expand(positions: np.ndarray) -> xr.Dataset:
+            return self.expand(mode + positions @ root)
+
+        return replace(self, logp=logp, start=np.zeros(len(mode)), expand=expand, jitter=2.0)
+
+
+def climb(
+    function: ValueAndGradient, start: np.ndarray, reach: float = 3.0, **options: float
+) -> optimize.OptimizeResult:
+    """Maximise by L-BFGS inside a box of half-width `reach` that moves along with it.
+
+    The box keeps trial steps away from values at which a likelihood overflows.
+    """
+
+    def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = function(position)
+        return -value, -gradient
+
+    options = {"ftol": 1e-13, "gtol": 1e-6, "maxcor": 30} | options
+    for _ in range(50):
+        box = optimize.Bounds(start - reach, start + reach)
+        best = optimize.minimize(
+            loss, start, jac=True, method="L-BFGS-B", bounds=box, options=options
+        )
+        moved, start = np.abs(best.x - start).max(), best.x
+        if moved < 0.999 * reach:
+            break
+    return best
+
+
+def hessian(function: ValueAndGradient, at: np.ndarray, step: float = 1e-4) -> np.ndarray:
+    """Take central differences of an exact gradient."""
+    steps = step * np.eye(len(at))
+    rows = np.array([function(at + each)[1] - function(at - each)[1] for each in steps])
+    return (rows + rows.T) / (4 * step)

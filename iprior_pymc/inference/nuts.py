@@ -1,0 +1,162 @@
+"""The No-U-Turn sampler, run by nutpie until its draws pass the convergence checks."""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from iprior_pymc.fit import results
+from iprior_pymc.inference.density import Density
+from iprior_pymc.model import require_count, require_probability
+from iprior_pymc.progress import progress
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+DRAWS = 1000
+TARGET_ACCEPTS = (0.8, 0.95, 0.99)
+_STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "logp": "lp",
+    "depth": "tree_depth",
+    "maxdepth_reached": "reached_max_treedepth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
+
+
+def sample(
+    target: "Density | pm.Model",
+    checked: Sequence[str] | None = None,
+    adaptation: str = "diag",
+    *,
+    draws: int | None = None,
+    tune: int = 400,
+    chains: int = 4,
+    cores: int | None = None,
+    target_accept: float | None = None,
+    seed: int | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Sample a posterior.
+
+    A run that fails its checks is repeated, at most twice: with smaller steps if it diverged and
+    `target_accept` was not given, and for longer if it mixed poorly and `draws` was not given.
+
+    Parameters
+    ----------
+    target : Density or pymc.Model
+    checked : sequence of str, optional
+        The variables whose R-hat and ESS count; all by default.
+    adaptation : str
+        nutpie's kind of mass matrix.
+    draws, tune, chains, cores, target_accept, seed, progressbar
+        As in ``pymc.sample``.
+
+    Returns
+    -------
+    xarray.DataTree
+        With groups ``posterior`` and ``sample_stats``.
+    """
+    import nutpie
+
+    from iprior_pymc.inference.diagnostics import mixing_problems
+
+    length = DRAWS if draws is None else draws
+    accept = TARGET_ACCEPTS[0] if target_accept is None else target_accept
+    for option, count in (("draws", length), ("tune", tune), ("chains", chains)):
+        require_count(option, count)
+    require_probability("target_accept", accept)
+    if isinstance(target, Density):
+        compiled, parallel = _wrap(target), target.threads
+    else:
+        compiled, parallel = nutpie.compile_pymc_model(target), True
+    cores = min(cores or os.cpu_count() or 1, chains) if parallel else 1
+    rng = np.random.default_rng(seed)
+
+    for _ in TARGET_ACCEPTS:
+        with threadpool_limits(1, "blas") if cores > 1 else nullcontext():
+            trace = _run(
+                compiled,
+                progressbar,
+                draws=length,
+                tune=tune,
+                chains=chains,
+                cores=cores,
+                target_accept=accept,
+                adaptation=adaptation,
+                seed=int(rng.integers(2**63)),
+            )
+        posterior = trace["posterior"].to_dataset()
+        if isinstance(target, Density):
+            posterior = target.expand(posterior["position"].to_numpy())
+        problems = mixing_problems(posterior if checked is None else posterior[list(checked)])
+        divergences = int(trace["sample_stats"]["diverging"].sum())
+        longer = bool(problems) and draws is None
+        finer = divergences > 0 and target_accept is None
+        if not (longer or finer):
+            break
+        length *= 2 if longer else 1
+        tune *= 2
+        accept = min((each for each in TARGET_ACCEPTS if finer and each > accept), default=accept)
+
+    if divergences:
+        problems.append(f"{divergences} transition(s) diverged.")
+    statistics = trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_STATISTICS)
+    groups = {"posterior": posterior, "sample_stats": statistics}
+    return results(groups, "nuts", not problems, problems)
+
+
+def _run(compiled: Any, progressbar: bool, **settings: Any) -> xr.DataTree:
+    import nutpie
+
+    total = settings["chains"] * (settings["draws"] + settings["tune"])
+    done = [0]
+
+    def count(chains: Sequence[Any]) -> None:
+        done[0] = sum(chain.finished_draws for chain in chains)
+
+    run = nutpie.sample(
+        compiled,
+        blocking=False,
+        save_warmup=False,
+        progress_bar=False,
+        progress_callback=count,
+        **settings,
+    )
+    shown = 0
+    with progress("NUTS", total, progressbar) as advance:
+        while True:
+            try:
+                return run.wait(timeout=0.25)
+            except TimeoutError:
+                advance(done[0] - shown)
+                shown = done[0]
+            except KeyboardInterrupt:
+                run.cancel()
+                raise
+
+
+def _wrap(density: Density) -> Any:
+    from nutpie.compiled_pyfunc import from_pyfunc
+
+    size = len(density.start)
+
+    def initial_point(seed: int) -> np.ndarray:
+        return density.start + density.jitter * np.random.default_rng(seed).uniform(-1, 1, size)
+
+    return from_pyfunc(
+        ndim=size,
+        make_logp_fn=lambda: density.logp,
+        make_expand_fn=lambda *_: lambda position: {"position": position},
+        expanded_dtypes=[np.dtype(float)],
+        expanded_shapes=[(size,)],
+        expanded_names=["position"],
+        make_initial_point_fn=initial_point,
+    )
