@@ -1,0 +1,224 @@
+"""An orthonormal basis for the range of H, in which each block is a small matrix.
+
+If ``S`` whitens the rows, ``S H S' = U (sum_b coefficient_b * matrices_b) U'`` with ``U'U = I``.
+The I-prior's weights are spherical, so only their coordinates ``w`` in the basis matter, and
+``f(x) = sum_b coefficient_b * loadings_b(x) @ w``. ``U`` itself is never formed.
+"""
+
+from abc import ABC, abstractmethod
+from copy import copy
+from dataclasses import dataclass
+from typing import Self, override
+
+import numpy as np
+from scipy import linalg
+
+from iprior_pymc.design import Design, Inputs
+from iprior_pymc.features import FeatureSet
+from iprior_pymc.kernels import Array, namespace
+from iprior_pymc.progress import progress
+from iprior_pymc.rows import chunks
+
+_COMMUTE = 1e-10
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Whitened rows, reduced to one for each cell.
+
+    Attributes
+    ----------
+    root : ndarray
+        The square root of each cell's total weight; or, with correlated errors, a matrix.
+    targets : ndarray of shape (cells, t)
+        Vectors to carry into the basis, such as the response. There may be none.
+    outside : ndarray of shape (any, t)
+        A root of the cross-products of the targets' parts that no function of the cells reaches.
+    """
+
+    root: np.ndarray
+    targets: np.ndarray
+    outside: np.ndarray
+
+    @classmethod
+    def counted(cls, counts: np.ndarray) -> "Pooled":
+        """Pool cells that hold `counts` unweighted rows, with no targets."""
+        return cls(np.sqrt(counts), np.empty((len(counts), 0)), np.empty((0, 0)))
+
+
+def triangle(matrix: np.ndarray) -> np.ndarray:
+    """Give R of a QR factorisation: the same cross-products, without squaring the condition."""
+    rows = min(matrix.shape)
+    if rows == 0:
+        return matrix[:0]
+    packed = linalg.lapack.dgeqrt(min(rows, 64), matrix)[0]
+    return np.triu(packed[:rows])
+
+
+def _apply(root: np.ndarray, matrix: Array) -> Array:
+    return root[:, None] * matrix if root.ndim == 1 else namespace(matrix).dot(root, matrix)
+
+
+class Basis(ABC):
+    """The blocks of a design, in coordinates.
+
+    Attributes
+    ----------
+    name : str
+    size : int
+    targets, outside : ndarray
+        The coordinates of the pooled targets, and a root of what is left of them.
+    eigenvalues : ndarray of shape (blocks, size), or None
+        The blocks' diagonals, once `diagonalised` has found that they have nothing else.
+    """
+
+    name: str
+    eigenvalues: np.ndarray | None = None
+
+    def __init__(self, design: Design, targets: np.ndarray, outside: np.ndarray) -> None:
+        self.design, self.targets, self.outside = design, targets, outside
+        self.size = len(targets)
+
+    @abstractmethod
+    def matrices(self, shape: Array, slope_of: int | None = None) -> list[Array]:
+        """Give each block's matrix in the basis; `shape` may be a tensor.
+
+        With `slope_of`, give derivatives in that variable's shape, None where they are zero.
+        """
+
+    @abstractmethod
+    def loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
+        """Give each block's kernel between `inputs` and the training rows, in the basis."""
+
+    @abstractmethod
+    def _rotate(self, axes: np.ndarray) -> None:
+        """Express the blocks along new axes."""
+
+    def _rotated(self, axes: np.ndarray) -> Self:
+        other = copy(self)
+        other._rotate(axes)
+        other.targets, other.size = axes.T @ self.targets, axes.shape[1]
+        return other
+
+    def diagonalised(self, shape: np.ndarray) -> Self | None:
+        """Turn to axes along which every block is diagonal at `shape`; None if there are none.
+
+        Blocks that commute share the eigenvectors of a random combination of them.
+        """
+        matrices = self.matrices(shape)
+        if len(matrices) == 1:
+            values, axes = linalg.eigh(matrices[0], driver="evd", check_finite=False)
+            eigenvalues = values[None]
+        else:
+            sizes = [np.linalg.norm(matrix) or 1.0 for matrix in matrices]
+            rng = np.random.default_rng(0)
+            mixed = sum(m * (rng.uniform(1, 2) / s) for m, s in zip(matrices, sizes, strict=True))
+            probe = rng.standard_normal(self.size) / np.sqrt(self.size)
+            for matrix, size in zip(matrices, sizes, strict=True):
+                commutator = matrix @ (mixed @ probe) - mixed @ (matrix @ probe)
+                if np.linalg.norm(commutator) > _COMMUTE * size:
+                    return None
+            axes = linalg.eigh(mixed, driver="evd", check_finite=False)[1]
+            eigenvalues = np.empty((len(matrices), self.size))
+            for values, matrix, size in zip(eigenvalues, matrices, sizes, strict=True):
+                image = matrix @ axes
+                values[:] = np.einsum("ij,ij->j", axes, image)
+                if np.linalg.norm(image - axes * values) > _COMMUTE * size:
+                    return None
+        other = self._rotated(axes)
+        # Rounding error in a null direction would pass for signal once the scale is large.
+        noise = 4 * np.finfo(float).eps * eigenvalues.max(axis=1, keepdims=True)
+        other.eigenvalues = np.where(eigenvalues > noise, eigenvalues, 0.0)
+        return other
+
+
+class CellBasis(Basis):
+    """One coordinate for each cell, with blocks built from the kernels themselves."""
+
+    name = "dense"
+
+    def __init__(self, design: Design, pooled: Pooled) -> None:
+        super().__init__(design, pooled.targets, pooled.outside)
+        self._root = pooled.root
+
+    @override
+    def matrices(self, shape: Array, slope_of: int | None = None) -> list[Array]:
+        return [
+            None if gram is None else _apply(self._root, _apply(self._root, gram).T)
+            for gram in self.design.gram(shape, slope_of)
+        ]
+
+    @override
+    def loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
+        return [_apply(self._root, cross.T).T for cross in self.design.cross(inputs, shape)]
+
+    def _rotate(self, axes: np.ndarray) -> None:
+        self._root = _apply(self._root.T, axes).T
+
+
+class FeatureBasis(Basis):
+    """The span of the blocks' features, found in one pass over the cells."""
+
+    name = "low rank"
+
+    def __init__(self, features: FeatureSet, pooled: Pooled) -> None:
+        design = features.design
+        self._members = list(dict.fromkeys(block.members for block in design.blocks))
+        self._features = {members: features[members] for members in self._members}
+        ends = np.cumsum([each.width for each in self._features.values()])
+        width = int(ends[-1])
+        correlated = pooled.root.ndim == 2
+        upper = np.empty((0, width + pooled.targets.shape[1]))
+        with progress("Projecting rows", design.cells) as advance:
+            for cells in chunks(design.cells, width, design.cells if correlated else 8 * width):
+                rows = np.hstack([each.right(cells) for each in self._features.values()])
+                rows = np.hstack([_apply(pooled.root[cells], rows), pooled.targets[cells]])
+                upper = triangle(np.vstack([upper, rows]))
+                advance(len(rows))
+        factors = np.split(upper[:width, :width], ends[:-1], axis=1)
+        self._factors = dict(zip(self._members, factors, strict=True))
+        outside = np.vstack([upper[width:, width:], pooled.outside])
+        super().__init__(design, upper[:width, width:], outside)
+        if len(factors) > 1:
+            self._drop_unspanned()
+
+    def _drop_unspanned(self) -> None:
+        """Shrink to the joint range, since the features of different blocks often overlap."""
+        units = [factor / (np.linalg.norm(factor) or 1.0) for factor in self._factors.values()]
+        q, r, _ = linalg.qr(np.hstack(units), mode="economic", pivoting=True)
+        spanned = np.abs(np.diag(r)) > 1e-13 * abs(r[0, 0])
+        self.outside = triangle(np.vstack([self.outside, q[:, ~spanned].T @ self.targets]))
+        self.targets, self.size = q[:, spanned].T @ self.targets, int(spanned.sum())
+        self._rotate(q[:, spanned])
+
+    @override
+    def matrices(self, shape: Array, slope_of: int | None = None) -> list[Array]:
+        built = {}
+        for members, factor in self._factors.items():
+            if slope_of in (None, *members):
+                core = self._features[members].core(shape, slope_of)
+                dot = namespace(core).dot
+                built[members] = dot(factor if core is None else dot(factor, core), factor.T)
+        return [built.get(block.members) for block in self.design.blocks]
+
+    @override
+    def loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
+        built = {m: self._features[m].left(inputs, shape) @ f.T for m, f in self._factors.items()}
+        return [built[block.members] for block in self.design.blocks]
+
+    def _rotate(self, axes: np.ndarray) -> None:
+        self._factors = {members: axes.T @ factor for members, factor in self._factors.items()}
+
+
+def basis_size(features: FeatureSet) -> int:
+    """Bound the size of the smaller of the two bases, without building either."""
+    members = {block.members for block in features.design.blocks}
+    return min(sum(map(features.width, members)), features.design.cells)
+
+
+def smallest_basis(features: FeatureSet, pooled: Pooled) -> Basis:
+    """Build the feature basis if it is smaller than the number of cells, else the dense one."""
+    design = features.design
+    if basis_size(features) < design.cells:
+        return FeatureBasis(features, pooled)
+    return CellBasis(design, pooled)

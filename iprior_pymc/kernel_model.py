@@ -1,0 +1,189 @@
+"""What regression and probit models share: a table, a design, and options on its parameters."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc import new_groups, table
+from iprior_pymc.design import Design, Inputs
+from iprior_pymc.features import FeatureSet
+from iprior_pymc.formula import parse
+from iprior_pymc.model import Model, State, require_choice, require_count
+from iprior_pymc.nystrom import MAX_RANK, NystromSet, grow
+from iprior_pymc.parameters import Parameters, ResponseScale
+from iprior_pymc.priors import Prior, read_priors
+
+MAX_EXACT_SIZE = 10_000
+
+
+class KernelModel(Model):
+    """A model whose function has an I-prior.
+
+    A subclass calls `_read` and then `_specify`, and its constructor takes the options by the
+    names used here.
+
+    Attributes
+    ----------
+    formula : Formula
+    data : pandas.DataFrame
+        The columns that the model uses, without any wholly empty rows.
+    design : Design
+    parameters : Parameters
+    """
+
+    def _read(self, formula: str, data: pd.DataFrame, **row_options: Any) -> None:
+        """Parse the formula, and read options that hold a column's name, a number or an array."""
+        frame = table.tidy(data)
+        self._row_options = {k: given for k, given in row_options.items() if given is not None}
+        named = [given for given in self._row_options.values() if isinstance(given, str)]
+        self.formula = parse(formula, frame, reserved=named)
+        self._filled = table.filled_rows(frame)
+        rows = slice(None) if self._filled.all() else self._filled
+        self._row_series = {
+            option: table.row_values(option, given, frame).iloc[rows].copy()
+            for option, given in self._row_options.items()
+        }
+        used = [*self.formula.response.columns, *self.formula.predictors, *named]
+        self.data = frame.iloc[rows, frame.columns.isin(used)].copy()
+
+    def _specify(
+        self,
+        interactions: str,
+        nystrom: bool | int | None,
+        priors: Mapping[str, Any] | None,
+        fixed: Mapping[str, float] | None,
+        response: ResponseScale | None = None,
+        counts: np.ndarray | None = None,
+    ) -> None:
+        """Build the design and its parameters."""
+        if not isinstance(nystrom, bool | None):
+            require_count("nystrom", nystrom, least=2)
+            if nystrom > MAX_RANK:
+                raise ValueError(f"nystrom can be at most {MAX_RANK:,}; got {nystrom:,}.")
+        self.nystrom, self.fixed = nystrom, dict({} if fixed is None else fixed)
+        self.design = Design(self.formula, self.data, interactions, self.fixed, counts)
+        self.parameters = Parameters(self.design, self.fixed, response)
+        self.priors = read_priors(self.parameters, priors)
+        if nystrom is False and (size := self._exact_size()) > MAX_EXACT_SIZE:
+            gigabytes = 8e-9 * size**2 * (len(self.design.blocks) + 5)
+            raise ValueError(
+                f"An exact fit needs matrices of {size:,} x {size:,}, about {gigabytes:,.0f} GB; "
+                f"the limit is {MAX_EXACT_SIZE:,}. Leave nystrom at its default."
+            )
+
+    @abstractmethod
+    def _exact_size(self) -> int:
+        """Give the order of the largest matrix that an exact fit factorises."""
+
+    @abstractmethod
+    def _exact_is_practical(self) -> bool:
+        """Say whether the default is an exact fit."""
+
+    @abstractmethod
+    def _try_features(self, features: NystromSet) -> tuple[float, np.ndarray]:
+        """Fit on trial features, for `nystrom.grow`."""
+
+    @property
+    def _is_exact(self) -> bool:
+        return self._exact_is_practical() if self.nystrom is None else self.nystrom is False
+
+    @cached_property
+    def features(self) -> FeatureSet:
+        """The exact or Nystrom features. An automatic rank is found by fitting, on first use."""
+        if self._is_exact:
+            return FeatureSet(self.design)
+        rank = None if isinstance(self.nystrom, bool | None) else int(self.nystrom)
+        return grow(self.design, rank, self._try_features)
+
+    def _describe_nystrom(self) -> str:
+        """Describe the approximation, if one is in use."""
+        features = self.features
+        if not (isinstance(features, NystromSet) and features.approximate):
+            return ""
+        text = f"Nystrom with {features.rank:,} landmarks"
+        if isinstance(self.nystrom, bool | None) and features.settled:
+            text += ", grown until the fit stopped changing"
+        return text
+
+    def _with_nystrom_check(self, idata: Any) -> Any:
+        """Mark results as unconverged if the Nystrom approximation did not settle."""
+        features = self.features
+        if isinstance(features, NystromSet) and not features.settled:
+            note = f"The fit was still changing at {features.rank:,} Nystrom landmarks."
+            idata.attrs |= {"converged": 0, "notes": f"{idata.attrs['notes']}\n{note}".strip()}
+        return idata
+
+    def _read_new(self, new: pd.DataFrame, groups: str = "error") -> tuple[pd.DataFrame, Inputs]:
+        """Tidy new rows and read their inputs; `groups` is ``predict``'s ``new_groups``."""
+        require_choice("new_groups", groups, new_groups.CHOICES)
+        frame = table.tidy(new)
+        table.require_columns(self.formula.predictors, frame.columns)
+        filled = frame.notna().any(axis=1).to_numpy()
+        if frame.shape[1] > 1 and not filled.all():  # a lone empty cell is a missing value
+            frame = frame[filled]
+        return frame, self.design.read(frame, new_groups.ADVICE if groups == "error" else None)
+
+    def _training_values(self, option: str, default: float) -> np.ndarray:
+        """Give a row option's numbers for the training rows."""
+        if option not in self._row_series:
+            return np.full(len(self.data), default)
+        return table.numbers(self._row_series[option])
+
+    def _new_offset(self, frame: pd.DataFrame, given: Any = None) -> np.ndarray:
+        """Give the offset of new rows: the one `given`, or else as it was given for training."""
+        if given is None:
+            given = self._row_options.get("offset", 0.0)
+            if np.ndim(given):
+                raise ValueError(
+                    "The model's offset was an array, so new rows need one too: pass offset=."
+                )
+        return table.numbers(table.row_values("offset", given, frame))
+
+    def _facts(self) -> dict[str, str]:
+        rows, cells = len(self.data), self.design.cells
+        facts = {
+            "formula": self.formula.text,
+            "rows": f"{rows:,}" + (f", with {cells:,} distinct inputs" if cells < rows else ""),
+            "terms": self.design.describe(),
+        }
+        for option, given in self._row_options.items():
+            facts[option] = "given for each row" if np.ndim(given) else str(given)
+        if self.fixed:
+            facts["fixed"] = ", ".join(f"{key} = {value:g}" for key, value in self.fixed.items())
+        if self.priors:
+            facts["priors"] = ", ".join(f"{key}: {p.family}" for key, p in self.priors.items())
+        return facts
+
+    def _state(self) -> State:
+        arrays = [option for option, given in self._row_options.items() if np.ndim(given)]
+        options = {
+            "formula": self.formula.text,
+            "interactions": self.design.interactions,
+            "nystrom": self.nystrom,
+            "fixed": self.fixed,
+            "priors": {key: asdict(prior) for key, prior in self.priors.items()},
+            **{key: given for key, given in self._row_options.items() if key not in arrays},
+        }
+        if isinstance(features := self.features, NystromSet):
+            options["features"] = [features.rank, features.anchor.tolist(), features.settled]
+        return State(options, self.data, {key: self._training_values(key, 0.0) for key in arrays})
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        options = dict(state.options)
+        found = options.pop("features", None)
+        options["priors"] = {
+            key: Prior(prior["family"], tuple(prior["parameters"]))
+            for key, prior in options["priors"].items()
+        }
+        model = cls(data=state.data, **options, **state.arrays)  # type: ignore[call-arg]
+        model.features = FeatureSet(model.design)
+        if found:
+            model.features = NystromSet(model.design, found[0], np.array(found[1]))
+            model.features.settled = found[2]
+        return model

@@ -1,0 +1,43 @@
+"""Finding distinct rows, and walking through many rows in bounded memory."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+CHUNK_VALUES = 2_000_000
+
+
+def distinct(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct rows of some columns in sorted order, which row order cannot change.
+
+    Returns
+    -------
+    examples : ndarray
+        The position of one example of each distinct row.
+    codes : ndarray
+        Each row's number.
+    """
+    codes, count = None, 0
+    for column in columns:
+        ranks, levels = _rank(column)
+        codes, count = (ranks, levels) if codes is None else _rank(codes * levels + ranks)
+        if count == len(codes):
+            break
+    assert codes is not None
+    examples = np.empty(count, dtype=np.intp)
+    examples[codes] = np.arange(len(codes))
+    return examples, codes
+
+
+def _rank(column: np.ndarray) -> tuple[np.ndarray, int]:
+    if column.dtype.kind == "i" and column.min() >= 0 and column.max() <= 4 * len(column):
+        ranks = np.cumsum(np.bincount(column) > 0)  # small codes need no sort
+        return ranks[column] - 1, int(ranks[-1])
+    levels, ranks = np.unique(column, return_inverse=True)
+    return ranks, len(levels)
+
+
+def chunks(rows: int, width: int, least: int = 1) -> Iterator[slice]:
+    """Split rows so that a chunk of this `width` stays small, but has at `least` so many rows."""
+    step = max(CHUNK_VALUES // max(width, 1), least)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))

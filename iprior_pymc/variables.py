@@ -1,0 +1,260 @@
+"""A variable is one factor of a formula, with its kernel and what the training rows taught it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from numbers import Real
+from typing import Any, override
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc import kernels, table
+from iprior_pymc.formula import Factor
+from iprior_pymc.kernels import Array
+from iprior_pymc.model import require_count
+from iprior_pymc.rows import distinct
+
+MAX_DEGREE = 10
+ESTIMATE = "estimate"
+
+
+class Variable(ABC):
+    """What the design knows of one factor.
+
+    Attributes
+    ----------
+    name : str
+        The name in its parameters' keys, as in ``lambda[name]``.
+    values : ndarray
+        The distinct training inputs, sorted.
+    codes : ndarray
+        Each training row's position in `values`.
+    shares : ndarray
+        Each distinct input's share of the training rows.
+    shape_key : str or None
+        The key of its Hurst index or lengthscale, if that is estimated.
+    """
+
+    values: np.ndarray
+    shape_key: str | None = None
+
+    def __init__(self, factor: Factor, name: str, codes: np.ndarray, counts: np.ndarray) -> None:
+        self.factor, self.name, self.codes = factor, name, codes
+        self.shares = np.bincount(codes, counts) / counts.sum()
+        if len(self.shares) < 2:
+            raise ValueError(
+                f"Column {factor.name!r} is the same in every row, so it explains nothing. "
+                "Remove it from the formula."
+            )
+
+    @abstractmethod
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        """Read new rows, in the form of `values`."""
+
+    @abstractmethod
+    def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
+        """Evaluate the centred kernel between `inputs` and `values`."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Name the kernel and its settings."""
+
+
+class Labels(Variable):
+    """A factor under the Pearson kernel, whose inputs are positions in `levels`."""
+
+    def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
+        codes, self.levels = table.labels(factor.inputs[0](frame))
+        self.values = np.arange(len(self.levels))
+        super().__init__(factor, name, codes, counts)
+
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        """Read new rows, giving -1 for an unseen level."""
+        return table.known_labels(self.factor.inputs[0](frame), self.levels, advice=None)
+
+    @override
+    def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
+        return kernels.Pearson.of_matches(inputs[:, None] == self.values, self.shares)
+
+    @override
+    def describe(self) -> str:
+        return f"Pearson, {len(self.levels):,} levels"
+
+
+class Numbers(Variable):
+    """Numeric inputs, centred and, if there are several, standardised; its kernel is linear.
+
+    Attributes
+    ----------
+    radius : float
+        The root mean square length of the inputs.
+    """
+
+    def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
+        self.factor = factor
+        self.options = dict(factor.options)
+        standardize = self.options.get("standardize", True)
+        if not isinstance(standardize, bool):
+            raise ValueError(f"{factor.label}: standardize must be True or False.")
+        raw = self._raw(frame)
+        # Variation no larger than rounding error would otherwise be blown up into a signal.
+        low, high = raw.min(axis=0), raw.max(axis=0)
+        flat = high - low <= 4 * np.finfo(float).eps * np.abs(high)
+        raw[:, flat] = low[flat]
+        examples, codes = distinct(raw.T)
+        super().__init__(factor, name, codes, counts)
+
+        raw = raw[examples]
+        self._mean = np.where(flat, low, self.shares @ raw)
+        variances = self.shares @ (raw - self._mean) ** 2
+        self.standardized = standardize and raw.shape[1] > 1 and not factor.curve
+        self._scale = np.ones(raw.shape[1])
+        if self.standardized:
+            sd = np.sqrt(variances * counts.sum() / (counts.sum() - 1))
+            self._scale = np.where(flat, np.inf, sd)
+        self.values = (raw - self._mean) / self._scale
+        self.radius = float(np.sqrt((variances / self._scale**2).sum()))
+
+    def _raw(self, frame: pd.DataFrame) -> np.ndarray:
+        raw = np.array([table.numbers(each(frame)) for each in self.factor.inputs]).T
+        return kernels.curve(raw) if self.factor.curve else raw
+
+    @override
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        return (self._raw(frame) - self._mean) / self._scale
+
+    @override
+    def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
+        return inputs @ self.values.T
+
+    def _kernel_text(self) -> str:
+        return "linear"
+
+    def _setting(self, option: str, default: Any, fixed: Mapping[str, float]) -> float | None:
+        """Read a kernel's own parameter from the formula or `fixed`; None means estimate it."""
+        key = f"{option}[{self.name}]"
+        value = self.options.get(option, default)
+        if key in fixed and option in self.options and value not in (ESTIMATE, fixed[key]):
+            raise ValueError(f"{key} is {value!r} in the formula but {fixed[key]!r} in fixed.")
+        value = fixed.get(key, value)
+        if value == ESTIMATE:
+            return None
+        require_in_range(key, value, also=f' or "{ESTIMATE}"')
+        return float(value)
+
+    @override
+    def describe(self) -> str:
+        columns = len(self.factor.inputs)
+        if self.factor.curve:
+            return f"{self._kernel_text()}, curve of {columns:,} points"
+        kind = "standardised columns" if self.standardized else "columns"
+        return self._kernel_text() + (f", {columns:,} {kind}" if columns > 1 else "")
+
+
+class Powers(Numbers):
+    """Inputs of the polynomial kernel. The design expands it in powers of the linear `cross`."""
+
+    def __init__(
+        self,
+        factor: Factor,
+        name: str,
+        frame: pd.DataFrame,
+        counts: np.ndarray,
+        fixed: Mapping[str, float],
+    ) -> None:
+        super().__init__(factor, name, frame, counts)
+        self.degree = self.options.get("degree", 2)
+        require_count(f"The degree of {factor.label}", self.degree)
+        if self.degree > MAX_DEGREE:
+            raise ValueError(f"The degree of {factor.label} can be at most {MAX_DEGREE}.")
+        self.offset = self._setting("offset", ESTIMATE, fixed)
+
+    def _kernel_text(self) -> str:
+        offset = "estimated" if self.offset is None else f"{self.offset:g}"
+        return f"polynomial, degree {self.degree}, offset {offset}"
+
+
+class Smooth(Numbers):
+    """Inputs of the fBm or squared exponential kernel.
+
+    Its *shape* is the Hurst index or the log of the lengthscale. `shape` holds the given value or,
+    if it is estimated, a unit-free reference value.
+    """
+
+    def __init__(
+        self,
+        factor: Factor,
+        name: str,
+        frame: pd.DataFrame,
+        counts: np.ndarray,
+        fixed: Mapping[str, float],
+    ) -> None:
+        super().__init__(factor, name, frame, counts)
+        self.is_fbm = factor.kernel == "fbm"
+        self.option = "hurst" if self.is_fbm else "lengthscale"
+        self.given = self._setting(self.option, 0.5 if self.is_fbm else ESTIMATE, fixed)
+        self.shape_key = f"{self.option}[{name}]" if self.given is None else None
+        self.shape = (self.given or 0.5) if self.is_fbm else np.log(self.given or self.radius)
+
+    def raw(self, squared: np.ndarray, shape: Array = None, slope: bool = False) -> Array:
+        """Evaluate the kernel, or its `slope` in the shape, at squared distances."""
+        shape = self.shape if shape is None else shape
+        kernel: kernels.Radial = kernels.FBM(shape)
+        if not self.is_fbm:
+            kernel = kernels.SquaredExponential(kernels.namespace(shape).exp(shape))
+        return kernel.slope(squared) if slope else kernel.of_squared(squared)
+
+    @cached_property
+    def squared(self) -> np.ndarray:
+        """The squared distances among `values`."""
+        return kernels.squared_distances(self.values, self.values)
+
+    @override
+    def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
+        raw = self.raw(kernels.squared_distances(inputs, self.values), shape)
+        return kernels.centre(raw, self.raw(self.squared, shape), self.shares)
+
+    def gram(self, shape: Array = None, slope: bool = False) -> Array:
+        """Evaluate the centred kernel, or its `slope`, among `values`."""
+        raw = self.raw(self.squared, shape, slope)
+        return kernels.centre(raw, raw, self.shares)
+
+    def _kernel_text(self) -> str:
+        value = "estimated" if self.given is None else f"{self.given:g}"
+        return f"fBm, Hurst {value}" if self.is_fbm else f"squared exponential, lengthscale {value}"
+
+
+def require_in_range(key: str, value: Any, also: str = "") -> None:
+    """Refuse a value that the parameter with this key cannot take."""
+    group = key.partition("[")[0]
+    valid = isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(float(value))
+    if group == "hurst":
+        valid, wanted = valid and 0 < value < 1, "a number between 0 and 1"
+    elif group == "offset":
+        valid, wanted = valid and value >= 0, "a number of at least 0"
+    elif group in ("lambda", "intercept"):
+        wanted = "a finite number"
+    else:
+        valid, wanted = valid and value > 0, "a positive number"
+    if not valid:
+        raise ValueError(f"{key} must be {wanted}{also}; got {value!r}.")
+
+
+def kernel_of(factor: Factor, frame: pd.DataFrame) -> str:
+    """Name a factor's kernel: the one asked for, or else the one for its column's type."""
+    if factor.kernel is not None:
+        return factor.kernel
+    expression = factor.inputs[0]
+    return "pearson" if expression.tree is None and table.is_labels(expression(frame)) else "linear"
+
+
+def learn(
+    factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray, fixed: Mapping[str, float]
+) -> Variable:
+    """Learn a factor, whose kernel is named, from training rows that each count `counts` times."""
+    if factor.kernel == "pearson":
+        return Labels(factor, name, frame, counts)
+    if factor.kernel == "linear":
+        return Numbers(factor, name, frame, counts)
+    return (Powers if factor.kernel == "poly" else Smooth)(factor, name, frame, counts, fixed)
