@@ -19,6 +19,8 @@ from iprior_pymc.kernels import Array, namespace
 from iprior_pymc.progress import progress
 from iprior_pymc.rows import chunks
 
+MAX_SIZE = 10_000
+MAX_GIGABYTES = 16
 _COMMUTE = 1e-10
 
 
@@ -216,9 +218,20 @@ def basis_size(features: FeatureSet) -> int:
     return min(sum(map(features.width, members)), features.design.cells)
 
 
+def require_size(design: Design, size: int, advice: str) -> None:
+    """Refuse to work with matrices of this order, before any memory is taken, if it is too much."""
+    gigabytes = 8e-9 * size**2 * (2 * len(design.blocks) + 4)
+    if size > MAX_SIZE or gigabytes > MAX_GIGABYTES:
+        raise ValueError(
+            f"This fit needs {size:,} x {size:,} matrices, about {gigabytes:,.0f} GB of memory; "
+            f"the limits are {MAX_SIZE:,} and {MAX_GIGABYTES} GB. {advice}"
+        )
+
+
 def smallest_basis(features: FeatureSet, pooled: Pooled) -> Basis:
     """Build the feature basis if it is smaller than the number of cells, else the dense one."""
     design = features.design
+    require_size(design, basis_size(features), "Use fewer terms, levels or landmarks.")
     if basis_size(features) < design.cells:
         return FeatureBasis(features, pooled)
     return CellBasis(design, pooled)

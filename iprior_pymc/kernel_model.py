@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import new_groups, table
+from iprior_pymc.basis import require_size
 from iprior_pymc.design import Design, Inputs
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.formula import parse
@@ -17,8 +18,6 @@ from iprior_pymc.model import Model, State, require_choice, require_count
 from iprior_pymc.nystrom import MAX_RANK, NystromSet, grow
 from iprior_pymc.parameters import Parameters, ResponseScale
 from iprior_pymc.priors import Prior, read_priors
-
-MAX_EXACT_SIZE = 10_000
 
 
 class KernelModel(Model):
@@ -69,12 +68,8 @@ class KernelModel(Model):
         self.design = Design(self.formula, self.data, interactions, self.fixed, counts)
         self.parameters = Parameters(self.design, self.fixed, response)
         self.priors = read_priors(self.parameters, priors)
-        if nystrom is False and (size := self._exact_size()) > MAX_EXACT_SIZE:
-            gigabytes = 8e-9 * size**2 * (len(self.design.blocks) + 5)
-            raise ValueError(
-                f"An exact fit needs matrices of {size:,} x {size:,}, about {gigabytes:,.0f} GB; "
-                f"the limit is {MAX_EXACT_SIZE:,}. Leave nystrom at its default."
-            )
+        if nystrom is False:
+            require_size(self.design, self._exact_size(), "Leave nystrom at its default.")
 
     @abstractmethod
     def _exact_size(self) -> int:

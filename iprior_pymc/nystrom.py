@@ -15,10 +15,10 @@ import numpy as np
 from scipy import linalg
 
 from iprior_pymc.design import Design, Inputs, take
-from iprior_pymc.features import Cells, Features, FeatureSet, Product, exact_width
+from iprior_pymc.features import Cells, Exact, Features, FeatureSet, Product, exact_width
 from iprior_pymc.kernels import Array, namespace, squared_distances
 from iprior_pymc.rows import chunks
-from iprior_pymc.variables import Smooth
+from iprior_pymc.variables import Labels, Smooth
 
 MAX_RANK = 3200
 FIRST_RANK = 100
@@ -202,16 +202,19 @@ class NystromSet(FeatureSet):
 
     @override
     def width(self, members: tuple[int, ...]) -> int:
-        if len(members) == 1 and not isinstance(self.design.variables[members[0]], Smooth):
+        if len(members) == 1 and isinstance(
+            self.design.variables[members[0]], Labels
+        ):  # each level counts
             return exact_width(self.design, members)
         return min(exact_width(self.design, members), self.rank)
 
     def _build(self, members: tuple[int, ...]) -> Features:
         if self.width(members) == exact_width(self.design, members):
             return super()._build(members)
-        if len(members) == 1:
+        is_smooth = {k: isinstance(self.design.variables[k], Smooth) for k in members}
+        if len(members) == 1 and is_smooth[members[0]]:
             return SmoothLandmarks(self.design, members[0], self.rank, self.anchor)
-        parts = [self[(k,)] for k in members]
+        parts = [self[(k,)] if is_smooth[k] else Exact(self.design, k) for k in members]
         if prod(part.width for part in parts) <= self.rank:
             return Product(self.design, parts)
         return ProductLandmarks(self.design, members, parts, self.rank, self.anchor)
@@ -231,7 +234,11 @@ def grow(
         Fits the model on a set of features, and returns its log evidence and its shape. Its last
         call is on the set that is returned.
     """
-    features = NystromSet(design, rank or FIRST_RANK)
+    # Where each group has its own curve, each has its own copy of the landmarks.
+    by_group = any(
+        isinstance(design.variables[k], Labels) for term in design.terms if term[1:] for k in term
+    )
+    features = NystromSet(design, rank or (FIRST_RANK // 4 if by_group else FIRST_RANK))
     if rank and not design.shaped:
         return features
     score, shape = fit(features)
