@@ -1,0 +1,244 @@
+"""The results of variable selection."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from iprior_pymc import table
+from iprior_pymc.fit import DEFAULT_PROB, Fit, summarise_draws
+from iprior_pymc.model import require_choice, require_count, require_probability
+from iprior_pymc.selection import ranking
+from iprior_pymc.selection.problem import Problem
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from iprior_pymc.selection.model import Selection  # noqa: F401
+
+_CHUNK_CELLS = 1_000_000
+
+
+class SelectionFit(Fit["Selection"]):
+    """A posterior over models and their coefficients.
+
+    Attributes
+    ----------
+    idata : xarray.DataTree
+        ``posterior`` holds draws of ``gamma``, ``beta`` (0 where a term is out), ``intercept``,
+        ``sigma`` and ``kappa``. ``averages`` holds the exact or Rao-Blackwellised means.
+    """
+
+    def _average(self, name: str, group: str = "averages") -> pd.Series:
+        return self.idata[group][name].to_series().copy()
+
+    @property
+    def inclusion(self) -> pd.Series:
+        """The posterior probability that each term is in."""
+        return self._average("inclusion")
+
+    @property
+    def inclusion_mcse(self) -> pd.Series:
+        """The Monte Carlo standard error of each inclusion probability; 0 after "exact"."""
+        return self._average("mcse")
+
+    @property
+    def first_stage_inclusion(self) -> pd.Series:
+        """The inclusion probabilities before any second stage."""
+        two_stage = "first_stage" in self.idata.children
+        return self._average("inclusion", "first_stage" if two_stage else "averages")
+
+    @property
+    def median_model(self) -> list[str]:
+        """The terms with an inclusion probability of at least 0.5."""
+        inclusion = self.inclusion
+        return inclusion.index[inclusion >= 0.5].tolist()
+
+    @property
+    def best_model(self) -> list[str]:
+        """The terms of the most probable model."""
+        return list(self.top_models(1)["terms"].iloc[0])
+
+    @cached_property
+    def _problem(self) -> Problem:
+        space = self.model._space
+        if "first_stage" in self.idata.children:
+            space = space.second_stage(self.first_stage_inclusion.to_numpy())
+        return self.model._problem(space)
+
+    @cached_property
+    def _ranking(self) -> ranking.Ranking:
+        return ranking.rank(self._problem, self.idata, ranking.SHORTLIST)
+
+    def top_models(self, n: int = 5) -> pd.DataFrame:
+        """Tabulate the most probable models.
+
+        Parameters
+        ----------
+        n : int
+            How many, at most.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By rank from 1: ``terms``, ``size``, ``probability``, ``bayes_factor`` against the
+            first model, and ``log_bayes_factor_null`` against the intercept alone. The Bayes
+            factors are exact after either method. After "gibbs", the probabilities are NaN if the
+            posterior is so diffuse that the chains never met on a leading model.
+        """
+        require_count("n", n)
+        ranked = self._ranking
+        if n > ranking.SHORTLIST:
+            ranked = ranking.rank(self._problem, self.idata, n)
+        gamma, factors = self._problem.space.widen(ranked.gamma[:n]), ranked.log_bayes_factor[:n]
+        names = np.array(self.model.terms, dtype=object)
+        columns = {
+            "terms": [names[row].tolist() for row in gamma],
+            "size": gamma.sum(1),
+            "probability": ranked.probability[:n],
+            "bayes_factor": np.exp(factors - factors[0]),
+            "log_bayes_factor_null": factors,
+        }
+        return pd.DataFrame(columns, index=pd.RangeIndex(1, len(gamma) + 1, name="rank"))
+
+    def _draws(self, name: str) -> np.ndarray:
+        values = self.idata["posterior"][name].to_numpy()
+        return values.reshape(-1, *values.shape[2:])
+
+    def _coefficients(self, prob: float) -> pd.DataFrame:
+        beta, mean = self._draws("beta"), self._average("beta")
+        sd, bounds = np.zeros(len(mean)), np.zeros((2, len(mean)))
+        step = max(_CHUNK_CELLS // len(beta), 1)
+        for start in range(0, len(mean), step):
+            block = beta[:, start : start + step]
+            sd[start : start + step] = block.std(0)
+            # The interval of a column that is nearly always out is the spike itself.
+            moving = np.flatnonzero(((block != 0).sum(0) + 1) / len(beta) >= (1 - prob) / 2)
+            bounds[:, start + moving] = _interval(block.T[moving], prob)
+        terms = self.model._predictors.term_of
+        columns = {"mean": mean, "sd": sd, "lower": bounds[0], "upper": bounds[1]}
+        return pd.DataFrame(columns).assign(
+            inclusion=self.inclusion.to_numpy()[terms], mcse=self.inclusion_mcse.to_numpy()[terms]
+        )
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        """Model-averaged coefficients in the data's units, with central 90% intervals."""
+        return self._coefficients(DEFAULT_PROB).drop(columns="mcse")
+
+    @property
+    def estimates(self) -> pd.Series:
+        """Posterior means of ``intercept``, each ``beta[column]``, ``sigma`` and ``kappa``."""
+        beta, predictors = self._average("beta"), self.model._predictors
+        intercept = predictors.y.mean() - predictors.means @ beta.to_numpy()
+        scales = {name: self._draws(name).mean() for name in ("sigma", "kappa")}
+        return pd.Series({"intercept": intercept, **beta.rename("beta[{}]".format), **scales})
+
+    def summary(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
+        """Tabulate the estimates, averaged over models.
+
+        Parameters
+        ----------
+        prob : float
+            The probability of the central intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``mean``, ``sd``, ``lower`` and ``upper``, with the keys of `estimates`. A coefficient
+            also has its term's ``inclusion`` probability and that figure's ``mcse``.
+        """
+        require_probability("prob", prob)
+        others = self.idata["posterior"].to_dataset()[["intercept", "sigma", "kappa"]]
+        rows, estimates = summarise_draws(others, prob, diagnose=False), self.estimates
+        rows = pd.concat([rows[:1], self._coefficients(prob), rows[1:]])
+        return rows.set_axis(estimates.index).assign(mean=estimates)
+
+    def predict(
+        self, new: Any = None, kind: str = "mean", prob: float = DEFAULT_PROB
+    ) -> pd.DataFrame:
+        """Predict, averaging over models.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame or array, optional
+            The rows; by default the training rows. An array suits `Selection.from_arrays`.
+        kind : {"mean", "response"}
+            The regression function, or a new observation with its error.
+        prob : float
+            The probability of the central intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`.
+        """
+        require_choice("kind", kind, ("mean", "response"))
+        require_probability("prob", prob)
+        predictors, beta = self.model._predictors, self._draws("beta")
+        X, index = predictors.encode(new)
+        mean = self._average("beta").to_numpy()
+        used = np.flatnonzero(beta.any(0))
+        # Given sigma, the level at the centre and the error are normal and independent of beta.
+        # One fixed set of normal scores serves every row, so a row's result is its own.
+        scores = np.random.default_rng(0).permutation(
+            ndtri((np.arange(len(beta)) + 0.5) / len(beta))
+        )
+        noise = self._draws("sigma") * np.sqrt(1 / len(predictors.y) + (kind == "response"))
+        slopes, out = beta[:, used] - mean[used], np.empty((4, len(X)))
+        out[0] = predictors.y.mean() + X @ mean
+        step = max(_CHUNK_CELLS // len(beta), 1)
+        for start in range(0, len(X), step):
+            rows = slice(start, start + step)
+            departures = X[rows, used] @ slopes.T
+            squares = np.einsum("ij,ij->i", departures, departures) + noise @ noise
+            out[1, rows] = np.sqrt(squares / len(beta))
+            departures += noise * scores
+            out[2:, rows] = out[0, rows] + _interval(departures, prob)
+        return pd.DataFrame(out.T, index=index, columns=["mean", "sd", "lower", "upper"])
+
+    def plot(self, kind: str = "inclusion", ax: "Axes | None" = None, n: int = 25) -> "Axes":
+        """Draw the fit.
+
+        Parameters
+        ----------
+        kind : {"inclusion", "models", "coef"}
+            Inclusion probabilities; the leading models and their terms; or each coefficient's
+            posterior, with its spike at zero.
+        ax : matplotlib.axes.Axes, optional
+        n : int
+            The most terms to show, the most probable first.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        from iprior_pymc.selection.plots import PLOTS
+
+        require_choice("kind", kind, PLOTS)
+        require_count("n", n)
+        return PLOTS[kind](self, ax, n)
+
+    def _facts(self) -> dict[str, str]:
+        facts = super()._facts()
+        solver = "enumeration" if self.method == "exact" else "collapsed sweeps"
+        median = table.listing(self.median_model, 12) or "the intercept alone"
+        return facts | {"solver": solver, "median model": median}
+
+    def _display(self) -> tuple[str, dict[str, str], pd.DataFrame]:
+        title, facts, rows = super()._display()
+        if len(rows) > 40:
+            keep = rows["inclusion"].fillna(2).rank(method="first", ascending=False) <= 33
+            rows, facts = rows[keep], facts | {"shown": "the 30 most probable columns"}
+        return title, facts, rows
+
+
+def _interval(draws: np.ndarray, prob: float) -> np.ndarray:
+    """Give each row's central interval, sorting in place, which is far faster than np.quantile."""
+    draws.sort(axis=1)
+    last = draws.shape[1] - 1
+    at = np.clip(np.array([1 - prob, 1 + prob]) / 2 * (last + 1) - 0.5, 0, last)
+    below, above = draws[:, np.floor(at).astype(int)], draws[:, np.ceil(at).astype(int)]
+    return (below + at % 1 * (above - below)).T

@@ -1,0 +1,166 @@
+"""Running the collapsed Gibbs sampler until its inclusion probabilities are precise."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from iprior_pymc.fit import results
+from iprior_pymc.inference.diagnostics import MIN_ESS, mixing_problems
+from iprior_pymc.model import require_count
+from iprior_pymc.progress import progress
+from iprior_pymc.selection import moves, posterior
+from iprior_pymc.selection.problem import Problem
+
+MAX_MCSE = 0.005
+MAX_THIN = 1024
+# Operations, not seconds, so that a seed fixes the result. This is about a minute of one core.
+MAX_WORK = 8e10
+BATCHES = 8
+_STRIDES_IN_BATCH = 4
+
+
+class _Run(NamedTuple):
+    """The draws by (chain, draw), and the Rao-Blackwellised means."""
+
+    gamma: np.ndarray
+    beta: np.ndarray
+    scalars: np.ndarray
+    inclusion: np.ndarray
+    mcse: np.ndarray
+    beta_mean: np.ndarray
+
+
+class _Walker:
+    """A chain, and its own random numbers."""
+
+    def __init__(self, problem: Problem, share: float, rng: np.random.Generator) -> None:
+        """Start with a `share` of the terms, or of as many as the rows can tell apart."""
+        self.problem, self.rng = problem, rng
+        self.tableau, self.chain = moves.new_chain(problem)
+        slab, free = problem.slab, len(problem.space.free)
+        most = min(free if problem.width < slab.n else int(slab.n) // 4, 200)
+        terms = np.sort(rng.permutation(free)[: round(share * most)])
+        log_kappa = np.clip(rng.normal(-slab.power * np.log(slab.n)), slab.lowest, slab.highest)
+        moves.advance(
+            self.tableau, self.chain, rng, moves.new_trace(problem, 0), 1, terms, log_kappa
+        )
+
+    def walk(self, draws: int, thin: int) -> moves.Trace:
+        trace = moves.new_trace(self.problem, draws)
+        moves.advance(self.tableau, self.chain, self.rng, trace, thin, np.zeros(0, int), np.nan)
+        return trace
+
+
+def sample(
+    problem: Problem,
+    *,
+    draws: int | None = None,
+    tune: int = 200,
+    chains: int = 4,
+    thin: int | None = None,
+    cores: int | None = None,
+    seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Sample the posterior.
+
+    Unless `thin` is given, a run that fails its checks counts as warm-up for a longer one, with
+    more sweeps to each draw.
+
+    Parameters
+    ----------
+    problem : Problem
+    draws, tune, chains, cores, seed, progressbar
+        As in ``pymc.sample``.
+    thin : int, optional
+        The sweeps to each draw. Every sweep counts towards the inclusion probabilities.
+
+    Returns
+    -------
+    xarray.DataTree
+    """
+    draws = posterior.count_draws(problem, draws, chains)
+    sweeps, cores = 1 if thin is None else thin, (os.cpu_count() or 1) if cores is None else cores
+    for option, count, least in (("tune", tune, 0), ("thin", sweeps, 1), ("cores", cores, 1)):
+        require_count(option, count, least)
+    rng = np.random.default_rng(seed)
+    starts = zip(np.linspace(0, 1, chains), rng.spawn(chains), strict=True)
+    walkers = [_Walker(problem, share, each) for share, each in starts]
+
+    with ThreadPoolExecutor(min(cores, chains)) as pool:
+        with progress("Warm-up", tune, progressbar) as advance:
+            for done in range(0, tune, 25):
+                list(pool.map(partial(_Walker.walk, draws=1, thin=min(25, tune - done)), walkers))
+                advance(25)
+        while True:
+            before = _work(walkers)
+            run = _run(problem, walkers, pool, draws, int(sweeps), progressbar)
+            problems = _problems(problem, run)
+            wanted = max(1.5 * (run.mcse.max(initial=0) / MAX_MCSE) ** 2, 3)
+            factor = min(wanted, 16, MAX_WORK / (_work(walkers) - before), MAX_THIN / sweeps)
+            if not problems or thin is not None or factor < 2 or draws * chains < 2 * MIN_ESS:
+                break
+            sweeps = int(sweeps * factor)
+            del run
+
+    sigma, log_kappa, log_marginal = np.moveaxis(run.scalars, -1, 0)
+    groups = posterior.draw_groups(problem, run.gamma, run.beta, sigma, log_kappa, rng)
+    groups["averages"] = posterior.averages(problem, run.inclusion, run.mcse, run.beta_mean)
+    groups["sample_stats"] = xr.Dataset(
+        {"log_bayes_factor": (("chain", "draw"), log_marginal)}, groups["posterior"]["sigma"].coords
+    )
+    advice = [f"Give a larger thin= than {sweeps}, or more draws."] if problems else []
+    return results(groups, "gibbs", not problems, problems + advice, thin=int(sweeps))
+
+
+def _work(walkers: list[_Walker]) -> float:
+    return sum(walker.tableau.now["work"][0] for walker in walkers)
+
+
+def _run(
+    problem: Problem,
+    walkers: list[_Walker],
+    pool: ThreadPoolExecutor,
+    draws: int,
+    thin: int,
+    progressbar: bool,
+) -> _Run:
+    """Advance the chains in short strides, so that they show progress and can be interrupted."""
+    shape, free = (len(walkers), draws), len(problem.space.free)
+    gamma, scalars = np.empty((*shape, free), bool), np.empty((*shape, 3))
+    beta, beta_sum = np.empty((*shape, len(problem.predictors.columns))), np.zeros(problem.width)
+    batches = min(BATCHES, draws)
+    sums, lengths = np.zeros((len(walkers), batches, free)), np.zeros((batches, 1))
+    edges = np.unique(np.linspace(0, draws, BATCHES * _STRIDES_IN_BATCH + 1).astype(int))
+    with progress(f"Gibbs, {thin} sweep(s) a draw", draws, progressbar) as advance:
+        for stride, (start, stop) in enumerate(pairwise(edges)):
+            batch = stride * batches // (len(edges) - 1)
+            walk = partial(_Walker.walk, draws=stop - start, thin=thin)
+            for chain, trace in enumerate(pool.map(walk, walkers)):
+                gamma[chain, start:stop], scalars[chain, start:stop] = trace.gamma, trace.scalars
+                beta[chain, start:stop] = problem.in_data_units(trace.beta)
+                sums[chain, batch] += trace.inclusion_sum
+                beta_sum += trace.beta_sum
+            lengths[batch] += (stop - start) * thin
+            advance(stop - start)
+    # The batches of all chains are pooled, so chains that disagree give a large error.
+    count, total = len(walkers) * batches, len(walkers) * draws * thin
+    mcse = (sums / lengths).std((0, 1)) / np.sqrt(count - 1) if count > 1 else np.full(free, 0.5)
+    return _Run(gamma, beta, scalars, sums.sum((0, 1)) / total, mcse, beta_sum / total)
+
+
+def _problems(problem: Problem, run: _Run) -> list[str]:
+    checked = {"sigma": run.scalars[..., 0], "kappa": run.scalars[..., 1]}
+    problems = mixing_problems(xr.Dataset({k: (("chain", "draw"), v) for k, v in checked.items()}))
+    if run.mcse.max(initial=0) > MAX_MCSE:
+        name = problem.predictors.terms[problem.space.free[run.mcse.argmax()]]
+        problems.append(
+            f"The inclusion probability of {name} has Monte Carlo error {run.mcse.max():.4f}, "
+            f"over {MAX_MCSE}."
+        )
+    return problems

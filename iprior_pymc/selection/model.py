@@ -1,0 +1,285 @@
+"""The public class for variable selection."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from iprior_pymc import predictors as readers
+from iprior_pymc import table
+from iprior_pymc.model import Model, State, require_choice, require_count, require_options
+from iprior_pymc.predictors import Predictors
+from iprior_pymc.selection import slab as slabs
+from iprior_pymc.selection.fit import SelectionFit
+from iprior_pymc.selection.problem import Problem, cross_products
+from iprior_pymc.selection.space import Space, read_space
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from iprior_pymc.selection.step import CollapsedGibbs
+
+MAX_STATE_CELLS = 25_000_000
+
+
+class Selection(Model):
+    """Linear regression in which each term is in or out.
+
+    ``y = intercept + X (gamma * beta) + e``, with ``X`` standardised, a flat prior on the intercept
+    and on ``log(sigma)``, and an indicator ``gamma`` for each term.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ ."``. A factor is one term. ``poly(a, b, degree=2)`` stands for ``a``, ``b``,
+        their squares and their product, and ``linear(a, b)`` ties columns into one term.
+    data : pandas.DataFrame
+    prior : {"iprior", "g", "independent"}
+        The covariance of the coefficients that are in: ``kappa * sigma**2`` times ``X'X``, its
+        inverse, or the identity.
+    inclusion : float, sequence or mapping, optional
+        The prior probability that a term is in: one for all, or one for each. By default it is
+        learned, under Beta(1, 1).
+    always : str or sequence of str, optional
+        Terms that are in every model.
+    hierarchy : bool
+        Whether a product or power needs the lower-order terms that it contains.
+    kappa : float, (float, float) or "vague", optional
+        A fixed value, the shape and scale of an inverse gamma prior, or Gamma(0.001, 0.001). By
+        default ``(1/2, 1/(2n))`` for the I-prior, ``n`` for the g-prior, and ``(1/2, 1/2)`` for
+        independent normals. The priors of Jamil (2018) are ``inclusion=0.5, kappa="vague"``.
+    max_size : int, optional
+        The most terms in a model, besides `always`. With a learned `inclusion` the default is
+        ``max(n - 1, 100)``, since far larger models cannot be told from noise.
+    centre_products : bool
+        Whether the inputs of products and powers are centred, so that origins do not matter.
+
+    Examples
+    --------
+    >>> fit = Selection("oxygen ~ .", ip.datasets.load("aerobic")).fit(seed=1)
+    >>> fit.inclusion, fit.median_model, fit.top_models(), fit.coef
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: pd.DataFrame,
+        *,
+        prior: str = "iprior",
+        inclusion: float | Sequence[float] | Mapping[str, float] | None = None,
+        always: str | Sequence[str] | None = None,
+        hierarchy: bool = False,
+        kappa: float | tuple[float, float] | str | None = None,
+        max_size: int | None = None,
+        centre_products: bool = True,
+    ) -> None:
+        require_choice("centre_products", centre_products, (True, False))
+        predictors = readers.from_formula(formula, data, centre_products)
+        self._set_up(predictors, prior, inclusion, always, hierarchy, kappa, max_size)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: Any,
+        y: Any,
+        *,
+        prior: str = "iprior",
+        inclusion: float | Sequence[float] | Mapping[str, float] | None = None,
+        always: str | Sequence[str] | None = None,
+        kappa: float | tuple[float, float] | str | None = None,
+        max_size: int | None = None,
+    ) -> Self:
+        """Build the model from a matrix, whose columns are named ``x0``, ``x1`` and so on.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, p)
+            A DataFrame keeps its own column names.
+        y : array-like of shape (n,)
+        prior, inclusion, always, kappa, max_size
+            As for `Selection`.
+
+        Returns
+        -------
+        Selection
+        """
+        model = cls.__new__(cls)
+        model._set_up(readers.from_arrays(X, y), prior, inclusion, always, False, kappa, max_size)
+        return model
+
+    def _set_up(
+        self,
+        predictors: Predictors,
+        prior: str,
+        inclusion: Any,
+        always: Any,
+        hierarchy: bool,
+        kappa: Any,
+        max_size: int | None,
+    ) -> None:
+        require_choice("prior", prior, slabs.PRIORS)
+        require_choice("hierarchy", hierarchy, (True, False))
+        n, p = predictors.centred.shape
+        if max_size is not None:
+            require_count("max_size", max_size)
+        widest = np.sort(np.bincount(predictors.term_of))[::-1]
+        room = int(np.searchsorted(widest.cumsum(), MAX_STATE_CELLS / p, side="right"))
+        if max_size is not None and room < min(max_size, len(widest)):
+            raise ValueError(f"With {p:,} columns, max_size is at most {room:,}; got {max_size:,}.")
+        if room == 0:
+            raise ValueError(
+                f"A term of {widest[0]:,} columns, out of {p:,}, is too wide to select."
+            )
+        limit = min(max_size or (max(n - 1, 100) if inclusion is None else p), room)
+        self._predictors = predictors
+        self._slab = slabs.read_slab(prior, kappa, n, p)
+        self._space = space = read_space(predictors, inclusion, always, hierarchy, int(limit))
+        if max_size is None and (expected := space.probability[space.free].sum()) > limit:
+            raise ValueError(
+                f"inclusion expects {expected:,.0f} terms in a model, and with {p:,} columns the "
+                f"limit is {limit:,}. Lower it, or leave it out so that it is learned."
+            )
+        self._options = {
+            "prior": prior,
+            "inclusion": None if inclusion is None else space.probability.tolist(),
+            "always": [predictors.terms[term] for term in space.forced],
+            "hierarchy": hierarchy,
+            "kappa": np.asarray(kappa).tolist(),
+            "max_size": max_size,
+        }
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the terms, in the order that `inclusion` takes them."""
+        return list(self._predictors.terms)
+
+    def fit(
+        self,
+        method: str = "gibbs",
+        *,
+        seed: int | None = None,
+        two_stage: bool = False,
+        **options: Any,
+    ) -> SelectionFit:
+        """Compute the posterior.
+
+        Parameters
+        ----------
+        method : {"gibbs", "exact"}
+            The collapsed Gibbs sampler, or enumeration of up to 20 free terms.
+        seed : int, optional
+        two_stage : bool
+            Whether to keep the terms with an inclusion probability of at least 0.5, and fit them
+            again with ``inclusion=0.5``. The results are then conditional on the first stage.
+        **options
+            ``draws``, ``chains`` and ``progressbar``; for "gibbs" also ``tune``, ``cores`` and
+            ``thin``, the sweeps to each draw, which by default grows until the checks pass.
+
+        Returns
+        -------
+        SelectionFit
+        """
+        require_choice("method", method, ("gibbs", "exact"))
+        require_choice("two_stage", two_stage, (True, False))
+        run: Callable[..., xr.DataTree]
+        if method == "gibbs":
+            from iprior_pymc.selection.gibbs import sample as run
+        else:
+            from iprior_pymc.selection.exact import enumerate_models as run
+        require_options(method, run, options)
+        rng = np.random.default_rng(seed)
+        idata = run(self._problem(self._space), seed=rng, **options)
+        notes = [*idata.attrs["notes"].splitlines(), *self._cautions(idata)]
+        if two_stage:
+            first, converged = idata["averages"].to_dataset(), idata.attrs["converged"]
+            del idata
+            space = self._space.second_stage(first["inclusion"].to_numpy())
+            idata = run(self._problem(space), seed=rng, **options)
+            idata["first_stage"] = first
+            idata.attrs["converged"] &= converged
+            notes = [f"First stage: {note}" for note in notes] + idata.attrs["notes"].splitlines()
+            notes.append("Probabilities and intervals are conditional on the first stage.")
+        idata.attrs["notes"] = "\n".join(notes)
+        return self._announce(idata)
+
+    def _cautions(self, idata: xr.DataTree) -> list[str]:
+        predictors, space, draws = self._predictors, self._space, idata["posterior"]
+        notes = []
+        constant = np.flatnonzero(np.bincount(predictors.term_of, predictors.sds) == 0)
+        if len(constant):
+            names = table.listing([predictors.terms[term] for term in constant])
+            notes.append(f"Constant, and so without effect: {names}.")
+        sizes = draws["gamma"].to_numpy().sum(-1) - len(space.forced)
+        if space.max_size < len(space.free) and (share := (sizes == space.max_size).mean()) > 0.01:
+            notes.append(f"{share:.0%} of draws are at the limit max_size={space.max_size}.")
+        if np.median(draws["sigma"]) < 1e-5 * predictors.y.std():
+            notes.append("The response is fitted exactly, so sigma reflects only rounding.")
+        return notes
+
+    def to_pymc(self) -> "pm.Model":
+        """Build the spike-and-slab model, with nothing integrated out.
+
+        Returns
+        -------
+        pymc.Model
+            Its ``gamma``, ``beta``, ``intercept``, ``sigma`` and ``kappa`` are those of a fit.
+        """
+        from iprior_pymc.selection.pymc_model import build
+
+        return build(self._problem(self._space))
+
+    def step_method(self, model: "pm.Model | None" = None) -> "CollapsedGibbs":
+        """Give the collapsed sampler as a PyMC step method, for ``pm.sample(step=...)``.
+
+        Parameters
+        ----------
+        model : pymc.Model, optional
+            What `to_pymc` returned, unchanged; by default the model of the ``with`` block.
+
+        Returns
+        -------
+        CollapsedGibbs
+        """
+        from iprior_pymc.selection.step import CollapsedGibbs
+
+        return CollapsedGibbs(problem=self._problem(self._space), model=model)
+
+    @cached_property
+    def _cross(self) -> np.ndarray | None:
+        return cross_products(self._predictors)
+
+    def _problem(self, space: Space) -> Problem:
+        return Problem(self._predictors, self._cross, space, self._slab)
+
+    def _facts(self) -> dict[str, str]:
+        predictors, space = self._predictors, self._space
+        chances = np.unique(space.probability[space.free])
+        inclusion = f"{chances[0]:.3g}" if len(chances) == 1 else "given for each term"
+        inclusion = "learned, under Beta(1, 1)" if space.learned else inclusion
+        if space.max_size < len(space.free):
+            inclusion += f"; at most {space.max_size:,} terms"
+        if space.parents:
+            inclusion += "; a product needs its lower-order terms"
+        facts = {
+            "formula": predictors.description,
+            "data": f"{len(predictors.y):,} rows, {len(predictors.terms):,} linear terms",
+            "prior": f"{slabs.PRIORS[str(self._options['prior'])]}, {slabs.describe(self._slab)}",
+            "inclusion": inclusion,
+        }
+        forced = [predictors.terms[term] for term in space.forced]
+        return facts | ({"always": table.listing(forced, 10)} if forced else {})
+
+    def _state(self) -> State:
+        return self._predictors.state(selection=self._options)
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        model = cls.__new__(cls)
+        model._set_up(readers.from_state(state), **state.options["selection"])
+        return model
+
+    def _make_fit(self, idata: xr.DataTree) -> SelectionFit:
+        return SelectionFit(self, idata)

@@ -1,0 +1,71 @@
+"""The most probable models of a fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp
+
+from iprior_pymc.selection import slab as slabs
+from iprior_pymc.selection.exact import indicators
+from iprior_pymc.selection.problem import Problem
+from iprior_pymc.selection.single import SingleModel
+
+SHORTLIST = 50
+
+
+class Ranking(NamedTuple):
+    """Models, best first: indicators of the free terms, probabilities and log Bayes factors."""
+
+    gamma: np.ndarray
+    probability: np.ndarray
+    log_bayes_factor: np.ndarray
+
+
+def rank(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
+    """Find up to `count` of the best models."""
+    if "models" in idata.children:
+        probability = idata["models"]["probability"].to_numpy()
+        best = np.argsort(-probability, kind="stable")[: min(count, np.count_nonzero(probability))]
+        factors = idata["models"]["log_bayes_factor"].to_numpy()[best]
+        return Ranking(indicators(best, len(problem.space.free)), probability[best], factors)
+    return _rank_draws(problem, idata, count)
+
+
+def _rank_draws(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
+    """Weigh a shortlist of the visited models exactly, and estimate only their common total.
+
+    Each half of the draws makes a shortlist, and the other half counts how often it is visited.
+    Counting a model in the draws that chose it would overstate its probability.
+    """
+    space = problem.space
+    drawn = idata["posterior"]["gamma"].to_numpy()[..., space.free].astype(bool)
+    drawn = drawn.reshape(drawn.shape[0] * drawn.shape[1], -1)
+    seen: dict[bytes, int] = {}
+    packed = np.packbits(drawn, axis=1)
+    first = np.array([seen.setdefault(row.tobytes(), at) for at, row in enumerate(packed)])
+    score = space.log_prior(drawn) + idata["sample_stats"]["log_bayes_factor"].to_numpy().ravel()
+
+    halves, length = np.array_split(np.arange(len(drawn)), 2), max(count, SHORTLIST)
+    shortlists = []
+    for half in halves:
+        models, visits = np.unique(first[half], return_counts=True)
+        by_score = list(dict.fromkeys(first[half][np.argsort(-score[half])].tolist()))
+        common = models[np.argsort(-visits, kind="stable")[:length]]
+        shortlists.append(np.union1d(common, np.array(by_score[:length], int)))
+    listed = np.union1d(*shortlists)
+    gamma = drawn[listed]
+    median = idata["averages"]["inclusion"].to_numpy()[space.free] >= 0.5
+    if not (gamma == median).all(1).any():
+        gamma = np.vstack([gamma, median])
+
+    widest = max(len(problem.columns(each)) for each in gamma)
+    grid = slabs.quadrature(problem.slab, widest)
+    factors = np.array([SingleModel(problem, each, grid).log_bayes_factor for each in gamma])
+    weights = factors + space.log_prior(gamma)
+    pairs = zip(shortlists, halves[::-1], strict=True)
+    share = sum(np.isin(first[half], models).sum() for models, half in pairs) / (len(drawn) / 2)
+    total = logsumexp(weights[np.searchsorted(listed, np.concatenate(shortlists))])
+    log_evidence = max(total - np.log(share), logsumexp(weights)) if share else np.nan
+    best = np.argsort(-weights, kind="stable")[: min(count, np.isfinite(weights).sum())]
+    return Ranking(gamma[best], np.exp(weights[best] - log_evidence), factors[best])
