@@ -1,0 +1,1 @@
+"""Bayesian ridge regression: mean-field coordinate ascent beside the exact posterior."""

@@ -1,0 +1,305 @@
+"""The ridge model, and the choice among its methods."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from iprior_pymc import predictors, table
+from iprior_pymc.fit import results
+from iprior_pymc.model import Model, State, observed_name, require_choice, require_options
+from iprior_pymc.ridge import cavi, scales
+from iprior_pymc.ridge.exact import FromCholesky, FromSpectrum, Posterior
+from iprior_pymc.ridge.fit import RidgeFit
+from iprior_pymc.ridge.spectrum import Spectrum
+from iprior_pymc.ridge.system import System
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from iprior_pymc.ridge.comparison import Comparison
+
+METHODS = ("cavi", "exact", "advi", "nuts")
+_NAMES = ("intercept", "centred_intercept", "coef", "sigma", "sigma_b", "signal_share")
+
+
+class Ridge(Model):
+    """Bayesian ridge regression.
+
+    The model is ``y = intercept + Z b + e``, with ``e ~ N(0, sigma^2)``,
+    ``b_k ~ N(0, sigma_b^2 sigma^2)`` and a flat prior on the intercept.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ ."`` or ``"y ~ a * b + log(c)"``. A factor has a column for each level.
+    data : pandas.DataFrame
+    sigma_b : float, optional
+        The prior sd of a coefficient of Z, as a multiple of `sigma`. The usual ridge penalty is
+        ``1 / sigma_b**2``. Estimated unless given.
+    sigma : float, optional
+        The sd of the errors. Estimated unless given.
+    standardize : bool
+        Whether Z is the standardised columns, or the columns as they are. Coefficients are
+        reported in the data's units either way.
+
+    Examples
+    --------
+    >>> fit = ip.Ridge("mortality ~ .", ip.datasets.load("pollution")).fit()
+    >>> fit.coef
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: pd.DataFrame,
+        *,
+        sigma_b: float | None = None,
+        sigma: float | None = None,
+        standardize: bool = True,
+    ) -> None:
+        options = _checked(sigma_b, sigma, standardize)
+        self._hold(predictors.from_formula(formula, data), options)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: Any,
+        y: Any,
+        *,
+        sigma_b: float | None = None,
+        sigma: float | None = None,
+        standardize: bool = True,
+    ) -> Self:
+        """Build the model from a matrix, whose columns are named x0, x1, and so on.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, p)
+            It is copied once. A DataFrame keeps its column names.
+        y : array-like of shape (n,)
+        sigma_b, sigma, standardize
+            As in `Ridge`.
+
+        Returns
+        -------
+        Ridge
+        """
+        options = _checked(sigma_b, sigma, standardize)
+        return cls.__new__(cls)._hold(predictors.from_arrays(X, y), options)
+
+    def _hold(self, columns: predictors.Predictors, options: Mapping[str, Any]) -> Self:
+        if not columns.sds.any():
+            raise ValueError(f"Every predictor is constant: {table.listing(columns.columns)}.")
+        self._predictors, self._options = columns, dict(options)
+        divisors = columns.scales if self.standardize else np.ones(len(columns.sds))
+        self._system = System(columns.centred, columns.sds, divisors, columns.y)
+        return self
+
+    @property
+    def sigma_b(self) -> float | None:
+        """The value given, or None if it is to be estimated."""
+        return self._options["sigma_b"]
+
+    @property
+    def sigma(self) -> float | None:
+        """The value given, or None if it is to be estimated."""
+        return self._options["sigma"]
+
+    @property
+    def standardize(self) -> bool:
+        """Whether the prior is on the coefficients of standardised columns."""
+        return self._options["standardize"]
+
+    def fit(self, method: str = "cavi", *, seed: int | None = None, **options: Any) -> RidgeFit:
+        """Fit the model.
+
+        Parameters
+        ----------
+        method : {"cavi", "exact", "advi", "nuts"}
+            The first three hold `sigma_b` and `sigma` at their estimates from the exact evidence.
+            ``nuts`` averages over them.
+        seed : int, optional
+        **options
+            Every method takes ``progressbar``. ``cavi`` takes ``accelerate`` (False for plain
+            sweeps), ``max_iter``, and ``tol``, the relative distance from the solution at which
+            it has converged. ``advi`` takes ``draws``, ``points``, ``full_rank`` and
+            ``max_iter``. ``nuts`` takes ``draws``, ``tune``, ``chains``, ``cores`` and
+            ``target_accept``.
+
+        Returns
+        -------
+        RidgeFit
+        """
+        require_choice("method", method, METHODS)
+        options["seed"] = seed
+        if method == "cavi":
+            require_options(method, cavi.ascend, options)
+            return self._announce(self._cavi(**options))
+        if method == "exact":
+            require_options(method, self._exact, options)
+            return self._announce(self._exact(**options))
+        from iprior_pymc.ridge import sampling
+
+        run = sampling.by_advi if method == "advi" else sampling.by_nuts
+        return self._announce(run(self, options))
+
+    def compare(
+        self,
+        *,
+        cavi: Mapping[str, Any] | None = None,
+        advi: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        progressbar: bool = True,
+    ) -> "Comparison":
+        """Fit by CAVI, by ADVI and exactly, at the same scales, and set the three side by side.
+
+        Parameters
+        ----------
+        cavi, advi : dict, optional
+            Options of `fit` for that method, such as ``cavi={"accelerate": False}``.
+        seed : int, optional
+        progressbar : bool
+
+        Returns
+        -------
+        Comparison
+            With a ``table``, a ``plot()`` and the ``fits``.
+        """
+        from iprior_pymc.ridge.comparison import compare
+
+        common = {"seed": seed, "progressbar": progressbar}
+        options = {"cavi": cavi, "advi": advi, "exact": None}
+        return compare(self, {name: {**common, **(own or {})} for name, own in options.items()})
+
+    def to_pymc(self) -> "pm.Model":
+        """Build the model as a plain PyMC model, with priors on the scales that were not given.
+
+        Returns
+        -------
+        pymc.Model
+            Its ``coef`` and ``intercept`` are in the data's units.
+        """
+        from iprior_pymc.ridge.graph import build
+
+        columns = self._predictors
+        observed = self._observed_name, columns.y
+        return build(
+            self._system, columns.means, columns.columns, observed, self.sigma_b, self.sigma
+        )
+
+    def _cavi(self, **options: Any) -> xr.DataTree:
+        sigma_b, notes = self._chosen_sigma_b
+        ascent = cavi.ascend(
+            self._system,
+            sigma_b,
+            self.sigma,
+            solution=lambda: self._posterior.mean,
+            has_gram=self.sigma_b is None,
+            **options,
+        )
+        if not ascent.converged:
+            shortfall = (
+                f"After {len(ascent.elbo):,} steps the means are {100 * ascent.distance:.2g}% from "
+                "the solution. Raise max_iter, or leave accelerate on."
+            )
+            notes = [shortfall, *notes]
+        groups = {
+            "posterior": self._point(ascent.mean, ascent.sigma),
+            "trace": xr.Dataset({"elbo": ("step", ascent.elbo)}),
+        }
+        return results(groups, "cavi", ascent.converged, notes, distance=ascent.distance)
+
+    def _exact(self, *, seed: int | None = None, progressbar: bool = True) -> xr.DataTree:
+        groups = {"posterior": self._point(self._posterior.mean, self._scales()[1])}
+        return results(groups, "exact", True, self._chosen_sigma_b[1])
+
+    def _scales(self) -> tuple[float, float]:
+        """Give sigma_b and sigma, as given or estimated."""
+        sigma_b, system = self._chosen_sigma_b[0], self._system
+        sigma = self.sigma or system.best_sigma(system.misfit(self._posterior.mean, sigma_b))
+        return sigma_b, sigma
+
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        return Spectrum(self._system)
+
+    @cached_property
+    def _chosen_sigma_b(self) -> tuple[float, list[str]]:
+        if self.sigma_b is not None:
+            return self.sigma_b, []
+        return scales.estimate_sigma_b(self._system, self._spectrum, self.sigma)
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        if self.sigma_b is not None and not self._system.wide:
+            with suppress(np.linalg.LinAlgError):
+                return FromCholesky(self._system, self.sigma_b)
+        return FromSpectrum(self._spectrum, self._chosen_sigma_b[0])
+
+    @property
+    def _observed_name(self) -> str:
+        return observed_name(self._predictors.response, (*_NAMES, "predictor", "row"))
+
+    def _point(self, b: np.ndarray, sigma: float) -> xr.Dataset:
+        one = partial(np.full, (1, 1))
+        centre, sigma_b = self._system.y_mean, self._chosen_sigma_b[0]
+        return self._report(b[None, None], one(centre), one(sigma_b), one(sigma))
+
+    def _report(
+        self, b: np.ndarray, centre: np.ndarray, sigma_b: np.ndarray, sigma: np.ndarray
+    ) -> xr.Dataset:
+        """Put draws in the data's units, under the names that `to_pymc` uses."""
+        coef, each = b / self._system.scales, ("chain", "draw")
+        odds = (sigma_b / scales.even_sigma_b(self._system)) ** 2
+        variables = {
+            "intercept": (each, centre - coef @ self._predictors.means),
+            "coef": ((*each, "predictor"), coef),
+            "sigma_b": (each, sigma_b),
+            "sigma": (each, sigma),
+            "signal_share": (each, odds / (1 + odds)),
+            "centred_intercept": (each, centre),
+        }
+        coords = {"chain": np.arange(b.shape[0]), "draw": np.arange(b.shape[1])}
+        return xr.Dataset(variables, coords | {"predictor": self._predictors.columns})
+
+    def _facts(self) -> dict[str, str]:
+        columns, units = self._predictors, "standardised" if self.standardize else "as given"
+        facts = {
+            "formula": columns.description,
+            "data": f"{self._system.n:,} rows, {self._system.p:,} columns ({units})",
+        }
+        if constant := [columns.columns[k] for k in np.flatnonzero(columns.sds == 0)]:
+            facts["constant"] = f"{table.listing(constant)}: the data leave these at their prior"
+        for name, given in (("sigma_b", self.sigma_b), ("sigma", self.sigma)):
+            facts[name] = "estimated" if given is None else f"{given:.4g} (given)"
+        return facts
+
+    def _state(self) -> State:
+        return self._predictors.state(ridge=self._options)
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        return cls.__new__(cls)._hold(predictors.from_state(state), state.options["ridge"])
+
+    def _make_fit(self, idata: xr.DataTree) -> RidgeFit:
+        return RidgeFit(self, idata)
+
+
+def _checked(sigma_b: Any, sigma: Any, standardize: Any) -> dict[str, Any]:
+    require_choice("standardize", standardize, (True, False))
+    options: dict[str, Any] = {"standardize": bool(standardize)}
+    for name, given in (("sigma_b", sigma_b), ("sigma", sigma)):
+        is_number = isinstance(given, Real) and not isinstance(given, bool)
+        if given is not None and not (is_number and 1e-75 <= given <= 1e75):
+            raise ValueError(
+                f"{name} must be a positive number (from 1e-75 to 1e75), or None to estimate it; "
+                f"got {given!r}."
+            )
+        options[name] = None if given is None else float(given)
+    return options
