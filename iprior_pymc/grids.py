@@ -12,6 +12,7 @@ from iprior_pymc.variables import Labels
 
 POINTS = 200
 MAX_GROUPS = 60
+UNSEEN = "\ue000"  # a label that no table holds, to ask for the average group
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,17 @@ class Columns:
         return cls([name for name in dict.fromkeys(names) if name not in labels], labels)
 
 
+def axis_values(column: pd.Series) -> np.ndarray:
+    """Read a numeric predictor for a plot's axis, on which dates stay dates."""
+    if pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64"):
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy("M8[us]")
+    return table.numbers(column)
+
+
 def span(column: pd.Series, points: int = POINTS) -> pd.Series:
     """Spread values evenly over the range of a column of numbers or dates."""
-    column = column.infer_objects()
-    if pd.api.types.infer_dtype(column) in ("date", "datetime"):
-        column = pd.to_datetime(column)
-    if column.dtype.kind not in "mM":
-        column = pd.Series(table.numbers(column))
-    low, high = column.min(), column.max()
-    return pd.Series(low + (high - low) * np.linspace(0, 1, points))
+    values = axis_values(column)
+    return pd.Series(values.min() + np.ptp(values) * np.linspace(0, 1, points))
 
 
 def typical(

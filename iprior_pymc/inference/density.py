@@ -95,9 +95,13 @@ class Density:
 
 
 def climb(
-    function: ValueAndGradient, start: np.ndarray, reach: float = 3.0, **options: float
+    function: ValueAndGradient,
+    start: np.ndarray,
+    reach: float = 3.0,
+    limits: Any = (-np.inf, np.inf),
+    **options: float,
 ) -> optimize.OptimizeResult:
-    """Maximise by L-BFGS inside a box of half-width `reach` that moves along with it.
+    """Maximise by L-BFGS, within `limits`, inside a box of half-width `reach` that moves with it.
 
     The box keeps trial steps away from values at which a likelihood overflows.
     """
@@ -108,7 +112,9 @@ def climb(
 
     options = {"ftol": 1e-13, "gtol": 1e-6, "maxcor": 30} | options
     for _ in range(50):
-        box = optimize.Bounds(start - reach, start + reach)
+        box = optimize.Bounds(
+            np.maximum(start - reach, limits[0]), np.minimum(start + reach, limits[1])
+        )
         best = optimize.minimize(
             loss, start, jac=True, method="L-BFGS-B", bounds=box, options=options
         )

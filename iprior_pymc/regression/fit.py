@@ -1,0 +1,279 @@
+"""A fitted regression."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtri
+
+from iprior_pymc import table
+from iprior_pymc.fit import DEFAULT_PROB, Fit, scalars, summarise_draws
+from iprior_pymc.model import require_choice, require_count, require_probability
+from iprior_pymc.parameters import GROUPS
+from iprior_pymc.regression import loo, ml, predictive
+from iprior_pymc.regression.observations import read_weights
+from iprior_pymc.thinning import PREDICTION_DRAWS, representative
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+
+class RegressionFit(Fit["Regression"]):
+    """The result of `Regression.fit`."""
+
+    @property
+    def _is_point(self) -> bool:
+        return self.method in ("ml", "em")
+
+    @property
+    def _natural(self) -> xr.Dataset:
+        posterior = self.idata["posterior"].to_dataset()
+        order = dict.fromkeys(["intercept", *(g for g in GROUPS if g != "sigma"), "psi", "sigma"])
+        return posterior[[name for name in order if name in posterior]]
+
+    @cached_property
+    def _draws(self) -> np.ndarray:
+        return self.model.parameters.from_dataset(self._natural)
+
+    def _representative(self, count: int) -> np.ndarray:
+        require_count("draws", count)
+        logs, signs = self.model.parameters.split(self._draws)
+        return self._draws[representative(np.hstack([logs, signs]), count)]
+
+    @property
+    def estimates(self) -> pd.Series:
+        """Point estimates or posterior means, by name."""
+        means = {key: draws.mean() for key, draws in scalars(self._natural)}
+        return pd.Series(means | self.model.fixed, name="estimate", dtype=float)
+
+    @property
+    def log_likelihood(self) -> float:
+        """The maximised marginal log-likelihood, after ``ml`` or ``em``."""
+        if not self._is_point:
+            raise AttributeError("log_likelihood follows ml or em. To compare models, use loo().")
+        return float(self.idata.attrs["log_likelihood"])
+
+    @property
+    def interpolates(self) -> bool:
+        """Whether the likelihood had no maximum, so that a point estimate passes through the data."""
+        return bool(self.idata.attrs.get("interpolates", False))
+
+    @property
+    def trace(self) -> pd.Series:
+        """The log-likelihood after each step of ``em``, or the ELBO after each step of ``advi``."""
+        if "trace" not in self.idata:
+            raise AttributeError("trace follows em or advi.")
+        return next(iter(self.idata["trace"].data_vars.values())).to_series()
+
+    @cached_property
+    def standard_errors(self) -> pd.Series:
+        """Standard errors after ``ml`` or ``em``, NaN if fixed or at an edge; else posterior sds."""
+        if self._is_point:
+            errors = ml.standard_errors(self.model, self._draws[0], self.interpolates)
+        else:
+            errors = pd.Series({key: draws.std() for key, draws in scalars(self._natural)})
+        return errors.reindex(self.estimates.index).rename("sd")
+
+    def summary(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
+        """Tabulate the parameters.
+
+        Parameters
+        ----------
+        prob : float
+            The probability of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``mean``, ``sd``, ``lower`` and ``upper``; after ``nuts`` also effective sample
+            sizes and R-hat. After ``ml`` or ``em`` they are the estimate, its standard error and a
+            Wald interval, taken on the log scale for a positive parameter.
+        """
+        require_probability("prob", prob)
+        if not self._is_point:
+            return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
+        mean, sd = self.estimates, self.standard_errors
+        positive = ~mean.index.str.match("intercept|lambda|hurst")
+        reach = np.outer([-1, 1], ndtri((1 + prob) / 2) * sd)
+        with np.errstate(all="ignore"):
+            ends = np.where(
+                positive, mean.to_numpy() * np.exp(reach / mean.to_numpy()), mean.to_numpy() + reach
+            )
+        ends = np.where(mean.index.str.match("hurst"), ends.clip(0, 1), ends)
+        return pd.DataFrame({"mean": mean, "sd": sd, "lower": ends[0], "upper": ends[1]})
+
+    def predict(
+        self,
+        new: pd.DataFrame | None = None,
+        kind: str = "mean",
+        prob: float = DEFAULT_PROB,
+        *,
+        new_groups: str = "error",
+        offset: Any = None,
+        weights: Any = None,
+        draws: int = PREDICTION_DRAWS,
+    ) -> pd.DataFrame:
+        """Predict the regression function, or a new observation.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame, optional
+            By default the training rows.
+        kind : {"mean", "response"}
+            ``"response"`` adds the error of a new, independent observation.
+        prob : float
+            The probability of the intervals.
+        new_groups : {"error", "average"}
+            For a level that training did not see, ``"average"`` gives the population curve, with
+            the spread between groups in its interval.
+        offset, weights : str, float or array_like, optional
+            By default the model's own columns, read from `new`. Without a column of weights, a
+            new observation has the mean training weight.
+        draws : int
+            How many posterior draws to average over, after ``nuts`` or ``advi``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`.
+        """
+        require_choice("kind", kind, ("mean", "response"))
+        require_probability("prob", prob)
+        model = self.model
+        if new is None:
+            offset = model.offset if offset is None else offset
+            weights = model.observations.weights if weights is None else weights
+        frame, inputs = model._read_new(model.data if new is None else new, new_groups)
+        noise = np.zeros(len(frame))
+        if kind == "response":
+            if weights is None:
+                column = model._row_options.get("weights")
+                named = isinstance(column, str) and column in frame.columns
+                weights = column if named else model.observations.weights.mean()
+            noise = 1 / read_weights(table.row_values("weights", weights, frame))
+        shift = model._new_offset(frame, offset)
+        summary = predictive.predict(model, self._representative(draws), inputs, noise, prob)
+        summary[[0, 2, 3]] += shift
+        return pd.DataFrame(summary.T, frame.index, ["mean", "sd", "lower", "upper"], copy=False)
+
+    def plot(
+        self,
+        x: str | None = None,
+        by: str | None = None,
+        *,
+        kind: str = "mean",
+        prob: float = DEFAULT_PROB,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw the data, the fitted curve and its band.
+
+        Parameters
+        ----------
+        x : str, optional
+            The predictor along the axis. A model of a curve or of many columns has no natural one,
+            and by default shows observed against fitted values.
+        by : str, optional
+            The factor that gives each curve; by default the model's, if it has one.
+        kind : {"mean", "response"}
+            What the band covers.
+        prob : float
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        from iprior_pymc.regression.plots import plot
+
+        return plot(self, x, by, kind, prob, ax)
+
+    def loo(self) -> Any:
+        """Estimate out-of-sample accuracy, leaving out each response in turn, without refitting.
+
+        Returns
+        -------
+        arviz_stats.utils.ELPDData
+            As from ``arviz.loo``, and ready for ``arviz.compare``. After ``ml`` or ``em`` the
+            parameters stay at their estimates.
+        """
+        return loo.elpd(self.model, self._draws)
+
+    def loo_predictions(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
+        """Predict each training response from all the others, in the layout of `predict`.
+
+        The parameters keep their estimates or posterior from all the rows.
+        """
+        require_probability("prob", prob)
+        summary = loo.predictions(self.model, self._representative(PREDICTION_DRAWS), prob)
+        return pd.DataFrame(
+            summary.T, self.model.data.index, ["mean", "sd", "lower", "upper"], copy=False
+        )
+
+    def add_log_likelihood(self) -> xr.DataTree:
+        """Add each row's leave-one-out log-density, for every draw, to `idata`, and return it.
+
+        ArviZ's own LOO functions need this group. It holds draws x rows numbers.
+        """
+        sizes = self.idata["posterior"].sizes
+        densities = loo.pointwise(self.model, self._draws).reshape(
+            sizes["chain"], sizes["draw"], -1
+        )
+        self.idata["log_likelihood"] = self._by_row(densities, self.model.observed)
+        return self.idata
+
+    def sample_posterior_predictive(self, seed: int | None = None) -> xr.DataTree:
+        """Add one replicate of the training responses, for every draw, to `idata`, and return it.
+
+        ArviZ's predictive checks need this group. It holds draws x rows numbers. After ``ml`` or
+        ``em`` there are 200 replicates, all at the estimates.
+        """
+        rng, sizes = np.random.default_rng(seed), self.idata["posterior"].sizes
+        draws = np.repeat(self._draws, PREDICTION_DRAWS, axis=0) if self._is_point else self._draws
+        model = self.model
+        f = predictive.draw(model, draws, model.design.inputs, rng)
+        replicates = model.responses(f, draws[:, -1], rng).reshape(sizes["chain"], -1, len(model.y))
+        self.idata["posterior_predictive"] = self._by_row(replicates, self.model.observed)
+        return self.idata
+
+    def sample_f(
+        self,
+        new: pd.DataFrame | None = None,
+        draws: int = 100,
+        seed: int | None = None,
+        *,
+        offset: Any = None,
+    ) -> pd.DataFrame:
+        """Draw whole regression functions from the posterior, intercept and offset included.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame, optional
+            By default the training rows.
+        draws : int
+        seed : int, optional
+        offset : str, float or array_like, optional
+            As in `predict`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One column for each draw, with the index of `new`.
+        """
+        require_count("draws", draws)
+        model, rng = self.model, np.random.default_rng(seed)
+        frame, inputs = model._read_new(model.data if new is None else new)
+        shift = model._new_offset(frame, model.offset if new is None and offset is None else offset)
+        chosen = rng.choice(self._draws, draws, replace=draws > len(self._draws))
+        return pd.DataFrame((predictive.draw(model, chosen, inputs, rng) + shift).T, frame.index)
+
+    @staticmethod
+    def _by_row(values: np.ndarray, name: str) -> xr.Dataset:
+        coords = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1])}
+        return xr.Dataset({name: (("chain", "draw", "row"), values)}, coords)
+
+    def _facts(self) -> dict[str, str]:
+        facts = super()._facts() | {"solver": str(self.idata.attrs["solver"])}
+        return facts | ({"log-likelihood": f"{self.log_likelihood:.3f}"} if self._is_point else {})

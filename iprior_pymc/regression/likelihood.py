@@ -1,0 +1,142 @@
+"""The marginal log-likelihood, in the coordinates that optimisers and samplers move in.
+
+The three plain functions are kept to what Numba can compile.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from iprior_pymc.parameters import Coordinates, Parameters, bounded
+from iprior_pymc.regression.observations import Observations
+from iprior_pymc.solvers.base import Point, Solver
+
+FAR = 40.0  # no working coordinate has mass beyond this, and the likelihood may overflow there
+
+
+class Chart(NamedTuple):
+    """An affine map from free coordinates to log coefficients, shape, intercept and log sigma."""
+
+    matrix: np.ndarray
+    shift: np.ndarray
+    is_hurst: np.ndarray
+    factors: np.ndarray
+
+
+def place(free: np.ndarray, chart: Chart) -> tuple[np.ndarray, np.ndarray]:
+    """Map free coordinates to a `Point` and log sigma, end to end, with each coordinate's slope."""
+    moved = bounded(free, chart.is_hurst)
+    packed = chart.matrix @ moved + chart.shift
+    blocks = len(chart.factors)
+    packed[:blocks] = chart.factors * np.exp(packed[:blocks])
+    return packed, np.where(chart.is_hurst, moved * (1 - moved), 1.0)
+
+
+def gaussian(
+    log_det: float,
+    quadratic: float,
+    log_det_gradient: np.ndarray,
+    quadratic_gradient: np.ndarray,
+    log_sigma: float,
+    rows: int,
+) -> tuple[float, np.ndarray]:
+    """Turn `Terms` into the log-density of whitened rows, and its gradient with log sigma last."""
+    psi = np.exp(-2 * log_sigma)
+    gradient = np.empty(len(log_det_gradient) + 1)
+    gradient[:-1] = -0.5 * (log_det_gradient + psi * quadratic_gradient)
+    gradient[-1] = psi * quadratic - rows
+    return -0.5 * (log_det + psi * quadratic + rows * (np.log(2 * np.pi) + 2 * log_sigma)), gradient
+
+
+def pull_back(
+    gradient: np.ndarray, packed: np.ndarray, slopes: np.ndarray, chart: Chart
+) -> np.ndarray:
+    """Carry the gradient of `gaussian` back through `place`."""
+    blocks = len(chart.factors)
+    gradient[:blocks] *= packed[:blocks]
+    return (gradient @ chart.matrix) * slopes
+
+
+def unpack(packed: np.ndarray, blocks: int) -> Point:
+    """Split what `place` gives, dropping log sigma."""
+    return Point(packed[:blocks], packed[blocks:-2], packed[-2])
+
+
+class Likelihood:
+    """The log-likelihood of free coordinates, less the constant `offset` that holds y's unit.
+
+    Parameters
+    ----------
+    solver : Solver
+    observations : Observations
+    parameters : Parameters
+    coordinates : Coordinates
+    profile : bool
+        Maximise over sigma in closed form, if it is free and no coefficient depends on it.
+
+    Attributes
+    ----------
+    keys : list of str
+        The parameter that each free coordinate belongs to.
+    """
+
+    def __init__(
+        self,
+        solver: Solver,
+        observations: Observations,
+        parameters: Parameters,
+        coordinates: Coordinates,
+        profile: bool = False,
+    ) -> None:
+        self.solver, self.parameters, self.coordinates = solver, parameters, coordinates
+        self.rows, self.unit = observations.rows, observations.scale.whitened_sd
+        self._shift = self.rows * np.log(self.unit)
+        self.offset = observations.log_det_s - self._shift
+        pick = np.vstack(
+            [parameters.exponents, np.eye(len(parameters.keys))[parameters.monomials :]]
+        )
+        matrix, shift = pick @ coordinates.matrix, pick @ coordinates.shift
+        shift[-2] -= observations.scale.centre
+        self.profiled = (
+            profile and coordinates.keys[-1:] == ["sigma"] and np.allclose(matrix[:-1, -1], 0)
+        )
+        self.keys = coordinates.keys[: len(coordinates.keys) - self.profiled]
+        self._map = (
+            np.ascontiguousarray(matrix[:, : len(self.keys)]),
+            shift,
+            coordinates.is_hurst[: len(self.keys)],
+        )
+
+    def chart(self, signs: np.ndarray) -> Chart:
+        """Give the map for parameters with these signs."""
+        return Chart(*self._map, self.parameters.block_factors(signs))
+
+    def _log_sigma(self, packed: np.ndarray, quadratic: float) -> float:
+        if not self.profiled:
+            return packed[-1]
+        return 0.5 * np.log(max(quadratic / self.rows, (1e-16 * self.unit) ** 2))
+
+    def __call__(self, free: np.ndarray, chart: Chart) -> tuple[float, np.ndarray]:
+        """Give the value and its gradient."""
+        packed, slopes = place(free, chart)
+        terms = self.solver.evaluate(unpack(packed, len(chart.factors)))
+        value, gradient = gaussian(*terms, self._log_sigma(packed, terms.quadratic), self.rows)
+        return value + self._shift, pull_back(gradient, packed, slopes, chart)
+
+    def value(self, free: np.ndarray, chart: Chart) -> tuple[float, float]:
+        """Give the value alone, and the log of sigma over the spread of y."""
+        packed, _ = place(free, chart)
+        log_det, quadratic = self.solver.value(unpack(packed, len(chart.factors)))
+        log_sigma, none = self._log_sigma(packed, quadratic), np.empty(0)
+        value, _ = gaussian(log_det, quadratic, none, none, log_sigma, self.rows)
+        return value + self._shift, log_sigma - np.log(self.unit)
+
+    def values(self, free: np.ndarray, signs: np.ndarray, log_noise: float) -> np.ndarray:
+        """Give the natural values, given the second result of `value`."""
+        free = np.append(free, log_noise) if self.profiled else free
+        return self.parameters.values(self.coordinates.logs(free), signs)
+
+    def locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the free coordinates and signs of natural values."""
+        logs, signs = self.parameters.split(values)
+        return self.coordinates.locate(logs)[: len(self.keys)], signs

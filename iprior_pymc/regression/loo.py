@@ -1,0 +1,107 @@
+"""Leave-one-out without refitting.
+
+With ``g = inv(V) r`` and ``d = diag(inv(V))``, row i given the others is ``N(y_i - g_i / d_i, 1 / d_i)``.
+Both follow from the posterior of f at the training rows: for errors of precision P,
+``g = P (r - E[f])`` and ``inv(V) = P - P Cov[f] P``.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp
+
+from iprior_pymc.design import take
+from iprior_pymc.progress import progress
+from iprior_pymc.regression.predictive import summarise
+from iprior_pymc.rows import CHUNK_VALUES, chunks
+
+if TYPE_CHECKING:
+    from iprior_pymc.regression.model import Regression
+
+MAX_VALUES = 10_000_000
+MIN_DRAWS = 200
+
+
+def conditionals(
+    model: "Regression", draws: np.ndarray, rows: slice = slice(None)
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give each row's leave-one-out residual and variance at each draw, as (draws, rows)."""
+    observations, design, solver = model.observations, model.design, model.solver
+    points = [model.point(values) for values in draws]
+    intercepts = np.array([[point.intercept] for point in points])
+    if observations.correlation is None:
+        cells, weights = design.cell_of_row[rows], observations.weights[rows]
+        if design.cells <= len(cells):
+            means, variances = (each[:, cells] for each in solver.predict(points, design.inputs))
+        else:
+            means, variances = solver.predict(points, take(design.inputs, cells))
+        g = weights * (observations.centred[rows] - intercepts - means)
+        d = weights * np.maximum(1 - weights * variances, 1e-15)
+    else:
+        whitener = observations.whiten(np.eye(observations.rows))
+        precision = whitener.T[rows] @ whitener
+        g, d = np.empty((2, len(points), len(precision)))
+        for at, point in enumerate(points):
+            resolvent = solver.resolvent(point)
+            root = resolvent.function(resolvent.solve(np.eye(solver.size)), design.inputs)
+            root = root[design.cell_of_row]
+            fitted = root.real @ solver.residual(point)[:, 0]
+            g[at] = precision @ (observations.centred - point.intercept - fitted)
+            d[at] = (whitener[:, rows] ** 2).sum(axis=0) - (np.abs(precision @ root) ** 2).sum(
+                axis=1
+            )
+    return g / d, draws[:, -1:] ** 2 / d
+
+
+def pointwise(model: "Regression", draws: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+    """Give the log-density of each row given the others, as (draws, rows)."""
+    residuals, variances = conditionals(model, draws, rows)
+    return -0.5 * (np.log(2 * np.pi * variances) + residuals**2 / variances)
+
+
+def _row_chunks(rows: int, draws: int) -> Iterator[slice]:
+    return chunks(rows, CHUNK_VALUES, least=2 * MAX_VALUES // draws)
+
+
+def predictions(model: "Regression", draws: np.ndarray, prob: float) -> np.ndarray:
+    """Give the mean, sd and interval of each response given the others, as (4, rows)."""
+    parts = []
+    for rows in _row_chunks(len(model.y), len(draws)):
+        residuals, variances = conditionals(model, draws, rows)
+        parts.append(summarise(model.y[rows] - residuals, variances, prob))
+    return np.hstack(parts)
+
+
+def elpd(model: "Regression", draws: np.ndarray) -> Any:
+    """Estimate the expected log predictive density, reweighting any posterior draws by PSIS."""
+    from arviz_stats.base import array_stats
+    from arviz_stats.utils import ELPDDataLOO
+
+    size = model.observations.rows
+    draws = draws[:: max(len(draws) // max(MAX_VALUES // size, MIN_DRAWS), 1)]
+    scores, pareto_k = np.zeros((2, size))
+    within = 0.0
+    with progress("Leave-one-out", size) as advance:
+        for rows in _row_chunks(size, len(draws)):
+            densities = pointwise(model, draws, rows).T
+            scores[rows] = densities[:, 0]
+            if len(draws) > 1:
+                log_weights, pareto_k[rows] = array_stats.psislw(densities)
+                scores[rows] = logsumexp(densities + log_weights, axis=1)
+            within += (logsumexp(densities, axis=1) - np.log(len(draws))).sum()
+            advance(len(densities))
+    good_k = min(1 - 1 / np.log10(len(draws)), 0.7) if len(draws) > 1 else 0.7
+    return ELPDDataLOO(
+        elpd=float(scores.sum()),
+        se=float(np.sqrt(size * scores.var())),
+        p=float(within - scores.sum()),
+        n_samples=len(draws),
+        n_data_points=size,
+        scale="log",
+        warning=bool((pareto_k > good_k).any()),
+        good_k=good_k,
+        elpd_i=xr.DataArray(scores, dims="row"),
+        pareto_k=xr.DataArray(pareto_k, dims="row"),
+    )

@@ -1,0 +1,141 @@
+"""Maximum marginal likelihood, with standard errors from the observed information."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from iprior_pymc.fit import results
+from iprior_pymc.inference.density import hessian
+from iprior_pymc.parameters import Parameters
+from iprior_pymc.progress import progress
+from iprior_pymc.regression.likelihood import Likelihood
+from iprior_pymc.regression.search import Mode, Search
+from iprior_pymc.solvers.base import Solver
+
+if TYPE_CHECKING:
+    from iprior_pymc.regression.model import Regression
+
+INTERPOLATING_NOISE = 1e-4
+INTERPOLATES = (
+    "The likelihood has no maximum: it grows without bound as sigma falls, so the fit interpolates "
+    f"the data. sigma is held at {INTERPOLATING_NOISE:g} of the response's sd."
+)
+_GAIN_TOLERANCE = 1e-3
+
+
+class Estimate(NamedTuple):
+    """Natural values, their log-likelihood, and what is wrong with them, if anything."""
+
+    values: np.ndarray
+    log_likelihood: float
+    problem: str = ""
+
+
+def objective(
+    model: "Regression", solver: Solver, held: Mapping[str, float] | None = None
+) -> Likelihood:
+    """Give the likelihood that point estimates maximise: its intercept is the weighted mean."""
+    scale = model.observations.scale
+    fixed = {"intercept": scale.centre, **model.parameters.fixed, **(held or {})}
+    parameters = Parameters(model.design, fixed, scale)
+    coordinates = parameters.coordinates(model.sizes(solver), per_sigma=True)
+    return Likelihood(solver, model.observations, parameters, coordinates, profile=True)
+
+
+def is_stationary(
+    likelihood: Likelihood, free: np.ndarray, signs: np.ndarray, limits: np.ndarray
+) -> bool:
+    """Say whether a Newton step from here would gain next to nothing."""
+    function = partial(likelihood, chart=likelihood.chart(signs))
+    gradient = function(free)[1]
+    blocked = ((free <= limits[0]) & (gradient < 0)) | ((free >= limits[1]) & (gradient > 0))
+    gradient[blocked] = 0
+    if np.abs(gradient).max(initial=0) < _GAIN_TOLERANCE:
+        return True
+    curvatures, axes = np.linalg.eigh(-hessian(function, free))
+    return bool(((gradient @ axes) ** 2 / np.maximum(curvatures, 1e-2)).sum() < 2 * _GAIN_TOLERANCE)
+
+
+def maximise(
+    model: "Regression", solver: Solver, progressbar: bool, start: np.ndarray | None = None
+) -> Estimate:
+    """Find the best interior maximum, also trying natural values `start`; or else interpolate."""
+    with progress("Maximising the likelihood", enabled=progressbar) as advance:
+        search = Search(objective(model, solver), advance)
+        if start is not None:
+            search.climb(*search.likelihood.locate(start))
+        mode = search.run()
+        runaway = [each for each in search.modes if not each.bounded]
+        # All scales at 0 is the edge, not an interior maximum, so it must earn its place.
+        empty = (mode.free[search.is_amplitude] < search.faint).all()
+        if runaway and (empty or not mode.bounded):
+            sigma = INTERPOLATING_NOISE * model.observations.scale.whitened_sd
+            held = Search(objective(model, solver, {"sigma": sigma}), advance)
+            top = max(runaway, key=lambda each: each.value)
+            excess = top.log_noise - np.log(INTERPOLATING_NOISE)
+            free = (top.free + excess * search.is_amplitude)[: len(held.groups)]
+            held.climb(free, top.signs)
+            exact = held.run()
+            if not mode.bounded or exact.value > mode.value - np.log(INTERPOLATING_NOISE):
+                return _estimate(held.likelihood, exact, INTERPOLATES)
+    stationary = is_stationary(search.likelihood, mode.free, mode.signs, search.limits)
+    return _estimate(search.likelihood, mode, "" if stationary else "The gradient did not vanish.")
+
+
+def _estimate(likelihood: Likelihood, mode: Mode, problem: str) -> Estimate:
+    values = likelihood.values(mode.free, mode.signs, mode.log_noise)
+    return Estimate(values, mode.value + likelihood.offset, problem)
+
+
+def report(
+    model: "Regression", estimate: Estimate, method: str, **groups: xr.Dataset
+) -> xr.DataTree:
+    """Lay a point estimate out as results."""
+    return results(
+        {"posterior": model.parameters.to_dataset(estimate.values[None, None]), **groups},
+        method,
+        not estimate.problem,
+        [estimate.problem] if estimate.problem else [],
+        log_likelihood=estimate.log_likelihood,
+        interpolates=int("interpolates" in estimate.problem),
+    )
+
+
+def fit(model: "Regression", *, seed: int | None = None, progressbar: bool = True) -> xr.DataTree:
+    """Fit by maximum likelihood. The search is deterministic, so `seed` has no effect."""
+    solver = model.solver
+    return report(model, model.trial_estimate or maximise(model, solver, progressbar), "ml")
+
+
+def standard_errors(model: "Regression", values: np.ndarray, interpolates: bool) -> pd.Series:
+    """Give standard errors of the natural values; NaN where one is fixed or not identified."""
+    parameters = model.parameters
+    if interpolates:
+        parameters = Parameters(
+            model.design, parameters.fixed | {"sigma": values[-1]}, parameters.response
+        )
+    coordinates = parameters.coordinates(model.sizes(model.solver))
+    errors = np.full(len(values), np.nan)
+    if coordinates.keys:
+        likelihood = Likelihood(model.solver, model.observations, parameters, coordinates)
+        free, signs = likelihood.locate(values)
+        information = -hessian(partial(likelihood, chart=likelihood.chart(signs)), free)
+        # The intercept is a mean, not a joint maximiser, so only its own curvature counts.
+        alone = np.array(coordinates.keys) == "intercept"
+        information[np.not_equal.outer(alone, alone)] = 0
+        curvatures, axes = np.linalg.eigh(information)
+        flat = curvatures < 1e-3
+        hurst = values[[parameters.keys.index(key) for key in coordinates.keys]]
+        slopes = coordinates.matrix * np.where(coordinates.is_hurst, hurst * (1 - hurst), 1) @ axes
+        errors = np.sqrt((slopes[:, ~flat] ** 2 / curvatures[~flat]).sum(axis=1))
+        errors *= np.where(parameters.logged, np.abs(values), 1)
+        held = np.array([key in parameters.fixed for key in parameters.keys])
+        errors[
+            held | (np.abs(slopes[:, flat]).max(axis=1, initial=0) > 0.05) & parameters.logged
+        ] = np.nan
+    psi_error = 2 * errors[-1] / values[-1] ** 3
+    return pd.Series([*errors, psi_error], index=[*parameters.keys, "psi"])

@@ -1,0 +1,210 @@
+"""The I-prior regression model."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from iprior_pymc import table
+from iprior_pymc.features import FeatureSet
+from iprior_pymc.inference import advi, nuts
+from iprior_pymc.kernel_model import KernelModel
+from iprior_pymc.model import State, observed_name, require_choice, require_options
+from iprior_pymc.nystrom import NystromSet
+from iprior_pymc.parameters import GROUPS
+from iprior_pymc.regression import em, ml, posterior
+from iprior_pymc.regression.fit import RegressionFit
+from iprior_pymc.regression.likelihood import gaussian
+from iprior_pymc.regression.observations import Observations, read_correlation, read_weights
+from iprior_pymc.solvers.base import Point, Solver
+from iprior_pymc.solvers.choice import Plan, choose
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+_METHODS: dict[str, Callable[..., xr.DataTree]] = {
+    "nuts": nuts.sample,
+    "advi": advi.approximate,
+    "ml": ml.fit,
+    "em": em.fit,
+}
+
+
+class Regression(KernelModel):
+    """Regression with an I-prior on the function.
+
+    ``y = intercept + offset + H w + e``, with ``w ~ N(0, Psi)`` and ``e ~ N(0, inv(Psi))``. The
+    formula sets the kernel matrix H, and ``Psi = psi * I`` unless weights or a correlation say more.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"weight ~ id * fbm(time)"``. Numbers get the linear kernel and labels get Pearson,
+        unless ``fbm``, ``se``, ``poly``, ``linear`` or ``pearson`` is named.
+    data : pandas.DataFrame
+    interactions : {"scaled", "product"}
+        ``"scaled"`` estimates ``tau``, which sizes all interactions and frees the model of y's
+        unit. ``"product"`` is the model of Jamil (2018), with ``tau = 1``.
+    weights : str or array_like, optional
+        Precision weights: row i has error variance ``sigma**2 / weights[i]``.
+    offset : str, float or array_like, optional
+        The prior mean of the function.
+    error_correlation : array_like of shape (rows, rows), optional
+        The known correlation matrix of the errors.
+    nystrom : int or bool, optional
+        A number of landmarks; True to find that number automatically; False to insist on an exact
+        solver. By default a model is exact unless it is too large for that.
+    priors : mapping of str to PyMC distribution, optional
+        Such as ``{"sigma": pm.HalfNormal.dist(2)}``, with the keys of ``fit.estimates``.
+    fixed : mapping of str to float, optional
+        Parameters to hold at given values, with the same keys.
+
+    Examples
+    --------
+    >>> import iprior_pymc as ip
+    >>> fit = ip.Regression("weight ~ fbm(time)", ip.datasets.load("cattle")).fit("ml")
+    >>> round(fit.log_likelihood, 2)
+    -2789.23
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: pd.DataFrame,
+        *,
+        interactions: str = "scaled",
+        weights: Any = None,
+        offset: Any = None,
+        error_correlation: Any = None,
+        nystrom: bool | int | None = None,
+        priors: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, float] | None = None,
+    ) -> None:
+        self._read(formula, data, weights=weights, offset=offset)
+        name = self.formula.response.name
+        self.y = table.numbers(self.formula.response(self.data))
+        self.offset = self._training_values("offset", 0.0)
+        precision = (
+            np.ones(len(self.y)) if weights is None else read_weights(self._row_series["weights"])
+        )
+        if error_correlation is not None:
+            error_correlation = read_correlation(
+                error_correlation, table.tidy(data).index, self._filled
+            )
+        self.observations = Observations(name, self.y - self.offset, precision, error_correlation)
+        self._specify(interactions, nystrom, priors, fixed, self.observations.scale)
+        taken = [
+            *GROUPS,
+            *(each for group in GROUPS.values() for each in group[:2]),
+            "psi",
+            "f",
+            "row",
+        ]
+        self.observed = observed_name(name, taken)
+        self.trial_estimate: ml.Estimate | None = None
+        self._trial_solver: Solver | None = None
+        self._progressbar = True
+
+    def fit(self, method: str = "nuts", **options: Any) -> RegressionFit:
+        """Fit the model.
+
+        Parameters
+        ----------
+        method : {"nuts", "advi", "ml", "em"}
+            Sampling, a Gaussian approximation, or maximum likelihood directly or by EM.
+        **options
+            ``seed`` and ``progressbar`` for any method. For ``nuts``: ``draws``, ``tune``,
+            ``chains``, ``cores`` and ``target_accept``. For ``advi``: ``draws``, ``points``,
+            ``full_rank`` and ``max_iter``. For ``em``: ``handover``, ``accelerate`` and ``max_iter``.
+
+        Returns
+        -------
+        RegressionFit
+        """
+        require_choice("method", method, _METHODS)
+        require_options(method, _METHODS[method], options)
+        self._progressbar = options.get("progressbar", True)
+        idata = _METHODS[method](
+            self if method in ("ml", "em") else posterior.density(self), **options
+        )
+        idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
+        idata.attrs["solver"] = self._describe_solver()
+        return self._announce(self._with_nystrom_check(idata))
+
+    def to_pymc(self) -> "pm.Model":
+        """Build the model as a plain PyMC model, with the function integrated out.
+
+        Returns
+        -------
+        pymc.Model
+            Its observed variable is named after the response and has the dimension ``row``. Prior
+            predictive draws take f from its prior, and posterior predictive draws from its posterior.
+        """
+        from iprior_pymc.regression.pymc_model import build
+
+        return build(self)
+
+    @cached_property
+    def solver(self) -> Solver:
+        """The solver, chosen from the design on first use."""
+        features = self.features
+        return self._trial_solver or choose(features, self.observations.pooled(self.design))
+
+    def sizes(self, solver: Solver) -> np.ndarray:
+        """Give the sd of f that each block would give with a unit coefficient and sigma."""
+        return solver.norms / np.sqrt(self.observations.rows)
+
+    def point(self, values: np.ndarray) -> Point:
+        """Turn natural values, in the order of ``parameters.keys``, into a solver's point."""
+        logs, signs = self.parameters.split(values)
+        coefficients = self.parameters.coefficients(logs, signs)
+        return Point(
+            coefficients, self.parameters.shape(logs), values[-2] - self.observations.scale.centre
+        )
+
+    def log_likelihood(self, values: np.ndarray) -> float:
+        """Give the marginal log-likelihood at natural values."""
+        terms, none = self.solver.value(self.point(values)), np.empty(0)
+        value, _ = gaussian(*terms, none, none, np.log(values[-1]), self.observations.rows)
+        return float(value + self.observations.log_det_s)
+
+    def responses(self, f: np.ndarray, sigmas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Add offset and errors to draws of the intercept plus f at the cells, giving (draws, rows)."""
+        responses = f[:, self.design.cell_of_row]
+        for response, sigma in zip(responses, sigmas, strict=True):
+            response += self.offset + sigma * self.observations.noise(rng)
+        return responses
+
+    @cached_property
+    def _exact_plan(self) -> Plan:
+        return Plan.of(FeatureSet(self.design), self.observations.correlation is not None)
+
+    def _exact_size(self) -> int:
+        return self._exact_plan.size
+
+    def _exact_is_practical(self) -> bool:
+        return self._exact_plan.practical
+
+    def _try_features(self, features: NystromSet) -> tuple[float, np.ndarray]:
+        self._trial_solver = choose(features, self.observations.pooled(self.design))
+        self.trial_estimate = ml.maximise(self, self._trial_solver, self._progressbar)
+        return self.trial_estimate.log_likelihood, self.point(self.trial_estimate.values).shape
+
+    def _describe_solver(self) -> str:
+        return f"{self.solver.name}, {self._describe_nystrom() or 'exact'}"
+
+    def _facts(self) -> dict[str, str]:
+        correlated = self.observations.correlation is not None
+        return super()._facts() | ({"errors": "correlated, as given"} if correlated else {})
+
+    def _state(self) -> State:
+        state = super()._state()
+        if self.observations.correlation is not None:
+            state.arrays["error_correlation"] = self.observations.correlation
+        return state
+
+    def _make_fit(self, idata: xr.DataTree) -> RegressionFit:
+        return RegressionFit(self, idata)

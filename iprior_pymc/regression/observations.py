@@ -1,0 +1,100 @@
+"""The response of a regression, with its weights and error correlation, whitened and pooled."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from iprior_pymc import table
+from iprior_pymc.basis import MAX_SIZE, Pooled, triangle
+from iprior_pymc.design import Design
+from iprior_pymc.parameters import ResponseScale
+
+
+def read_weights(column: pd.Series) -> np.ndarray:
+    """Read precision weights."""
+    weights = table.numbers(column)
+    advice = "Weights must be positive; drop a row that should not count."
+    table.refuse_rows(column, weights <= 0, "zero or negative weights", advice)
+    return weights
+
+
+def read_correlation(given: Any, index: pd.Index, filled: np.ndarray) -> np.ndarray:
+    """Check ``error_correlation`` against a table's rows, and keep those that are `filled`."""
+    rows = len(filled)
+    if rows > MAX_SIZE:
+        raise ValueError(f"error_correlation works for up to {MAX_SIZE:,} rows, not {rows:,}.")
+    if isinstance(given, pd.DataFrame) and index.is_unique:
+        kept = index[filled]
+        if kept.isin(given.index).all() and kept.isin(given.columns).all():
+            given, filled = given.loc[kept, kept], filled[filled]
+    if np.shape(given) != (len(filled), len(filled)):
+        raise ValueError(
+            f"error_correlation has shape {np.shape(given)}; the data have {rows} rows."
+        )
+    matrix = np.asarray(given, dtype=float)[np.ix_(filled, filled)]
+    if not np.isfinite(matrix).all():
+        raise ValueError("error_correlation has missing or infinite values.")
+    if not np.allclose(matrix, matrix.T, atol=1e-8):
+        raise ValueError("error_correlation is not symmetric.")
+    if not np.allclose(matrix.diagonal(), 1):
+        raise ValueError("error_correlation needs ones on its diagonal; give variances as weights.")
+    return matrix
+
+
+class Observations:
+    """The response less its offset, whose errors have precision ``psi * S'S``.
+
+    Attributes
+    ----------
+    scale : ResponseScale
+    centred : ndarray
+        The response less its offset and its weighted mean.
+    log_det_s : float
+    """
+
+    def __init__(
+        self, name: str, response: np.ndarray, weights: np.ndarray, correlation: np.ndarray | None
+    ) -> None:
+        self.weights, self.correlation, self.rows = weights, correlation, len(response)
+        if np.ptp(response) <= 4 * np.finfo(float).eps * np.abs(response[0]):
+            raise ValueError(f"Column {name!r} is the same in every row: there is nothing to fit.")
+        self.log_det_s = np.log(weights).sum() / 2
+        if correlation is not None:
+            try:
+                self._cholesky = linalg.cholesky(correlation, lower=True)
+            except linalg.LinAlgError:
+                raise ValueError("error_correlation is not positive definite.") from None
+            self.log_det_s -= np.log(self._cholesky.diagonal()).sum()
+        centre = float(np.average(response, weights=weights))
+        self.centred = response - centre
+        sd = np.sqrt(np.average(self.centred**2, weights=weights))
+        whitened_sd = np.sqrt(np.mean(self.whiten(self.centred[:, None]) ** 2))
+        self.scale = ResponseScale(centre, float(sd), float(whitened_sd))
+
+    def whiten(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply by S."""
+        vectors = np.sqrt(self.weights)[:, None] * vectors
+        if self.correlation is None:
+            return vectors
+        return linalg.solve_triangular(self._cholesky, vectors, lower=True)
+
+    def noise(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw errors for sigma = 1."""
+        normals = rng.standard_normal(self.rows)
+        normals = normals if self.correlation is None else self._cholesky @ normals
+        return normals / np.sqrt(self.weights)
+
+    def pooled(self, design: Design) -> Pooled:
+        """Reduce the rows to the design's cells; the targets are the response and the constant."""
+        cell, cells = design.cell_of_row, design.cells
+        if self.correlation is not None:
+            columns = [cell[:, None] == np.arange(cells), self.centred, np.ones(self.rows)]
+            upper = triangle(self.whiten(np.column_stack(columns)))
+            return Pooled(upper[:cells, :cells], upper[:cells, cells:], upper[cells:, cells:])
+        totals = np.bincount(cell, self.weights)
+        means = np.bincount(cell, self.weights * self.centred) / totals
+        within = np.sqrt(self.weights @ (self.centred - means[cell]) ** 2)
+        root = np.sqrt(totals)
+        return Pooled(root, np.array([root * means, root]).T, np.array([[within, 0.0]]))

@@ -1,0 +1,75 @@
+"""The posterior density of a regression, for NUTS and ADVI.
+
+Under the default priors it is the solver's likelihood plus a closed-form prior, so no PyTensor
+graph is compiled. Other priors go through the compiled `to_pymc` model. The tests hold the two
+equal.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from iprior_pymc import priors
+from iprior_pymc.inference.density import Density, climb
+from iprior_pymc.regression.likelihood import FAR, Likelihood
+from iprior_pymc.regression.ml import objective
+from iprior_pymc.regression.search import Search
+
+if TYPE_CHECKING:
+    from iprior_pymc.regression.model import Regression
+
+
+def density(model: "Regression") -> Density:
+    """Give the posterior density, in coordinates whitened at its mode."""
+    parameters, solver = model.parameters, model.solver
+    if len(parameters.fixed) == len(parameters.keys):
+        raise ValueError("Every parameter is fixed, so there is nothing to sample: use fit('ml').")
+    threads = solver.cost > 1e-3
+    if model.priors:
+        return replace(Density.from_pymc(model.to_pymc()), threads=threads).whitened()
+
+    coordinates = parameters.coordinates(model.sizes(solver))
+    likelihood = Likelihood(solver, model.observations, parameters, coordinates)
+    chart = likelihood.chart(parameters.signs)
+    prior = (*priors.normal_priors(coordinates.keys), "sigma" in coordinates.keys)
+
+    def logp(free: np.ndarray) -> tuple[float, np.ndarray]:
+        if np.abs(free).max() > FAR:
+            return -np.inf, np.zeros_like(free)
+        value, gradient = likelihood(free, chart)
+        prior_value, prior_gradient = priors.default_logp(free, *prior)
+        return value + prior_value, gradient + prior_gradient
+
+    def expand(free: np.ndarray) -> xr.Dataset:
+        values = parameters.values(coordinates.logs(free), parameters.signs)
+        return parameters.to_dataset(values).merge(priors.working_dataset(coordinates.keys, free))
+
+    start = min(
+        (climb(logp, each, gtol=1e-2) for each in _starts(model, likelihood)),
+        key=lambda top: top.fun,
+    ).x
+    if solver.spectrum is None:
+        return Density(logp, start, expand, threads=threads).whitened()
+    from iprior_pymc.regression.compiled import spectral_logp
+
+    arrays = solver.spectrum, solver.targets, solver.outside
+    return Density(
+        partial(spectral_logp, *chart, *arrays, *prior, likelihood.rows), start, expand
+    ).whitened()
+
+
+def _starts(model: "Regression", likelihood: Likelihood) -> list[np.ndarray]:
+    """Give the likelihood's modes among positive scales, from which to look for the posterior's."""
+    search = Search(objective(model, likelihood.solver), lambda: None)
+    search.signed = []
+    search.run()
+    modes = [search.best, *(mode for mode in search.modes if not mode.bounded)][:2]
+    values = (search.likelihood.values(search.revived(m.free), m.signs, m.log_noise) for m in modes)
+    starts = [likelihood.locate(each)[0] for each in values]
+    if "sigma" in likelihood.keys:
+        for start in starts:
+            start[-1] = max(start[-1], np.log(priors.NOISE_FLOOR) - 4)
+    return starts

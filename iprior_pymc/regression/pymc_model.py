@@ -1,0 +1,144 @@
+"""A regression as a PyMC model: its solver behind a PyTensor op and a random variable.
+
+Both take one vector: the coefficients of the blocks of ``psi * H``, the shape, the intercept and
+log sigma.
+"""
+
+import warnings
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import _support_point
+from pymc.logprob.abstract import _logprob
+from pytensor.compile import SharedVariable
+from pytensor.gradient import grad_not_implemented
+from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import graph_inputs
+from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
+from pytensor.tensor.random.op import RandomVariable
+
+from iprior_pymc.kernels import Array
+from iprior_pymc.priors import declare
+from iprior_pymc.regression.likelihood import gaussian, unpack
+from iprior_pymc.regression.observations import Observations
+from iprior_pymc.solvers.base import Point
+from iprior_pymc.solvers.choice import choose
+
+if TYPE_CHECKING:
+    from iprior_pymc.regression.model import Regression
+
+
+def build(model: "Regression") -> pm.Model:
+    """Build the model, with f integrated out."""
+    parameters = model.parameters
+    with pm.Model(coords={"row": np.arange(len(model.y))}) as built:
+        logs, signs = declare(parameters, model.sizes(model.solver), model.priors)
+        packed = pt.concatenate(
+            [parameters.coefficients(logs, signs), logs[parameters.monomials :]]
+        )
+        built.register_rv(
+            MarginalResponse(model)(packed), model.observed, observed=model.y, dims="row"
+        )
+    return built
+
+
+def _point(model: "Regression", observations: Observations, packed: np.ndarray) -> Point:
+    point = unpack(packed, len(model.design.blocks))
+    return point._replace(intercept=point.intercept - observations.scale.centre)
+
+
+class MarginalLogp(Op):
+    """The log-likelihood of a response and its gradient, from one call to the solver."""
+
+    def __init__(self, model: "Regression") -> None:
+        self.model = model
+        self._last = model.y, model.observations, model.solver
+
+    def make_node(self, packed: Array, y: Array) -> Apply:
+        """Take the parameters and the response."""
+        return Apply(self, [pt.as_tensor(packed), pt.as_tensor(y)], [pt.dscalar(), pt.dvector()])
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
+        """Evaluate, projecting the response again only if it is a new one."""
+        (packed, y), model = inputs, self.model
+        known, observations, solver = self._last
+        if not np.array_equal(y, known):
+            errors = observations.weights, observations.correlation
+            observations = Observations(model.observed, y - model.offset, *errors)
+            solver = choose(model.features, observations.pooled(model.design))
+            self._last = y.copy(), observations, solver
+        value, gradient = -np.inf, np.zeros_like(packed)
+        if np.abs(packed).max() < 1e100 and abs(packed[-1]) < 300:
+            with np.errstate(all="ignore"):
+                terms = solver.evaluate(_point(model, observations, packed))
+                value, gradient = gaussian(*terms, packed[-1], observations.rows)
+        outputs[0][0], outputs[1][0] = np.asarray(value + observations.log_det_s), gradient
+
+    def pullback(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], cotangents: Sequence[Array]
+    ) -> list[Array]:
+        """Reuse the gradient that came with the value."""
+        return [cotangents[0] * outputs[1], grad_not_implemented(self, 1, inputs[1])]
+
+
+class MarginalResponse(RandomVariable):
+    """The response, with f integrated out.
+
+    A draw needs an f again. Where the parameters come from a trace, as in posterior predictive
+    sampling, f is drawn given the data; where they are drawn or constant, from its prior.
+    """
+
+    name = "iprior"
+    signature = "(p)->(n)"
+    dtype = "float64"
+    _print_name = ("IPrior", r"\operatorname{IPrior}")
+    __props__ = (*RandomVariable.__props__, "model")
+
+    def __init__(self, model: "Regression", **properties: Any) -> None:
+        self.model = model
+        super().__init__(**properties)
+
+    def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> tuple[int]:
+        return (len(self.model.y),)
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+        """Draw replicates of the training rows."""
+        (rng, size, packed), model = inputs, self.model
+        rng = rng if self.inplace else deepcopy(rng)
+        roots = graph_inputs(node.inputs[2:])
+        prior = not any(
+            isinstance(root, pt.TensorVariable) and not isinstance(root, Constant | SharedVariable)
+            for root in roots
+        )
+        batch = packed.shape[:-1] if size is None else tuple(size)
+        packed = np.broadcast_to(packed, (*batch, packed.shape[-1])).reshape(-1, packed.shape[-1])
+        points = [_point(model, model.observations, each) for each in packed]
+        sigmas = np.exp(packed[:, -1])
+        f = model.solver.draw(points, sigmas, model.design.inputs, rng, prior)
+        replicates = model.responses(packed[:, -2:-1] + f, sigmas, rng)
+        outputs[0][0], outputs[1][0] = rng, replicates.reshape(*batch, -1)
+
+
+@_logprob.register(MarginalResponse)
+def _marginal_logp(
+    op: MarginalResponse, values: Sequence[Array], *inputs: Array, **_: Any
+) -> Array:
+    return MarginalLogp(op.model)(inputs[-1], values[0])[0]
+
+
+@_support_point.register(MarginalResponse)
+def _observed_point(op: MarginalResponse, *_: Array) -> Array:
+    return pt.as_tensor(op.model.y)
+
+
+@numba_funcify.register(MarginalLogp)
+@numba_funcify.register(MarginalResponse)
+def _call_back_into_python(op: Op, node: Apply, **options: Any) -> Any:
+    """Use Numba's object mode without its warning: the solvers are NumPy and LAPACK by design."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return generate_fallback_impl(op, node, **options)

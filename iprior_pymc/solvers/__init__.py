@@ -1,0 +1,1 @@
+"""Solvers: each exploits one structure of H behind the interface in `base`."""

@@ -1,0 +1,206 @@
+"""The banded solver: Brownian motion (fBm with Hurst 0.5) in one dimension, in O(n).
+
+Sort the cells, and let ``gaps`` be the distances between neighbours. Then ``M = F diag(gaps) F'``,
+where column k of F is the whitened, centred indicator of the cells beyond gap k. Let B unwhiten and
+take differences, so that ``B F = I``, and let e be the whitened constant, so that ``B e = 0``.
+Away from e,
+
+    R = B' inv(T) B,    with T = c diag(gaps) + i B B' tridiagonal.
+
+The kernel is centred by counts and not by weights, so with weights ``tilt = F' e`` is not zero.
+Eliminating e then adds one term, ``v v' / schur``.
+
+T is the impedance matrix of a ladder, with ``c * gaps`` in series and ``i / weight`` across each
+rung. Its pivots from the two ends give the impedances to each side of a cell, and so the variances.
+"""
+
+from functools import cached_property
+from typing import override
+
+import numpy as np
+from scipy.linalg import lapack
+
+from iprior_pymc.basis import Pooled
+from iprior_pymc.design import Design, Inputs
+from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
+from iprior_pymc.variables import Smooth
+
+# Scaling the two off-diagonals oppositely leaves the pivots alone and stops LAPACK swapping rows.
+_SKEW = 2.0**30
+
+
+def is_brownian(design: Design) -> bool:
+    """Say whether H is one fBm kernel of one column, with Hurst 0.5."""
+    variable = design.variables[0]
+    return (
+        len(design.variables) == 1
+        and isinstance(variable, Smooth)
+        and (variable.is_fbm, variable.given, variable.values.shape[1]) == (True, 0.5, 1)
+    )
+
+
+def _beyond(values: np.ndarray) -> np.ndarray:
+    """Sum the cells beyond each gap."""
+    return np.cumsum(values[::-1], axis=0)[-2::-1]
+
+
+class Banded(Solver):
+    """Each likelihood costs O(cells)."""
+
+    name = "banded"
+
+    def __init__(self, design: Design, pooled: Pooled) -> None:
+        super().__init__(design, pooled.targets, pooled.outside, width=2)
+        self.cost = 2e-4 + 1e-7 * self.size
+        self.knots, shares = design.variables[0].values[:, 0], design.variables[0].shares
+        self.gaps, self.root = np.diff(self.knots), pooled.root
+        self.rungs = self.root**-2.0
+        total = self.root @ self.root
+        self.constant = self.root / np.sqrt(total)
+        self.shares_beyond = _beyond(shares)
+        excess = self.constant**2 - shares
+        self.is_tilted = bool(np.abs(excess / shares).max() > 1e-12)
+        self.tilt = np.sqrt(total) * _beyond(excess)
+        self.log_det_bb = np.log(total) + np.log(self.rungs).sum()
+        self.off_diagonal = -1j * self.rungs[1:-1]
+
+    def differences(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply by B."""
+        return np.diff(vectors / self.root[:, None], axis=0)
+
+    def differences_back(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply by B'."""
+        result = np.zeros((self.size, vectors.shape[1]), dtype=vectors.dtype)
+        result[1:] = vectors
+        result[:-1] -= vectors
+        result /= self.root[:, None]
+        return result
+
+    def unit_function(self, weights: np.ndarray) -> np.ndarray:
+        """Multiply by M and unwhiten."""
+        weighted = self.root[:, None] * weights
+        slopes = _beyond(weighted) - self.shares_beyond[:, None] * weighted.sum(axis=0)
+        steps = self.gaps[:, None] * slopes
+        return np.cumulative_sum(steps, axis=0, include_initial=True) - self.shares_beyond @ steps
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """The block's Frobenius norm."""
+        # Entry (k, l) of F'F, for k <= l, is before[k] * after[l] + tilt[k] * tilt[l].
+        after = _beyond(self.root**2)
+        before = np.cumsum(self.constant[:-1] ** 2)
+        left, right = self.gaps * before**2, self.gaps * after**2
+        square = 2 * np.cumsum(left) @ right - left @ right
+        leaning = self.gaps * self.tilt
+        square += 2 * (2 * np.cumsum(leaning * before) - leaning * before) @ (leaning * after)
+        return np.sqrt([square + (leaning @ self.tilt) ** 2])
+
+    @override
+    def resolvent(self, point: Point) -> "_Ladder":
+        return _Ladder(self, float(point.coefficients[0]))
+
+    @override
+    def value(self, point: Point) -> tuple[float, float]:
+        ladder = self.resolvent(point)
+        return ladder.log_det, self._quadratic(point, ladder.solve(self.residual(point))[:, 0])[0]
+
+    @override
+    def evaluate(self, point: Point) -> Terms:
+        ladder = self.resolvent(point)
+        solved, slopes = ladder.solve_with_slopes(self.residual(point))
+        form = (self.gaps * slopes[:, 0]) @ slopes
+        return self._terms(point, solved[:, 0], ladder.log_det, np.array([ladder.trace]), form)
+
+
+class _Ladder(Resolvent):
+    def __init__(self, solver: Banded, coefficient: float) -> None:
+        self.solver, self.coefficient = solver, coefficient
+        self.diagonal = np.empty(len(solver.gaps), dtype=complex)
+        self.diagonal.real = coefficient * solver.gaps
+        self.diagonal.imag = solver.rungs[:-1] + solver.rungs[1:]
+        off = solver.off_diagonal
+        lower, self.forward, _, second, order, _ = lapack.zgttrf(
+            off / _SKEW, self.diagonal, off * _SKEW
+        )
+        self._factors = lower * _SKEW, self.forward, off, second, order
+
+        self.v, self.v_slopes, self.schur = solver.constant[:, None], solver.tilt[:, None], 1j
+        if solver.is_tilted:
+            pulled = self._solve_t(coefficient * solver.gaps[:, None] * self.v_slopes)
+            back = solver.differences_back(pulled)
+            self.schur += 1j * np.sum(back * solver.differences_back(self.v_slopes))
+            self.v, self.v_slopes = self.v - back, self.v_slopes - pulled
+        squares = self.forward.real**2 + self.forward.imag**2
+        self.log_det = np.log(squares).sum() + 2 * (np.log(abs(self.schur)) - solver.log_det_bb)
+
+    def _solve_t(self, vectors: np.ndarray) -> np.ndarray:
+        return lapack.zgttrs(*self._factors, vectors)[0]
+
+    @cached_property
+    def backward(self) -> np.ndarray:
+        off = self.solver.off_diagonal[::-1]
+        return lapack.zgttrf(off / _SKEW, self.diagonal[::-1], off * _SKEW)[1][::-1]
+
+    @cached_property
+    def trace(self) -> complex:
+        """``trace(R M)``."""
+        gaps, slopes = self.solver.gaps, self.v_slopes[:, 0]
+        inner = (gaps / (self.forward + self.backward - self.diagonal)).sum()
+        return inner + (gaps * slopes) @ slopes / self.schur
+
+    def solve_with_slopes(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give ``R @ vectors`` and ``F' R @ vectors``."""
+        slopes = self._solve_t(self.solver.differences(vectors))
+        along = self.v[:, 0] @ vectors / self.schur
+        solved = self.solver.differences_back(slopes)
+        solved += self.v * along
+        if self.solver.is_tilted:
+            slopes += self.v_slopes * along
+        return solved, slopes
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        return self.solve_with_slopes(vectors)[0]
+
+    @cached_property
+    def _covariances(self) -> tuple[np.ndarray, np.ndarray]:
+        """The variance of f at each cell, and its covariance across each gap, over sigma squared."""
+        rung, series = 1j * self.solver.rungs, self.diagonal.real
+        admittance = 1 / rung
+        admittance[1:] += 1 / (self.forward - rung[1:])
+        right = self.backward - rung[:-1]
+        admittance[:-1] += 1 / right
+        own = 1 / admittance
+        v = self.v[:, 0] / self.solver.root
+        across = own[:-1] * (1 - series / right) + v[:-1] * v[1:] / self.schur
+        return (own + v * v / self.schur).imag, across.imag
+
+    def _locate(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Find each input's gap and its way across: f is linear in a gap, and flat past the ends."""
+        knots, x = self.solver.knots, inputs[0][:, 0]
+        order = np.argsort(x)  # sorted look-ups stay in the cache
+        gap = np.empty(len(x), dtype=np.intp)
+        gap[order] = np.clip(np.searchsorted(knots, x[order]) - 1, 0, len(knots) - 2)
+        return gap, np.clip((x - knots[gap]) / self.solver.gaps[gap], 0, 1)
+
+    def _interpolate(self, weights: np.ndarray, gap: np.ndarray, way: np.ndarray) -> np.ndarray:
+        f = self.coefficient * self.solver.unit_function(weights)
+        return f[gap] * (1 - way[:, None]) + f[gap + 1] * way[:, None]
+
+    def function(self, weights: np.ndarray, inputs: Inputs) -> np.ndarray:
+        return self._interpolate(weights, *self._locate(inputs))
+
+    def moments(self, weights: np.ndarray, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        gap, way = self._locate(inputs)
+        own, across = self._covariances
+        variance = (1 - way) * ((1 - way) * own[gap] + 2 * way * across[gap]) + way**2 * own[
+            gap + 1
+        ]
+        return self._interpolate(weights, gap, way)[:, 0], variance
+
+    def traces(self) -> np.ndarray:
+        if self.coefficient == 0:
+            return self.solver.norms[None] ** 2
+        return np.array([[self.trace.real / self.coefficient]])
+
+    def images(self, vector: np.ndarray) -> np.ndarray:
+        return self.solver.root * self.solver.unit_function(vector[:, None]).T

@@ -1,0 +1,81 @@
+"""Choosing a solver from the structure of a design."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from iprior_pymc.basis import Pooled, basis_size, smallest_basis
+from iprior_pymc.features import FeatureSet
+from iprior_pymc.solvers.banded import Banded, is_brownian
+from iprior_pymc.solvers.base import Solver
+from iprior_pymc.solvers.dense import Dense, dense_cost
+from iprior_pymc.solvers.grouped import Grouped
+from iprior_pymc.solvers.grouping import Grouping
+from iprior_pymc.solvers.spectral import Spectral
+
+QUICK_EIGH = 800
+PRACTICAL_EIGH = 4000
+PRACTICAL_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the sizes of a design say of its solver, before any work is done.
+
+    Attributes
+    ----------
+    size : int
+        The order of the largest matrix to factorise.
+    practical : bool
+        Whether a point estimate will take no more than a minute or two.
+    """
+
+    banded: bool
+    grouping: Grouping | None
+    size: int
+    practical: bool
+
+    @classmethod
+    def of(cls, features: FeatureSet, correlated: bool) -> "Plan":
+        """Plan for errors that are independent, or `correlated`."""
+        design, size = features.design, basis_size(features)
+        if is_brownian(design) and size == design.cells > QUICK_EIGH and not correlated:
+            return cls(True, None, 1, True)
+        cost = dense_cost(size, len(design.blocks), len(design.shaped))
+        one_eigh = len(design.blocks) == 1 and not design.shaped
+        grouping = None if correlated else Grouping.of(features)
+        if grouping and (grouping.cost < cost or _truncates_groups(features, grouping)):
+            return cls(False, grouping, grouping.width, grouping.cost < PRACTICAL_SECONDS)
+        return cls(
+            False, None, size, size <= PRACTICAL_EIGH if one_eigh else cost < PRACTICAL_SECONDS
+        )
+
+
+def _truncates_groups(features: FeatureSet, grouping: Grouping) -> bool:
+    """Say whether a basis would share landmarks among groups that can each have them all."""
+    whole = sum(
+        features.width(tuple(sorted((grouping.factor, *part))))
+        for part in grouping.parts[: grouping.crossed]
+    )
+    return whole < grouping.groups * grouping.local and basis_size(features) < features.design.cells
+
+
+def choose(features: FeatureSet, pooled: Pooled) -> Solver:
+    """Build the cheapest solver that is exact for these features."""
+    design, plan = features.design, Plan.of(features, correlated=pooled.root.ndim == 2)
+    if plan.banded:
+        return Banded(design, pooled)
+    if plan.grouping and not _may_commute(features, plan.grouping):
+        return Grouped(features, plan.grouping, pooled)
+    basis = smallest_basis(features, pooled)
+    if not design.shaped and (diagonal := basis.diagonalised(design.reference_shape)):
+        return Spectral(diagonal, design.reference_shape)
+    return Grouped(features, plan.grouping, pooled) if plan.grouping else Dense(basis)
+
+
+def _may_commute(features: FeatureSet, grouping: Grouping) -> bool:
+    """Say whether a grouped design is small and balanced enough to try the spectral solver."""
+    design = features.design
+    balanced = np.ptp(design.variables[grouping.factor].shares) == 0 or len(design.blocks) == 1
+    small = basis_size(features) <= QUICK_EIGH and design.cells <= 5 * QUICK_EIGH
+    return balanced and small and not design.shaped and not _truncates_groups(features, grouping)

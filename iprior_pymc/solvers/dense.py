@@ -1,0 +1,109 @@
+"""The dense and low-rank solver: one complex factorisation, in whichever basis is smaller."""
+
+from functools import cached_property
+from typing import override
+
+import numpy as np
+from scipy.linalg import lapack
+
+from iprior_pymc.basis import Basis
+from iprior_pymc.solvers.base import BasisResolvent, Point, Solver, Terms
+from iprior_pymc.solvers.spectral import Spectral
+
+_MAX_PRODUCT_VALUES = 1e8
+
+
+def dense_cost(size: int, blocks: int, shapes: int) -> float:
+    """Estimate `Solver.cost`."""
+    return 2e-4 + 2.5e-10 * size**3 + (2e-8 + 2e-9 * blocks + 4e-8 * shapes) * size**2
+
+
+class Dense(Solver):
+    """Each likelihood costs O(size ** 3)."""
+
+    def __init__(self, basis: Basis) -> None:
+        design = basis.design
+        super().__init__(design, basis.targets, basis.outside, basis.size * len(design.blocks))
+        self.basis = basis
+        self.name = "dense" if basis.name == "dense" else f"low rank ({self.size:,})"
+        self.cost = dense_cost(self.size, len(design.blocks), len(design.shaped))
+
+    @cached_property
+    def _fixed_blocks(self) -> np.ndarray:
+        return np.array(self.basis.matrices(self.design.reference_shape))
+
+    def blocks(self, shape: np.ndarray) -> np.ndarray:
+        """Stack the blocks' matrices."""
+        return np.array(self.basis.matrices(shape)) if self.design.shaped else self._fixed_blocks
+
+    @cached_property
+    def products(self) -> np.ndarray | None:
+        """Every product of two blocks, front-loaded for EM if they are fixed and fit in memory."""
+        if self.design.shaped or (len(self.design.blocks) * self.size) ** 2 > _MAX_PRODUCT_VALUES:
+            return None
+        return self._fixed_blocks[:, None] @ self._fixed_blocks
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """Each block's Frobenius norm, at the design's reference shape."""
+        return np.linalg.norm(self.blocks(self.design.reference_shape), axis=(1, 2))
+
+    @override
+    def resolvent(self, point: Point) -> "_Factorised":
+        return _Factorised(self, point)
+
+    @override
+    def value(self, point: Point) -> tuple[float, float]:
+        resolvent = self.resolvent(point)
+        solved = resolvent.solve(self.residual(point))[:, 0]
+        return resolvent.log_det, self._quadratic(point, solved)[0]
+
+    @override
+    def evaluate(self, point: Point) -> Terms:
+        resolvent = self.resolvent(point)
+        solved = resolvent.solve(self.residual(point))[:, 0]
+        derivatives = list(resolvent.blocks)
+        for k in self.design.shaped:
+            pairs = zip(point.coefficients, self.basis.matrices(point.shape, k), strict=True)
+            derivatives.append(sum(c * slope for c, slope in pairs if slope is not None))
+        real = np.ascontiguousarray(resolvent.inverse.real.T)
+        x, y = solved.real.copy(), solved.imag.copy()
+        traces = np.array([np.vdot(real, each) for each in derivatives])
+        forms = np.array([2j * (x @ each @ y) for each in derivatives])
+        return self._terms(point, solved, resolvent.log_det, traces, forms)
+
+    @override
+    def frozen(self, shape: np.ndarray) -> Solver:
+        diagonal = self.basis.diagonalised(shape) if self.design.shaped else None
+        return self if diagonal is None else Spectral(diagonal, shape)
+
+
+class _Factorised(BasisResolvent):
+    def __init__(self, solver: Dense, point: Point) -> None:
+        super().__init__(solver.basis, point)
+        self.solver, self.blocks = solver, solver.blocks(point.shape)
+        shifted = np.tensordot(point.coefficients, self.blocks, 1).astype(complex)
+        shifted.flat[:: len(shifted) + 1] += 1j
+        self.lu, self.pivots, _ = lapack.zgetrf(shifted.T, overwrite_a=True)
+        self.log_det = 2 * np.log(np.abs(self.lu.diagonal())).sum()
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        return lapack.zgetri(self.lu, self.pivots, lwork=64 * len(self.lu))[0]
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        return lapack.zgetrs(self.lu, self.pivots, vectors)[0]
+
+    def _form(self, rows: np.ndarray) -> np.ndarray:
+        # The squared length of R h cannot go negative, as -Im(h' R h) can by rounding.
+        solved = self.solve(rows.T)
+        return (solved.real**2 + solved.imag**2).sum(axis=0)
+
+    def traces(self) -> np.ndarray:
+        damping = -self.inverse.imag
+        if self.solver.products is not None:
+            return np.tensordot(self.solver.products, damping, 2)
+        return np.tensordot(self.blocks, self.blocks @ damping, ([1, 2], [1, 2]))
+
+    def images(self, vector: np.ndarray) -> np.ndarray:
+        return self.blocks @ vector

@@ -1,0 +1,196 @@
+"""The grouped solver: one factor crossed with low-rank terms, in time linear in the groups.
+
+The Pearson kernel is ``[g == g'] / p_g - 1``. So with U the features of all the low-rank parts, and
+``L_g`` group g's rows of the crossed ones over ``sqrt(p_g)``,
+
+    A = blockdiag(L_g local L_g') + U shared U'
+
+for two small cores, and Woodbury's identity gives
+
+    R = E - (E U) N (E U)',    E = inv(blockdiag + iI),    N = inv(I + shared U'E U) shared.
+"""
+
+from functools import cached_property
+from typing import override
+
+import numpy as np
+
+from iprior_pymc.basis import Pooled
+from iprior_pymc.design import Inputs
+from iprior_pymc.features import FeatureSet
+from iprior_pymc.solvers import stacks
+from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
+from iprior_pymc.solvers.grouping import Grouping, reduce_groups
+
+
+class Grouped(Solver):
+    """Each likelihood costs O(groups), after one pass over the rows."""
+
+    def __init__(self, features: FeatureSet, grouping: Grouping, pooled: Pooled) -> None:
+        design = features.design
+        stack, outside = reduce_groups(features, grouping, pooled)
+        self.factor, self.local, width = grouping.factor, stack.shape[1], stack.shape[2] - 2
+        super().__init__(design, stack[..., width:].reshape(-1, 2), outside, 8 * self.local * width)
+        self.name, self.cost = f"grouped by {design.variables[self.factor].name}", grouping.cost
+
+        self.parts = [features[members] for members in grouping.parts]
+        ends = np.cumsum([0, *(part.width for part in self.parts)])
+        self.spans = [slice(*ends[at : at + 2]) for at in range(len(self.parts))]
+        members = [block.members for block in design.blocks]
+        self.is_crossed = np.array([self.factor in each for each in members])
+        rests = (tuple(k for k in each if k != self.factor) for each in members)
+        self.part_of = [grouping.parts.index(rest) for rest in rests]
+
+        # Features of unit length keep Woodbury's small system well scaled, whatever the units.
+        self.lengths = np.linalg.norm(stack[..., :width], axis=(0, 1))
+        self.lengths[self.lengths == 0] = 1
+        self.u = stacks.arrange(stack[..., :width] / self.lengths)
+        self.boost = np.zeros(len(stack))
+        self.boost[: grouping.groups] = design.variables[self.factor].shares ** -0.5
+        self.lower = stacks.arrange(self.u[..., : self.local] * self.boost[:, None, None])
+        self.lower_t = stacks.arrange(self.lower.mT)
+
+    def cores(
+        self, shape: np.ndarray, slope_of: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Stack each block's local and shared core, or their slopes in one variable's shape."""
+        shared = np.zeros((len(self.part_of), len(self.lengths), len(self.lengths)))
+        for core, at, block in zip(shared, self.part_of, self.design.blocks, strict=True):
+            if slope_of in (None, *block.members):
+                core[self.spans[at], self.spans[at]] = self.parts[at].full_core(shape, slope_of)
+        shared *= np.outer(self.lengths, self.lengths)
+        crossed = self.is_crossed[:, None, None]
+        return crossed * shared[:, : self.local, : self.local], np.where(crossed, -shared, shared)
+
+    @cached_property
+    def fixed_cores(self) -> tuple[np.ndarray, np.ndarray]:
+        """`cores` for a design with no shape to estimate."""
+        return self.cores(self.design.reference_shape)
+
+    def block_diagonal(self, core: np.ndarray) -> np.ndarray:
+        """Stack ``L_g core L_g'``."""
+        return stacks.product(stacks.times(self.lower, core), self.lower_t)
+
+    def stacked(self, vectors: np.ndarray) -> np.ndarray:
+        """Split the rows of a matrix by group."""
+        return stacks.arrange(vectors.reshape(len(self.u), self.local, -1))
+
+    @override
+    def resolvent(self, point: Point) -> "_Woodbury":
+        return _Woodbury(self, point)
+
+    @override
+    def value(self, point: Point) -> tuple[float, float]:
+        r = self.resolvent(point)
+        return r.log_det, self._quadratic(point, r.solve(self.residual(point))[:, 0])[0]
+
+    @override
+    def evaluate(self, point: Point) -> Terms:
+        r = self.resolvent(point)
+        solved = r.solve_stacked(self.stacked(self.residual(point)))
+
+        # For each core, the matrices whose inner products with it are trace(R D) and x' D x.
+        y = stacks.product(self.lower_t, r.eu)
+        z = stacks.product(self.lower_t, solved)[..., 0]
+        local_trace = np.tensordot(self.boost, y[..., : self.local], 1)
+        local_trace -= stacks.inner(stacks.times(y, r.n).mT, y.mT)
+        projected = stacks.inner(self.u, solved)
+        local = np.array([local_trace, z.T @ z]).reshape(2, -1)
+        shared = np.array([r.k @ r.damping, projected * projected.T]).reshape(2, -1)
+
+        def contract(cores: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+            blocks = len(cores[0])
+            return local @ cores[0].reshape(blocks, -1).T + shared @ cores[1].reshape(blocks, -1).T
+
+        slopes = [
+            contract(self.cores(point.shape, k)) @ point.coefficients for k in self.design.shaped
+        ]
+        traces, forms = np.column_stack([contract(r.cores), *slopes])
+        return self._terms(point, solved.ravel(), r.log_det, traces, forms)
+
+
+class _Woodbury(Resolvent):
+    def __init__(self, solver: Grouped, point: Point) -> None:
+        self.solver, self.point = solver, point
+        self.cores = solver.cores(point.shape) if solver.design.shaped else solver.fixed_cores
+        local, shared = (cores.T @ point.coefficients for cores in self.cores)
+        self.e, self.log_det = stacks.invert_shifted(solver.block_diagonal(local))
+        self.eu = stacks.product(self.e, solver.u)
+        self.k = stacks.inner(solver.u, self.eu)
+        capacitance = np.eye(len(shared)) + shared @ self.k
+        self.damping = np.linalg.inv(capacitance)
+        self.n = self.damping @ shared
+        self.log_det += 2 * np.linalg.slogdet(capacitance)[1]
+
+    def solve_stacked(self, vectors: np.ndarray) -> np.ndarray:
+        correction = self.n @ stacks.inner(self.eu, vectors)
+        return stacks.product(self.e, vectors) - stacks.times(self.eu, correction)
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        return self.solve_stacked(self.solver.stacked(vectors)).reshape(vectors.shape)
+
+    def _split(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Write h(x) as ``U @ shared`` plus ``own`` in the rows of x's group."""
+        solver, groups = self.solver, inputs[self.solver.factor]
+        lefts = np.hstack([part.left(inputs, self.point.shape) for part in solver.parts])
+        crossed, plain = np.zeros((2, len(solver.lengths)))
+        for c, at, is_crossed in zip(
+            self.point.coefficients, solver.part_of, solver.is_crossed, strict=True
+        ):
+            (crossed if is_crossed else plain)[solver.spans[at]] += c
+        lefts *= solver.lengths
+        local = (lefts * crossed)[:, : solver.local] * solver.boost[groups, None]
+        return (
+            lefts * (plain - crossed),
+            np.einsum("rij,rj->ri", solver.lower[groups], local),
+            groups,
+        )
+
+    def _apply(
+        self, weights: np.ndarray, shared: np.ndarray, own: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        stacked = self.solver.stacked(weights)
+        through_u = shared @ stacks.inner(self.solver.u, stacked)
+        return through_u + np.einsum("ri,rij->rj", own, stacked[groups])
+
+    def function(self, weights: np.ndarray, inputs: Inputs) -> np.ndarray:
+        return self._apply(weights, *self._split(inputs))
+
+    def moments(self, weights: np.ndarray, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        shared, own, groups = self._split(inputs)
+        reach = np.einsum("ri,rij->rj", own, self.eu[groups])
+        alone = np.einsum("ri,rij,rj->r", own, self.e[groups], own)
+        # This is h'E h - (U'E h)' N (U'E h), regrouped so that no large terms cancel.
+        through = shared @ self.damping.T
+        form = alone + np.einsum("rj,rj->r", through, shared @ self.k + 2 * reach)
+        form -= np.einsum("rj,rj->r", reach @ self.n, reach)
+        return self._apply(weights, shared, own, groups)[:, 0], -form.imag
+
+    @cached_property
+    def _diagonals(self) -> list[np.ndarray]:
+        return [self.solver.block_diagonal(core) for core in self.cores[0]]
+
+    def _images(self, vectors: np.ndarray) -> list[np.ndarray]:
+        u = self.solver.u
+        projected = stacks.inner(u, vectors)
+        return [
+            stacks.product(diagonal, vectors) + stacks.times(u, core @ projected)
+            for diagonal, core in zip(self._diagonals, self.cores[1], strict=True)
+        ]
+
+    def images(self, vector: np.ndarray) -> np.ndarray:
+        return np.array([each.ravel() for each in self._images(self.solver.stacked(vector))])
+
+    def traces(self) -> np.ndarray:
+        u, shared, images = self.solver.u, self.cores[1], self._images(self.eu)
+
+        def pairs(left: object, right: object) -> np.ndarray:
+            rows = [np.reshape(each, (len(shared), -1)) for each in (left, right)]  # type: ignore[call-overload]
+            return rows[0] @ rows[1].T
+
+        damped = [stacks.product(diagonal, self.e) for diagonal in self._diagonals]
+        mixed = [stacks.inner(self.eu, stacks.product(each, u)) for each in self._diagonals]
+        total = pairs(self._diagonals, damped) + pairs(mixed, shared)
+        total += pairs(shared, [stacks.inner(u, image) for image in images])
+        total -= pairs([stacks.times(image, self.n) for image in images], images)
+        return -(total + total.T).imag / 2

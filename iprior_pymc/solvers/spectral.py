@@ -1,0 +1,117 @@
+"""The spectral solver: one block, or blocks that commute, make V diagonal after one ``eigh``."""
+
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+from typing import override
+
+import numpy as np
+
+from iprior_pymc.basis import Basis
+from iprior_pymc.design import Inputs, take
+from iprior_pymc.solvers.base import BasisResolvent, Point, Resolvent, Solver, Terms
+
+
+def diagonal_terms(
+    coefficients: np.ndarray,
+    intercept: float,
+    spectrum: np.ndarray,
+    targets: np.ndarray,
+    outside: np.ndarray,
+    length: int,
+) -> tuple[float, float, np.ndarray, np.ndarray]:
+    """Compute the fields of `Terms`, with gradients of this `length`. Numba can compile it."""
+    a = coefficients @ spectrum
+    v = 1 + a * a
+    r = targets[:, 0] - intercept * targets[:, 1]
+    rest = outside[:, 0] - intercept * outside[:, 1]
+    g = r / v
+    log_det_gradient, quadratic_gradient = np.zeros(length), np.zeros(length)
+    log_det_gradient[: len(spectrum)] = 2 * (spectrum @ (a / v))
+    quadratic_gradient[: len(spectrum)] = -2 * (spectrum @ (a * g * g))
+    quadratic_gradient[-1] = -2 * ((g * targets[:, 1]).sum() + (rest * outside[:, 1]).sum())
+    return np.log(v).sum(), r @ g + rest @ rest, log_det_gradient, quadratic_gradient
+
+
+class Spectral(Solver):
+    """Each likelihood costs O(size), in a basis that is diagonal at `shape`."""
+
+    spectrum: np.ndarray
+
+    def __init__(self, basis: Basis, shape: np.ndarray) -> None:
+        assert basis.eigenvalues is not None
+        width = basis.size * len(basis.eigenvalues)
+        super().__init__(basis.design, basis.targets, basis.outside, width)
+        self.basis, self.shape = basis, shape
+        self.spectrum = np.ascontiguousarray(basis.eigenvalues)
+        self.name = "spectral" if basis.name == "dense" else f"spectral, low rank ({self.size:,})"
+        self.cost = 1e-4 + 5e-9 * width
+
+    @override
+    def evaluate(self, point: Point) -> Terms:
+        length = len(self.spectrum) + len(self.shape) + 1
+        arrays = self.spectrum, self.targets, self.outside
+        return Terms(*diagonal_terms(point.coefficients, point.intercept, *arrays, length))
+
+    @override
+    def resolvent(self, point: Point) -> Resolvent:
+        return _Diagonal(self, point)
+
+    @override
+    def predict(self, points: Sequence[Point], inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        if len(points) == 1:
+            return super().predict(points, inputs)
+        # The loadings are the same at every point, so matrix products serve all points at once.
+        scales = np.array([point.coefficients for point in points]).T[:, :, None]
+        a = scales[:, :, 0].T @ self.spectrum
+        damping = 1 / (1 + a * a)
+        weights = a * damping * np.hstack([self.residual(point) for point in points]).T
+        means, variances = np.zeros((2, len(points), len(inputs[0])))
+        for rows in self._chunks(inputs):
+            loadings = self.basis.loadings(take(inputs, rows), self.shape)
+            for b, loading in enumerate(loadings):
+                means[:, rows] += (scales[b] * weights) @ loading.T
+            for b, c in combinations_with_replacement(range(len(loadings)), 2):
+                pair = (1 + (b != c)) * scales[b] * scales[c] * damping
+                variances[:, rows] += pair @ (loadings[b] * loadings[c]).T
+        return means, np.maximum(variances, 0, out=variances)
+
+    @override
+    def draw(
+        self,
+        points: Sequence[Point],
+        sigmas: np.ndarray,
+        inputs: Inputs,
+        rng: np.random.Generator,
+        prior: bool = False,
+    ) -> np.ndarray:
+        pairs = zip(points, sigmas, strict=True)
+        weights = np.hstack(
+            [self._draw_weights(self.resolvent(p), p, s, rng, prior) for p, s in pairs]
+        )
+        scales = np.array([point.coefficients for point in points]).T
+        draws = np.zeros((len(points), len(inputs[0])))
+        for rows in self._chunks(inputs):
+            for scale, loading in zip(
+                scales, self.basis.loadings(take(inputs, rows), self.shape), strict=True
+            ):
+                draws[:, rows] += (scale * weights).T @ loading.T
+        return draws
+
+
+class _Diagonal(BasisResolvent):
+    def __init__(self, solver: Spectral, point: Point) -> None:
+        super().__init__(solver.basis, point._replace(shape=solver.shape))
+        self.spectrum = solver.spectrum
+        self.diagonal = 1 / (point.coefficients @ self.spectrum + 1j)
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        return self.diagonal[:, None] * vectors
+
+    def _form(self, rows: np.ndarray) -> np.ndarray:
+        return (rows * rows) @ -self.diagonal.imag
+
+    def traces(self) -> np.ndarray:
+        return (self.spectrum * -self.diagonal.imag) @ self.spectrum.T
+
+    def images(self, vector: np.ndarray) -> np.ndarray:
+        return self.spectrum * vector
