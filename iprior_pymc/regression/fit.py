@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-
 class RegressionFit(Fit["Regression"]):
     """The result of `Regression.fit`."""
 

@@ -127,8 +127,10 @@ class Search:
                 found.append(inner.best)
             found.sort(key=lambda mode: (mode.bounded, mode.value), reverse=True)
             start[self.is_shape] = found[0].free[self.is_shape]
-        for mode in found[: 2 if solver.cost < 0.1 else 1]:
-            self.climb(mode.free, mode.signs)
+        wanted = 2 if solver.cost < 0.1 else 1
+        for mode in found:
+            if wanted and (mode.bounded or not self.modes):
+                wanted -= self.climb(mode.free, mode.signs).bounded
         self._explore()
 
     def _search_scales(self, start: np.ndarray, thorough: bool = True) -> None:
