@@ -12,8 +12,9 @@ from numpy.random import Generator
 from scipy.special import gammaln
 
 from iprior_pymc.selection import tableau
+from iprior_pymc.selection.conditionals import draw_coefficients, draw_kappa
 from iprior_pymc.selection.problem import Problem
-from iprior_pymc.selection.tableau import Tableau, kernel, reciprocal, squared
+from iprior_pymc.selection.tableau import Tableau, entry, kernel, reciprocal, squared
 
 _SCALARS = np.dtype([("size", "i8"), ("eligible", "i8"), ("log_kappa", "f8")])
 
@@ -31,7 +32,7 @@ class Chain(NamedTuple):
     gamma: np.ndarray
     missing: np.ndarray  # how many of each term's parents are out
     members: np.ndarray  # scratch
-    root: np.ndarray  # scratch
+    scratch: np.ndarray
     now: np.ndarray  # one record of _SCALARS
 
 
@@ -73,7 +74,7 @@ def new_chain(problem: Problem) -> tuple[Tableau, Chain]:
         gamma=np.zeros(free, bool),
         missing=missing,
         members=np.zeros(free, int),
-        root=np.empty((capacity + 1, capacity)),
+        scratch=np.empty((capacity + 2, capacity + 1)),
         now=np.array([(0, (missing == 0).sum(), 0)], _SCALARS),
     )
 
@@ -173,48 +174,12 @@ def _swaps(t: Tableau, c: Chain, rng: Generator) -> None:
                 continue
             if step > first:
                 i, j = c.starts[holder], c.starts[other]
-                link = t.rows[t.row_of[i], j] * t.rows[t.row_of[i], j]
+                link = entry(t, t.row_of[i], j)
+                link *= link
                 if squared(link) <= least**2 * squared(link - t.diagonal[i] * t.diagonal[j]):
                     continue
             holder = _swap(t, c, holder, other, rng.random())
         t.now[0].work += 4 * terms
-
-
-@kernel
-def _draw_kappa(t: Tableau, log_kappa: float, rng: Generator) -> float:
-    """Slice-sample ``v = asinh(log(kappa) / 8)``, in which even the vague prior's range is short."""
-    slab = t.slab
-    here = v = np.arcsinh(log_kappa / 8)
-    low, high, level = np.arcsinh(slab.lowest / 8), np.arcsinh(slab.highest / 8), np.inf
-    for attempt in range(200):
-        u = 8 * np.sinh(v)
-        height = tableau.log_likelihood_at(t, u) + tableau.log_density(slab, u) + np.log(np.cosh(v))
-        if attempt == 0:
-            level = height + np.log(rng.random())
-        elif height > level:
-            return u
-        else:
-            low, high = (v, high) if v < here else (low, v)
-        v = low + rng.random() * (high - low)
-    return log_kappa
-
-
-@kernel
-def _draw_coefficients(t: Tableau, c: Chain, sigma: float, rng: Generator, out: np.ndarray) -> None:
-    """Draw through the Cholesky factor of ``Re inv(A)``, which is singular for collinear columns."""
-    root, noise = c.root, c.root[-1]
-    for a in range(t.now[0].size):
-        noise[a], total = rng.standard_normal(), 0.0
-        for b in range(a + 1):
-            entry = value = -t.slab.shrink * t.rows[a, t.active[b]].real
-            for k in range(b):
-                value -= root[a, k] * root[b, k]
-            if b < a:
-                root[a, b] = value / root[b, b] if root[b, b] else 0.0
-            else:
-                root[a, a] = np.sqrt(value) if value > 1e-10 * abs(entry) else 0.0
-            total += root[a, b] * noise[b]
-        out[t.active[a]] = t.slab.shrink * t.border[t.active[a]].real + sigma * total
 
 
 @kernel
@@ -255,16 +220,16 @@ def advance(
             _swaps(t, c, rng)
             # A new kappa costs a rebuild, so large models take one less often. That is valid
             # because the move leaves the model, and so its own chance, as it is.
-            if rng.random() * t.now[0].size < 12:
+            if rng.random() * t.now[0].size < 24:
                 if slab.lowest < slab.highest:
-                    now.log_kappa = _draw_kappa(t, now.log_kappa, rng)
+                    now.log_kappa = draw_kappa(t, c.scratch, now.log_kappa, rng)
                 tableau.rebuild(t, now.log_kappa)
             for r in range(t.now[0].size):
                 trace.beta_sum[t.active[r]] += slab.shrink * t.border[t.active[r]].real
 
         squares = tableau.residual(slab, t.border[-1])
         sigma = np.sqrt(squares / (2 * rng.standard_gamma((slab.n - 1) / 2)))
-        _draw_coefficients(t, c, sigma, rng, trace.beta[draw])
+        draw_coefficients(t, c.scratch, sigma, rng, trace.beta[draw])
         trace.scalars[draw, 0], trace.scalars[draw, 1] = sigma, now.log_kappa
         trace.scalars[draw, 2] = -t.now[0].penalty - (slab.n - 1) / 2 * np.log(squares / slab.n)
         for term in range(len(c.gamma)):

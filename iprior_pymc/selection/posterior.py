@@ -68,8 +68,10 @@ def averages(
 
 def response_name(problem: Problem) -> str:
     """Name the observed variable, clear of every other name in the PyMC model."""
-    latent = ("switch", "pi", "slab", "level", "log_sigma", "allowed", "term", "column", "row")
-    return observed_name(problem.predictors.response, (*VARIABLES, *latent))
+    latent = ("switch", "pi", "slab", "level", "log_sigma", "size_limit", "full_rank")
+    return observed_name(
+        problem.predictors.response, (*VARIABLES, *latent, "term", "column", "row")
+    )
 
 
 def _labels(problem: Problem) -> dict[str, list[str]]:

@@ -1,5 +1,6 @@
 """The most probable models of a fit."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -49,10 +50,9 @@ def _rank_draws(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
     halves, length = np.array_split(np.arange(len(drawn)), 2), max(count, SHORTLIST)
     shortlists = []
     for half in halves:
-        models, visits = np.unique(first[half], return_counts=True)
-        by_score = list(dict.fromkeys(first[half][np.argsort(-score[half])].tolist()))
-        common = models[np.argsort(-visits, kind="stable")[:length]]
-        shortlists.append(np.union1d(common, np.array(by_score[:length], int)))
+        visits = Counter(first[half][np.argsort(-score[half])].tolist())  # best scores first
+        common = [model for model, _ in visits.most_common(length)]
+        shortlists.append(np.unique(np.array([*common, *list(visits)[:length]], int)))
     listed = np.union1d(*shortlists)
     gamma = drawn[listed]
     median = idata["averages"]["inclusion"].to_numpy()[space.free] >= 0.5

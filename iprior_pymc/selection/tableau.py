@@ -42,7 +42,8 @@ class Tableau(NamedTuple):
     slot: np.ndarray  # each column's row in `gram`, or -1
     owner: np.ndarray  # the reverse
     initial: np.ndarray  # the diagonal and the border, with nothing swept
-    rows: np.ndarray  # the swept rows
+    real: np.ndarray  # the swept rows, in two parts so that loops over them vectorise
+    imag: np.ndarray
     active: np.ndarray  # the column of each
     row_of: np.ndarray  # the reverse, or -1
     diagonal: np.ndarray
@@ -60,7 +61,7 @@ def new_tableau(problem: Problem, capacity: int) -> Tableau:
         gram = np.empty((max(capacity + 1, CACHED_CELLS // width), width))
         slot, owner = np.full(width, -1), np.full(len(gram), -1)
         initial = [np.einsum("ij,ij->i", data, data), data @ data[-1]]
-    side = capacity + int(np.diff(problem.starts).max(initial=0)) + 1
+    side = 2 * int(np.diff(problem.starts).max(initial=0)) + 1
     return Tableau(
         slab=problem.slab,
         data=data,
@@ -68,7 +69,8 @@ def new_tableau(problem: Problem, capacity: int) -> Tableau:
         slot=slot,
         owner=owner,
         initial=np.array(initial),
-        rows=np.empty((capacity + 1, width), complex),
+        real=np.empty((capacity + 1, width)),
+        imag=np.empty((capacity + 1, width)),
         active=np.zeros(capacity + 1, int),
         row_of=np.full(width, -1),
         diagonal=np.empty(width, complex),
@@ -88,6 +90,17 @@ def squared(z: complex) -> float:
 def reciprocal(z: complex) -> complex:
     """Give ``1 / z``, without the checks of complex division."""
     return z.conjugate() * (1 / squared(z))
+
+
+@kernel
+def entry(t: Tableau, row: int, column: int) -> complex:
+    """Read a swept row."""
+    return complex(t.real[row, column], t.imag[row, column])
+
+
+@kernel
+def _write(t: Tableau, row: int, column: int, value: complex) -> None:
+    t.real[row, column], t.imag[row, column] = value.real, value.imag
 
 
 @kernel
@@ -133,48 +146,59 @@ def gain(t: Tableau, corner: complex) -> float:
 
 
 @kernel
+def _stage(t: Tableau, j: int) -> None:
+    """Put column j's row just after the other swept rows: compute it, or move it there."""
+    now, width = t.now[0], len(t.border)
+    if t.row_of[j] >= 0:
+        now.size -= 1
+        r, last = t.row_of[j], t.active[now.size]
+        for part in (t.real, t.imag):
+            for b in range(width):
+                part[r, b], part[now.size, b] = part[now.size, b], part[r, b]
+        t.active[r], t.row_of[last], t.row_of[j] = last, r, -1
+        return
+    if t.slot[j] < 0:
+        _fetch(t, j)
+    size, products = now.size, t.gram[t.slot[j]]
+    real, imag = t.real[size], t.imag[size]
+    for b in range(width):
+        real[b], imag[b] = products[b], 0.0
+    for r in range(size):
+        weight, other_real, other_imag = products[t.active[r]], t.real[r], t.imag[r]
+        for b in range(width):
+            real[b] -= weight * other_real[b]
+            imag[b] -= weight * other_imag[b]
+    for r in range(size):
+        _write(t, size, t.active[r], entry(t, r, j))
+
+
+@kernel
 def sweep(t: Tableau, j: int) -> None:
     """Put column j into the model, or take it out."""
     now, width, adding = t.now[0], len(t.border), t.row_of[j] < 0
-    if adding:
-        if t.slot[j] < 0:
-            _fetch(t, j)
-        row, products = t.rows[now.size], t.gram[t.slot[j]]
-        for b in range(width):
-            row[b] = products[b]
-        for r in range(now.size):
-            weight, other = products[t.active[r]], t.rows[r]
-            for b in range(width):
-                row[b] -= complex(weight * other[b].real, weight * other[b].imag)
-        for r in range(now.size):
-            row[t.active[r]] = t.rows[r, j]
-    else:
-        now.size -= 1
-        r, last, row = t.row_of[j], t.active[now.size], t.rows[now.size]
-        for b in range(width):
-            t.rows[r, b], row[b] = row[b], t.rows[r, b]
-        t.active[r], t.row_of[last], t.row_of[j] = last, r, -1
-
+    _stage(t, j)
+    size, inverse, sign = now.size, reciprocal(t.diagonal[j]), 1.0 if adding else -1.0
     now.penalty += penalty(t.slab, t.diagonal[j], now.shift, adding)
-    now.work += 2 * (now.size + 2) * width
-    inverse, sign = reciprocal(t.diagonal[j]), 1.0 if adding else -1.0
-    for r in range(now.size):
-        other = t.rows[r]
-        factor = other[j] * inverse
+    now.work += (size + 4) * width
+    real, imag, with_y = t.real[size], t.imag[size], entry(t, size, width - 1)
+    for r in range(size):
+        factor, other_real, other_imag = entry(t, r, j) * inverse, t.real[r], t.imag[r]
         for b in range(width):
-            other[b] -= factor * row[b]
-        other[j] = sign * factor
-    with_y = row[-1]
+            change = factor * complex(real[b], imag[b])
+            other_real[b] -= change.real
+            other_imag[b] -= change.imag
+        _write(t, r, j, sign * factor)
+    diagonal, border = t.diagonal, t.border
     for b in range(width):
-        scaled = row[b] * inverse
-        t.diagonal[b] -= scaled * row[b]
-        t.border[b] -= scaled * with_y
-        row[b] = scaled
-    row[j] = t.diagonal[j] = -inverse
-    t.border[j] = sign * with_y * inverse
+        value = complex(real[b], imag[b])
+        scaled = value * inverse
+        diagonal[b] -= scaled * value
+        border[b] -= scaled * with_y
+        real[b], imag[b] = scaled.real, scaled.imag
+    diagonal[j], border[j] = -inverse, sign * with_y * inverse
+    _write(t, size, j, -inverse)
     if adding:
-        t.active[now.size], t.row_of[j] = j, now.size
-        now.size += 1
+        t.active[size], t.row_of[j], now.size = j, size, size + 1
 
 
 @kernel
@@ -189,55 +213,32 @@ def rebuild(t: Tableau, log_kappa: float) -> None:
 
 
 @kernel
-def _eliminate(t: Tableau, size: int, dropped: int, shifted: complex) -> float:
-    """Sweep `block`'s upper triangle down to its corner; give the change in log likelihood."""
-    total = 0.0
-    for a in range(size):
-        total -= penalty(t.slab, t.block[a, a], shifted, a >= dropped)
-        if total == -np.inf:
-            return total
-        inverse = reciprocal(t.block[a, a])
-        for b in range(a + 1, size + 1):
-            factor = t.block[a, b] * inverse
-            source, target = t.block[a, b : size + 1], t.block[b, b : size + 1]
-            for c in range(len(source)):
-                target[c] -= factor * source[c]
-    t.now[0].work += size**3 / 6
-    return total + gain(t, t.block[size, size])
-
-
-@kernel
 def weigh(t: Tableau, out_start: int, out_stop: int, in_start: int, in_stop: int) -> float:
     """Give the log Bayes factor for taking one run of columns out and putting another in."""
-    dropped = out_stop - out_start
+    now, block, dropped = t.now[0], t.block, out_stop - out_start
     size = dropped + in_stop - in_start
-    swept = t.now[0].size
-    if swept + size - 2 * dropped > (np.inf if t.slab.power else t.slab.n - 1):
+    if not t.slab.power and now.size + size - 2 * dropped >= t.slab.n:
         return -np.inf
     for a in range(size):
         i = out_start + a if a < dropped else in_start + a - dropped
-        t.block[a, a], t.block[a, size] = t.diagonal[i], t.border[i]
+        block[a, a], block[a, size] = t.diagonal[i], t.border[i]
         for b in range(a + 1, size):
             j = out_start + b if b < dropped else in_start + b - dropped
             if a < dropped:
-                t.block[a, b] = t.rows[t.row_of[i], j]
+                block[a, b] = entry(t, t.row_of[i], j)
                 continue
-            t.block[a, b] = _product(t, i, j)
-            for r in range(swept):
-                t.block[a, b] -= t.gram[t.slot[t.active[r]], i] * t.rows[r, j]
-    t.block[size, size] = t.border[-1]
-    return _eliminate(t, size, dropped, t.now[0].shift)
+            block[a, b] = _product(t, i, j)
+            for r in range(now.size):
+                block[a, b] -= t.gram[t.slot[t.active[r]], i] * entry(t, r, j)
 
-
-@kernel
-def log_likelihood_at(t: Tableau, log_kappa: float) -> float:
-    """Give the model's log marginal likelihood at any kappa, up to a constant."""
-    size, shifted = t.now[0].size, shift(t.slab, log_kappa)
+    block[size, size], total = t.border[-1], 0.0
+    now.work += size * size * (size + now.size)
     for a in range(size):
-        products = t.gram[t.slot[t.active[a]]]
-        for b in range(a, size):
-            t.block[a, b] = products[t.active[b]]
-        t.block[a, a] += shifted
-        t.block[a, size] = products[-1]
-    t.block[size, size] = t.slab.n
-    return _eliminate(t, size, np.int64(0), shifted)
+        total -= penalty(t.slab, block[a, a], now.shift, a >= dropped)
+        if total == -np.inf:
+            return total
+        for b in range(a + 1, size + 1):
+            factor = block[a, b] * reciprocal(block[a, a])
+            for c in range(b, size + 1):
+                block[b, c] -= factor * block[a, c]
+    return total + gain(t, block[size, size])
