@@ -112,7 +112,7 @@ def from_arrays(X: Any, y: Any) -> Predictors:
     if np.ndim(y) != 1:
         raise ValueError(f"y must have one value for each row, but has shape {np.shape(y)}.")
     if isinstance(y, np.ma.MaskedArray):
-        y = y.astype(float).filled(np.nan)
+        y = np.ma.filled(y.astype(float), np.nan)
     if _has_names(X):
         frame, name = table.tidy(X), "y"
         while name in frame.columns:
@@ -235,8 +235,8 @@ class _FromFormula(Predictors):
                     self._origins[factor], self._flat[factor] = means, sds == 0
         self._hold(self._matrix(frame), y)
         # An indicator's variance is share * (1 - share); the Pearson kernel divides by share.
-        rests = [reduce(np.kron, [1 - shares[f] for f in term]) for term in self._products]
-        self.scales /= np.sqrt(np.concatenate(rests))
+        rests = (product(*(1 - shares[f] for f in term)) for term in self._products)
+        self.scales /= np.sqrt([prod(each) for term in rests for each in term])
 
     def state(self, **options: Any) -> State:
         return State(options | {"predictors": self._saved}, self._frame)
@@ -259,7 +259,7 @@ class _FromFormula(Predictors):
     def _matrix(self, frame: pd.DataFrame) -> np.ndarray:
         columns = np.empty((len(self.columns), len(frame)))
         crossed: dict[Factor, np.ndarray] = {}
-        ends = np.cumsum(self._widths)
+        ends = np.cumsum(self._widths).tolist()
         for term, end, width in zip(self._products, ends, self._widths, strict=True):
             if len(term) == 1:
                 columns[end - width : end] = self._variables[term[0]].read(frame)
@@ -366,7 +366,7 @@ def _finite_sums(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """Sum each column: one pass, which also finds any value that is missing or infinite."""
     with np.errstate(all="ignore"):
         sums = np.ones(len(matrix)) @ matrix
-    for j in np.flatnonzero(~np.isfinite(sums)):
+    for j in np.flatnonzero(~np.isfinite(sums)).tolist():
         table.numbers(pd.Series(matrix[:, j], name=names[j]))
         raise ValueError(f"Column {names[j]!r} is too large to add up. Change its unit.")
     return sums
@@ -383,9 +383,8 @@ def _centre(matrix: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, np.nd
     matrix -= means
     sds = _root_mean_squares(matrix)
     # Far from its origin, a column keeps the rounding error of its mean, so is centred again.
-    for j in np.flatnonzero(
-        (sds <= 1e-4 * np.abs(means)) | (sds < 1 / _EXTREME) | (sds > _EXTREME)
-    ):
+    delicate = (sds <= 1e-4 * np.abs(means)) | (sds < 1 / _EXTREME) | (sds > _EXTREME)
+    for j in np.flatnonzero(delicate).tolist():
         column = matrix[:, j]
         drift, spread = column.mean(), np.ptp(column)
         means[j] += drift

@@ -56,7 +56,7 @@ def _log_posterior(t: Tableau, tridiagonal: np.ndarray, log_kappa: float) -> flo
 
 @kernel
 def draw_kappa(t: Tableau, scratch: np.ndarray, log_kappa: float, rng: Generator) -> float:
-    """Slice-sample ``v = asinh(log(kappa) / 8)``, in which even the vague prior's range is short."""
+    """Slice-sample ``v = asinh(log(kappa) / 8)``, in which even the vague prior is short."""
     _tridiagonalise(t, scratch)
     here = np.arcsinh(log_kappa / 8)
     low, high = np.arcsinh(t.slab.lowest / 8), np.arcsinh(t.slab.highest / 8)

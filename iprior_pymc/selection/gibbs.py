@@ -16,7 +16,8 @@ from iprior_pymc.progress import progress
 from iprior_pymc.selection import moves, posterior
 from iprior_pymc.selection.problem import Problem
 
-MAX_MCSE = 0.005
+WANTED_MCSE = 0.005
+MAX_MCSE = 0.01
 MAX_THIN = 1024
 # Operations, not seconds, so that a seed fixes the result. This is about a minute of one core.
 MAX_WORK = 8e10
@@ -101,11 +102,13 @@ def sample(
             before = _work(walkers)
             run = _run(problem, walkers, pool, draws, int(sweeps), progressbar)
             problems = _problems(problem, run)
-            wanted = max(1.5 * (run.mcse.max(initial=0) / MAX_MCSE) ** 2, 3)
-            factor = min(wanted, 16, MAX_WORK / (_work(walkers) - before), MAX_THIN / sweeps)
-            if not problems or thin is not None or factor < 2 or draws * chains < 2 * MIN_ESS:
+            excess = (run.mcse.max(initial=0) / WANTED_MCSE) ** 2
+            room = min(MAX_WORK / (_work(walkers) - before), MAX_THIN / sweeps)
+            if thin is not None or room < 2 or draws * chains < 2 * MIN_ESS:
                 break
-            sweeps = int(sweeps * factor)
+            if excess <= 1 and not problems:
+                break
+            sweeps = int(sweeps * min(max(1.5 * excess, 3), 16, room))
             del run
 
     sigma, log_kappa, log_marginal = np.moveaxis(run.scalars, -1, 0)

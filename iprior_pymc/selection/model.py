@@ -10,7 +10,7 @@ import xarray as xr
 
 from iprior_pymc import predictors as readers
 from iprior_pymc import table
-from iprior_pymc.model import Model, State, require_choice, require_count, require_options
+from iprior_pymc.model import Model, State, require_choice, require_options
 from iprior_pymc.predictors import Predictors
 from iprior_pymc.selection import slab as slabs
 from iprior_pymc.selection.fit import SelectionFit
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     import pymc as pm
 
     from iprior_pymc.selection.step import CollapsedGibbs
-
-MAX_STATE_CELLS = 25_000_000
 
 
 class Selection(Model):
@@ -52,8 +50,9 @@ class Selection(Model):
         default ``(1/2, 1/(2n))`` for the I-prior, ``n`` for the g-prior, and ``(1/2, 1/2)`` for
         independent normals. The priors of Jamil (2018) are ``inclusion=0.5, kappa="vague"``.
     max_size : int, optional
-        The most terms in a model, besides `always`. With a learned `inclusion` the default is
-        ``max(n - 1, 100)``, since far larger models cannot be told from noise.
+        The most terms in a model, besides `always`. It matters only with far more terms than rows,
+        where some large model fits any noise: with a learned `inclusion`, the default is the last
+        size before there are ``exp(n)`` models of one size.
     centre_products : bool
         Whether the inputs of products and powers are centred, so that origins do not matter.
 
@@ -122,26 +121,9 @@ class Selection(Model):
     ) -> None:
         require_choice("prior", prior, slabs.PRIORS)
         require_choice("hierarchy", hierarchy, (True, False))
-        n, p = predictors.centred.shape
-        if max_size is not None:
-            require_count("max_size", max_size)
-        widest = np.sort(np.bincount(predictors.term_of))[::-1]
-        room = int(np.searchsorted(widest.cumsum(), MAX_STATE_CELLS / p, side="right"))
-        if max_size is not None and room < min(max_size, len(widest)):
-            raise ValueError(f"With {p:,} columns, max_size is at most {room:,}; got {max_size:,}.")
-        if room == 0:
-            raise ValueError(
-                f"A term of {widest[0]:,} columns, out of {p:,}, is too wide to select."
-            )
-        limit = min(max_size or (max(n - 1, 100) if inclusion is None else p), room)
         self._predictors = predictors
-        self._slab = slabs.read_slab(prior, kappa, n, p)
-        self._space = space = read_space(predictors, inclusion, always, hierarchy, int(limit))
-        if max_size is None and (expected := space.probability[space.free].sum()) > limit:
-            raise ValueError(
-                f"inclusion expects {expected:,.0f} terms in a model, and with {p:,} columns the "
-                f"limit is {limit:,}. Lower it, or leave it out so that it is learned."
-            )
+        self._slab = slabs.read_slab(prior, kappa, *predictors.centred.shape)
+        self._space = space = read_space(predictors, inclusion, always, hierarchy, max_size)
         self._options = {
             "prior": prior,
             "inclusion": None if inclusion is None else space.probability.tolist(),
@@ -213,7 +195,7 @@ class Selection(Model):
             names = table.listing([predictors.terms[term] for term in constant])
             notes.append(f"Constant, and so without effect: {names}.")
         sizes = draws["gamma"].to_numpy().sum(-1) - len(space.forced)
-        if space.max_size < len(space.free) and (share := (sizes == space.max_size).mean()) > 0.01:
+        if space.max_size < len(space.free) and (share := (sizes == space.max_size).mean()) > 0.05:
             notes.append(f"{share:.0%} of draws are at the limit max_size={space.max_size}.")
         if np.median(draws["sigma"]) < 1e-5 * predictors.y.std():
             notes.append("The response is fitted exactly, so sigma reflects only rounding.")

@@ -33,7 +33,7 @@ def draw_groups(
     log_kappa: np.ndarray,
     rng: np.random.Generator,
 ) -> dict[str, xr.Dataset]:
-    """Add the intercept to (chain, draw, ...) arrays, of which only `beta` is in the data's units."""
+    """Add the intercept to (chain, draw, ...) arrays, where only `beta` has the data's units."""
     predictors, sample = problem.predictors, ("chain", "draw")
     sigma = problem.y_sd * sigma
     level = rng.normal(problem.y_mean, sigma / np.sqrt(problem.slab.n))

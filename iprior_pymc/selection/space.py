@@ -11,7 +11,11 @@ import pandas as pd
 from scipy.special import betaln
 
 from iprior_pymc import table
+from iprior_pymc.model import require_count
 from iprior_pymc.predictors import Predictors
+
+# The sampler holds one row, as long as all the columns, for each column that is in the model.
+MAX_STATE_CELLS = 25_000_000
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ class Space:
 
 
 def read_space(
-    predictors: Predictors, inclusion: Any, always: Any, hierarchy: bool, max_size: int
+    predictors: Predictors, inclusion: Any, always: Any, hierarchy: bool, max_size: int | None
 ) -> Space:
     """Turn the options of `Selection` into a `Space`."""
     probability = _probabilities(inclusion, predictors.terms)
@@ -103,7 +107,34 @@ def read_space(
         raise ValueError(f"{table.listing(clashes)} must always be in, but has inclusion 0.")
     probability[~varies] = 0
     probability[forced] = 1
-    return Space(_bar_orphans(probability, parents), parents, max_size)
+    space = Space(_bar_orphans(probability, parents), parents, len(probability))
+    return replace(space, max_size=_size_limit(predictors, space, max_size))
+
+
+def _size_limit(predictors: Predictors, space: Space, max_size: int | None) -> int:
+    (n, p), free = predictors.centred.shape, len(space.free)
+    widest = np.sort(np.bincount(predictors.term_of)[space.free])[::-1]
+    forced = np.isin(predictors.term_of, space.forced).sum()
+    room = int(np.searchsorted(forced + widest.cumsum(), MAX_STATE_CELLS / p, side="right"))
+    if forced + widest[:1].sum() > MAX_STATE_CELLS / p:
+        raise ValueError(
+            f"With {p:,} columns in all, a model can hold {MAX_STATE_CELLS // p:,}, too few for "
+            "the widest term and the terms that are always in."
+        )
+    if max_size is not None:
+        require_count("max_size", max_size)
+        if room < min(max_size, free):
+            raise ValueError(f"With {p:,} columns, max_size is at most {room:,}; got {max_size:,}.")
+        return int(max_size)
+    if (expected := space.probability[space.free].sum()) > room:
+        raise ValueError(
+            f"inclusion expects {expected:,.0f} terms in a model, and with {p:,} columns the limit "
+            f"is {room:,}. Lower it, or leave it out so that it is learned."
+        )
+    # Beta(1, 1) favours no size, and among exp(n) models of one size some interpolate any noise.
+    sizes = np.arange(1, room + 1)
+    crowded = np.log((free - sizes + 1) / sizes).cumsum() > max(n, 20)
+    return int(crowded.argmax()) if space.learned and crowded.any() else room
 
 
 def _bar_orphans(probability: np.ndarray, parents: dict[int, list[int]]) -> np.ndarray:
