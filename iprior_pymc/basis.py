@@ -80,6 +80,7 @@ class Basis(ABC):
     def __init__(self, design: Design, targets: np.ndarray, outside: np.ndarray) -> None:
         self.design, self.targets, self.outside = design, targets, outside
         self.size = len(targets)
+        self._kept: list[np.ndarray] = []
 
     @abstractmethod
     def matrices(self, shape: Array, slope_of: int | None = None) -> list[Array]:
@@ -92,12 +93,20 @@ class Basis(ABC):
     def loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
         """Give each block's kernel between `inputs` and the training rows, in the basis."""
 
+    def kept_loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
+        """Give `loadings`, keeping those of the training cells, which every draw asks for."""
+        if inputs is not self.design.inputs or self.design.shaped:
+            return self.loadings(inputs, shape)
+        self._kept = self._kept or self.loadings(inputs, shape)
+        return self._kept
+
     @abstractmethod
     def _rotate(self, axes: np.ndarray) -> None:
         """Express the blocks along new axes."""
 
     def _rotated(self, axes: np.ndarray) -> Self:
         other = copy(self)
+        other._kept = []
         other._rotate(axes)
         other.targets, other.size = axes.T @ self.targets, axes.shape[1]
         return other

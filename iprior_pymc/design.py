@@ -39,6 +39,8 @@ type Inputs = tuple[np.ndarray, ...]  # for each variable, one entry for each ro
 
 def take(inputs: Inputs, rows: slice | np.ndarray) -> Inputs:
     """Select rows of inputs."""
+    if isinstance(rows, slice) and rows == slice(0, len(inputs[0])):
+        return inputs
     return tuple(each[rows] for each in inputs)
 
 

@@ -82,7 +82,7 @@ class Coordinates(NamedTuple):
 
 def bounded(free: np.ndarray, is_hurst: np.ndarray) -> np.ndarray:
     """Squash the Hurst coordinates into (0, 1)."""
-    return np.where(is_hurst, 0.5 + 0.5 * np.tanh(0.5 * free), free)
+    return free + is_hurst * (0.5 + 0.5 * np.tanh(0.5 * free) - free)
 
 
 class Parameters:

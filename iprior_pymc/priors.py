@@ -32,7 +32,7 @@ class Prior:
         from pytensor.graph.traversal import graph_inputs
 
         op = getattr(getattr(given, "owner", None), "op", None)
-        families = [name for name in _families() if isinstance(op, getattr(pm, name).rv_type)]
+        families = [name for name in _families() if isinstance(op, getattr(pm, name))]
         inputs = op.dist_params(given.owner) if op is not None and families else []
         constant = all(isinstance(each, Constant) for each in graph_inputs(inputs))
         if not inputs or given.ndim or not constant:
@@ -86,7 +86,7 @@ def default_logp(
 ) -> tuple[float, np.ndarray]:
     """Give the default log prior of working coordinates, up to a constant, and its gradient."""
     gradient = precisions * (means - free)
-    value = 0.5 * np.sum(gradient * (free - means))
+    value = 0.5 * (gradient @ (free - means))
     if has_sigma:
         above, below = np.exp(2 * free[-1]), NOISE_FLOOR**2 * np.exp(-2 * free[-1])
         value += free[-1] - 0.5 * (above + below)
@@ -105,6 +105,25 @@ def working_dataset(keys: list[str], free: np.ndarray) -> xr.Dataset:
     if "sigma" in named:
         named["sigma"] = np.exp(-2 * named["sigma"])
     return grouped(named, {name: (g.working, _working_dim(name)) for name, g in GROUPS.items()})
+
+
+def _standard_psi(name: str) -> Array:
+    """Add the default prior on sigma, which is a Wald distribution on psi.
+
+    ``pm.Wald`` itself would start samplers at its mean, far out in the tail.
+    """
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    return pm.CustomDist(
+        name,
+        1 / NOISE_FLOOR,
+        dist=lambda mean, size: pt.random.wald(mean, 1.0, size=size),
+        logp=lambda value, mean: pm.logp(pm.Wald.dist(mu=mean, lam=1.0), value),
+        support_point=lambda variable, *_: 4 * pt.ones_like(variable),
+        default_transform=pm.distributions.transforms.log,
+        class_name="Wald",
+    )
 
 
 def declare(
@@ -126,7 +145,7 @@ def declare(
         if key == "psi":
             key, variable = "sigma", variable**-0.5
         at = parameters.keys.index(key)
-        free[key] = pt.log(pt.abs(variable)) if parameters.logged[at] else variable
+        free[key] = pt.log(pt.abs(variable) + 1e-100) if parameters.logged[at] else variable
         if group_of(key) == "lambda":
             signs = signs[at].set(pt.where(variable < 0, -1.0, 1.0))
 
@@ -138,7 +157,7 @@ def declare(
         if dim := _working_dim(group):
             model.add_coord(dim, [label_of(key) for key in keys])
         if group == "sigma":
-            variable = -0.5 * pt.log(pm.Wald(name, mu=1 / NOISE_FLOOR, lam=1.0))
+            variable = -0.5 * pt.log(_standard_psi(name))
         else:
             variable = pm.Normal(name, mean, sd, dims=dim)
         variable = pt.atleast_1d(pt.sigmoid(variable) if group == "hurst" else variable)

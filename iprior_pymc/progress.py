@@ -21,14 +21,15 @@ def progress(
             from rich import progress as columns
             from rich.console import Console
 
+            console = Console(stderr=True)
             bar = stack.enter_context(
                 columns.Progress(
                     columns.TextColumn("{task.description}", markup=False),
                     columns.BarColumn(),
                     columns.MofNCompleteColumn(),
                     columns.TimeElapsedColumn(),
-                    console=Console(stderr=True),
-                    transient=True,
+                    console=console,
+                    transient=console.is_terminal or console.is_jupyter,
                 )
             )
             bar.add_task(description, total=total)

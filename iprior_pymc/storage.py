@@ -31,7 +31,9 @@ def save(fit: Fit[Any], path: str | os.PathLike[str]) -> None:
         "model": next(c.__name__ for c in type(fit.model).__mro__ if c.__name__ in _MODELS),
         "options": state.options,
         "data": _encode(state.data, "data", arrays),
-        "index": _encode(index.set_names(range(index.nlevels)).to_frame(index=False), "index", arrays),
+        "index": _encode(
+            index.set_names(range(index.nlevels)).to_frame(index=False), "index", arrays
+        ),
         "index_names": list(index.names),
     }
     variables = {

@@ -169,6 +169,9 @@ def labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     keys = np.array([*map(label_key, found.tolist()), ""])
     _refuse_missing(column, (keys == "")[codes])
     levels, position = np.unique(keys[:-1], return_inverse=True)
+    if np.strings.isdecimal(levels).all():  # 2 comes before 10
+        order = np.argsort(np.strings.str_len(levels), kind="stable")
+        levels, position = levels[order], np.argsort(order)[position]
     return position[codes], levels.tolist()
 
 

@@ -32,8 +32,8 @@ def spectral_logp(
     free: np.ndarray,
 ) -> tuple[float, np.ndarray]:
     """Give the log posterior, up to a constant, and its gradient."""
-    if np.abs(free).max() > FAR:
-        return -np.inf, np.zeros_like(free)
+    if free @ free > FAR**2:
+        return -np.inf, free
     chart = Chart(matrix, shift, is_hurst, factors)
     packed, slopes = place(free, chart)
     blocks = len(factors)

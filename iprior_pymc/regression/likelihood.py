@@ -1,6 +1,6 @@
 """The marginal log-likelihood, in the coordinates that optimisers and samplers move in.
 
-The three plain functions are kept to what Numba can compile.
+The plain functions are kept to what Numba compiles quickly, which rules out assigning to slices.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from iprior_pymc.parameters import Coordinates, Parameters, bounded
 from iprior_pymc.regression.observations import Observations
 from iprior_pymc.solvers.base import Point, Solver
 
-FAR = 40.0  # no working coordinate has mass beyond this, and the likelihood may overflow there
+FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
 
 
 class Chart(NamedTuple):
@@ -28,8 +28,8 @@ def place(free: np.ndarray, chart: Chart) -> tuple[np.ndarray, np.ndarray]:
     moved = bounded(free, chart.is_hurst)
     packed = chart.matrix @ moved + chart.shift
     blocks = len(chart.factors)
-    packed[:blocks] = chart.factors * np.exp(packed[:blocks])
-    return packed, np.where(chart.is_hurst, moved * (1 - moved), 1.0)
+    packed = np.concatenate((chart.factors * np.exp(packed[:blocks]), packed[blocks:]))
+    return packed, 1 + chart.is_hurst * (moved * (1 - moved) - 1)
 
 
 def gaussian(
@@ -42,9 +42,8 @@ def gaussian(
 ) -> tuple[float, np.ndarray]:
     """Turn `Terms` into the log-density of whitened rows, and its gradient with log sigma last."""
     psi = np.exp(-2 * log_sigma)
-    gradient = np.empty(len(log_det_gradient) + 1)
-    gradient[:-1] = -0.5 * (log_det_gradient + psi * quadratic_gradient)
-    gradient[-1] = psi * quadratic - rows
+    in_point = -0.5 * (log_det_gradient + psi * quadratic_gradient)
+    gradient = np.concatenate((in_point, np.array([psi * quadratic - rows])))
     return -0.5 * (log_det + psi * quadratic + rows * (np.log(2 * np.pi) + 2 * log_sigma)), gradient
 
 
@@ -53,7 +52,7 @@ def pull_back(
 ) -> np.ndarray:
     """Carry the gradient of `gaussian` back through `place`."""
     blocks = len(chart.factors)
-    gradient[:blocks] *= packed[:blocks]
+    gradient = np.concatenate((gradient[:blocks] * packed[:blocks], gradient[blocks:]))
     return (gradient @ chart.matrix) * slopes
 
 

@@ -127,6 +127,6 @@ def _curves(
             rotation=90 * (len(levels) > 8),
         )
     if by and few:
-        ax.legend(title=plain(by), frameon=False)
+        ax.legend(title=plain(by), frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     less = " less offset" if model.offset.any() else ""
     ax.set(xlabel=plain(x), ylabel=plain(model.formula.response.name) + less)

@@ -27,7 +27,7 @@ def density(model: "Regression") -> Density:
     parameters, solver = model.parameters, model.solver
     if len(parameters.fixed) == len(parameters.keys):
         raise ValueError("Every parameter is fixed, so there is nothing to sample: use fit('ml').")
-    threads = solver.cost > 1e-3
+    threads = solver.cost > 5e-3
     if model.priors:
         return replace(Density.from_pymc(model.to_pymc()), threads=threads).whitened()
 
@@ -37,7 +37,7 @@ def density(model: "Regression") -> Density:
     prior = (*priors.normal_priors(coordinates.keys), "sigma" in coordinates.keys)
 
     def logp(free: np.ndarray) -> tuple[float, np.ndarray]:
-        if np.abs(free).max() > FAR:
+        if free @ free > FAR**2:
             return -np.inf, np.zeros_like(free)
         value, gradient = likelihood(free, chart)
         prior_value, prior_gradient = priors.default_logp(free, *prior)
@@ -55,7 +55,7 @@ def density(model: "Regression") -> Density:
         return Density(logp, start, expand, threads=threads).whitened()
     from iprior_pymc.regression.compiled import spectral_logp
 
-    arrays = solver.spectrum, solver.targets, solver.outside
+    arrays = solver.spectrum, solver.targets.T, solver.outside.T
     return Density(
         partial(spectral_logp, *chart, *arrays, *prior, likelihood.rows), start, expand
     ).whitened()

@@ -18,9 +18,15 @@ from pytensor.compile import SharedVariable
 from pytensor.gradient import grad_not_implemented
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.graph.traversal import graph_inputs
-from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
-from pytensor.tensor.random.op import RandomVariable
+from pytensor.link.numba.dispatch.basic import (
+    generate_fallback_impl,
+    register_funcify_and_cache_key,
+)
+from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+from pytensor.tensor.rewriting.basic import register_canonicalize
+from pytensor.tensor.type_other import NoneTypeT
 
 from iprior_pymc.kernels import Array
 from iprior_pymc.priors import declare
@@ -42,7 +48,7 @@ def build(model: "Regression") -> pm.Model:
             [parameters.coefficients(logs, signs), logs[parameters.monomials :]]
         )
         built.register_rv(
-            MarginalResponse(model)(packed), model.observed, observed=model.y, dims="row"
+            MarginalResponse(model)(packed), model.observed, observed=model.y, dims=("row",)
         )
     return built
 
@@ -87,11 +93,7 @@ class MarginalLogp(Op):
 
 
 class MarginalResponse(RandomVariable):
-    """The response, with f integrated out.
-
-    A draw needs an f again. Where the parameters come from a trace, as in posterior predictive
-    sampling, f is drawn given the data; where they are drawn or constant, from its prior.
-    """
+    """The response, with f integrated out. Compiling a draw turns it into `Replicates`."""
 
     name = "iprior"
     signature = "(p)->(n)"
@@ -103,25 +105,54 @@ class MarginalResponse(RandomVariable):
         self.model = model
         super().__init__(**properties)
 
+    def __str__(self) -> str:
+        return self.name
+
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> tuple[int]:
         return (len(self.model.y),)
 
+
+class Replicates(RNGConsumerOp):
+    """Draws of the training rows' responses, with f from its `prior` or given the data."""
+
+    def __init__(self, model: "Regression", prior: bool) -> None:
+        self.model, self.prior = model, prior
+
+    def make_node(self, rng: Any, packed: Array) -> Apply:
+        """Take a generator, and one row of parameters for each draw."""
+        return Apply(self, [rng, packed], [rng.type(), pt.dmatrix()])
+
+    def update(self, node: Apply) -> dict[Any, Any]:
+        """Tell PyMC how the generator moves on."""
+        return {node.inputs[0]: node.outputs[0]}
+
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
-        """Draw replicates of the training rows."""
-        (rng, size, packed), model = inputs, self.model
-        rng = rng if self.inplace else deepcopy(rng)
-        roots = graph_inputs(node.inputs[2:])
-        prior = not any(
-            isinstance(root, pt.TensorVariable) and not isinstance(root, Constant | SharedVariable)
-            for root in roots
-        )
-        batch = packed.shape[:-1] if size is None else tuple(size)
-        packed = np.broadcast_to(packed, (*batch, packed.shape[-1])).reshape(-1, packed.shape[-1])
+        """Draw."""
+        rng, packed, model = deepcopy(inputs[0]), inputs[1], self.model
         points = [_point(model, model.observations, each) for each in packed]
         sigmas = np.exp(packed[:, -1])
-        f = model.solver.draw(points, sigmas, model.design.inputs, rng, prior)
-        replicates = model.responses(packed[:, -2:-1] + f, sigmas, rng)
-        outputs[0][0], outputs[1][0] = rng, replicates.reshape(*batch, -1)
+        f = model.solver.draw(points, sigmas, model.design.inputs, rng, self.prior)
+        outputs[0][0], outputs[1][0] = rng, model.responses(packed[:, -2:-1] + f, sigmas, rng)
+
+
+@register_canonicalize("fast_compile")
+@node_rewriter([MarginalResponse])
+def _choose_source_of_f(fgraph: Any, node: Apply) -> list[Any]:
+    """Draw f given the data if the parameters come from a trace, and otherwise from its prior.
+
+    Left alone, PyMC's posterior predictive draws would each get a new f, unrelated to the data.
+    """
+    (rng, _, packed), response = node.inputs, node.outputs[1]
+    from_trace = any(
+        getattr(root, "dtype", None) == "float64"
+        and not isinstance(root, Constant | SharedVariable)
+        for root in graph_inputs([packed])
+    )
+    size = node.op.size_param(node)
+    batch = tuple(packed.shape)[:-1] if isinstance(size.type, NoneTypeT) else tuple(size)
+    rows = pt.broadcast_to(packed, (*batch, packed.shape[-1])).reshape((-1, packed.shape[-1]))
+    rng, draws = Replicates(node.op.model, prior=not from_trace)(rng, rows)
+    return [rng, response.type.filter_variable(draws.reshape((*batch, len(node.op.model.y))))]
 
 
 @_logprob.register(MarginalResponse)
@@ -136,9 +167,9 @@ def _observed_point(op: MarginalResponse, *_: Array) -> Array:
     return pt.as_tensor(op.model.y)
 
 
-@numba_funcify.register(MarginalLogp)
-@numba_funcify.register(MarginalResponse)
+@register_funcify_and_cache_key(MarginalLogp)
+@register_funcify_and_cache_key(Replicates)
 def _call_back_into_python(op: Op, node: Apply, **options: Any) -> Any:
     """Use Numba's object mode without its warning: the solvers are NumPy and LAPACK by design."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return generate_fallback_impl(op, node, **options)
+        return generate_fallback_impl(op, node, **options), None

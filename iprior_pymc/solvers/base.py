@@ -21,6 +21,8 @@ from iprior_pymc.basis import Basis
 from iprior_pymc.design import Design, Inputs, take
 from iprior_pymc.rows import chunks
 
+_KEPT_VALUES = 2e7
+
 
 class Point(NamedTuple):
     """The coefficients of A's blocks, the shape, and the intercept less the response's centre."""
@@ -70,7 +72,7 @@ class BasisResolvent(Resolvent):
         self.basis, self.point = basis, point
 
     def _rows(self, inputs: Inputs) -> np.ndarray:
-        loadings = self.basis.loadings(inputs, self.point.shape)
+        loadings = self.basis.kept_loadings(inputs, self.point.shape)
         return reduce(add, map(mul, self.point.coefficients, loadings))
 
     @abstractmethod
@@ -202,4 +204,6 @@ class Solver(ABC):
         return real if prior else resolvent.solve(self.residual(point) + real + 1j * imaginary).real
 
     def _chunks(self, inputs: Inputs) -> list[slice]:
+        if inputs is self.design.inputs and self.design.cells * self._width < _KEPT_VALUES:
+            return [slice(0, self.design.cells)]
         return list(chunks(len(inputs[0]), self._width, least=1000))

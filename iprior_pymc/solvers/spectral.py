@@ -22,13 +22,13 @@ def diagonal_terms(
     """Compute the fields of `Terms`, with gradients of this `length`. Numba can compile it."""
     a = coefficients @ spectrum
     v = 1 + a * a
-    r = targets[:, 0] - intercept * targets[:, 1]
-    rest = outside[:, 0] - intercept * outside[:, 1]
+    ones, rest_of_ones = targets[1], outside[1]
+    r, rest = targets[0] - intercept * ones, outside[0] - intercept * rest_of_ones
     g = r / v
-    log_det_gradient, quadratic_gradient = np.zeros(length), np.zeros(length)
-    log_det_gradient[: len(spectrum)] = 2 * (spectrum @ (a / v))
-    quadratic_gradient[: len(spectrum)] = -2 * (spectrum @ (a * g * g))
-    quadratic_gradient[-1] = -2 * ((g * targets[:, 1]).sum() + (rest * outside[:, 1]).sum())
+    in_intercept = np.zeros(length - len(spectrum))
+    log_det_gradient = np.concatenate((spectrum @ (2 * a / v), in_intercept))
+    in_intercept[-1] = -2 * (g @ ones + rest @ rest_of_ones)
+    quadratic_gradient = np.concatenate((spectrum @ (-2 * a * g * g), in_intercept))
     return np.log(v).sum(), r @ g + rest @ rest, log_det_gradient, quadratic_gradient
 
 
@@ -49,7 +49,7 @@ class Spectral(Solver):
     @override
     def evaluate(self, point: Point) -> Terms:
         length = len(self.spectrum) + len(self.shape) + 1
-        arrays = self.spectrum, self.targets, self.outside
+        arrays = self.spectrum, self.targets.T, self.outside.T
         return Terms(*diagonal_terms(point.coefficients, point.intercept, *arrays, length))
 
     @override
@@ -67,7 +67,7 @@ class Spectral(Solver):
         weights = a * damping * np.hstack([self.residual(point) for point in points]).T
         means, variances = np.zeros((2, len(points), len(inputs[0])))
         for rows in self._chunks(inputs):
-            loadings = self.basis.loadings(take(inputs, rows), self.shape)
+            loadings = self.basis.kept_loadings(take(inputs, rows), self.shape)
             for b, loading in enumerate(loadings):
                 means[:, rows] += (scales[b] * weights) @ loading.T
             for b, c in combinations_with_replacement(range(len(loadings)), 2):
@@ -92,7 +92,7 @@ class Spectral(Solver):
         draws = np.zeros((len(points), len(inputs[0])))
         for rows in self._chunks(inputs):
             for scale, loading in zip(
-                scales, self.basis.loadings(take(inputs, rows), self.shape), strict=True
+                scales, self.basis.kept_loadings(take(inputs, rows), self.shape), strict=True
             ):
                 draws[:, rows] += (scale * weights).T @ loading.T
         return draws
