@@ -1,0 +1,1 @@
+"""I-probit: binary and multiclass classification."""

@@ -1,0 +1,251 @@
+"""The I-probit model."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, override
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from iprior_pymc.basis import basis_size
+from iprior_pymc.features import FeatureSet
+from iprior_pymc.inference import advi, nuts
+from iprior_pymc.inference.density import Density
+from iprior_pymc.kernel_model import KernelModel
+from iprior_pymc.model import State, observed_name, require_choice, require_options
+from iprior_pymc.nystrom import NystromSet
+from iprior_pymc.parameters import GROUPS, group_of
+from iprior_pymc.priors import Prior
+from iprior_pymc.probit import density, ep, vem
+from iprior_pymc.probit.alignment import aligned
+from iprior_pymc.probit.fit import ProbitFit
+from iprior_pymc.probit.gaussian import cheaper
+from iprior_pymc.probit.likelihood import Likelihood
+from iprior_pymc.probit.problem import Intercept, Problem, split_intercepts
+from iprior_pymc.probit.response import Classes
+from iprior_pymc.probit.space import Space
+from iprior_pymc.progress import progress
+from iprior_pymc.rows import distinct
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+_METHODS: dict[str, Any] = {
+    "nuts": nuts.sample,
+    "advi": advi.approximate,
+    "ep": ep.estimate,
+    "vem": vem.estimate,
+}
+_EXACT_OPERATIONS = 1.5e10  # in one sweep of EP, beyond which the default is Nystrom
+_MAX_CHECKED_WEIGHTS = 100
+
+
+class Probit(KernelModel):
+    """Classification with an I-prior on each class's latent function.
+
+    A row falls in the class j with the largest ``alpha_j + f_j(x) + e_j``, for independent standard
+    normal e. With two classes, ``P(event) = Phi(offset + alpha + f(x))``.
+
+    Parameters
+    ----------
+    formula : str
+        As for `Regression`. The response holds text, booleans, categories or whole numbers.
+    data : pandas.DataFrame
+    interactions : {"scaled", "product"}
+    trials : str, int or array, optional
+        Each row's number of trials. The response then counts events, and the classes are 0 and 1.
+    offset : str, float or array, optional
+        A known part of the latent function, for two classes.
+    event : optional
+        Which of two classes the latent function favours; by default the later in sorted order.
+    nystrom : int or bool, optional
+        A number of landmarks; True to grow it until the fit stops changing; False for an exact
+        fit. By default the fit is exact unless that would be slow.
+    priors : mapping of str to PyMC distribution, optional
+        By the keys of ``estimates``, as in ``{"intercept": pm.Normal.dist(0, 1)}``.
+    fixed : mapping of str to float, optional
+        By the same keys.
+
+    Attributes
+    ----------
+    classes : list
+        The labels, sorted, but with the event second.
+    counts : ndarray of shape (rows, classes)
+        Each row's observations of each class.
+
+    Examples
+    --------
+    >>> smoking = ip.datasets.load("smoking")
+    >>> fit = ip.Probit("quit ~ group * study", smoking, trials="total").fit("ep")
+    >>> fit.predict(smoking)
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: pd.DataFrame,
+        *,
+        interactions: str = "scaled",
+        trials: Any = None,
+        offset: Any = None,
+        event: Any = None,
+        nystrom: bool | int | None = None,
+        priors: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, float] | None = None,
+    ) -> None:
+        self._read(formula, data, trials=trials, offset=offset)
+        column = self.formula.response(self.data)
+        if trials is not None and event is not None:
+            raise ValueError("With trials=, the response counts the events: leave out event=.")
+        self.response = Classes.of(column, event) if trials is None else Classes([0, 1])
+        self.classes = self.response.labels
+        self.counts = self.response.count(column, self._row_series.get("trials"))
+        self.response.require_two(column, self.counts.sum(axis=0))
+        if offset is not None and len(self.classes) > 2:
+            raise ValueError(
+                f"offset needs two classes, and column {column.name!r} has {len(self.classes)}: "
+                "one number added to every class's score changes nothing."
+            )
+
+        priors, (own_fixed, fixed) = dict(priors or {}), split_intercepts(fixed)
+        own_prior = priors.pop("intercept", None)
+        self._specify(interactions, nystrom, priors, fixed, counts=self.counts.sum(axis=1))
+        self.fixed |= own_fixed
+        self._intercept_prior = None if own_prior is None else Prior.read("intercept", own_prior)
+        self._intercept = Intercept.read(
+            self._likelihood.link, self.response.keys, own_fixed, self._intercept_prior
+        )
+        self.y = (self.counts @ np.arange(len(self.classes))).astype(int)
+        names = (name for group in GROUPS.values() for name in group[:2])
+        taken = [*GROUPS, *names, "w", "row", "basis", "class", "contrast"]
+        self.observed = observed_name(self.formula.response.name, taken)
+        self._progressbar = True
+        self._start: ep.Start | None = None
+        self._trial: tuple[FeatureSet, Problem] | None = None
+
+    @cached_property
+    def _units(self) -> tuple[np.ndarray, np.ndarray]:
+        """One row of each unit, and each row's unit: those of a cell with one offset."""
+        return distinct([self.design.cell_of_row, self._training_values("offset", 0.0)])
+
+    @cached_property
+    def _likelihood(self) -> Likelihood:
+        return Likelihood(np.array([np.bincount(self._units[1], n) for n in self.counts.T]).T)
+
+    def _problem_on(self, features: FeatureSet) -> Problem:
+        examples = self._units[0]
+        space = Space(features, self.parameters, self.design.cell_of_row[examples])
+        offset = self._training_values("offset", 0.0)[examples, None]
+        keys = self.response.keys
+        return Problem(space, self._likelihood, offset, self._intercept, self.priors, keys)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The model on its pooled rows, in its basis."""
+        features, trial = self.features, self._trial
+        return trial[1] if trial and trial[0] is features else self._problem_on(features)
+
+    @override
+    def _exact_size(self) -> int:
+        return basis_size(FeatureSet(self.design))
+
+    @override
+    def _exact_is_practical(self) -> bool:
+        return cheaper(self._likelihood, self._exact_size())[1] <= _EXACT_OPERATIONS
+
+    @override
+    def _try_features(self, features: NystromSet) -> tuple[float, np.ndarray]:
+        self._trial = None  # frees the last basis before the next is built
+        self._trial = features, self._problem_on(features)
+        with progress(
+            f"EP sweeps on {features.rank} landmarks", enabled=self._progressbar
+        ) as advance:
+            evidence = ep.Evidence(self._trial[1], self._start, advance)
+            summit = evidence.maximise()
+        self._start = evidence.path[-1]
+        logs = evidence.hyperprior.coordinates.logs(summit.position)
+        return summit.trace[-1], self.parameters.shape(logs)
+
+    def to_pymc(self) -> "pm.Model":
+        """Build the model as a plain PyMC model.
+
+        Returns
+        -------
+        pymc.Model
+            With standard normal weights ``w`` in the smallest basis. The observed variable has
+            one entry for each row: its class's position in `classes`, or its count of events.
+        """
+        from iprior_pymc.probit.graph import build
+
+        trials = self.counts.sum(axis=1).astype(int)
+        return build(self.problem, self.observed, self.y, self._units[1], trials)
+
+    def fit(self, method: str = "nuts", *, seed: int | None = None, **options: Any) -> ProbitFit:
+        """Fit the model.
+
+        Parameters
+        ----------
+        method : {"nuts", "advi", "ep", "vem"}
+            ``ep`` is fast and accurate. ``vem`` is the thesis's method, which shrinks too far.
+        seed : int, optional
+        **options
+            ``progressbar`` for every method. ``nuts``: ``draws``, ``tune``, ``chains``, ``cores``,
+            ``target_accept``. ``advi``: ``draws``, ``points``, ``full_rank``, ``max_iter``.
+            ``ep``: ``max_iter``. ``vem``: ``accelerate``, ``max_iter``.
+
+        Returns
+        -------
+        ProbitFit
+        """
+        require_choice("method", method, _METHODS)
+        require_options(method, _METHODS[method], options)
+        self._progressbar = options.get("progressbar", True)
+        idata = _METHODS[method](*self._arguments(method), seed=seed, **options)
+        idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
+        space = self.problem.space
+        exactness = self._describe_nystrom() or "exact"
+        idata.attrs["solver"] = f"{space.name}, basis of {space.size:,}, {exactness}"
+        return self._announce(self._with_nystrom_check(idata))
+
+    def _arguments(self, method: str) -> tuple[Any, ...]:
+        problem = self.problem
+        if method in ("ep", "vem"):
+            return (problem, self._start) if method == "ep" else (problem,)
+        # The scales mix slowest, so thousands of weights need not be checked one by one.
+        few = problem.space.size * problem.link.functions <= _MAX_CHECKED_WEIGHTS
+        free = [group_of(key) for key in self.parameters.keys if key not in self.parameters.fixed]
+        checked = list(dict.fromkeys(["intercept", *free, *["w"] * (few or not free)]))
+        if self.priors or self._intercept.other:
+            built = self.to_pymc()
+            return (built, checked) if method == "nuts" else (Density.from_pymc(built),)
+        target = density.Posterior(problem, self._start, self._progressbar).density()
+        return (target, checked) if method == "nuts" else (target,)
+
+    @override
+    def _make_fit(self, idata: xr.DataTree) -> ProbitFit:
+        return ProbitFit(self, aligned(self.problem.space, idata))
+
+    @override
+    def _facts(self) -> dict[str, str]:
+        name, totals = self.formula.response.name, self.counts.sum(axis=0).astype(int)
+        if "trials" in self._row_options:
+            classes = f"the event is 1: {name} counts {totals[1]:,} in {totals.sum():,} trials"
+        else:
+            counted = zip(self.response.keys, totals, strict=True)
+            classes = ", ".join(f"{key} ({total:,})" for key, total in counted)
+            classes += f"; the event is {self.response.keys[1]}" if len(totals) == 2 else ""
+        facts = super()._facts() | {"classes": classes}
+        if prior := self._intercept_prior:
+            facts["priors"] = f"intercept: {prior.family}, {facts.get('priors', '')}".rstrip(", ")
+        return facts
+
+    @override
+    def _state(self) -> State:
+        state = super()._state()
+        if self._intercept_prior:
+            state.options["priors"]["intercept"] = asdict(self._intercept_prior)
+        if len(self.classes) == 2 and "trials" not in self._row_options:
+            state.options["event"] = self.response.keys[1]
+        return state

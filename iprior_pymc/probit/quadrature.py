@@ -1,0 +1,148 @@
+"""The multinomial probit integral, ``P(y = j) = E_z[prod_k Phi(z + mu_j - mu_k)]``.
+
+The integrand is log-concave, with curvature at most one more than the number of rivals k. The
+trapezoid rule therefore converges geometrically, and a step of ``0.95 / sqrt(1 + rivals)`` has a
+relative error near 1e-9 wherever the mass lies. The nodes march out from the mode, in log space.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+from scipy import interpolate, special
+
+_LOW, _HIGH, _STEPS = -40.0, 9.0, 64
+_LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+_NEGLIGIBLE = 21.0  # nodes this far below the mode, in log units, are left out
+_FAST = {"contract", "reassoc", "arcp"}
+
+
+def _tabulate() -> np.ndarray:
+    """Cut log Phi into cubic pieces, which are ten times faster than erfc and good to 1e-10."""
+    x = np.linspace(_LOW, _HIGH, int(_HIGH - _LOW) * _STEPS + 1)
+    slopes = math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2))
+    return np.ascontiguousarray(interpolate.CubicHermiteSpline(x, special.log_ndtr(x), slopes).c.T)
+
+
+_PIECES = _tabulate()
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def _log_phi(x: float) -> tuple[float, float]:
+    """Give log Phi and its derivative."""
+    if x >= _HIGH - 1 / _STEPS:
+        return 0.0, 0.0
+    if x > _LOW:
+        at = np.uint64((x - _LOW) * _STEPS)
+        t = x - _LOW - at / _STEPS
+        a, b, c = _PIECES[at, 0], _PIECES[at, 1], _PIECES[at, 2]
+        return ((a * t + b) * t + c) * t + _PIECES[at, 3], (3 * a * t + 2 * b) * t + c
+    u = 1 / (x * x)
+    slope = -x / (1 - u * (1 - u * (3 - 15 * u)))
+    return -0.5 * x * x - _LOG_ROOT_2PI - math.log(slope), slope
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def _mode(leads: np.ndarray, count: int) -> float:
+    """Find the integrand's peak, roughly. Newton's method approaches it from below."""
+    z = 0.0
+    for _ in range(50):
+        gradient, curvature = -z, 1.0
+        for k in range(count):
+            slope = _log_phi(z + leads[k])[1]
+            gradient += slope
+            curvature += 1.0 if z + leads[k] < _LOW else slope * (slope + z + leads[k])
+        z += gradient / curvature
+        if not gradient > 0.3 * curvature:
+            break
+    return z
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def log_probability(
+    means: np.ndarray, labels: np.ndarray, kinds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give each row's log-probability of its label, and the gradient in its latent means.
+
+    Rows of one kind (a number below the count of rows) have equal means, and share the work.
+    """
+    rows, classes = means.shape
+    values, gradients = np.empty(rows), np.zeros((rows, classes))
+    done = np.full((rows, classes), -1)
+    leads, slopes, sums = np.empty(classes), np.empty(classes), np.empty(classes)
+    rivals = np.empty(classes, np.int64)
+    for row in range(rows):
+        label = labels[row]
+        if label < 0 or label >= classes:
+            values[row] = -np.inf
+            continue
+        twin = done[kinds[row], label]
+        if twin >= 0:
+            values[row] = values[twin]
+            for k in range(classes):
+                gradients[row, k] = gradients[twin, k]
+            continue
+        done[kinds[row], label] = row
+
+        count = 0
+        for k in range(classes):
+            lead = means[row, label] - means[row, k]
+            if k != label and not lead > _HIGH:
+                rivals[count], leads[count], sums[count] = k, lead, 0.0
+                count += 1
+        if count == 0:
+            values[row] = 0.0
+            continue
+        mode, step = _mode(leads, count), 0.95 / math.sqrt(1 + count)
+        peak = total = 0.0
+        for direction in (1, -1):
+            for node in range(direction < 0, int(8 / step)):
+                z = mode + direction * node * step
+                height = -0.5 * z * z
+                for k in range(count):
+                    value, slopes[k] = _log_phi(z + leads[k])
+                    height += value
+                if node == 0:
+                    peak = height
+                if height < peak - _NEGLIGIBLE:
+                    break
+                weight = math.exp(height - peak)
+                total += weight
+                for k in range(count):
+                    sums[k] += weight * slopes[k]
+        values[row] = peak + math.log(total * step) - _LOG_ROOT_2PI
+        for k in range(count):
+            gradients[row, rivals[k]] = -sums[k] / total
+            gradients[row, label] += sums[k] / total
+    return values, gradients
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def probabilities(means: np.ndarray) -> np.ndarray:
+    """Give every class's probability, to an absolute error near 1e-8.
+
+    One grid over the winning score t serves all classes: the largest score has distribution
+    function ``F(t) = prod_k Phi(t - mu_k)``, and class j's share of its density is
+    ``F(t) * d log Phi(t - mu_j) / dt``.
+    """
+    rows, classes = means.shape
+    result, slopes = np.zeros((rows, classes)), np.empty(classes)
+    step = 0.95 / math.sqrt(classes)
+    for row in range(rows):
+        top, total = means[row, 0], 0.0
+        for k in range(classes):
+            top = max(top, means[row, k])
+        for node in range(int(13 / step)):
+            height = 0.0
+            for k in range(classes):
+                value, slopes[k] = _log_phi(top + 6.2 - node * step - means[row, k])
+                height += value
+            if height < -_NEGLIGIBLE:
+                break
+            weight = math.exp(height)
+            for k in range(classes):
+                result[row, k] += weight * slopes[k]
+                total += weight * slopes[k]
+        for k in range(classes):
+            result[row, k] = max(result[row, k] / total, 0.0)
+    return result

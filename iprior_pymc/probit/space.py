@@ -1,0 +1,139 @@
+"""The latent functions in the smallest basis: ``f = vectors @ A @ w``, with ``w ~ N(0, I)``.
+
+A is H in that basis, a small symmetric matrix, and is kept as a vector when it is diagonal. The
+vectors are orthonormal under the units' counts.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from iprior_pymc.basis import CellBasis, Pooled, smallest_basis
+from iprior_pymc.design import Inputs
+from iprior_pymc.features import FeatureSet
+from iprior_pymc.kernels import Array, namespace
+from iprior_pymc.parameters import Parameters
+from iprior_pymc.rows import chunks
+
+
+def times(operator: Array, values: Array) -> Array:
+    """Multiply columns by a matrix, or by a diagonal one given as a vector."""
+    if operator.ndim == 1:
+        return operator[:, None] * values
+    return namespace(operator, values).dot(operator, values)
+
+
+class Space:
+    """A design's blocks in coordinates, and the way back to its training units.
+
+    Parameters
+    ----------
+    features : FeatureSet
+    parameters : Parameters
+    cell_of_unit : ndarray
+        Each unit's cell. A cell is several units if its rows have different offsets.
+
+    Attributes
+    ----------
+    vectors : ndarray of shape (units, size)
+    diagonal : bool
+    norms : ndarray
+        The size of each block, as `Parameters.coordinates` takes it.
+    """
+
+    def __init__(
+        self, features: FeatureSet, parameters: Parameters, cell_of_unit: np.ndarray
+    ) -> None:
+        self.design, self.parameters = features.design, parameters
+        counts = np.bincount(self.design.cell_of_row, self.design.counts)
+        basis = smallest_basis(features, Pooled.counted(counts))
+        shape = self.design.reference_shape
+        self.basis = basis if self.design.shaped else basis.diagonalised(shape) or basis
+        self.diagonal = self.basis.eigenvalues is not None
+        self._kept: Any = slice(None)
+        if self.basis.eigenvalues is not None:
+            self._kept = np.flatnonzero(self.basis.eigenvalues.any(axis=0))
+            self._blocks = self.basis.eigenvalues[:, self._kept]
+        else:
+            self._blocks = np.array(self.basis.matrices(shape))
+        self.vectors = np.ascontiguousarray(_vectors(self.basis, counts)[:, self._kept])
+        if len(cell_of_unit) > len(counts):
+            self.vectors = self.vectors[cell_of_unit]
+        self.size = self.vectors.shape[1]
+        self.norms = np.array([np.linalg.norm(block) for block in self._blocks])
+        self.norms /= np.sqrt(counts.sum())
+
+    @property
+    def name(self) -> str:
+        """The kind of basis."""
+        return "spectral" if self.diagonal else self.basis.name
+
+    def blocks(self, logs: Array) -> Array:
+        """Stack the blocks at these parameters, which may be a tensor."""
+        if not self.design.shaped:
+            return self._blocks
+        return namespace(logs).stack(self.basis.matrices(self.parameters.shape(logs)))
+
+    def loadings(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+        """Give each block's kernel between any inputs and the basis: (blocks, rows, size)."""
+        return np.array([each[:, self._kept] for each in self.basis.loadings(inputs, shape)])
+
+    def at(self, logs: np.ndarray, signs: np.ndarray) -> "Operator":
+        """Set the parameters."""
+        return Operator(self, logs, signs)
+
+
+class Operator:
+    """A at given parameters.
+
+    Attributes
+    ----------
+    matrix : ndarray of shape (size, size), or (size,) if diagonal
+    """
+
+    def __init__(self, space: Space, logs: np.ndarray, signs: np.ndarray) -> None:
+        self.space, self.logs, self.signs = space, logs, signs
+        self.coefficients = space.parameters.coefficients(logs, signs)
+        blocks = space.blocks(logs)
+        self.blocks = blocks.reshape(len(blocks), -1)
+        self.matrix = (self.coefficients @ self.blocks).reshape(blocks.shape[1:])
+
+    def outer(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Give as much of ``left @ right.T`` as `matrix` has."""
+        return np.einsum("ij,ij->i", left, right) if self.space.diagonal else left @ right.T
+
+    def pullback(self, slope: np.ndarray) -> np.ndarray:
+        """Turn a gradient in `matrix` into one in the parameters' logs."""
+        space, parameters = self.space, self.space.parameters
+        gradient = (self.coefficients * (self.blocks @ slope.ravel())) @ parameters.exponents
+        for at, k in enumerate(space.design.shaped, parameters.monomials):
+            changes = space.basis.matrices(parameters.shape(self.logs), k)
+            pairs = zip(self.coefficients, changes, strict=True)
+            gradient[at] = sum(c * np.vdot(each, slope) for c, each in pairs if each is not None)
+        return gradient
+
+    def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the eigenvalues and eigenvectors, the latter as a vector of ones if diagonal."""
+        if self.space.diagonal:
+            return self.matrix, np.ones(len(self.matrix))
+        return linalg.eigh(self.matrix, driver="evd", check_finite=False)
+
+    def loadings(self, inputs: Inputs) -> np.ndarray:
+        """Give the rows that turn weights into the function's values at any inputs."""
+        blocks = self.space.loadings(inputs, self.space.parameters.shape(self.logs))
+        return np.tensordot(self.coefficients, blocks, 1)
+
+
+def _vectors(basis: Any, counts: np.ndarray) -> np.ndarray:
+    if isinstance(basis, CellBasis):
+        root = basis._root
+        return np.diag(1 / root) if root.ndim == 1 else root.T / counts[:, None]
+    sizes = [np.linalg.norm(factor) or 1.0 for factor in basis._factors.values()]
+    factors = np.hstack([f / s for f, s in zip(basis._factors.values(), sizes, strict=True)])
+    inverse = linalg.pinv(factors, rtol=1e-13)
+    vectors = np.empty((len(counts), basis.size))
+    for cells in chunks(len(counts), len(inverse)):
+        pairs = zip(basis._features.values(), sizes, strict=True)
+        vectors[cells] = np.hstack([each.right(cells) / s for each, s in pairs]) @ inverse
+    return vectors
