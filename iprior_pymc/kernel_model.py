@@ -48,7 +48,7 @@ class KernelModel(Model):
             for option, given in self._row_options.items()
         }
         used = [*self.formula.response.columns, *self.formula.predictors, *named]
-        self.data = frame.iloc[rows, frame.columns.isin(used)].copy()
+        self.data = frame.iloc[rows, frame.columns.isin(used)]  # copied on write
 
     def _specify(
         self,

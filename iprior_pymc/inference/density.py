@@ -99,28 +99,31 @@ def climb(
     start: np.ndarray,
     reach: float = 3.0,
     limits: Any = (-np.inf, np.inf),
+    widths: Callable[[np.ndarray], np.ndarray] = np.ones_like,
     **options: float,
 ) -> optimize.OptimizeResult:
     """Maximise by L-BFGS, within `limits`, inside a box of half-width `reach` that moves with it.
 
-    The box keeps trial steps away from values at which a likelihood overflows.
+    The box keeps trial steps away from values at which a likelihood overflows. Within each box,
+    steps and the tolerance ``gtol`` are measured in the `widths` at its centre.
     """
 
-    def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = function(position)
-        return -value, -gradient
+    def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = function(start + unit * step)
+        return -value, -unit * gradient
 
     options = {"ftol": 1e-13, "gtol": 1e-6, "maxcor": 30} | options
     for _ in range(50):
-        box = optimize.Bounds(
-            np.maximum(start - reach, limits[0]), np.minimum(start + reach, limits[1])
-        )
+        unit = widths(start)
+        low, high = np.maximum(-reach, limits[0] - start), np.minimum(reach, limits[1] - start)
+        box = optimize.Bounds(np.minimum(low, 0) / unit, np.maximum(high, 0) / unit)
         best = optimize.minimize(
-            loss, start, jac=True, method="L-BFGS-B", bounds=box, options=options
+            loss, 0 * start, jac=True, method="L-BFGS-B", bounds=box, options=options
         )
-        moved, start = np.abs(best.x - start).max(), best.x
+        moved, start = np.abs(unit * best.x).max(), start + unit * best.x
         if moved < 0.999 * reach:
             break
+    best.x, best.jac = start, best.jac / unit
     return best
 
 

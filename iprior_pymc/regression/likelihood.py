@@ -9,7 +9,7 @@ import numpy as np
 
 from iprior_pymc.parameters import Coordinates, Parameters, bounded
 from iprior_pymc.regression.observations import Observations
-from iprior_pymc.solvers.base import Point, Solver
+from iprior_pymc.solvers.base import Point, Solver, Terms
 
 FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
 
@@ -89,6 +89,7 @@ class Likelihood:
     ) -> None:
         self.solver, self.parameters, self.coordinates = solver, parameters, coordinates
         self.rows, self.unit = observations.rows, observations.scale.whitened_sd
+        self._last: tuple[object, Terms | None] = None, None
         self._shift = self.rows * np.log(self.unit)
         self.offset = observations.log_det_s - self._shift
         pick = np.vstack(
@@ -115,17 +116,41 @@ class Likelihood:
             return packed[-1]
         return 0.5 * np.log(max(quadratic / self.rows, (1e-16 * self.unit) ** 2))
 
+    def _terms(self, packed: np.ndarray, blocks: int) -> Terms:
+        """Evaluate, remembering the last point, at which each climb begins and ends."""
+        key = self.solver, packed.tobytes()
+        last_key, terms = self._last
+        if key != last_key or terms is None:
+            terms = self.solver.evaluate(unpack(packed, blocks))
+            self._last = key, terms
+        return terms
+
     def __call__(self, free: np.ndarray, chart: Chart) -> tuple[float, np.ndarray]:
         """Give the value and its gradient."""
         packed, slopes = place(free, chart)
-        terms = self.solver.evaluate(unpack(packed, len(chart.factors)))
+        terms = self._terms(packed, len(chart.factors))
         value, gradient = gaussian(*terms, self._log_sigma(packed, terms.quadratic), self.rows)
         return value + self._shift, pull_back(gradient, packed, slopes, chart)
+
+    def widths(self, free: np.ndarray, chart: Chart) -> np.ndarray:
+        """Guess each coordinate's standard error, so that an optimiser starts well scaled.
+
+        The slope of ``log det V`` in a log amplitude is twice that term's degrees of freedom,
+        which is close to the Fisher information.
+        """
+        packed, slopes = place(free, chart)
+        gradient = self._terms(packed, len(chart.factors)).log_det_gradient
+        information = np.abs(pull_back(np.append(gradient, 0.0), packed, slopes, chart))
+        return (1 + information + 2 * self.rows * chart.matrix[-1] ** 2) ** -0.5
 
     def value(self, free: np.ndarray, chart: Chart) -> tuple[float, float]:
         """Give the value alone, and the log of sigma over the spread of y."""
         packed, _ = place(free, chart)
-        log_det, quadratic = self.solver.value(unpack(packed, len(chart.factors)))
+        key, terms = self._last
+        if terms and key == (self.solver, packed.tobytes()):
+            log_det, quadratic = terms[:2]
+        else:
+            log_det, quadratic = self.solver.value(unpack(packed, len(chart.factors)))
         log_sigma, none = self._log_sigma(packed, quadratic), np.empty(0)
         value, _ = gaussian(log_det, quadratic, none, none, log_sigma, self.rows)
         return value + self._shift, log_sigma - np.log(self.unit)

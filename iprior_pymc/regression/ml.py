@@ -50,11 +50,14 @@ def is_stationary(
     likelihood: Likelihood, free: np.ndarray, signs: np.ndarray, limits: np.ndarray
 ) -> bool:
     """Say whether a Newton step from here would gain next to nothing."""
-    function = partial(likelihood, chart=likelihood.chart(signs))
+    chart = likelihood.chart(signs)
+    function = partial(likelihood, chart=chart)
     gradient = function(free)[1]
-    blocked = ((free <= limits[0]) & (gradient < 0)) | ((free >= limits[1]) & (gradient > 0))
+    blocked = ((free <= limits[0] + 1e-9) & (gradient < 0)) | (
+        (free >= limits[1] - 1e-9) & (gradient > 0)
+    )
     gradient[blocked] = 0
-    if np.abs(gradient).max(initial=0) < _GAIN_TOLERANCE:
+    if np.abs(gradient * likelihood.widths(free, chart)).max(initial=0) < 2e-3:
         return True
     curvatures, axes = np.linalg.eigh(-hessian(function, free))
     return bool(((gradient @ axes) ** 2 / np.maximum(curvatures, 1e-2)).sum() < 2 * _GAIN_TOLERANCE)

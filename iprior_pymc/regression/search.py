@@ -18,7 +18,7 @@ from iprior_pymc.parameters import group_of
 from iprior_pymc.regression.likelihood import Chart, Likelihood, place, unpack
 
 NO_NOISE = np.log(1e-8)  # a smaller sigma / sd(y) is rounding error
-_BETTER = 1e-4
+_BETTER = 2e-4
 _SHAPE_GRIDS = {
     "hurst": (0.0, -1.5, 0.8, 1.6, 3.0),
     "lengthscale": (-0.5, -1.5, -2.5, -3.5, 0.5, 1.5, -4.5),
@@ -78,7 +78,19 @@ class Search:
             self._search_shapes()
         else:
             self._search_scales(np.zeros(len(self.groups)))
-        return self.climb(self.best.free, self.best.signs, polish=True)
+        return self._plainest(self.climb(self.best.free, self.best.signs, polish=True))
+
+    def _plainest(self, mode: Mode) -> Mode:
+        """Report negative scales only where the sign matters, as in a balanced design it may not."""
+        for signs in islice(self._patterns(self.likelihood.parameters.signs), 64):
+            if (signs == mode.signs).all():
+                break
+            if (
+                self.likelihood.value(mode.free, self.likelihood.chart(signs))[0]
+                > mode.value - 1e-7
+            ):
+                return mode._replace(signs=signs)
+        return mode
 
     def climb(self, start: np.ndarray, signs: np.ndarray, polish: bool = False) -> Mode:
         """Climb to the nearest mode, and record it."""
@@ -91,11 +103,15 @@ class Search:
             value, gradient = self.likelihood(free, chart)
             return value, gradient[self.moving]
 
+        def widths(moved: np.ndarray) -> np.ndarray:
+            free[self.moving] = moved
+            return self.likelihood.widths(free, chart)[self.moving]
+
         if self.moving.any():
-            tolerance = 1e-6 if polish else 3e-3
-            top = climb(
-                objective, free[self.moving], 2.0, self.limits[:, self.moving], gtol=tolerance
-            )
+            # Rounding in a sum over the rows limits how flat a summit can be found.
+            tolerance = 1e-6 * np.sqrt(self.likelihood.rows) if polish else 1e-2
+            limits = self.limits[:, self.moving]
+            top = climb(objective, free[self.moving], 2.0, limits, widths, gtol=tolerance)
             free[self.moving], slope = top.x, -top.jac
         value, log_noise = self.likelihood.value(free, chart)
         # A direction with no residual adds 1 to the slope in log amplitude, however far one goes.
@@ -147,7 +163,7 @@ class Search:
     def _peaks(self, start: np.ndarray, signs: np.ndarray, along: np.ndarray) -> list[np.ndarray]:
         """Scan the amplitudes marked by `along` together, and return up to three peaks."""
         chart, cost = self.likelihood.chart(signs), self.likelihood.solver.cost
-        step = 2.5 if cost > 0.01 else 0.5 if self.is_amplitude.sum() == 1 else 1.5
+        step = 2.5 if cost > 0.01 else 0.5 if self.is_amplitude.sum() == 1 and cost < 1e-3 else 1.5
         points, values = [], []
         for level in np.arange(self.faint, self.strong, step):
             self.advance()
@@ -179,13 +195,15 @@ class Search:
         if competing < 2 and len(patterns) < 2:
             return
         origin = self.best
-        affordable = int(
-            0.02 * min(2.0 ** len(self.signed), 40) / (25 * self.likelihood.solver.cost)
-        )
-        for signs in patterns[1 : max(4, affordable)]:
+        cost = self.likelihood.solver.cost
+        # Many rows in many dimensions smooth out the modes within a pattern of signs.
+        rugged = self.likelihood.rows <= 2000 or cost < 3e-4
+        seconds = 0.03 * min(2.0 ** len(self.signed), 30) * rugged
+        affordable = int(seconds / (20 * cost))
+        for signs in patterns[1 : max(8 if cost < 0.01 else 4, affordable)]:
             self.climb(self.revived(origin.free), signs)
         rng = np.random.default_rng(0)
-        spread = np.where(self.is_shape | (self.groups == "sigma"), 0.0, 1.5)
+        spread = np.where(self.is_shape | (self.groups == "sigma"), 0.0, 2.0)
         for signs in islice(cycle(patterns), affordable):
             self.climb(
                 self.revived(self.best.free) + spread * rng.standard_normal(len(spread)), signs

@@ -25,6 +25,7 @@ from iprior_pymc.design import Design, Inputs
 from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
 from iprior_pymc.variables import Smooth
 
+SWEEP_FROM = 5000  # below this, loading Numba takes longer than LAPACK's several passes
 # Scaling the two off-diagonals oppositely leaves the pivots alone and stops LAPACK swapping rows.
 _SKEW = 2.0**30
 
@@ -51,18 +52,18 @@ class Banded(Solver):
 
     def __init__(self, design: Design, pooled: Pooled) -> None:
         super().__init__(design, pooled.targets, pooled.outside, width=2)
-        self.cost = 2e-4 + 1e-7 * self.size
+        self.swept = self.size >= SWEEP_FROM
+        self.cost = 2e-4 + (1.5e-8 if self.swept else 1e-7) * self.size
         self.knots, shares = design.variables[0].values[:, 0], design.variables[0].shares
         self.gaps, self.root = np.diff(self.knots), pooled.root
-        self.rungs = self.root**-2.0
+        self.rungs = 1 / self.root**2
         total = self.root @ self.root
         self.constant = self.root / np.sqrt(total)
         self.shares_beyond = _beyond(shares)
         excess = self.constant**2 - shares
         self.is_tilted = bool(np.abs(excess / shares).max() > 1e-12)
-        self.tilt = np.sqrt(total) * _beyond(excess)
+        self.tilt = np.sqrt(total) * _beyond(excess) if self.is_tilted else np.zeros(self.size - 1)
         self.log_det_bb = np.log(total) + np.log(self.rungs).sum()
-        self.off_diagonal = -1j * self.rungs[1:-1]
 
     def differences(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply by B."""
@@ -91,25 +92,53 @@ class Banded(Solver):
         before = np.cumsum(self.constant[:-1] ** 2)
         left, right = self.gaps * before**2, self.gaps * after**2
         square = 2 * np.cumsum(left) @ right - left @ right
-        leaning = self.gaps * self.tilt
-        square += 2 * (2 * np.cumsum(leaning * before) - leaning * before) @ (leaning * after)
-        return np.sqrt([square + (leaning @ self.tilt) ** 2])
+        if self.is_tilted:
+            leaning = self.gaps * self.tilt
+            square += 2 * (2 * np.cumsum(leaning * before) - leaning * before) @ (leaning * after)
+            square += (leaning @ self.tilt) ** 2
+        return np.sqrt([square])
 
     @override
     def resolvent(self, point: Point) -> "_Ladder":
         return _Ladder(self, float(point.coefficients[0]))
 
-    @override
-    def value(self, point: Point) -> tuple[float, float]:
-        ladder = self.resolvent(point)
-        return ladder.log_det, self._quadratic(point, ladder.solve(self.residual(point))[:, 0])[0]
+    @cached_property
+    def _sweep_inputs(self) -> tuple[np.ndarray, np.ndarray, float, float]:
+        """``B y``, ``B B' tilt``, and the parts of ``v' y`` and `schur` that T does not touch."""
+        response, bent = self.differences(self.targets[:, :1])[:, 0], self.tilt
+        if self.is_tilted:
+            bent = self.differences(self.differences_back(self.tilt[:, None]))[:, 0]
+        along = self.constant @ self.targets[:, 0] - self.tilt @ response
+        return response, bent, along, 1 + self.tilt @ bent
+
+    def _evaluate_by_sweep(self, point: Point) -> Terms:
+        from iprior_pymc.solvers.sweep import sweep
+
+        response, bent, along, corner = self._sweep_inputs
+        log_det, trace, forms, slopes = sweep(
+            point.coefficients[0], self.gaps, self.rungs, response, bent
+        )
+        ones = self.root[0] / self.constant[0]
+        schur = 1j * corner + forms[2]
+        weight = (along - point.intercept * ones + 1j * forms[1]) / schur
+        rest = self.outside[:, 0] - point.intercept * self.outside[:, 1]
+        slope = slopes[0] + 2j * weight * slopes[1] - weight**2 * slopes[2]
+        return Terms(
+            log_det + 2 * (np.log(abs(schur)) - self.log_det_bb),
+            rest @ rest - (forms[0] + weight**2 * schur).imag,
+            np.array([2 * (trace + slopes[2] / schur).real, 0.0]),
+            np.array([-slope.imag, 2 * ones * weight.imag]),
+        )
 
     @override
     def evaluate(self, point: Point) -> Terms:
+        if self.swept:
+            return self._evaluate_by_sweep(point)
         ladder = self.resolvent(point)
         solved, slopes = ladder.solve_with_slopes(self.residual(point))
         form = (self.gaps * slopes[:, 0]) @ slopes
-        return self._terms(point, solved[:, 0], ladder.log_det, np.array([ladder.trace]), form)
+        log_det = np.log(np.abs(ladder.forward)).sum() + np.log(abs(ladder.schur)) - self.log_det_bb
+        return self._terms(point, solved[:, 0], 2 * log_det, np.array([ladder.trace]), form)
 
 
 class _Ladder(Resolvent):
@@ -118,7 +147,7 @@ class _Ladder(Resolvent):
         self.diagonal = np.empty(len(solver.gaps), dtype=complex)
         self.diagonal.real = coefficient * solver.gaps
         self.diagonal.imag = solver.rungs[:-1] + solver.rungs[1:]
-        off = solver.off_diagonal
+        self.off_diagonal = off = -1j * solver.rungs[1:-1]
         lower, self.forward, _, second, order, _ = lapack.zgttrf(
             off / _SKEW, self.diagonal, off * _SKEW
         )
@@ -130,15 +159,13 @@ class _Ladder(Resolvent):
             back = solver.differences_back(pulled)
             self.schur += 1j * np.sum(back * solver.differences_back(self.v_slopes))
             self.v, self.v_slopes = self.v - back, self.v_slopes - pulled
-        squares = self.forward.real**2 + self.forward.imag**2
-        self.log_det = np.log(squares).sum() + 2 * (np.log(abs(self.schur)) - solver.log_det_bb)
 
     def _solve_t(self, vectors: np.ndarray) -> np.ndarray:
         return lapack.zgttrs(*self._factors, vectors)[0]
 
     @cached_property
     def backward(self) -> np.ndarray:
-        off = self.solver.off_diagonal[::-1]
+        off = self.off_diagonal[::-1]
         return lapack.zgttrf(off / _SKEW, self.diagonal[::-1], off * _SKEW)[1][::-1]
 
     @cached_property

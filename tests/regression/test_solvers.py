@@ -17,18 +17,26 @@ from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
 from iprior_pymc.solvers.spectral import Spectral
 
+
+def swept(features, pooled):
+    solver = Banded(features.design, pooled)
+    solver.swept = True
+    return solver
+
+
 SOLVERS = {
     "dense": lambda f, pooled: Dense(CellBasis(f.design, pooled)),
     "low rank": lambda f, pooled: Dense(FeatureBasis(f, pooled)),
     "spectral": lambda f, pooled: Spectral(CellBasis(f.design, pooled).diagonalised([]), []),
     "low spectral": lambda f, pooled: Spectral(FeatureBasis(f, pooled).diagonalised([]), []),
     "banded": lambda f, pooled: Banded(f.design, pooled),
+    "swept": swept,
     "grouped": lambda f, pooled: Grouped(f, Grouping.of(f), pooled),
 }
 GENERAL = ["dense", "low rank"]
 DESIGNS = [
-    ("fbm(x)", "fbm x", [*GENERAL, "spectral", "banded"]),
-    ("fbm(tied)", "fbm tied", ["spectral", "low spectral", "banded"]),
+    ("fbm(x)", "fbm x", [*GENERAL, "spectral", "banded", "swept"]),
+    ("fbm(tied)", "fbm tied", ["spectral", "low spectral", "banded", "swept"]),
     ("linear(a, b)", "linear a b", [*GENERAL, "low spectral"]),
     ("g", "pearson g", ["spectral", "grouped"]),
     ("x * g", "linear x + pearson g + linear x * pearson g", [*GENERAL, "grouped"]),
@@ -60,7 +68,7 @@ CASES = [
     for formula, terms, solvers in DESIGNS
     for solver in solvers
     for errors in ("plain", "weighted", "correlated")
-    if errors != "correlated" or solver not in ("banded", "grouped")
+    if errors != "correlated" or solver not in ("banded", "swept", "grouped")
 ]
 BALANCED = "pearson id + fbm day + pearson id * fbm day"
 CASES += [("id * fbm(day)", BALANCED, s, "plain") for s in ("spectral", "low spectral", "grouped")]
