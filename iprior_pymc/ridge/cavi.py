@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.linalg import norm
+from scipy.linalg.blas import dnrm2 as norm
 
 from iprior_pymc.model import require_choice, require_count, require_probability
 from iprior_pymc.progress import progress
@@ -130,11 +130,11 @@ def ascend(
     weights = np.sqrt(A.diagonal / A.diagonal.max())
 
     def relative(error: float, mean: np.ndarray) -> float:
-        return float(error / max(norm(weights * mean), 1e-300)) if error else 0.0
+        return error / max(norm(weights * mean), 1e-300)
 
     def bound(mean: np.ndarray, gradient: np.ndarray) -> float:
         """Bound the error, inv(A) gradient: no eigenvalue of A is below the penalty."""
-        return relative(float(norm(gradient)) / A.penalty, mean)
+        return relative(norm(gradient) / A.penalty, mean)
 
     falls: list[float] = []
     slow, first = False, 0.0
@@ -155,7 +155,7 @@ def ascend(
                     slow = distance > on_schedule and count > 0.2 * budget
             if slow or (count == max_iter and distance > tol):
                 error = solution() - mean
-                distance = relative(float(norm(weights * error)), solution())
+                distance = relative(norm(weights * error), solution())
                 if accelerate and distance > tol and count < max_iter:
                     # The last resort: update all the coordinates as one block.
                     falls.append(max(float(error @ (A @ error)), 0.0))

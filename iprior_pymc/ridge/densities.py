@@ -58,12 +58,16 @@ def of_scales(
     """
     even, spread = even_sigma_b(system), system.y.std()
     moving = np.flatnonzero(free)
-    origin = spectrum.log_evidence(*start)
+    origin, first_misfit = spectrum.log_evidence(*start), spectrum.misfit(start[0])
 
-    def scales(positions: np.ndarray) -> np.ndarray:
-        logs = np.zeros((*positions.shape[:-1], 2))
-        logs[..., moving] = np.clip(positions[..., 1:], -100, 100)
-        return np.exp(logs) * np.array(start)
+    def scales(position: np.ndarray) -> tuple[float, float]:
+        """Measure sigma from its best value given sigma_b, which straightens their ridge."""
+        logs = np.zeros(2)
+        logs[moving] = position[1:].clip(-100, 100)
+        sigma_b, sigma = np.exp(logs) * np.array(start)
+        if all(free):
+            sigma *= np.sqrt(spectrum.misfit(sigma_b) / first_misfit)
+        return sigma_b, sigma
 
     def logp(position: np.ndarray) -> tuple[float, np.ndarray]:
         sigma_b, sigma = scales(position)
@@ -72,10 +76,12 @@ def of_scales(
         value = spectrum.log_evidence(sigma_b, sigma) - origin - position[0] ** 2 / 2
         value += free[0] * of_sigma_b + free[1] * half_normal
         slopes = spectrum.slopes(sigma_b, sigma) + np.array([slope, 1 - (sigma / spread) ** 2])
+        if all(free):
+            slopes[0] += slopes[1] * spectrum.misfit_slope(sigma_b) / (2 * spectrum.misfit(sigma_b))
         return value, np.append(-position[0], slopes[moving])
 
     def expand(positions: np.ndarray) -> xr.Dataset:
-        sigma_b, sigma = np.moveaxis(scales(positions), -1, 0)
+        sigma_b, sigma = np.moveaxis(np.apply_along_axis(scales, -1, positions), -1, 0)
         b = spectrum.draw(sigma_b.ravel(), sigma.ravel(), rng).reshape(*sigma.shape, -1)
         centre = system.y_mean + positions[..., 0] * sigma / np.sqrt(system.n)
         return report(b, centre, sigma_b, sigma)

@@ -55,6 +55,11 @@ class Spectrum:
         """Give the least penalised sum of squares."""
         return self.leftover + float(self.scores**2 @ (1 / (1 + sigma_b**2 * self.values)))
 
+    def misfit_slope(self, sigma_b: float) -> float:
+        """Differentiate `misfit` in log sigma_b."""
+        signal = sigma_b**2 * self.values
+        return -2 * float(signal / (1 + signal) @ (self.scores**2 / (1 + signal)))
+
     def log_det(self, sigma_b: float) -> float:
         """Give ``log|I + sigma_b^2 Z'Z|``."""
         return float(np.log1p(sigma_b**2 * self.values).sum())
@@ -70,7 +75,7 @@ class Spectrum:
         misfit = self.misfit(sigma_b)
         sigma = sigma or self._system.best_sigma(misfit)
         signal = sigma_b**2 * self.values
-        by_sigma_b = signal / (1 + signal) @ ((self.scores / sigma) ** 2 / (1 + signal) - 1)
+        by_sigma_b = -self.misfit_slope(sigma_b) / (2 * sigma**2) - (signal / (1 + signal)).sum()
         return np.array([by_sigma_b, misfit / sigma**2 - (self._system.n - 1)])
 
     def means_on_axes(self, sigma_b: float | np.ndarray) -> np.ndarray:

@@ -4,9 +4,10 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from ridge.cases import DESIGNS, GIVEN, divergence, log_evidence, simulate, textbook
-from scipy import stats
+from scipy import optimize, stats
 
 import iprior_pymc as ip
+from iprior_pymc.ridge.densities import of_scales
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -68,6 +69,15 @@ def test_nuts_at_given_scales_draws_from_the_exact_posterior(shape):
     for found, expected in pairs:
         errors = (found[list(expected)] - expected).div(expected["sd"], axis=0)
         assert errors.abs().max(axis=None) < 0.17
+
+
+@pytest.mark.parametrize("free", [(True, True), (True, False), (False, True)])
+def test_gradient_over_the_scales_matches_finite_differences(free):
+    model = ip.Ridge.from_arrays(*simulate(n=10, p=25))
+    density = of_scales(model._system, model._spectrum, (0.3, 2.0), free, None, None)
+    at = np.linspace(-1, 1.5, len(density.start))
+    expected = optimize.approx_fprime(at, lambda position: density.logp(position)[0])
+    assert_allclose(density.logp(at)[1], expected, atol=1e-5)
 
 
 def test_nuts_over_the_scales_matches_quadrature():
