@@ -1,0 +1,114 @@
+"""Variable selection: speed against plain PyMC, many columns, many rows, and each interface.
+
+Usage: python benchmarks/selection.py [pymc] [wide] [tall] [interfaces]; all by default.
+"""
+
+import os
+import sys
+import tempfile
+import time
+
+import numpy as np
+from harness import in_new_process, peak_gb, report, timed
+
+import iprior_pymc as ip
+
+
+def simulate(n, p, size, shared=0.0):
+    rng = np.random.default_rng(2018)
+    X = rng.standard_normal((n, p))
+    X += shared * rng.standard_normal((n, 1))
+    return X, X[:, :size].sum(1) + 2 * rng.standard_normal(n)
+
+
+def median_ess(idata):
+    """The median effective sample size of the indicators that ever move."""
+    from arviz_stats.base import array_stats
+
+    gamma = np.moveaxis(idata.posterior["gamma"].to_numpy(), -1, 0).astype(float)
+    return np.median(array_stats.ess(gamma[gamma.std((1, 2)) > 0], method="mean"))
+
+
+def pymc():
+    import pymc as pm
+
+    X, y = simulate(150, 100, 50, shared=1)
+    model = ip.Selection.from_arrays(X, y)
+    model.fit(seed=0)
+    fit, seconds = timed(lambda: ip.Selection.from_arrays(X, y).fit(seed=1), repeats=3)
+    ours = median_ess(fit.idata) / seconds
+    options = {"chains": 2, "cores": 2, "random_seed": 1, "progressbar": False}
+    with model.to_pymc():
+        plain = pm.sample(1000, tune=500, compute_convergence_checks=False, **options)
+        stepped = pm.sample(2000, tune=200, step=model.step_method(), **options)
+    # PyMC's own sampling time leaves out its compilation.
+    theirs, step = (median_ess(t) / t.posterior.attrs["sampling_time"] for t in (plain, stepped))
+    print("n = 150, p = 100, s = 50: effective draws of gamma a second")
+    report("  fit()", ours, "/s", "4,000")
+    report("  pm.sample with step_method()", step, "/s")
+    report("  plain pm.sample", theirs, "/s")
+    report("  fit() over plain pm.sample", ours / theirs, "x", "200")
+
+
+def fit_large(n, p):
+    X, y = simulate(n, p, 10)
+    ip.Selection.from_arrays(X[:100, :5], y[:100]).fit(seed=0)
+    fit, seconds = timed(lambda: ip.Selection.from_arrays(X, y).fit(seed=1, progressbar=False))
+    found = fit.converged and fit.median_model == fit.best_model == [f"x{j}" for j in range(10)]
+    return found, seconds, peak_gb(), timed(lambda: X.T @ X)[1] if n > p else None
+
+
+def wide():
+    found, seconds, memory, _ = in_new_process(fit_large, 500, 10_000)
+    print(f"n = 500, p = 10,000: converged on the 10 true variables: {found}")
+    report("  time", seconds, "s", "about 60")
+    report("  peak memory", memory, "GB", "2")
+
+
+def tall():
+    found, seconds, memory, one_pass = in_new_process(fit_large, 1_000_000, 100)
+    print(f"n = 1,000,000, p = 100: converged on the 10 true variables: {found}")
+    report("  time", seconds, "s")
+    report("  X.T @ X alone", one_pass, "s")
+    report("  the same fit with n = 1,000", in_new_process(fit_large, 1000, 100)[1], "s")
+    report("  peak memory, of which the user's X is 0.8", memory, "GB")
+
+
+def first_fit(method, cache=None):
+    if cache:
+        os.environ["NUMBA_CACHE_DIR"] = cache
+    start = time.perf_counter()
+    ip.Selection("oxygen ~ .", ip.datasets.load("aerobic")).fit(method, seed=1, progressbar=False)
+    return time.perf_counter() - start
+
+
+def interfaces():
+    with tempfile.TemporaryDirectory() as folder:
+        print("A new process's first fit of aerobic, with its imports")
+        report("  gibbs, compiling", in_new_process(first_fit, "gibbs", folder), "s")
+        report("  gibbs, cached", in_new_process(first_fit, "gibbs", folder), "s")
+        report("  exact", in_new_process(first_fit, "exact"), "s")
+        for p in (15, 20):
+            model = ip.Selection.from_arrays(*simulate(150, p, 5, shared=1))
+            seconds = timed(lambda model=model: model.fit("exact", progressbar=False))[1]
+            report(f"exact, p = {p}", seconds, "s")
+
+        fit = ip.Selection.from_arrays(*simulate(150, 100, 50, shared=1)).fit(seed=1)
+        new, path = simulate(100_000, 100, 50, shared=1)[0], f"{folder}/fit.nc"
+        fit.plot()
+        print("After a fit with p = 100")
+        for name, work in {
+            "top_models": fit.top_models,
+            "summary": fit.summary,
+            "predict, 100,000 rows": lambda: fit.predict(new, kind="response"),
+            "plot('coef')": lambda: fit.plot("coef").figure.canvas.draw(),
+            "save": lambda: fit.save(path),
+            "load": lambda: ip.load(path),
+        }.items():
+            report(f"  {name}", timed(work)[1], "s")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (pymc, wide, tall, interfaces)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,31 @@
+"""Which measures of fitness predict oxygen uptake?
+
+Data: `aerobic`, 30 people. Model: all six measures, under the thesis's priors and the defaults.
+Reference: Jamil (2018).
+"""
+
+from pathlib import Path
+
+import pandas as pd
+
+import iprior_pymc as ip
+
+data = ip.datasets.load("aerobic")
+thesis = ip.Selection("oxygen ~ .", data, inclusion=0.5, kappa="vague")
+exact = thesis.fit("exact", seed=1)
+inclusion = {
+    "published": [0.69, 0.21, 1.00, 0.17, 0.66, 0.28],
+    "exact": exact.inclusion,
+    "gibbs": thesis.fit(seed=1).inclusion,
+    "default priors": ip.Selection("oxygen ~ .", data).fit("exact").inclusion,
+}
+print(pd.DataFrame(inclusion).round(2))
+
+best = thesis.fit("exact", two_stage=True).top_models(1).iloc[0]
+print("\nAfter two stages")
+print("published: ['age', 'run_time', 'run_pulse'], with probability 0.56")
+print(f"here:      {best['terms']}, with probability {best['probability']:.2f}")
+
+Path("output").mkdir(exist_ok=True)
+for kind in ("inclusion", "models", "coef"):
+    exact.plot(kind).figure.savefig(f"output/aerobic_{kind}.png")
