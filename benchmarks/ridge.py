@@ -43,7 +43,8 @@ def against_advi():
         rate = pytensor.shared(0.03)
 
         def cool(approximation, losses, step):
-            rate.set_value(0.03 * 0.003 ** (step / steps))
+            if step % 100 == 0:
+                rate.set_value(0.03 * 0.003 ** (step / steps))
 
         return pm.fit(
             steps,
@@ -54,7 +55,8 @@ def against_advi():
             random_seed=1,
         )
 
-    report("PyMC ADVI, first compilation (not counted below)", timed(lambda: pymc(1))[1], "s")
+    # What the first fit in a process pays beyond the later ones.
+    compiling = timed(lambda: pymc(1))[1] - timed(lambda: pymc(1))[1]
     for steps in 2500 * 2 ** np.arange(7):
         found, pymc_seconds = timed(lambda steps=int(steps): pymc(steps))
         pymc_errors = errors(found.mean_data["coef"].values, found.std_data["coef"].values)
@@ -64,7 +66,8 @@ def against_advi():
     advi_errors = errors(advi.coef["mean"], advi.coef["sd"])
     report("CAVI 300 x 200, default tolerance", 1e3 * timed(lambda: ours("cavi"), 101)[1], "ms")
     for name, seconds, (of_means, of_sds) in (
-        (f"PyMC ADVI ({steps:,} steps)", pymc_seconds, pymc_errors),
+        (f"PyMC ADVI ({steps:,} steps), with compiling", pymc_seconds + compiling, pymc_errors),
+        ("PyMC ADVI, again in the same process", pymc_seconds, pymc_errors),
         ("fit('advi')", advi_seconds, advi_errors),
     ):
         for tol in 10.0 ** -np.arange(1, 9):

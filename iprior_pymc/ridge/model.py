@@ -265,7 +265,9 @@ class Ridge(Model):
             "signal_share": (each, odds / (1 + odds)),
             "centred_intercept": (each, centre),
         }
-        coords = {"chain": np.arange(b.shape[0]), "draw": np.arange(b.shape[1])}
+        # Indexing a lone chain and draw would cost a fifth of a small fit's time.
+        coords = {dim: np.arange(size) for dim, size in zip(each, b.shape, strict=False)}
+        coords = coords if sigma.size > 1 else {}
         return xr.Dataset(variables, coords | {"predictor": self._predictors.columns})
 
     def _facts(self) -> dict[str, str]:
