@@ -24,6 +24,9 @@ HEAD = 64
 type Step = tuple[np.ndarray, float, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]]
 """Weights, the log Jacobian, and the pullback from a gradient in them to those in z and A."""
 
+type Pullback = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, float]]
+"""From gradients in the weights and A to those in z, the parameters' logs and log sharpness."""
+
 
 def head(matrix: np.ndarray, curvature: np.ndarray, pull: np.ndarray, z: np.ndarray) -> Step:
     """Apply the formula with full matrices. The pullback includes the log Jacobian's gradient."""
@@ -49,8 +52,8 @@ def tail(a: np.ndarray, curvature: np.ndarray, pull: np.ndarray, z: np.ndarray) 
 
     def pullback(gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         in_z, shrinking = times(sd, gradient), curvature * a * variance
-        in_a = (gradient * pull).sum(axis=1) * variance * (1 - 2 * a * shrinking)
-        return in_z, in_a - shrinking * (z.shape[1] + (in_z * z).sum(axis=1))
+        in_a = np.vecdot(gradient, pull) * variance * (1 - 2 * a * shrinking)
+        return in_z, in_a - shrinking * (z.shape[1] + np.vecdot(in_z, z))
 
     return times(a * variance, pull) + times(sd, z), z.shape[1] * np.log(sd).sum(), pullback
 
@@ -65,6 +68,11 @@ class Chart:
     gaussian : Gaussian
         EP's posterior there.
     intercept_sd : float
+
+    Attributes
+    ----------
+    strongest : ndarray
+        The rows of z, those that the data inform most first.
     """
 
     def __init__(self, operator: Operator, gaussian: Gaussian, intercept_sd: float) -> None:
@@ -90,8 +98,11 @@ class Chart:
         self._head = full, pull[:split] + full @ fitted[:split]
         self._tail = diagonal[split:], (pull + times(diagonal, fitted))[split:]
 
-        # In the tail, each block's diagonal is taken as exponential in the shape.
         self._diagonals = self._along_tail(blocks)
+        strengths = self._tail[0] * (operator.coefficients @ self._diagonals) ** 2
+        self.strongest = np.append(np.arange(split), split + np.argsort(-strengths, kind="stable"))
+
+        # In the tail, each block's diagonal is taken as exponential in the shape.
         self._trends = np.zeros((*self._diagonals.shape, len(self._shape)))
         for at, k in enumerate(space.design.shaped):
             matters = self._diagonals > 1e-6 * np.linalg.norm(blocks, axis=(1, 2))[:, None]
@@ -106,13 +117,11 @@ class Chart:
         return np.array([np.einsum("ij,ij->j", rest, image) for image in images])
 
     def __call__(
-        self, operator: Operator, z: np.ndarray
-    ) -> tuple[
-        np.ndarray, float, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-    ]:
+        self, operator: Operator, z: np.ndarray, sharpness: float
+    ) -> tuple[np.ndarray, float, Pullback]:
         """Give the weights, the log Jacobian and a pullback.
 
-        That takes gradients in the weights and in A, and gives those in z and the parameters' logs.
+        `sharpness` multiplies the pull, and its square multiplies K.
         """
         parameters, split = self.space.parameters, self._count + 1
         matrix = np.zeros((split, split))
@@ -120,9 +129,9 @@ class Chart:
         if self._count:
             matrix[1:, 1:] = self._leading.T @ operator.matrix @ self._leading
         weights = np.empty_like(z)
-        weights[:split], jacobian, through_head = head(matrix, *self._head, z[:split])
+        weights[:split], jacobian, through_head = head(sharpness * matrix, *self._head, z[:split])
         if has_tail := split < len(z):
-            parts = operator.coefficients[:, None] * self._diagonals
+            parts = sharpness * operator.coefficients[:, None] * self._diagonals
             if len(self._shape):
                 parts *= np.exp(self._trends @ (parameters.shape(operator.logs) - self._shape))
             weights[split:], more, through_tail = tail(parts.sum(axis=0), *self._tail, z[split:])
@@ -130,18 +139,23 @@ class Chart:
         if self._count:
             weights[1:] = self.axes @ weights[1:]
 
-        def pullback(gradient: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def pullback(
+            gradient: np.ndarray, slope: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray, float]:
             if self._count:
                 gradient[1:] = self.axes.T @ gradient[1:]
             gradient[:split], in_head = through_head(gradient[:split])
+            in_head *= sharpness
             if self._count:
                 slope += self._leading @ in_head[1:, 1:] @ self._leading.T
-            in_logs = operator.pullback(slope)
+            in_logs, in_sharpness = operator.pullback(slope), np.vdot(in_head, matrix)
             if has_tail:
                 gradient[split:], in_a = through_tail(gradient[split:])
-                in_logs += (parts @ in_a) @ parameters.exponents
+                in_parts = parts @ in_a
+                in_logs += in_parts @ parameters.exponents
+                in_sharpness += in_parts.sum()
                 if len(self._shape):
                     in_logs[parameters.monomials :] += np.tensordot(parts * in_a, self._trends)
-            return gradient, in_logs
+            return gradient, in_logs, in_sharpness
 
         return weights, jacobian, pullback

@@ -7,12 +7,31 @@ from iprior_pymc.inference.density import Density
 from iprior_pymc.priors import working_dataset
 from iprior_pymc.probit import ep
 from iprior_pymc.probit.chart import Chart
+from iprior_pymc.probit.gaussian import Gaussian
 from iprior_pymc.probit.problem import Problem
-from iprior_pymc.probit.space import times
+from iprior_pymc.probit.space import Operator, times
 from iprior_pymc.progress import progress
 
 _FAR = 20.0
+_MIXED = 512
 _UNIT = 0.3  # a typical posterior sd of a working coordinate
+
+
+def _blunting(evidence: ep.Evidence, centre: np.ndarray) -> np.ndarray:
+    """Measure how fast the root of the sites' precision falls as each free parameter rises.
+
+    The rate is near 0 for noisy classes. For separable ones, whose data fix only the function's
+    signs, it is near 1 in the scale, and the chart then comes close to the non-centred one.
+    """
+    problem, state, rates = evidence.problem, evidence.state, []
+    covariances = state.gaussian.covariances(state.gaussian.design)
+    for nudge in _UNIT * np.eye(len(centre)):
+        design = ep.design_matrix(problem, evidence.hyperprior.operator(centre + nudge))
+        nudged = ep.propagate(problem, design, state.sites, 0.02, evidence.advance).gaussian
+        before, after = (np.vdot(each.precisions, covariances) for each in (state.gaussian, nudged))
+        rates.append((before / (after + 1e-300) - 1) / np.expm1(2 * _UNIT))
+    kept = np.clip(rates, 0, 1)
+    return kept / max(1, 1.001 * kept.sum())
 
 
 class Posterior:
@@ -25,35 +44,76 @@ class Posterior:
         with progress("EP sweeps for a start", enabled=progressbar) as advance:
             evidence = ep.Evidence(problem, start, advance)
             self.centre = evidence.maximise(max_iter=20).position
+            self._blunting = _blunting(evidence, self.centre)
         self.problem, self.hyperprior = problem, evidence.hyperprior
         operator = self.hyperprior.operator(self.centre)
         self.chart = Chart(operator, evidence.state.gaussian, problem.intercept.sd)
         self.size = len(self.centre) + evidence.state.gaussian.mean.size
         self._base = problem.offset + problem.intercept.mean
+        self._mixed = self.chart.strongest[: min(_MIXED // problem.link.functions, 64)]
+        self._mixing = self._whitener(operator, evidence.state.gaussian)
 
-    def split(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _whitener(self, operator: Operator, gaussian: Gaussian) -> np.ndarray:
+        """Whiten the strongest rows of z, jointly across the classes, which the chart treats alike."""
+        z = np.zeros_like(gaussian.mean)
+        origin, columns = self.chart(operator, z, 1.0)[0], []
+        for row in self._mixed:
+            z[row, 0] = 1
+            columns.append(np.roll((self.chart(operator, z, 1.0)[0] - origin)[:, 0], -1))
+            z[row, 0] = 0
+        weights, functions = np.transpose(columns), z.shape[1]
+        latent = gaussian.design @ weights
+        precision = np.kron(weights.T @ weights, np.eye(functions))
+        for a, b in np.ndindex(functions, functions):
+            precision[a::functions, b::functions] += (
+                latent.T * gaussian.precisions[:, a, b]
+            ) @ latent
+        return np.linalg.inv(np.linalg.cholesky(precision)).T
+
+    def _split(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the working coordinates of the free parameters, and z."""
         count = len(self.centre)
-        z = position[count:].reshape(-1, self.problem.link.functions)
+        z = position[count:].reshape(-1, self.problem.link.functions).copy()
+        z[self._mixed] = (self._mixing @ z[self._mixed].ravel()).reshape(-1, z.shape[1])
         return self.centre + _UNIT * position[:count], z
+
+    def _sharpness(self, free: np.ndarray) -> tuple[float, np.ndarray]:
+        """Give the chart's sharpness, and the gradient of its log.
+
+        The sites' variance is taken as a constant plus a part that grows with each scale squared.
+        """
+        parts = self._blunting * np.exp(2 * (free - self.centre))
+        variance = 1 - self._blunting.sum() + parts.sum()
+        return variance**-0.5, -parts / variance
+
+    def place(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the working coordinates, and the weights below the standardised intercepts."""
+        free, z = self._split(position)
+        return free, self.chart(self.hyperprior.operator(free), z, self._sharpness(free)[0])[0]
 
     def logp(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log-density, up to a constant, and its gradient."""
-        problem, (free, z) = self.problem, self.split(position)
+        problem, (free, z) = self.problem, self._split(position)
         if not np.abs(free).max(initial=0) < _FAR:
             return -np.inf, np.zeros(self.size)
         operator, vectors = self.hyperprior.operator(free), problem.space.vectors
-        weights, jacobian, pullback = self.chart(operator, z)
+        sharpness, sharpening = self._sharpness(free)
+        weights, jacobian, pullback = self.chart(operator, z, sharpness)
         latent = vectors @ times(operator.matrix, weights[1:])
         value, scores = problem.likelihood(latent + self._base + problem.intercept.sd * weights[0])
         prior, in_free = self.hyperprior.logp(free)
         value += prior + jacobian - 0.5 * np.vdot(weights, weights)
 
-        projected, gradient = (scores.T @ vectors).T, -weights
+        # With separable classes most rows are far from any boundary, and have no gradient.
+        near = np.flatnonzero(np.vecdot(scores, scores))
+        rows = near if 2 * len(near) < len(scores) else slice(None)
+        projected, gradient = vectors[rows].T @ scores[rows], -weights
         gradient[0] += problem.intercept.sd * scores.sum(axis=0)
         gradient[1:] += times(operator.matrix, projected)
-        in_z, in_logs = pullback(gradient, operator.outer(projected, weights[1:]))
+        in_z, in_logs, in_sharpness = pullback(gradient, operator.outer(projected, weights[1:]))
         in_free += self.hyperprior.pullback(free, in_logs)
+        in_free += in_sharpness * sharpening
+        in_z[self._mixed] = (in_z[self._mixed].ravel() @ self._mixing).reshape(-1, z.shape[1])
         return float(value), np.concatenate([_UNIT * in_free, in_z.ravel()])
 
     def expand(self, positions: np.ndarray) -> xr.Dataset:
@@ -62,8 +122,7 @@ class Posterior:
         free = np.empty((*draws, len(self.centre)))
         weights = np.empty((*draws, problem.space.size + 1, problem.link.functions))
         for at in np.ndindex(draws):
-            free[at], z = self.split(positions[at])
-            weights[at] = self.chart(self.hyperprior.operator(free[at]), z)[0]
+            free[at], weights[at] = self.place(positions[at])
         intercepts = problem.intercept.mean + problem.intercept.sd * weights[:, :, 0]
         posterior = problem.to_dataset(self.hyperprior.values(free), intercepts, weights[:, :, 1:])
         if problem.intercept.sd:

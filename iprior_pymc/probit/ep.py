@@ -86,8 +86,13 @@ def propagate(
         error = np.linalg.norm(_effect(step, mean, sd, size))
         if error < tolerance or sweep == MAX_SWEEPS:
             break
-        if error > 1.5 * previous:
+        if error > 4 * previous:
             history, damping = [], max(damping / 2, 0.1)
+        # Many copies of a site far out in a tail, all moved at once, overshoot by this factor.
+        leverage = (
+            (likelihood.counts[:, None] - 1) * np.maximum(here[0], matched.precisions) * sd**2
+        )
+        step /= 1 + 0.5 * leverage * (mean * sd / (1 + sd**2)) ** 2
         history, previous = [*history[-_MEMORY:], (here, step)], error
         effects = np.array([_effect(each, mean, sd, size) for _, each in history])
         mix = np.linalg.lstsq((effects[:-1] - effects[-1]).T, -effects[-1], rcond=1e-6)[0]
@@ -119,7 +124,7 @@ class Evidence:
         self.hyperprior = Hyperprior(problem.space, problem.priors)
         shape = (len(problem.likelihood.units), problem.link.functions)
         self.path = [start or Start(self.hyperprior.start, Sites(*np.full((2, *shape), 0.5)))]
-        self._steepness, self._calls = np.inf, 0
+        self.steepness, self._calls = np.inf, 0
 
     def _guess(self, free: np.ndarray) -> Sites:
         """Extrapolate the sites' logs along the last step."""
@@ -140,13 +145,13 @@ class Evidence:
         problem, operator = self.problem, self.hyperprior.operator(free)
         design, sites = design_matrix(problem, operator), self._guess(free)
         while True:
-            tolerance = np.clip(0.01 * self._steepness, TOLERANCE, 1.0)
+            tolerance = np.clip(0.01 * self.steepness, TOLERANCE, 1.0)
             self.state = propagate(problem, design, sites, tolerance, self.advance)
             value, gradient = self.hyperprior.logp(free)
             slope = operator.outer(problem.space.vectors.T, self.state.gaussian.slope().T[:-1])
             gradient += self.hyperprior.pullback(free, operator.pullback(slope))
-            self._steepness, sites = float(np.linalg.norm(gradient)), self.state.sites
-            if not max(0.04 * self._steepness, TOLERANCE) < self.state.error < tolerance:
+            self.steepness, sites = float(np.linalg.norm(gradient)), self.state.sites
+            if not max(0.04 * self.steepness, TOLERANCE) < self.state.error < tolerance:
                 break
         self.path, self._calls = [self.path[-1], Start(free, sites)], self._calls + 1
         return value + self.state.evidence, gradient
@@ -155,7 +160,7 @@ class Evidence:
         """Climb to the mode, and stay there."""
         summit = search.ascend(self, self.path[-1].free, GRADIENT_TOLERANCE, max_iter)
         if self.state.error > TOLERANCE:
-            self._steepness = 0.0
+            self.steepness = 0.0
             self(summit.position)
         return summit
 

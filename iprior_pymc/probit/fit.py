@@ -13,8 +13,9 @@ from iprior_pymc.design import Inputs
 from iprior_pymc.fit import DEFAULT_PROB, Fit, scalars, summarise_draws
 from iprior_pymc.model import require_count, require_probability
 from iprior_pymc.parameters import GROUPS
-from iprior_pymc.probit import predictive
-from iprior_pymc.probit.beliefs import BELIEFS, Belief
+from iprior_pymc.probit import pointwise, predictive
+from iprior_pymc.probit.beliefs import BELIEFS, Belief, Propagated, Sampled
+from iprior_pymc.probit.problem import split_intercepts
 
 if TYPE_CHECKING:
     from iprior_pymc.probit.model import Probit  # noqa: F401
@@ -38,7 +39,9 @@ class ProbitFit(Fit["Probit"]):
     def estimates(self) -> pd.Series:
         """Point estimates or posterior means, by name."""
         means = {key: draws.mean() for key, draws in scalars(self._natural)}
-        return pd.Series(means | self.model.parameters.fixed, name="estimate", dtype=float)
+        return pd.Series(
+            means | split_intercepts(self.model.fixed)[1], name="estimate", dtype=float
+        )
 
     @property
     def elbo(self) -> pd.Series:
@@ -87,7 +90,7 @@ class ProbitFit(Fit["Probit"]):
     ) -> tuple[pd.DataFrame, Inputs, np.ndarray]:
         model = self.model
         if new is None and offset is None:
-            offset = model._training_values("offset", 0.0)
+            offset = model.offset
         frame, inputs = model._read_new(model.data if new is None else new, new_groups)
         shift = model._new_offset(frame, offset)
         if len(model.classes) > 2 and shift.any():
@@ -240,6 +243,67 @@ class ProbitFit(Fit["Probit"]):
         values = self._belief.link.probabilities(latent + shift[:, None, None]).swapaxes(0, 1)
         coords = {"class": self.model.classes}
         return xr.DataArray(values, coords, ("draw", "row", "class"), name="probability")
+
+    def _at_training_rows(self, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+        """Give the latent values of every draw, or of new ones if none are held, and the chains."""
+        belief = self._belief
+        if isinstance(belief, Sampled):
+            functions = belief.chosen(np.arange(len(belief.values)))
+        else:
+            functions = belief.functions(DRAWS, rng)
+        return pointwise.latent(self.model, functions), self.idata["posterior"].sizes["chain"]
+
+    def _by_row(self, values: np.ndarray, chains: int) -> xr.Dataset:
+        coords = {"chain": np.arange(chains), "draw": np.arange(len(values) // chains)}
+        values = values.reshape(chains, -1, values.shape[1])
+        return xr.Dataset({self.model.observed: (("chain", "draw", "row"), values)}, coords)
+
+    def add_log_likelihood(self) -> xr.DataTree:
+        """Add each row's log-likelihood, for every draw, to `idata`, and return it.
+
+        It holds draws x rows numbers. After ``ep`` or ``vem`` the draws are 1,000 from their
+        approximate posterior.
+        """
+        values, chains = self._at_training_rows(np.random.default_rng(0))
+        self.idata["log_likelihood"] = self._by_row(
+            pointwise.log_likelihood(self.model, values), chains
+        )
+        return self.idata
+
+    def sample_posterior_predictive(self, seed: int | None = None) -> xr.DataTree:
+        """Add a replicate of the responses, for every draw, to `idata`, and return it.
+
+        A class is coded by its position in the model's ``classes``. The draws are as for
+        `add_log_likelihood`.
+        """
+        rng = np.random.default_rng(seed)
+        values, chains = self._at_training_rows(rng)
+        self.idata["posterior_predictive"] = self._by_row(
+            pointwise.replicates(self.model, values, rng), chains
+        )
+        return self.idata
+
+    def loo(self) -> Any:
+        """Estimate out-of-sample accuracy, leaving out each row in turn, without refitting.
+
+        Returns
+        -------
+        arviz_stats.utils.ELPDData
+            By PSIS after ``nuts`` or ``advi``. After ``ep`` it comes from the cavities, with the
+            scales at their estimates.
+        """
+        if isinstance(self._belief, Propagated):
+            return pointwise.cavity_loo(self.model, self._belief)
+        if self.method == "vem":
+            raise ValueError("The posterior of vem is too narrow for loo(). Fit by ep or nuts.")
+        from arviz_stats import loo
+
+        values, chains = self._at_training_rows(np.random.default_rng(0))
+        groups = {
+            "posterior": self._natural,
+            "log_likelihood": self._by_row(pointwise.log_likelihood(self.model, values), chains),
+        }
+        return loo(xr.DataTree.from_dict(groups), pointwise=True, reff=1.0)
 
     def plot(
         self,

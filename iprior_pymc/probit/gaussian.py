@@ -31,9 +31,9 @@ class Gaussian(ABC):
         self, design: np.ndarray, base: np.ndarray, likelihood: Likelihood, sites: Sites
     ) -> None:
         self.design, self.likelihood, self.link = design, likelihood, likelihood.link
-        leads, counts = self.link.leads[likelihood.labels], likelihood.counts[:, None, None]
-        self.precisions = likelihood.by_unit(counts * (leads.mT @ sites.lead_precisions() @ leads))
-        shifts = likelihood.by_unit(counts * (leads.mT @ sites.lead_shifts()[:, :, None]))[:, :, 0]
+        precisions, shifts = sites.in_latent(self.link.leads[likelihood.labels])
+        self.precisions = likelihood.by_unit(likelihood.counts[:, None, None] * precisions)
+        shifts = likelihood.by_unit(likelihood.counts[:, None] * shifts[:, :, 0])
         self._pull = shifts - self._weigh(base)
         log_determinant = self._factorise(sites)
         projected = design.T @ self._pull

@@ -67,19 +67,20 @@ def _tabulate(
 
     with pm.Model(model=None):
         variable = prior.register("parameter")
-    draws = pm.draw(
-        variable.owner.op(*variable.owner.op.dist_params(variable.owner), size=4000),
-        random_seed=0,
-        mode="FAST_COMPILE",
-    )
-    sign = 1.0 if np.mean(draws > 0) > 0.4 else -1.0
-    draws = sign * draws[sign * draws > 0]
-    low, median, high = np.quantile((special.logit if is_hurst else np.log)(draws), [0.1, 0.5, 0.9])
+
+    def log_density(grid: np.ndarray, sign: float) -> np.ndarray:
+        values = special.expit(grid) if is_hurst else np.exp(grid)
+        with np.errstate(all="ignore"):
+            logp = pm.logp(variable, sign * values).eval(mode="FAST_COMPILE")
+            return np.nan_to_num(logp + np.log(values * (1 - values * is_hurst)), nan=-np.inf)
+
+    wide = np.linspace(-70, 70, 140_001)
+    above, below = log_density(wide, 1.0), log_density(wide, -1.0)
+    sign = 1.0 if special.logsumexp(above) > special.logsumexp(below) - 0.1 else -1.0
+    mass = np.cumsum(special.softmax(above if sign > 0 else below))
+    low, median, high = wide[np.searchsorted(mass, [0.1, 0.5, 0.9])] + [-1e-3, 0, 1e-3]
     grid = median + min(high - low, 3.0) * np.linspace(-10, 10, 8001)
-    values = special.expit(grid) if is_hurst else np.exp(grid)
-    with np.errstate(all="ignore"):
-        logp = pm.logp(variable, sign * values).eval(mode="FAST_COMPILE")
-        logp = logp + np.log(values * (1 - values * is_hurst))
+    logp = log_density(grid, sign)
     inside = logp > np.nanmax(logp) - 1e6
     spline = interpolate.PchipInterpolator(grid[inside], logp[inside])
     stiffness = (100 / (high - low)) ** 2

@@ -113,6 +113,11 @@ class Probit(KernelModel):
         own_prior = priors.pop("intercept", None)
         self._specify(interactions, nystrom, priors, fixed, counts=self.counts.sum(axis=1))
         self.fixed |= own_fixed
+        # A unit is the rows of one cell that have one offset.
+        self.offset = self._training_values("offset", 0.0)
+        self._examples, self.unit_of_row = distinct([self.design.cell_of_row, self.offset])
+        pooled = [np.bincount(self.unit_of_row, each) for each in self.counts.T]
+        self._likelihood = Likelihood(np.transpose(pooled))
         self._intercept_prior = None if own_prior is None else Prior.read("intercept", own_prior)
         self._intercept = Intercept.read(
             self._likelihood.link, self.response.keys, own_fixed, self._intercept_prior
@@ -125,20 +130,9 @@ class Probit(KernelModel):
         self._start: ep.Start | None = None
         self._trial: tuple[FeatureSet, Problem] | None = None
 
-    @cached_property
-    def _units(self) -> tuple[np.ndarray, np.ndarray]:
-        """One row of each unit, and each row's unit: those of a cell with one offset."""
-        return distinct([self.design.cell_of_row, self._training_values("offset", 0.0)])
-
-    @cached_property
-    def _likelihood(self) -> Likelihood:
-        return Likelihood(np.array([np.bincount(self._units[1], n) for n in self.counts.T]).T)
-
     def _problem_on(self, features: FeatureSet) -> Problem:
-        examples = self._units[0]
-        space = Space(features, self.parameters, self.design.cell_of_row[examples])
-        offset = self._training_values("offset", 0.0)[examples, None]
-        keys = self.response.keys
+        space = Space(features, self.parameters, self.design.cell_of_row[self._examples])
+        offset, keys = self.offset[self._examples, None], self.response.keys
         return Problem(space, self._likelihood, offset, self._intercept, self.priors, keys)
 
     @cached_property
@@ -180,7 +174,7 @@ class Probit(KernelModel):
         from iprior_pymc.probit.graph import build
 
         trials = self.counts.sum(axis=1).astype(int)
-        return build(self.problem, self.observed, self.y, self._units[1], trials)
+        return build(self.problem, self.observed, self.y, self.unit_of_row, trials)
 
     def fit(self, method: str = "nuts", *, seed: int | None = None, **options: Any) -> ProbitFit:
         """Fit the model.

@@ -98,6 +98,7 @@ def _unambiguous(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column
     found = pd.Series(column.dropna().unique()).map(table.label_key)
+    found = found[found != ""]
     numbers = pd.to_numeric(found, errors="coerce")
     if numbers.notna().all():  # a response is labels, so even "0" and "1" can mean only one thing
         if (numbers % 1 != 0).any() or numbers.duplicated().any():

@@ -40,7 +40,10 @@ def ascend(
         step = inverse @ gradient
         step *= min(1.0, _REACH / np.abs(step).max())
         for _ in range(8):
-            trial, slope = function(position + step)
+            try:
+                trial, slope = function(position + step)
+            except np.linalg.LinAlgError:  # scales so large that the prior is lost in rounding
+                trial = -np.inf
             if trial >= value:
                 break
             promised = gradient @ step

@@ -25,14 +25,15 @@ class Sites:
         """The variance of z given the leads, as a column; with two classes, 0."""
         return (self.precisions.shape[1] > 1) / (1 + self.precisions.sum(axis=1, keepdims=True))
 
-    def lead_shifts(self) -> np.ndarray:
-        """Give the linear term in the leads once z is integrated out."""
-        return self.shifts - self.precisions * self.coupling * self.shifts.sum(1, keepdims=True)
+    def in_latent(self, leads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Integrate z out, leaving a precision matrix and a shift column in the latent values.
 
-    def lead_precisions(self) -> np.ndarray:
-        """Give the precision matrices of the leads once z is integrated out."""
-        shared = np.eye(self.precisions.shape[1]) - (self.coupling * self.precisions)[:, None]
-        return self.precisions[:, :, None] * shared
+        `leads` holds each site's matrix from the latent functions to its leads.
+        """
+        shares = self.coupling * self.precisions
+        precisions = self.precisions[:, :, None] * (np.eye(shares.shape[1]) - shares[:, None])
+        shifts = self.shifts - shares * self.shifts.sum(axis=1, keepdims=True)
+        return leads.mT @ precisions @ leads, leads.mT @ shifts[:, :, None]
 
     def log_constants(self) -> np.ndarray:
         """Give the constant that integrating z leaves."""

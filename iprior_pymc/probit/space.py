@@ -101,7 +101,7 @@ class Operator:
 
     def outer(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Give as much of ``left @ right.T`` as `matrix` has."""
-        return np.einsum("ij,ij->i", left, right) if self.space.diagonal else left @ right.T
+        return np.vecdot(left, right) if self.space.diagonal else left @ right.T
 
     def pullback(self, slope: np.ndarray) -> np.ndarray:
         """Turn a gradient in `matrix` into one in the parameters' logs."""

@@ -11,6 +11,7 @@ quasi-Newton steps in the parameters with the E-step run to its end for each.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 import xarray as xr
@@ -28,6 +29,8 @@ from iprior_pymc.progress import progress
 
 TOLERANCE = 1e-3  # on the gradient of the ELBO in unit-free coordinates
 CYCLES = 5
+_ALL_SIGNS = 3
+_REVIVED = -3.0
 _WORTH_CLIMBING = 5.0
 
 
@@ -114,7 +117,7 @@ def expect(problem: Problem, state: State) -> tuple[State, bool]:
     best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
     step = best.x.reshape(-1, problem.link.functions)
     weights = state.weights + times(axes, times(spread, step[:-1]))
-    settled = np.abs(best.jac).max() < TOLERANCE
+    settled = np.abs(best.jac).max() < 10 * TOLERANCE
     return State(state.operator, state.intercept + unit * step[-1], weights), bool(settled)
 
 
@@ -149,18 +152,31 @@ class Profile:
 def _best_signs(
     profile: Profile, summit: search.Summit, max_iter: int
 ) -> tuple[Profile, search.Summit]:
-    """Flip each scale's sign in turn, keeping a flip if it leads to a higher summit."""
+    """Climb from other signs of the scales, each pattern being a mode of its own.
+
+    All patterns are tried for a few scales, and for more, one flip at a time.
+    """
     problem, parameters = profile.problem, profile.problem.parameters
     keys = [key for key in profile.hyperprior.coordinates.keys if group_of(key) == "lambda"]
-    for key in keys if len(parameters.constants) > 1 else []:
-        signs = profile.state.operator.signs.copy()
-        signs[parameters.keys.index(key)] *= -1
-        flipped = Profile(problem, profile.state, profile.advance)
-        flipped.hyperprior.signs = signs
-        if flipped(summit.position)[0] > summit.trace[-1] - _WORTH_CLIMBING:
-            other = flipped.maximise(max_iter)
-            if other.trace[-1] > summit.trace[-1] + TOLERANCE:
-                profile, summit = flipped, replace(other, trace=[*summit.trace, other.trace[-1]])
+    scales, first = [parameters.keys.index(key) for key in keys], profile.state.operator.signs
+    every = len(scales) <= _ALL_SIGNS
+    counts = range(1, len(scales) + 1) if every else [1]
+    seen = [parameters.block_factors(first)]
+    for flips in (each for count in counts for each in combinations(scales, count)):
+        signs = (first if every else profile.state.operator.signs).copy()
+        signs[list(flips)] *= -1
+        factors = parameters.block_factors(signs)
+        if any((factors == each).all() or (factors == -each).all() for each in seen):
+            continue
+        seen.append(factors)
+        other = Profile(problem, profile.state, profile.advance)
+        other.hyperprior.signs = signs
+        # A scale that has shrunk to nothing under one sign may be useful under the other.
+        start = np.maximum(summit.position, _REVIVED)
+        if other(start)[0] > summit.trace[-1] - _WORTH_CLIMBING or every:
+            top = search.ascend(other, start, TOLERANCE, max_iter)
+            if top.trace[-1] > summit.trace[-1] + 10 * TOLERANCE:
+                profile, summit = other, replace(top, trace=[*summit.trace, top.trace[-1]])
     return profile, summit
 
 

@@ -1,0 +1,140 @@
+"""The PyMC model, the samplers' own density, and what they sample."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import iprior_pymc as ip
+from iprior_pymc.kernels import Linear
+from iprior_pymc.probit import chart
+from iprior_pymc.probit.density import Posterior
+
+PYTHON = {"mode": "FAST_COMPILE"}
+CASES = [
+    ("y ~ fbm(x)", {"offset": "z"}),
+    ("y ~ se(x) + z", {"fixed": {"intercept": 0.2}}),
+    ("c ~ poly(x)", {}),
+    ('c ~ fbm(t, hurst="estimate") * g', {}),
+    ("t ~ fbm(x) + g", {"trials": 5, "nystrom": 8}),
+]
+
+
+def point_of(model, posterior):
+    return {each.name: posterior[each.name].to_numpy()[0, 0] for each in model.value_vars}
+
+
+@pytest.mark.parametrize(("formula", "options"), CASES)
+def test_the_density_is_the_pymc_model_in_other_coordinates(toy, formula, options, monkeypatch):
+    monkeypatch.setattr(chart, "HEAD", 4)  # so that there is a tail too
+    model = ip.Probit(formula, toy, **options)
+    posterior, built = Posterior(model.problem, None, False), model.to_pymc()
+    logp, rng = built.compile_logp(**PYTHON), np.random.default_rng(0)
+    free, gaps = len(posterior.centre), []
+    for position in rng.normal(size=(3, posterior.size)):
+        value, gradient = posterior.logp(position)
+        steps = 1e-5 * np.eye(posterior.size)
+        slopes = [posterior.logp(position + h)[0] - posterior.logp(position - h)[0] for h in steps]
+        assert gradient == pytest.approx(np.array(slopes) / 2e-5, abs=1e-4)
+
+        # The weights are linear in z, so unit steps give the Jacobian exactly.
+        moved = position + np.vstack([np.zeros(posterior.size), np.eye(posterior.size)[free:]])
+        weights = np.array([posterior.place(each)[1].ravel() for each in moved])
+        jacobian = np.linalg.slogdet(weights[1:] - weights[0])[1]
+        idle = weights[0, 0] ** 2 / 2 if "fixed" in options else 0
+        named = point_of(built, posterior.expand(position[None, None]))
+        gaps.append(value + idle - jacobian - logp(named))
+    assert np.ptp(gaps) < 1e-6
+
+
+def test_the_pymc_model_has_the_prior_and_likelihood_of_the_definition(toy):
+    built = ip.Probit("y ~ x", toy, fixed={"lambda[x]": 0.02}).to_pymc()
+    h = 0.02 * Linear().gram(toy.x.to_numpy())
+    signs = 2 * (toy.y == "yes").to_numpy() - 1
+    functions = np.outer([1, -1], np.sqrt(np.diag(h @ h)) * np.sign(toy.x - toy.x.mean()))
+    logp = built.compile_logp(built.observed_RVs, sum=False, **PYTHON)
+    dlogp = built.compile_dlogp(**PYTHON)
+    for w in (1.0, 60.0):
+        point = {"w": np.array([w]), "standard_intercept": np.array(0.2)}
+        expected = special.log_ndtr(signs * (0.5 + w * functions))
+        assert any(np.allclose(logp(point)[0], each, rtol=1e-10) for each in expected)
+        assert np.isfinite(dlogp(point)).all()
+    assert expected.min() < stats.norm.logcdf(-30)
+
+
+@pytest.mark.parametrize(("formula", "options"), [("c ~ x", {}), ("t ~ x", {"trials": 5})])
+def test_predictive_sampling_and_log_likelihood_are_on_the_original_rows(toy, formula, options):
+    model = ip.Probit(formula, toy.round({"x": 0}), **options)
+    fit = model.fit("advi", draws=400, seed=0)
+    with model.to_pymc():
+        prior = pm.sample_prior_predictive(20, random_seed=0, compile_kwargs=PYTHON)
+        common = {"progressbar": False, "compile_kwargs": PYTHON}
+        replicates = pm.sample_posterior_predictive(fit.idata, random_seed=0, **common)
+        pointwise = pm.compute_log_likelihood(fit.idata, extend_inferencedata=False, **common)
+    name, predicted = model.observed, fit.predict().to_numpy()
+    assert prior["prior_predictive"][name].shape == (1, 20, 60)
+    drawn, likelihood = replicates["posterior_predictive"][name][0], np.exp(pointwise[name][0])
+    if options:
+        assert drawn.mean("draw").to_numpy() == pytest.approx(5 * predicted[:, 1], abs=0.25)
+    else:
+        assert (drawn == 2).mean("draw").to_numpy() == pytest.approx(predicted[:, 2], abs=0.1)
+        own = predicted[np.arange(60), model.y]
+        assert likelihood.mean("draw").to_numpy() == pytest.approx(own, abs=1e-6)
+    ours = fit.add_log_likelihood()["log_likelihood"][name]
+    assert ours.to_numpy() == pytest.approx(pointwise[name].to_numpy(), abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
+@pytest.mark.parametrize("response", ["y", "c"])
+def test_ep_is_close_to_nuts_at_the_same_scales(toy, response):
+    formula = f"{response} ~ fbm(x) + z"
+    fixed = ip.Probit(formula, toy).fit("ep").estimates.filter(like="lambda").to_dict()
+    model = ip.Probit(formula, toy, fixed=fixed)
+    sampled, approximate = model.fit(seed=1, tune=150, chains=2, draws=1000), model.fit("ep")
+    gaps = (sampled.predict(prob=0.9, draws=2000) - approximate.predict(prob=0.9)).abs()
+    assert gaps["mean"].max().max() < 0.02
+    assert gaps.max().max() < 0.06
+
+
+def test_nuts_matches_quadrature_with_a_free_scale(toy):
+    """With one linear term, f is the amplitude times one normal weight times standardised x."""
+    data = toy.head(25)
+    fit = ip.Probit("y ~ z", data, fixed={"intercept": 0}).fit(seed=1)
+    logs, w = np.meshgrid(np.linspace(-10, 10, 400), np.sinh(np.linspace(-9, 9, 1200)) / 500)
+    f = (np.exp(logs) * w)[..., None] * stats.zscore(data.z.to_numpy())
+    signs = 2 * (data.y == "yes").to_numpy() - 1
+    density = np.exp(special.log_ndtr(signs * f).sum(axis=2) - w**2 / 2 - logs**2 / 8)
+    density *= np.gradient(w, axis=0)
+    drawn = fit.idata["posterior"]["log_amplitude"]
+    assert fit.converged
+    assert float(drawn.mean()) == pytest.approx(np.average(logs, weights=density), abs=0.15)
+    expected = np.tensordot(density, special.ndtr(f)) / density.sum()
+    assert fit.predict()["yes"].to_numpy() == pytest.approx(expected, abs=0.01)
+
+
+def test_advi_is_close_to_ep(toy):
+    model = ip.Probit("c ~ x + z", toy)
+    fit = model.fit("advi", seed=1)
+    assert fit.converged
+    assert (fit.predict() - model.fit("ep").predict()).abs().max().max() < 0.05
+
+
+@pytest.mark.validation
+@pytest.mark.parametrize("method", ["nuts", "advi"])
+def test_user_priors_go_through_the_compiled_model(toy, method):
+    priors = {"lambda[x]": pm.LogNormal.dist(-4, 0.01)}
+    fit = ip.Probit("c ~ x", toy, priors=priors).fit(method, seed=1)
+    held = ip.Probit("c ~ x", toy, fixed={"lambda[x]": np.exp(-4)}).fit("ep")
+    assert fit.converged
+    assert (fit.predict() - held.predict()).abs().max().max() < 0.02
+    priors = {"intercept": pm.Uniform.dist(1, 2)}
+    assert 1 < ip.Probit("y ~ x", toy, priors=priors).fit(method).estimates["intercept"] < 1.3
+
+
+@pytest.mark.validation
+def test_smoking_converges_without_divergences():
+    model = ip.Probit("quit ~ group * study", ip.datasets.load("smoking"), trials="total")
+    fit = model.fit(seed=1)
+    assert fit.converged
+    assert not fit.idata["sample_stats"]["diverging"].any()
+    assert fit.score()["brier"] <= 0.170
