@@ -133,8 +133,7 @@ def test_pymc_advi_agrees_with_cavi(design):
             found = advi.fit(steps, obj_optimizer=pm.adam(learning_rate=rate), progressbar=False)
     errors = (found.mean_data["coef"].to_numpy() - cavi["mean"]) / cavi["sd"]
     ratios = found.std_data["coef"].to_numpy() / cavi["sd_mean_field"]
-    print(design, errors.abs().max(), ratios.min(), ratios.max(), ratios.mean())
-    assert errors.abs().max() < (0.3 if design == "correlated" else 0.05)
+    assert errors.abs().max() < 0.05
     assert_allclose(ratios, 1, atol=0.12 if design == "correlated" else 0.03)
     assert_allclose(ratios.mean(), 1, atol=0.005)
 
