@@ -57,6 +57,17 @@ def triangle(matrix: np.ndarray) -> np.ndarray:
     return np.triu(packed[:rows])
 
 
+def _absorb(upper: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Give the `triangle` of a square triangle stacked on more rows, which it overwrites."""
+    return linalg.lapack.dtpqrt(0, min(len(upper), 64), upper, rows, overwrite_a=True)[0]
+
+
+def _without_noise(eigenvalues: np.ndarray) -> np.ndarray:
+    """Zero the rounding error in null directions, which a large scale would turn into signal."""
+    noise = 4 * np.finfo(float).eps * eigenvalues.max(axis=-1, keepdims=True)
+    return np.where(eigenvalues > noise, eigenvalues, 0.0)
+
+
 def _apply(root: np.ndarray, matrix: Array) -> Array:
     return root[:, None] * matrix if root.ndim == 1 else namespace(matrix).dot(root, matrix)
 
@@ -104,7 +115,14 @@ class Basis(ABC):
     def _rotate(self, axes: np.ndarray) -> None:
         """Express the blocks along new axes."""
 
-    def _rotated(self, axes: np.ndarray) -> Self:
+    @staticmethod
+    def eigenvectors(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give a block's eigenvalues and eigenvectors."""
+        values, axes = linalg.eigh(matrix, driver="evd", check_finite=False)
+        return _without_noise(values), axes
+
+    def rotated(self, axes: np.ndarray) -> Self:
+        """Give the same basis along new orthonormal axes."""
         other = copy(self)
         other._kept = []
         other._rotate(axes)
@@ -118,7 +136,7 @@ class Basis(ABC):
         """
         matrices = self.matrices(shape)
         if len(matrices) == 1:
-            values, axes = linalg.eigh(matrices[0], driver="evd", check_finite=False)
+            values, axes = self.eigenvectors(matrices[0])
             eigenvalues = values[None]
         else:
             sizes = [np.linalg.norm(matrix) or 1.0 for matrix in matrices]
@@ -129,17 +147,15 @@ class Basis(ABC):
                 commutator = matrix @ (mixed @ probe) - mixed @ (matrix @ probe)
                 if np.linalg.norm(commutator) > _COMMUTE * size:
                     return None
-            axes = linalg.eigh(mixed, driver="evd", check_finite=False)[1]
+            axes = self.eigenvectors(mixed)[1]
             eigenvalues = np.empty((len(matrices), self.size))
             for values, matrix, size in zip(eigenvalues, matrices, sizes, strict=True):
                 image = matrix @ axes
                 values[:] = np.einsum("ij,ij->j", axes, image)
                 if np.linalg.norm(image - axes * values) > _COMMUTE * size:
                     return None
-        other = self._rotated(axes)
-        # Rounding error in a null direction would pass for signal once the scale is large.
-        noise = 4 * np.finfo(float).eps * eigenvalues.max(axis=1, keepdims=True)
-        other.eigenvalues = np.where(eigenvalues > noise, eigenvalues, 0.0)
+        other = self.rotated(axes)
+        other.eigenvalues = _without_noise(eigenvalues)
         return other
 
 
@@ -176,28 +192,33 @@ class FeatureBasis(Basis):
         design = features.design
         self._members = list(dict.fromkeys(block.members for block in design.blocks))
         self._features = {members: features[members] for members in self._members}
-        ends = np.cumsum([each.width for each in self._features.values()])
+        parts = list(self._features.values())
+        ends = np.cumsum([part.unmixed(slice(0, 1)).shape[1] for part in parts])
         width = int(ends[-1])
-        correlated = pooled.root.ndim == 2
-        upper = np.empty((0, width + pooled.targets.shape[1]))
+        upper = np.zeros((width + pooled.targets.shape[1],) * 2, order="F")
         with progress("Projecting rows", design.cells) as advance:
-            for cells in chunks(design.cells, width, design.cells if correlated else 8 * width):
-                rows = np.hstack([each.right(cells) for each in self._features.values()])
-                rows = np.hstack([_apply(pooled.root[cells], rows), pooled.targets[cells]])
-                upper = triangle(np.vstack([upper, rows]))
+            for cells in chunks(
+                design.cells, width, design.cells if pooled.root.ndim == 2 else 2000
+            ):
+                rows = _apply(
+                    pooled.root[cells], np.hstack([part.unmixed(cells) for part in parts])
+                )
+                upper = _absorb(upper, np.hstack([rows, pooled.targets[cells]]))
                 advance(len(rows))
-        factors = np.split(upper[:width, :width], ends[:-1], axis=1)
+        unmixed = np.split(upper[:width, :width], ends[:-1], axis=1)
+        factors = [part.mix(each) for part, each in zip(parts, unmixed, strict=True)]
         self._factors = dict(zip(self._members, factors, strict=True))
-        outside = np.vstack([upper[width:, width:], pooled.outside])
-        super().__init__(design, upper[:width, width:], outside)
-        if len(factors) > 1:
+        super().__init__(
+            design, upper[:width, width:], np.vstack([upper[width:, width:], pooled.outside])
+        )
+        if len(factors) > 1 or parts[0].width < width - 1:
             self._drop_unspanned()
 
     def _drop_unspanned(self) -> None:
         """Shrink to the joint range, since the features of different blocks often overlap."""
         units = [factor / (np.linalg.norm(factor) or 1.0) for factor in self._factors.values()]
-        q, r, _ = linalg.qr(np.hstack(units), mode="economic", pivoting=True)
-        spanned = np.abs(np.diag(r)) > 1e-13 * abs(r[0, 0])
+        q, r, _ = linalg.qr(np.hstack(units), pivoting=True)
+        spanned = np.arange(len(q)) < (np.abs(np.diag(r)) > 1e-13 * abs(r[0, 0])).sum()
         self.outside = triangle(np.vstack([self.outside, q[:, ~spanned].T @ self.targets]))
         self.targets, self.size = q[:, spanned].T @ self.targets, int(spanned.sum())
         self._rotate(q[:, spanned])

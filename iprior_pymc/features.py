@@ -36,6 +36,14 @@ class Features(ABC):
         """Give the features of training cells."""
         return self.left(take(self.design.inputs, cells), self.design.reference_shape)
 
+    def unmixed(self, cells: Cells) -> np.ndarray:
+        """Give `right` before `mix`, which a pass over many rows can leave to the end."""
+        return self.right(cells)
+
+    def mix(self, rows: np.ndarray) -> np.ndarray:
+        """Apply the linear map from `unmixed` to `right`."""
+        return rows
+
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
         """Give the core, or None for the identity.
 

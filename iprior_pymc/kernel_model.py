@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import new_groups, table
-from iprior_pymc.basis import require_size
+from iprior_pymc.basis import basis_size, require_size
 from iprior_pymc.design import Design, Inputs
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.formula import parse
+from iprior_pymc.growth import Trial, grow
 from iprior_pymc.model import Model, State, require_choice, require_count
-from iprior_pymc.nystrom import MAX_RANK, NystromSet, grow
+from iprior_pymc.nystrom import MAX_RANK, NystromSet
 from iprior_pymc.parameters import Parameters, ResponseScale
 from iprior_pymc.priors import Prior, read_priors
 
@@ -80,8 +81,12 @@ class KernelModel(Model):
         """Say whether the default is an exact fit."""
 
     @abstractmethod
-    def _try_features(self, features: NystromSet) -> tuple[float, np.ndarray]:
-        """Fit on trial features, for `nystrom.grow`."""
+    def _try_features(self, features: NystromSet) -> Trial | tuple[float, np.ndarray]:
+        """Fit on trial features, for `growth.grow`."""
+
+    def _can_afford(self, features: NystromSet) -> bool:
+        """Say whether an automatic rank may grow this far."""
+        return basis_size(features) <= MAX_RANK + 200
 
     @property
     def _is_exact(self) -> bool:
@@ -93,7 +98,7 @@ class KernelModel(Model):
         if self._is_exact:
             return FeatureSet(self.design)
         rank = None if isinstance(self.nystrom, bool | None) else int(self.nystrom)
-        return grow(self.design, rank, self._try_features)
+        return grow(self.design, rank, self._try_features, self._can_afford)
 
     def _describe_nystrom(self) -> str:
         """Describe the approximation, if one is in use."""

@@ -21,10 +21,6 @@ from iprior_pymc.rows import chunks
 from iprior_pymc.variables import Labels, Smooth
 
 MAX_RANK = 3200
-FIRST_RANK = 100
-SETTLED = 1.0
-_MAX_ROUNDS = 8
-_POOL = 6400
 _SPENT = 1e-11
 
 
@@ -54,9 +50,9 @@ def pivots(
     return np.array(chosen, dtype=np.intp)
 
 
-def _pool(size: int) -> np.ndarray:
+def _pool(size: int, rank: int) -> np.ndarray:
     """Pick the candidates for landmarks at random: a stride could fall in step with a grid."""
-    return np.sort(np.random.default_rng(0).choice(size, min(size, _POOL), replace=False))
+    return np.sort(np.random.default_rng(0).choice(size, min(size, 2000 + 2 * rank), replace=False))
 
 
 def _inverse_root(gram: np.ndarray) -> np.ndarray:
@@ -82,7 +78,13 @@ class _Interpolated(Features):
         raise NotImplementedError
 
     def right(self, cells: Cells) -> np.ndarray:
-        return self._at_landmarks(take(self.design.inputs, cells)) @ self.root
+        return self.mix(self.unmixed(cells))
+
+    def unmixed(self, cells: Cells) -> np.ndarray:
+        return self._at_landmarks(take(self.design.inputs, cells))
+
+    def mix(self, rows: np.ndarray) -> np.ndarray:
+        return rows @ self.root
 
     def left(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
         features = self._at_landmarks(inputs) @ self.root
@@ -102,7 +104,7 @@ class SmoothLandmarks(_Interpolated):
     def __init__(self, design: Design, k: int, rank: int, anchor: np.ndarray) -> None:
         super().__init__(design, [k], anchor)
         self.k, self.variable = k, design.smooth(k)
-        pool = _pool(len(self.variable.values))
+        pool = _pool(len(self.variable.values), rank)
         points, shares = self.variable.values[pool], self.variable.shares[pool]
 
         # Pinning the function at the most central point makes fBm positive semi-definite.
@@ -152,7 +154,7 @@ class ProductLandmarks(_Interpolated):
     ) -> None:
         super().__init__(design, members, anchor)
         self.parts = parts
-        pool = _pool(design.cells)
+        pool = _pool(design.cells, rank)
         lefts = [part.left(take(design.inputs, pool), anchor) for part in parts]
         pairs = list(zip(lefts, (part.right(pool) for part in parts), strict=True))
         chosen = pivots(
@@ -191,7 +193,7 @@ class NystromSet(FeatureSet):
     Attributes
     ----------
     settled : bool
-        False if `grow` reached its limit while the fit was still changing.
+        False if `growth.grow` reached its limit while the fit was still changing.
     """
 
     def __init__(self, design: Design, rank: int, anchor: np.ndarray | None = None) -> None:
@@ -218,36 +220,3 @@ class NystromSet(FeatureSet):
         if prod(part.width for part in parts) <= self.rank:
             return Product(self.design, parts)
         return ProductLandmarks(self.design, members, parts, self.rank, self.anchor)
-
-
-def grow(
-    design: Design, rank: int | None, fit: Callable[[NystromSet], tuple[float, np.ndarray]]
-) -> NystromSet:
-    """Double the rank and move the anchor to the estimated shape, until the fit stops changing.
-
-    Parameters
-    ----------
-    design : Design
-    rank : int or None
-        A rank to keep to, so that only the anchor moves.
-    fit : callable
-        Fits the model on a set of features, and returns its log evidence and its shape. Its last
-        call is on the set that is returned.
-    """
-    # Where each group has its own curve, each has its own copy of the landmarks.
-    by_group = any(
-        isinstance(design.variables[k], Labels) for term in design.terms if term[1:] for k in term
-    )
-    features = NystromSet(design, rank or (FIRST_RANK // 4 if by_group else FIRST_RANK))
-    if rank and not design.shaped:
-        return features
-    score, shape = fit(features)
-    for _ in range(_MAX_ROUNDS):
-        if not features.approximate or (features.rank >= MAX_RANK and not rank):
-            break
-        features = NystromSet(design, rank or 2 * features.rank, shape)
-        previous, (score, shape) = score, fit(features)
-        if abs(score - previous) < SETTLED:
-            return features
-    features.settled = not features.approximate
-    return features

@@ -3,8 +3,20 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 PATIENCE_SECONDS = 2.0
+_ALLOWED = ContextVar("progress_allowed", default=True)
+
+
+@contextmanager
+def allowed(enabled: bool) -> Iterator[None]:
+    """Allow or silence every bar within, however deep."""
+    token = _ALLOWED.set(enabled)
+    try:
+        yield
+    finally:
+        _ALLOWED.reset(token)
 
 
 @contextmanager
@@ -12,6 +24,7 @@ def progress(
     description: str, total: float | None = None, enabled: bool = True
 ) -> Iterator[Callable[..., None]]:
     """Yield ``advance(steps=1)``, to be called as the work goes on."""
+    enabled = enabled and _ALLOWED.get()
     start, done, bar = time.monotonic(), 0.0, None
 
     def advance(steps: float = 1) -> None:

@@ -10,6 +10,8 @@ Each scale, and then psi, moves to its conditional maximum. The solver front-loa
 blocks, so T costs no matrix product. Shapes take a numerical step on the likelihood itself.
 """
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -74,41 +76,53 @@ def fit(
     if max_iter is None:
         max_iter = STEPS_BEFORE_HANDOVER if handover else MAX_STEPS_ALONE
     require_count("max_iter", max_iter)
-    likelihood = ml.objective(model, model.solver)
-    search = Search(likelihood, lambda: None)
-    signs = likelihood.parameters.signs
+    search = Search(ml.objective(model, model.solver), lambda: None)
+    # A scale seldom changes sign under EM, so alone it starts from the signs that begin best.
+    patterns = islice(search.patterns(search.likelihood.parameters.signs), 1 if handover else 8)
+    runs = [_steps(model, search, signs, accelerate) for signs in patterns]
+    with progress("EM") as advance:
+        paths = [list(islice(run, min(max_iter, STEPS_BEFORE_HANDOVER) + 1)) for run in runs]
+        best = int(np.argmax([round(path[-1].log_likelihood, 6) for path in paths]))
+        path = paths[best]
+        for estimate in islice(runs[best], max_iter + 1 - len(path)):
+            path.append(estimate)
+            advance()
+    estimate = ml.maximise(model, model.solver, path[-1].values) if handover else path[-1]
+    trace = xr.Dataset({"log_likelihood": ("step", [each.log_likelihood for each in path])})
+    return ml.report(model, estimate, "em", trace=trace)
+
+
+def _steps(
+    model: "Regression", search: Search, signs: np.ndarray, accelerate: bool
+) -> Iterator[ml.Estimate]:
+    """Yield the start and then each step, until the likelihood is stationary."""
+    likelihood, rising = search.likelihood, "The likelihood was still rising at the last step."
     free = search.ray(np.zeros(len(likelihood.keys)), signs)[0]
     values = likelihood.values(free, signs, likelihood.value(free, likelihood.chart(signs))[1])
     search.moving = search.is_shape
-
-    trace, recent = [model.log_likelihood(values)], [values]
-    problem = f"The likelihood was still rising after {max_iter} steps."
-    with progress("EM", max_iter, progressbar) as advance:
-        for _ in range(max_iter):
-            values = step(model, values)
-            if search.is_shape.any():
-                mode = search.climb(*likelihood.locate(values))
-                values = likelihood.values(mode.free, mode.signs, mode.log_noise)
-            score = model.log_likelihood(values)
-            recent.append(values)
-            if accelerate and len(recent) == 3:
-                values, score = _extrapolate(model, recent, score)
-            recent = [values] if len(recent) == 3 else recent
-            trace.append(score)
-            advance()
-            if np.log(values[-1] / likelihood.unit) < NO_NOISE + 4 and score > trace[-2] + 1e-6:
-                problem = "sigma is falling towards 0, so the fit interpolates the data."
-                break
-            if score - trace[-2] < 1e-6 and ml.is_stationary(
-                likelihood, *likelihood.locate(values), search.limits
-            ):
-                problem = ""
-                break
-
-    estimate = ml.Estimate(values, trace[-1], problem)
-    if handover:
-        estimate = ml.maximise(model, model.solver, progressbar, start=values)
-    return ml.report(model, estimate, "em", trace=xr.Dataset({"log_likelihood": ("step", trace)}))
+    score, recent = model.log_likelihood(values), [values]
+    while True:
+        yield ml.Estimate(values, score, rising)
+        values = step(model, values)
+        if search.is_shape.any():
+            mode = search.climb(*likelihood.locate(values))
+            values = likelihood.values(mode.free, mode.signs, mode.log_noise)
+        previous, score = score, model.log_likelihood(values)
+        recent.append(values)
+        if len(recent) == 3:
+            values, score = _extrapolate(model, recent, score) if accelerate else (values, score)
+            recent = [values]
+        if (
+            "sigma" not in model.parameters.fixed
+            and np.log(values[-1] / likelihood.unit) < NO_NOISE
+        ):
+            yield ml.Estimate(values, score, "sigma fell to 0, so the fit interpolates the data.")
+            return
+        if score - previous < 1e-6 and ml.is_stationary(
+            likelihood, *likelihood.locate(values), search.limits
+        ):
+            yield ml.Estimate(values, score)
+            return
 
 
 def _extrapolate(

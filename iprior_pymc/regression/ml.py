@@ -64,14 +64,19 @@ def is_stationary(
 
 
 def maximise(
-    model: "Regression", solver: Solver, progressbar: bool, start: np.ndarray | None = None
+    model: "Regression", solver: Solver, start: np.ndarray | None = None, explore: bool = True
 ) -> Estimate:
-    """Find the best interior maximum, also trying natural values `start`; or else interpolate."""
-    with progress("Maximising the likelihood", enabled=progressbar) as advance:
+    """Find the best interior maximum, or else interpolate.
+
+    It also climbs from any natural values `start`, and only from there unless it is to `explore`.
+    """
+    with progress("Maximising the likelihood") as advance:
         search = Search(objective(model, solver), advance)
         if start is not None:
-            search.climb(*search.likelihood.locate(start))
-        mode = search.run()
+            free, signs = search.likelihood.locate(start)
+            mode = search.climb(search.revived(free), signs, polish=not explore)
+        if explore or start is None or not mode.bounded:
+            mode = search.run()
         runaway = [each for each in search.modes if not each.bounded]
         # All scales at 0 is the edge, not an interior maximum, so it must earn its place.
         empty = (mode.free[search.is_amplitude] < search.faint).all()
@@ -111,7 +116,7 @@ def report(
 def fit(model: "Regression", *, seed: int | None = None, progressbar: bool = True) -> xr.DataTree:
     """Fit by maximum likelihood. The search is deterministic, so `seed` has no effect."""
     solver = model.solver
-    return report(model, model.trial_estimate or maximise(model, solver, progressbar), "ml")
+    return report(model, model.trial_estimate or maximise(model, solver), "ml")
 
 
 def standard_errors(model: "Regression", values: np.ndarray, interpolates: bool) -> pd.Series:

@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc import table
+from iprior_pymc import progress, table
 from iprior_pymc.features import FeatureSet
+from iprior_pymc.growth import Trial
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.kernel_model import KernelModel
 from iprior_pymc.model import State, observed_name, require_choice, require_options
-from iprior_pymc.nystrom import NystromSet
+from iprior_pymc.nystrom import MAX_RANK, NystromSet
 from iprior_pymc.parameters import GROUPS
 from iprior_pymc.regression import em, ml, posterior
 from iprior_pymc.regression.fit import RegressionFit
 from iprior_pymc.regression.likelihood import gaussian
 from iprior_pymc.regression.observations import Observations, read_correlation, read_weights
+from iprior_pymc.regression.probe import probe
 from iprior_pymc.solvers.base import Point, Solver
 from iprior_pymc.solvers.choice import Plan, choose
 
@@ -106,7 +108,7 @@ class Regression(KernelModel):
         self.observed = observed_name(name, taken)
         self.trial_estimate: ml.Estimate | None = None
         self._trial_solver: Solver | None = None
-        self._progressbar = True
+        self._unresolved = False
 
     def fit(self, method: str = "nuts", **options: Any) -> RegressionFit:
         """Fit the model.
@@ -126,10 +128,9 @@ class Regression(KernelModel):
         """
         require_choice("method", method, _METHODS)
         require_options(method, _METHODS[method], options)
-        self._progressbar = options.get("progressbar", True)
-        idata = _METHODS[method](
-            self if method in ("ml", "em") else posterior.density(self), **options
-        )
+        with progress.allowed(options.get("progressbar", True)):
+            target = self if method in ("ml", "em") else posterior.density(self)
+            idata = _METHODS[method](target, **options)
         idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
         idata.attrs["solver"] = self._describe_solver()
         return self._announce(self._with_nystrom_check(idata))
@@ -188,10 +189,22 @@ class Regression(KernelModel):
     def _exact_is_practical(self) -> bool:
         return self._exact_plan.practical
 
-    def _try_features(self, features: NystromSet) -> tuple[float, np.ndarray]:
-        self._trial_solver = choose(features, self.observations.pooled(self.design))
-        self.trial_estimate = ml.maximise(self, self._trial_solver, self._progressbar)
-        return self.trial_estimate.log_likelihood, self.point(self.trial_estimate.values).shape
+    def _can_afford(self, features: NystromSet) -> bool:
+        plan = Plan.of(features, self.observations.correlation is not None)
+        return plan.size <= MAX_RANK + 200 and (
+            plan.grouping is not None or super()._can_afford(features)
+        )
+
+    def _try_features(self, features: NystromSet) -> Trial:
+        self._trial_solver = solver = choose(features, self.observations.pooled(self.design))
+        # Cheap rounds search every mode; costly ones follow the best, unless it missed something.
+        start = self.trial_estimate.values if self.trial_estimate else None
+        self.trial_estimate = ml.maximise(
+            self, solver, start, solver.cost < 0.02 or self._unresolved
+        )
+        trial = probe(self, solver, self.trial_estimate)
+        self._unresolved = trial.unresolved
+        return trial
 
     def _describe_solver(self) -> str:
         return f"{self.solver.name}, {self._describe_nystrom() or 'exact'}"

@@ -82,7 +82,7 @@ class Search:
 
     def _plainest(self, mode: Mode) -> Mode:
         """Report negative scales only where the sign matters, as in a balanced design it may not."""
-        for signs in islice(self._patterns(self.likelihood.parameters.signs), 64):
+        for signs in islice(self.patterns(self.likelihood.parameters.signs), 64):
             if (signs == mode.signs).all():
                 break
             if (
@@ -191,7 +191,7 @@ class Search:
     def _explore(self) -> None:
         """Look beyond the best mode so far, when several parameters compete."""
         competing = (self.is_amplitude | (self.groups == "offset")).sum()
-        patterns = list(islice(self._patterns(self.best.signs), 64))
+        patterns = list(islice(self.patterns(self.best.signs), 64))
         if competing < 2 and len(patterns) < 2:
             return
         origin = self.best
@@ -238,7 +238,7 @@ class Search:
         )
         return np.maximum(free, floor)
 
-    def _patterns(self, signs: np.ndarray) -> Iterator[np.ndarray]:
+    def patterns(self, signs: np.ndarray) -> Iterator[np.ndarray]:
         """Yield sign patterns, fewest flips first, leaving out any that give H or -H again."""
         seen = set()
         for count in range(len(self.signed) + 1):

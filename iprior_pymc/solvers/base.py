@@ -75,9 +75,10 @@ class BasisResolvent(Resolvent):
         loadings = self.basis.kept_loadings(inputs, self.point.shape)
         return reduce(add, map(mul, self.point.coefficients, loadings))
 
-    @abstractmethod
     def _form(self, rows: np.ndarray) -> np.ndarray:
-        """Give ``h' inv(V) h`` for each row h."""
+        """Give ``h' inv(V) h`` for each row h, as a squared length that rounding keeps positive."""
+        solved = self.solve(rows.T)
+        return (solved.real**2 + solved.imag**2).sum(axis=0)
 
     @override
     def function(self, weights: np.ndarray, inputs: Inputs) -> np.ndarray:

@@ -12,6 +12,7 @@ from iprior_pymc.solvers.dense import Dense, dense_cost
 from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
 from iprior_pymc.solvers.spectral import Spectral
+from iprior_pymc.solvers.updated import Updated
 
 QUICK_EIGH = 800
 PRACTICAL_EIGH = 4000
@@ -42,7 +43,9 @@ class Plan:
         if is_brownian(design) and size == design.cells > QUICK_EIGH and not correlated:
             return cls(True, None, 1, True)
         cost = dense_cost(size, len(design.blocks), len(design.shaped))
-        one_eigh = len(design.blocks) == 1 and not design.shaped
+        one_eigh = not design.shaped and (
+            len(design.blocks) == 1 or _large_block(features) is not None
+        )
         grouping = None if correlated else Grouping.of(features)
         if grouping and (grouping.cost < cost or _truncates_groups(features, grouping)):
             return cls(False, grouping, grouping.width, grouping.cost < PRACTICAL_SECONDS)
@@ -70,7 +73,17 @@ def choose(features: FeatureSet, pooled: Pooled) -> Solver:
     basis = smallest_basis(features, pooled)
     if not design.shaped and (diagonal := basis.diagonalised(design.reference_shape)):
         return Spectral(diagonal, design.reference_shape)
-    return Grouped(features, plan.grouping, pooled) if plan.grouping else Dense(basis)
+    if plan.grouping:
+        return Grouped(features, plan.grouping, pooled)
+    large = None if design.shaped else _large_block(features)
+    return Dense(basis) if large is None else Updated(basis, large)
+
+
+def _large_block(features: FeatureSet) -> int | None:
+    """Find the block, if there is one, beside which all the others are of low rank."""
+    widths = [features.width(block.members) for block in features.design.blocks]
+    size, rest = basis_size(features), sum(widths) - max(widths)
+    return widths.index(max(widths)) if size > 40 and 0 < rest <= min(size / 4, 400) else None
 
 
 def _may_commute(features: FeatureSet, grouping: Grouping) -> bool:

@@ -94,11 +94,6 @@ class _Factorised(BasisResolvent):
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         return lapack.zgetrs(self.lu, self.pivots, vectors)[0]
 
-    def _form(self, rows: np.ndarray) -> np.ndarray:
-        # The squared length of R h cannot go negative, as -Im(h' R h) can by rounding.
-        solved = self.solve(rows.T)
-        return (solved.real**2 + solved.imag**2).sum(axis=0)
-
     def traces(self) -> np.ndarray:
         damping = -self.inverse.imag
         if self.solver.products is not None:

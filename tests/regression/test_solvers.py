@@ -16,6 +16,7 @@ from iprior_pymc.solvers.dense import Dense
 from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
 from iprior_pymc.solvers.spectral import Spectral
+from iprior_pymc.solvers.updated import Updated
 
 
 def swept(features, pooled):
@@ -31,6 +32,7 @@ SOLVERS = {
     "low spectral": lambda f, pooled: Spectral(FeatureBasis(f, pooled).diagonalised([]), []),
     "banded": lambda f, pooled: Banded(f.design, pooled),
     "swept": swept,
+    "updated": lambda f, pooled: Updated(CellBasis(f.design, pooled), 0),
     "grouped": lambda f, pooled: Grouped(f, Grouping.of(f), pooled),
 }
 GENERAL = ["dense", "low rank"]
@@ -40,6 +42,7 @@ DESIGNS = [
     ("linear(a, b)", "linear a b", [*GENERAL, "low spectral"]),
     ("g", "pearson g", ["spectral", "grouped"]),
     ("x * g", "linear x + pearson g + linear x * pearson g", [*GENERAL, "grouped"]),
+    ("fbm(x) + a * g", "fbm x + linear a + pearson g + linear a * pearson g", ["updated"]),
     ("x:g", "linear x * pearson g", ["low spectral", "grouped"]),
     ("g / x", "pearson g + pearson g * linear x", ["grouped"]),
     (
@@ -186,6 +189,7 @@ def test_draws_have_the_right_covariance(formula, terms, solver, prior):
         ("fbm(x)", 3000, "banded"),
         ("fbm(t)", 3000, "spectral"),
         ("id * fbm(day)", 200, "spectral"),
+        ("fbm(x) + a + g", 200, "spectral, with an update"),
         ("x + a", 3000, "low rank"),
         ("se(x)", 100, "dense"),
         ("x * school", 3000, "grouped"),

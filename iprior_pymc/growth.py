@@ -1,0 +1,102 @@
+"""Finding a Nystrom rank: double it until the fit stops changing."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from iprior_pymc.design import Design
+from iprior_pymc.nystrom import MAX_RANK, NystromSet
+from iprior_pymc.variables import Labels
+
+FIRST_RANK = 100
+SETTLED_SCORE = 1.0
+SETTLED_SDS = 0.15
+_MAX_ROUNDS = 10
+
+
+class Trial(NamedTuple):
+    """A fit on trial features.
+
+    Attributes
+    ----------
+    score : float
+        Its log evidence.
+    shape : ndarray
+    means, sds : ndarray, optional
+        The posterior of f at some fixed rows. If given, change is judged by these.
+    unresolved : bool
+        Whether the residuals still hold structure that more landmarks could fit.
+    """
+
+    score: float
+    shape: np.ndarray
+    means: np.ndarray | None = None
+    sds: np.ndarray | None = None
+    unresolved: bool = False
+
+    def matches(self, previous: "Trial") -> bool:
+        """Say whether the fit has stopped changing."""
+        if self.means is None or previous.means is None:
+            return abs(self.score - previous.score) < SETTLED_SCORE
+        return bool(np.mean(((self.means - previous.means) / self.sds) ** 2) < SETTLED_SDS**2)
+
+
+def grow(
+    design: Design,
+    rank: int | None,
+    fit: Callable[[NystromSet], Trial | tuple[float, np.ndarray]],
+    can_afford: Callable[[NystromSet], bool],
+) -> NystromSet:
+    """Double the rank and move the anchor to the estimated shape, until the fit stops changing.
+
+    Parameters
+    ----------
+    design : Design
+    rank : int or None
+        A rank to keep to, so that only the anchor moves.
+    fit : callable
+        Fits the model on a set of features. Its last call is on the set that is returned.
+    can_afford : callable
+        Says whether a set is small enough to try.
+    """
+    if rank and not design.shaped:
+        return NystromSet(design, rank)
+    first = rank or _first_rank(design, can_afford)
+    features = NystromSet(design, first, _first_anchor(design, first))
+    trial = Trial(*fit(features))
+    for _ in range(_MAX_ROUNDS):
+        larger = NystromSet(design, rank or 2 * features.rank, trial.shape)
+        if not features.approximate or not (
+            rank or (larger.rank <= MAX_RANK and can_afford(larger))
+        ):
+            break
+        anchor = _first_anchor(design, larger.rank)
+        if trial.unresolved and not rank:
+            larger.anchor = np.where(
+                [design.smooth(k).is_fbm for k in design.shaped], trial.shape, anchor
+            )
+        anchored = np.array_equal(larger.anchor, trial.shape)
+        features, previous, trial = larger, trial, Trial(*fit(larger))
+        if anchored and trial.matches(previous) and (rank or not trial.unresolved):
+            return features
+    features.settled = not features.approximate
+    return features
+
+
+def _first_rank(design: Design, can_afford: Callable[[NystromSet], bool]) -> int:
+    """Start lower where each group has its own copy of the landmarks, and leave room to double."""
+    crossed = (design.variables[k] for term in design.terms if len(term) > 1 for k in term)
+    rank = FIRST_RANK // 5 if any(isinstance(each, Labels) for each in crossed) else FIRST_RANK
+    return next(
+        (r for r in (rank, rank // 2, rank // 4) if can_afford(NystromSet(design, 2 * r))), rank
+    )
+
+
+def _first_anchor(design: Design, rank: int) -> np.ndarray:
+    """Take the shortest lengthscale that the rank resolves: it can stand in for longer ones."""
+    anchor = design.reference_shape.copy()
+    for at, variable in enumerate(map(design.smooth, design.shaped)):
+        if not variable.is_fbm:
+            anchor[at] += min(np.log(5) - np.log(rank) / variable.values.shape[1], 0)
+    return anchor
