@@ -53,16 +53,25 @@ def build(problem: Problem) -> pm.Model:
     return model
 
 
-def slab_root(problem: Problem) -> tuple[np.ndarray, bool]:
-    """Give R with ``R R' = X'X``, or the identity for other priors, and whether R is singular."""
+def singular_root(problem: Problem) -> np.ndarray | None:
+    """Give R of full rank with ``R R' = X'X``, if the prior is the I-prior and that is singular."""
     if problem.slab.power < 1:
-        return np.eye(problem.width), False
-    gram = problem.gram[:-1, :-1]
-    sizes, vectors = np.linalg.eigh(gram)
+        return None
+    sizes, vectors = np.linalg.eigh(problem.gram[:-1, :-1])
     kept = sizes > LEAST_PIVOT * problem.slab.n
-    if kept.all():
-        return np.linalg.cholesky(gram), False
-    return vectors[:, kept] * np.sqrt(sizes[kept]), True
+    return None if kept.all() else vectors[:, kept] * np.sqrt(sizes[kept])
+
+
+def pseudo_prior(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Give the mean and sd of each coefficient while it is out, from a ridge fit of them all.
+
+    They leave the posterior as it is. Near the values that the data favour they let a term come
+    back easily, and being free of kappa they spare NUTS a funnel.
+    """
+    inverse = np.linalg.inv(problem.gram[:-1, :-1] + 2 * np.eye(problem.width))
+    mean, n = inverse @ problem.gram[-1, :-1], problem.slab.n
+    variance = (n - mean @ problem.gram[-1, :-1]) / max(n - problem.width, n / 4)
+    return mean, np.sqrt(variance * inverse.diagonal())
 
 
 def _indicators(problem: Problem) -> TensorVariable:
@@ -96,16 +105,17 @@ def _kappa(problem: Problem) -> TensorVariable:
 def _slab(
     problem: Problem, inside: TensorVariable, sigma: TensorVariable, kappa: TensorVariable
 ) -> TensorVariable:
-    slab, scale, zero = problem.slab, sigma * pt.sqrt(kappa), np.zeros(problem.width)
-    if not slab.power:
-        # A coefficient that is out needs some prior; it has that of a model of its own.
-        gram = pt.outer(inside, inside) * problem.gram[:-1, :-1] + pt.diag(slab.n * (1 - inside))
-        independent = pt.linalg.eigh(gram)[0][0] > LEAST_PIVOT * slab.n
-        pm.Potential("full_rank", pt.switch(independent, 0, -np.inf))
-        return pm.MvNormal("slab", zero, tau=gram / scale**2)
-    if slab.power < 1:
-        return pm.Normal("slab", zero, scale)
-    root, singular = slab_root(problem)
-    if singular:  # the coefficients have no density, so `slab` holds their coordinates instead
+    slab, scale = problem.slab, sigma * pt.sqrt(kappa)
+    if (root := singular_root(problem)) is not None:
+        # The coefficients have no density, so `slab` holds their coordinates instead.
         return root @ pm.Normal("slab", 0, scale, shape=root.shape[1])
-    return pm.MvNormal("slab", zero, chol=scale * root)
+    mean, sd = pseudo_prior(problem)
+    centre, spread = (1 - inside) * mean, pt.switch(inside, scale, sd)
+    if slab.power == 0.5:
+        return pm.Normal("slab", centre, spread)
+    shape = pt.outer(inside, inside) * problem.gram[:-1, :-1] + pt.diag(1 - inside)
+    if not slab.power:
+        regular = pt.linalg.eigh(shape)[0][0] > min(LEAST_PIVOT * slab.n, 0.5)
+        pm.Potential("full_rank", pt.switch(regular, 0, -np.inf))
+        shape = pt.linalg.inv(pt.switch(regular, shape, np.eye(problem.width)))
+    return pm.MvNormal("slab", centre, chol=spread[:, None] * pt.linalg.cholesky(shape))

@@ -9,7 +9,7 @@ from pymc.util import get_random_generator
 
 from iprior_pymc.selection import moves
 from iprior_pymc.selection.problem import Problem
-from iprior_pymc.selection.pymc_model import slab_root
+from iprior_pymc.selection.pymc_model import pseudo_prior, singular_root
 from iprior_pymc.selection.slab import FLAT
 
 
@@ -32,7 +32,7 @@ class CollapsedGibbs(BlockedStep):
         terms = list(model.coords.get("term", ()))
         if not own.issuperset(self.names) or terms != problem.predictors.terms:
             raise ValueError("The step method needs the model that to_pymc() gave, unchanged.")
-        self.root, self.singular = slab_root(problem)
+        self.root, self.pseudo_prior = singular_root(problem), pseudo_prior(problem)
         self.tableau, self.chain = moves.new_chain(problem)
 
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[Any]]:
@@ -60,11 +60,10 @@ class CollapsedGibbs(BlockedStep):
 
     def _slab(self, gamma: np.ndarray, beta: np.ndarray, scale: float) -> np.ndarray:
         """Draw the coefficients that are out from their prior, given those that are in."""
-        inside, slab = self.problem.columns(gamma), self.problem.slab
-        spread = scale if slab.power else scale / np.sqrt(slab.n)
-        z, rows = self.rng.normal(0, spread, self.root.shape[1]), self.root[inside]
-        if slab.power < 1:
-            z[inside] = beta[inside]
-            return z
-        z += np.linalg.lstsq(rows, beta[inside] - rows @ z, rcond=1e-10)[0]
-        return z if self.singular else self.root @ z
+        inside = self.problem.columns(gamma)
+        if self.root is None:
+            slab = self.rng.normal(*self.pseudo_prior)
+            slab[inside] = beta[inside]
+            return slab
+        z, rows = self.rng.normal(0, scale, self.root.shape[1]), self.root[inside]
+        return z + np.linalg.lstsq(rows, beta[inside] - rows @ z, rcond=1e-10)[0]

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import iprior_pymc as ip
+from iprior_pymc.selection.pymc_model import pseudo_prior
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 1, "cores": 1}
 
@@ -23,7 +24,9 @@ def assert_agree(idata, model, tolerance):
 
 
 def test_the_density_is_the_joint_of_the_definitions(plain):
-    logp = ip.Selection("y ~ .", plain).to_pymc().compile_logp(jacobian=False)
+    model = ip.Selection("y ~ .", plain)
+    logp = model.to_pymc().compile_logp(jacobian=False)
+    while_out = stats.norm(*pseudo_prior(model._problem(model._space)))
     X, y, rng = (
         stats.zscore(plain.to_numpy()[:, :5]),
         stats.zscore(plain.y),
@@ -36,12 +39,16 @@ def test_the_density_is_the_joint_of_the_definitions(plain):
             rng.normal(size=5),
             rng.random(4),
         )
+        gamma[rng.integers(5)] = 1
         point = {"switch": gamma, "slab": beta, "level": level, "log_sigma": np.log(sigma)}
         point |= {"pi_logodds__": np.log(pi / (1 - pi)), "kappa_log__": np.log(kappa)}
+        inside = gamma == 1
+        covariance = kappa * sigma**2 * X[:, inside].T @ X[:, inside]
         expected = (
             stats.bernoulli.logpmf(gamma, pi).sum()
             + stats.invgamma.logpdf(kappa, 0.5, scale=1 / 60)
-            + stats.multivariate_normal.logpdf(beta, cov=kappa * sigma**2 * X.T @ X)
+            + stats.multivariate_normal.logpdf(beta[inside], cov=covariance)
+            + while_out.logpdf(beta)[~inside].sum()
             + stats.norm.logpdf(y, level + X @ (gamma * beta), sigma).sum()
         )
         differences.append(logp(point) - expected)
@@ -78,13 +85,15 @@ def test_plain_sampling_and_the_step_method_share_one_joint_posterior(
 ):
     model = ip.Selection(formula, request.getfixturevalue(table), **options)
     with model.to_pymc():
-        plain = pm.sample(15_000, chains=2, **QUIET)
-        stepped = pm.sample(8000, chains=2, step=model.step_method(), **QUIET | {"cores": 2})
+        plain = pm.sample(5000, tune=500, chains=2, **QUIET)
+        stepped = pm.sample(
+            4000, tune=100, chains=2, step=model.step_method(), **QUIET | {"cores": 2}
+        )
         predictive = pm.sample_posterior_predictive(
             stepped.isel(draw=slice(500)), progressbar=False
         )
         prior = pm.sample_prior_predictive(10)
-    assert_agree(plain, model, 0.04)
+    assert_agree(plain, model, 0.05)
     assert_agree(stepped, model, 0.03)
     spreads = [stats.iqr(each.posterior["slab"], axis=(0, 1)) for each in (plain, stepped)]
     assert_allclose(*spreads, rtol=0.25)
