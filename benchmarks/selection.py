@@ -38,8 +38,9 @@ def pymc():
     fit, seconds = timed(lambda: ip.Selection.from_arrays(X, y).fit(seed=1), repeats=3)
     ours = median_ess(fit.idata) / seconds
     options = {"chains": 2, "cores": 2, "random_seed": 1, "progressbar": False}
+    options["compute_convergence_checks"] = False
     with model.to_pymc():
-        plain = pm.sample(1000, tune=500, compute_convergence_checks=False, **options)
+        plain = pm.sample(1000, tune=500, **options)
         stepped = pm.sample(2000, tune=200, step=model.step_method(), **options)
     # PyMC's own sampling time leaves out its compilation.
     theirs, step = (median_ess(t) / t.posterior.attrs["sampling_time"] for t in (plain, stepped))

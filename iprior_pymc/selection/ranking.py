@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
+from threadpoolctl import threadpool_limits
 
 from iprior_pymc.selection import slab as slabs
 from iprior_pymc.selection.exact import indicators
@@ -30,7 +31,8 @@ def rank(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
         best = np.argsort(-probability, kind="stable")[: min(count, np.count_nonzero(probability))]
         factors = idata["models"]["log_bayes_factor"].to_numpy()[best]
         return Ranking(indicators(best, len(problem.space.free)), probability[best], factors)
-    return _rank_draws(problem, idata, count)
+    with threadpool_limits(1, "blas"):  # threads only slow down many small factorisations
+        return _rank_draws(problem, idata, count)
 
 
 def _rank_draws(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
