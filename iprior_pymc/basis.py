@@ -141,7 +141,9 @@ class Basis(ABC):
         else:
             sizes = [np.linalg.norm(matrix) or 1.0 for matrix in matrices]
             rng = np.random.default_rng(0)
-            mixed = sum(m * (rng.uniform(1, 2) / s) for m, s in zip(matrices, sizes, strict=True))
+            mixed: Array = sum(
+                m * (rng.uniform(1, 2) / s) for m, s in zip(matrices, sizes, strict=True)
+            )
             probe = rng.standard_normal(self.size) / np.sqrt(self.size)
             for matrix, size in zip(matrices, sizes, strict=True):
                 commutator = matrix @ (mixed @ probe) - mixed @ (matrix @ probe)

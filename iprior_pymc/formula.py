@@ -136,13 +136,14 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
     table.require_columns((c for f in aliases for e in f.inputs for c in e.columns), frame.columns)
 
     expression = " ".join(pieces)
-    _refuse_huge(expression)
-    expanded = formulaic.Formula(expression)
-    if not isinstance(expanded, formulaic.SimpleFormula):
+    if "|" in expression or "~" in expression or "[" in expression:
         raise ValueError(
             f"The formula {text!r} has more than one part. For an effect of x that varies by "
             "group g, write x * g."
         )
+    _refuse_huge(expression)
+    expanded = formulaic.Formula(expression)
+    assert isinstance(expanded, formulaic.SimpleFormula)
     factor_of = {alias: factor for factor, alias in aliases.items()}
     products = [[factor.expr for factor in term.factors] for term in expanded]
     if ["1"] not in products:

@@ -93,7 +93,7 @@ def require_options(method: str, function: Callable[..., Any], given: Mapping[st
             raise TypeError(f"fit({method!r}) has no option {name!r}. It has: {', '.join(known)}.")
 
 
-def observed_name(response: str, taken: Collection[str]) -> str:
+def observed_name(response: str, taken: Collection[str | None]) -> str:
     """Name the observed variable after the response, if PyMC and NetCDF can take that name."""
     usable = re.fullmatch(r"[A-Za-z]\w*", response) and response not in (*taken, "chain", "draw")
     return response if usable else "y"

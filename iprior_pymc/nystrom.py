@@ -25,7 +25,10 @@ _SPENT = 1e-11
 
 
 def pivots(
-    column: Callable[[int], np.ndarray], diagonal: np.ndarray, weights: np.ndarray, rank: int
+    kernel_rows: Callable[[np.ndarray], np.ndarray],
+    diagonal: np.ndarray,
+    weights: np.ndarray,
+    rank: int,
 ) -> np.ndarray:
     """Choose landmarks by randomly pivoted Cholesky, stopping early if nothing is left to explain.
 
@@ -35,18 +38,24 @@ def pivots(
     """
     rng = np.random.default_rng(0)
     factor = np.empty((min(rank, len(diagonal)), len(diagonal)))
-    residual, chosen = diagonal.copy(), []
-    for step in range(len(factor)):
-        residual[residual < _SPENT * diagonal.max()] = 0
+    residual, spent = diagonal.copy(), _SPENT * diagonal.max()
+    chosen: list[int] = []
+    while (done := len(chosen)) < len(factor):
+        residual[residual < spent] = 0
         cumulative = np.cumsum(residual * weights)
         if cumulative[-1] == 0:
             break
-        pivot = int(np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right"))
-        row = column(pivot) - factor[:step, pivot] @ factor[:step]
-        factor[step] = row / np.sqrt(residual[pivot])
-        residual -= factor[step] ** 2
-        residual[pivot] = 0
-        chosen.append(pivot)
+        # Later pivots barely affect each other, so they are drawn in batches for BLAS's sake.
+        uniforms = rng.random(min(1 + done // 16, len(factor) - done))
+        batch = np.unique(np.searchsorted(cumulative, uniforms * cumulative[-1], side="right"))
+        rows = kernel_rows(batch) - factor[:done, batch].T @ factor[:done]
+        lower, order, count, _ = linalg.lapack.dpstrf(rows[:, batch], tol=spent / 2, lower=True)
+        kept = order[:count] - 1
+        rows = linalg.solve_triangular(lower[:count, :count], rows[kept], lower=True)
+        factor[done : done + count] = rows
+        residual -= (rows**2).sum(axis=0)
+        residual[batch] = 0
+        chosen += sorted(batch[kept])
     return np.array(chosen, dtype=np.intp)
 
 
@@ -111,10 +120,10 @@ class SmoothLandmarks(_Interpolated):
         origin = int(np.argmin((points**2).sum(axis=1) * (1 + 1e-9 * np.arange(len(points)))))
         pinned = self._raw(points, points[[origin]])[:, 0]
 
-        def column(j: int) -> np.ndarray:
-            return self._raw(points, points[[j]])[:, 0] - pinned - pinned[j] + pinned[origin]
+        def kernel_rows(batch: np.ndarray) -> np.ndarray:
+            return self._raw(points[batch], points) - pinned - pinned[batch, None] + pinned[origin]
 
-        chosen = pivots(column, 2 * (pinned[origin] - pinned), shares, rank - 1)
+        chosen = pivots(kernel_rows, 2 * (pinned[origin] - pinned), shares, rank - 1)
         self.landmarks = points[[origin, *chosen]]
         self._squared = squared_distances(self.landmarks, self.landmarks)
 
@@ -158,7 +167,7 @@ class ProductLandmarks(_Interpolated):
         lefts = [part.left(take(design.inputs, pool), anchor) for part in parts]
         pairs = list(zip(lefts, (part.right(pool) for part in parts), strict=True))
         chosen = pivots(
-            lambda j: reduce(mul, (left @ right[j] for left, right in pairs)),
+            lambda batch: reduce(mul, (left[batch] @ right.T for left, right in pairs)),
             reduce(mul, ((left * right).sum(axis=1) for left, right in pairs)),
             np.ones(len(pool)),
             rank,

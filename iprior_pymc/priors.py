@@ -53,10 +53,11 @@ class Prior:
     def register(self, name: str) -> Array:
         """Add the distribution to the current PyMC model."""
         import pymc as pm
+        from pymc.distributions.distribution import _call_rv_op
 
         if self.family not in _families():
             raise ValueError(f"{self.family!r} is not a continuous PyMC distribution.")
-        variable = getattr(pm, self.family).rv_op(*np.array(self.parameters))
+        variable = _call_rv_op(getattr(pm, self.family).rv_op, *np.array(self.parameters))[1]
         return pm.modelcontext(None).register_rv(variable, name)
 
 
@@ -118,7 +119,7 @@ def _standard_psi(name: str) -> Array:
     return pm.CustomDist(
         name,
         1 / NOISE_FLOOR,
-        dist=lambda mean, size: pt.random.wald(mean, 1.0, size=size),
+        dist=lambda mean, size: pt.random.shared_rng(seed=None).wald(mean, 1.0, size=size)[1],
         logp=lambda value, mean: pm.logp(pm.Wald.dist(mu=mean, lam=1.0), value),
         support_point=lambda variable, *_: 4 * pt.ones_like(variable),
         default_transform=pm.distributions.transforms.log,

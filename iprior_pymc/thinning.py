@@ -6,20 +6,24 @@ PREDICTION_DRAWS = 200
 
 
 def representative(draws: np.ndarray, count: int) -> np.ndarray:
-    """Pick `count` rows of (draws, parameters) whose low moments match those of all the rows.
+    """Pick `count` rows of (draws, parameters) whose distribution matches that of all the rows.
 
-    Each pick is the one that best cancels the error so far (herding), so the error of a smooth
-    average falls about as 1 / count, and not as its root.
+    One pick comes from each shell of distance from the centre: the row that best cancels the error
+    so far in a set of moments (herding).
     """
     if len(draws) <= count:
         return np.arange(len(draws))
     moving = draws[:, np.ptp(draws, axis=0) > 0]
     scores = (moving - moving.mean(axis=0)) / moving.std(axis=0)
-    moments = np.hstack([scores, (scores**2 - 1) / 2])
-    # Herding alone would keep to the bulk, so each pick is made within one stratum of distance.
-    strata = np.array_split(np.argsort((scores**2).sum(axis=1))[::-1], count)
+    ranks = (moving.argsort(axis=0).argsort(axis=0) + 0.5) / len(moving)
+    # Cosines of the ranks pin each margin's whole shape; products of scores pin its tails and the
+    # correlations.
+    first, second = np.triu_indices(min(moving.shape[1], 8))
+    waves = [np.cos(k * np.pi * ranks) / np.sqrt(k) for k in range(1, 7)]
+    moments = np.hstack([*waves, scores / 2, scores[:, first] * scores[:, second] / 4])
+    moments -= moments.mean(axis=0)
     error, chosen = np.zeros(moments.shape[1]), []
-    for stratum in strata:
+    for stratum in np.array_split(np.argsort((scores**2).sum(axis=1))[::-1], count):
         best = stratum[((moments[stratum] + error) ** 2).sum(axis=1).argmin()]
         error += moments[best]
         chosen.append(best)

@@ -48,6 +48,9 @@ class Variable(ABC):
                 "Remove it from the formula."
             )
 
+    def read_settings(self, fixed: Mapping[str, float]) -> None:  # noqa: B027
+        """Read the kernel's own parameters, if it has any, from the formula and `fixed`."""
+
     @abstractmethod
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """Read new rows, in the form of `values`."""
@@ -155,15 +158,9 @@ class Numbers(Variable):
 class Powers(Numbers):
     """Inputs of the polynomial kernel. The design expands it in powers of the linear `cross`."""
 
-    def __init__(
-        self,
-        factor: Factor,
-        name: str,
-        frame: pd.DataFrame,
-        counts: np.ndarray,
-        fixed: Mapping[str, float],
-    ) -> None:
-        super().__init__(factor, name, frame, counts)
+    @override
+    def read_settings(self, fixed: Mapping[str, float]) -> None:
+        factor = self.factor
         self.degree = self.options.get("degree", 2)
         require_count(f"The degree of {factor.label}", self.degree)
         if self.degree > MAX_DEGREE:
@@ -182,19 +179,12 @@ class Smooth(Numbers):
     if it is estimated, a unit-free reference value.
     """
 
-    def __init__(
-        self,
-        factor: Factor,
-        name: str,
-        frame: pd.DataFrame,
-        counts: np.ndarray,
-        fixed: Mapping[str, float],
-    ) -> None:
-        super().__init__(factor, name, frame, counts)
-        self.is_fbm = factor.kernel == "fbm"
+    @override
+    def read_settings(self, fixed: Mapping[str, float]) -> None:
+        self.is_fbm = self.factor.kernel == "fbm"
         self.option = "hurst" if self.is_fbm else "lengthscale"
         self.given = self._setting(self.option, 0.5 if self.is_fbm else ESTIMATE, fixed)
-        self.shape_key = f"{self.option}[{name}]" if self.given is None else None
+        self.shape_key = f"{self.option}[{self.name}]" if self.given is None else None
         self.shape = (self.given or 0.5) if self.is_fbm else np.log(self.given or self.radius)
 
     def raw(self, squared: np.ndarray, shape: Array = None, slope: bool = False) -> Array:
@@ -253,8 +243,13 @@ def learn(
     factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray, fixed: Mapping[str, float]
 ) -> Variable:
     """Learn a factor, whose kernel is named, from training rows that each count `counts` times."""
-    if factor.kernel == "pearson":
-        return Labels(factor, name, frame, counts)
-    if factor.kernel == "linear":
-        return Numbers(factor, name, frame, counts)
-    return (Powers if factor.kernel == "poly" else Smooth)(factor, name, frame, counts, fixed)
+    kinds: dict[str, Any] = {
+        "pearson": Labels,
+        "linear": Numbers,
+        "poly": Powers,
+        "fbm": Smooth,
+        "se": Smooth,
+    }
+    variable: Variable = kinds[str(factor.kernel)](factor, name, frame, counts)
+    variable.read_settings(fixed)
+    return variable

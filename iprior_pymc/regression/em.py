@@ -1,7 +1,7 @@
 """The thesis's expectation-conditional-maximisation, with the I-prior's weights w as missing data.
 
-E-step: ``w~ = psi H inv(V) r`` and ``W = inv(V) + w~ w~'``. With ``H = sum_b c_b M_b``, the expected
-complete log-likelihood is
+E-step: ``w~ = psi H inv(V) r`` and ``W = inv(V) + w~ w~'``. With ``H = sum_b c_b M_b``, the
+expected complete log-likelihood is
 
     -psi / 2 * (r'r - 2 c'q + c'T c) - trace(W) / (2 psi),
     q_b = r' M_b w~,    T_ab = trace(M_a M_b W).

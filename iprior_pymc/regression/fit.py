@@ -19,9 +19,13 @@ from iprior_pymc.thinning import PREDICTION_DRAWS, representative
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from iprior_pymc.regression.model import Regression
+
 
 class RegressionFit(Fit["Regression"]):
     """The result of `Regression.fit`."""
+
+    model: "Regression"
 
     @property
     def _is_point(self) -> bool:
@@ -37,7 +41,9 @@ class RegressionFit(Fit["Regression"]):
     def _draws(self) -> np.ndarray:
         return self.model.parameters.from_dataset(self._natural)
 
-    def _representative(self, count: int) -> np.ndarray:
+    def _representative(self, count: int | None = None) -> np.ndarray:
+        if count is None:  # with few rows the parameters are uncertain enough to need more draws
+            count = PREDICTION_DRAWS * (5 if len(self.model.y) <= 100 else 1)
         require_count("draws", count)
         logs, signs = self.model.parameters.split(self._draws)
         return self._draws[representative(np.hstack([logs, signs]), count)]
@@ -57,7 +63,7 @@ class RegressionFit(Fit["Regression"]):
 
     @property
     def interpolates(self) -> bool:
-        """Whether the likelihood had no maximum, so that a point estimate passes through the data."""
+        """Whether the likelihood had no maximum, so that the fit passes through the data."""
         return bool(self.idata.attrs.get("interpolates", False))
 
     @property
@@ -69,7 +75,7 @@ class RegressionFit(Fit["Regression"]):
 
     @cached_property
     def standard_errors(self) -> pd.Series:
-        """Standard errors after ``ml`` or ``em``, NaN if fixed or at an edge; else posterior sds."""
+        """Posterior sds, or standard errors, which are NaN if fixed or not identified."""
         if self._is_point:
             errors = ml.standard_errors(self.model, self._draws[0], self.interpolates)
         else:
@@ -113,7 +119,7 @@ class RegressionFit(Fit["Regression"]):
         new_groups: str = "error",
         offset: Any = None,
         weights: Any = None,
-        draws: int = PREDICTION_DRAWS,
+        draws: int | None = None,
     ) -> pd.DataFrame:
         """Predict the regression function, or a new observation.
 
@@ -131,8 +137,9 @@ class RegressionFit(Fit["Regression"]):
         offset, weights : str, float or array_like, optional
             By default the model's own columns, read from `new`. Without a column of weights, a
             new observation has the mean training weight.
-        draws : int
-            How many posterior draws to average over, after ``nuts`` or ``advi``.
+        draws : int, optional
+            How many posterior draws to average over, after ``nuts`` or ``advi``. By default 200
+            that represent them all, or 1,000 for a model of up to 100 rows.
 
         Returns
         -------
@@ -206,7 +213,7 @@ class RegressionFit(Fit["Regression"]):
         The parameters keep their estimates or posterior from all the rows.
         """
         require_probability("prob", prob)
-        summary = loo.predictions(self.model, self._representative(PREDICTION_DRAWS), prob)
+        summary = loo.predictions(self.model, self._representative(), prob)
         return pd.DataFrame(
             summary.T, self.model.data.index, ["mean", "sd", "lower", "upper"], copy=False
         )

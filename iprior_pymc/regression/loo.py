@@ -1,8 +1,8 @@
 """Leave-one-out without refitting.
 
-With ``g = inv(V) r`` and ``d = diag(inv(V))``, row i given the others is ``N(y_i - g_i / d_i, 1 / d_i)``.
-Both follow from the posterior of f at the training rows: for errors of precision P,
-``g = P (r - E[f])`` and ``inv(V) = P - P Cov[f] P``.
+With ``g = inv(V) r`` and ``d = diag(inv(V))``, row i given the others is
+``N(y_i - g_i / d_i, 1 / d_i)``. Both follow from the posterior of f at the training rows: for
+errors of precision P, ``g = P (r - E[f])`` and ``inv(V) = P - P Cov[f] P``.
 """
 
 from collections.abc import Iterator

@@ -39,7 +39,7 @@ class Regression(KernelModel):
     """Regression with an I-prior on the function.
 
     ``y = intercept + offset + H w + e``, with ``w ~ N(0, Psi)`` and ``e ~ N(0, inv(Psi))``. The
-    formula sets the kernel matrix H, and ``Psi = psi * I`` unless weights or a correlation say more.
+    formula sets the kernel matrix H, and ``Psi = psi * I`` by default.
 
     Parameters
     ----------
@@ -120,7 +120,8 @@ class Regression(KernelModel):
         **options
             ``seed`` and ``progressbar`` for any method. For ``nuts``: ``draws``, ``tune``,
             ``chains``, ``cores`` and ``target_accept``. For ``advi``: ``draws``, ``points``,
-            ``full_rank`` and ``max_iter``. For ``em``: ``handover``, ``accelerate`` and ``max_iter``.
+            ``full_rank`` and ``max_iter``. For ``em``: ``handover``, ``accelerate`` and
+            ``max_iter``.
 
         Returns
         -------
@@ -142,7 +143,8 @@ class Regression(KernelModel):
         -------
         pymc.Model
             Its observed variable is named after the response and has the dimension ``row``. Prior
-            predictive draws take f from its prior, and posterior predictive draws from its posterior.
+            predictive draws take f from its prior, and posterior predictive draws from its
+            posterior.
         """
         from iprior_pymc.regression.pymc_model import build
 
@@ -173,7 +175,7 @@ class Regression(KernelModel):
         return float(value + self.observations.log_det_s)
 
     def responses(self, f: np.ndarray, sigmas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Add offset and errors to draws of the intercept plus f at the cells, giving (draws, rows)."""
+        """Turn draws of the intercept plus f, at the cells, into responses of every row."""
         responses = f[:, self.design.cell_of_row]
         for response, sigma in zip(responses, sigmas, strict=True):
             response += self.offset + sigma * self.observations.noise(rng)

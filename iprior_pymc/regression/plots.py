@@ -72,7 +72,7 @@ def _curves(
     prob: float,
     ax: Axes,
 ) -> None:
-    """Draw a curve for each group, with other numbers at their medians and other factors averaged."""
+    """Draw each group's curve, with other numbers at their medians and other factors averaged."""
     model, data = fit.model, fit.model.data
     factors = [name for name in columns.labels if name != x]
     by = by or (factors[0] if factors else None)

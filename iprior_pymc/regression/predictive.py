@@ -89,7 +89,7 @@ def summarise(means: np.ndarray, variances: np.ndarray, prob: float) -> np.ndarr
 
 
 def _quantile(centres: np.ndarray, slopes: np.ndarray, z: float) -> np.ndarray:
-    """Solve ``ndtri(cdf(q)) = z`` for standardised mixtures by Newton's method, within a bracket."""
+    """Solve ``ndtri(cdf(q)) = z`` for standardised mixtures, by bracketed Newton steps."""
     own = centres + z / slopes
     low, high = own.min(axis=0), own.max(axis=0)
     q, active = np.clip(z, low, high), np.arange(len(low))

@@ -47,9 +47,10 @@ def build(model: "Regression") -> pm.Model:
         packed = pt.concatenate(
             [parameters.coefficients(logs, signs), logs[parameters.monomials :]]
         )
-        built.register_rv(
-            MarginalResponse(model)(packed), model.observed, observed=model.y, dims=("row",)
+        _, response = MarginalResponse(model)(
+            packed, rng=pt.random.shared_rng(seed=None), return_next_rng=True
         )
+        built.register_rv(response, model.observed, observed=model.y, dims=("row",))
     return built
 
 

@@ -28,7 +28,7 @@ _AMPLITUDE_LIMITS = (-30.0, 32.0)
 
 
 class Mode(NamedTuple):
-    """The end of one climb. If not `bounded`, the likelihood was still rising as sigma fell to 0."""
+    """The end of one climb. If not `bounded`, it was still rising as sigma fell to 0."""
 
     value: float
     free: np.ndarray
@@ -50,7 +50,7 @@ class Search:
         The end of every climb so far.
     """
 
-    def __init__(self, likelihood: Likelihood, advance: Callable[[], None]) -> None:
+    def __init__(self, likelihood: Likelihood, advance: Callable[[], object]) -> None:
         self.likelihood, self.advance = likelihood, advance
         self.modes: list[Mode] = []
         groups = np.array([group_of(key) for key in likelihood.keys], dtype=str)
@@ -81,7 +81,7 @@ class Search:
         return self._plainest(self.climb(self.best.free, self.best.signs, polish=True))
 
     def _plainest(self, mode: Mode) -> Mode:
-        """Report negative scales only where the sign matters, as in a balanced design it may not."""
+        """Report negative scales only where the sign matters: in a balanced design it may not."""
         for signs in islice(self.patterns(self.likelihood.parameters.signs), 64):
             if (signs == mode.signs).all():
                 break
@@ -129,7 +129,8 @@ class Search:
             self.likelihood.chart(self.likelihood.parameters.signs),
         )
         grids = [_SHAPE_GRIDS[group] for group in self.groups[self.is_shape]]
-        start, found = np.zeros(len(self.groups)), []
+        start = np.zeros(len(self.groups))
+        found: list[Mode] = []
         start[self.is_shape] = [grid[0] for grid in grids]
         for axis, grid in zip(np.flatnonzero(self.is_shape), grids, strict=True):
             for shape in grid[bool(found) :]:
@@ -176,8 +177,8 @@ class Search:
             if log_noise < NO_NOISE:
                 break
         padded = np.array([-np.inf, *values, -np.inf])
-        peaks = np.flatnonzero((padded[1:-1] >= padded[:-2]) & (padded[1:-1] > padded[2:]))
-        peaks = sorted(peaks, key=lambda at: (at == len(values) - 1, -values[at]))
+        tops = np.flatnonzero((padded[1:-1] >= padded[:-2]) & (padded[1:-1] > padded[2:]))
+        peaks = sorted(tops, key=lambda at: (at == len(values) - 1, -values[at]))
         top = values[peaks[0]]
         return [
             points[at] for at in peaks[:3] if values[at] > top - 50 - 0.2 * abs(top - values[0])

@@ -109,7 +109,7 @@ class Banded(Solver):
         if self.is_tilted:
             bent = self.differences(self.differences_back(self.tilt[:, None]))[:, 0]
         along = self.constant @ self.targets[:, 0] - self.tilt @ response
-        return response, bent, along, 1 + self.tilt @ bent
+        return response, bent, float(along), float(1 + self.tilt @ bent)
 
     def _evaluate_by_sweep(self, point: Point) -> Terms:
         from iprior_pymc.solvers.sweep import sweep
@@ -190,7 +190,7 @@ class _Ladder(Resolvent):
 
     @cached_property
     def _covariances(self) -> tuple[np.ndarray, np.ndarray]:
-        """The variance of f at each cell, and its covariance across each gap, over sigma squared."""
+        """The variance of f at each cell and its covariance across each gap, over sigma ** 2."""
         rung, series = 1j * self.solver.rungs, self.diagonal.real
         admittance = 1 / rung
         admittance[1:] += 1 / (self.forward - rung[1:])
@@ -202,7 +202,7 @@ class _Ladder(Resolvent):
         return (own + v * v / self.schur).imag, across.imag
 
     def _locate(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        """Find each input's gap and its way across: f is linear in a gap, and flat past the ends."""
+        """Find each input's gap and its way across: f is linear in a gap, flat past the ends."""
         knots, x = self.solver.knots, inputs[0][:, 0]
         order = np.argsort(x)  # sorted look-ups stay in the cache
         gap = np.empty(len(x), dtype=np.intp)

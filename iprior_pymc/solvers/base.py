@@ -159,7 +159,7 @@ class Solver(ABC):
         traces: np.ndarray,
         forms: np.ndarray,
     ) -> Terms:
-        """Assemble `Terms` from ``trace(R D)`` and ``(R r)' D (R r)`` for each derivative D of A."""
+        """Assemble `Terms` from ``trace(R D)`` and ``(R r)' D (R r)`` for derivatives D of A."""
         quadratic, slope = self._quadratic(point, solved)
         gradients = np.zeros((2, len(traces) + 1))
         gradients[0, :-1], gradients[1, :-1], gradients[1, -1] = 2 * traces.real, forms.imag, slope

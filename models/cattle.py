@@ -1,0 +1,38 @@
+"""Do cattle grow differently under two treatments?
+
+Data: `cattle`, 60 animals weighed 11 times. Models: five smooth growth curves, under the thesis's
+product of scales and under the default, which also estimates tau.
+Reference: Jamil (2018), as R's iprior 0.7.4 fits it. The thesis's table swaps the second and third
+rows, and its figure for the last is a local maximum.
+"""
+
+from pathlib import Path
+
+import pandas as pd
+
+import iprior_pymc as ip
+
+PUBLISHED = {
+    "fbm(time)": (-2789.23, 16.33),
+    "group * fbm(time)": (-2789.20, 16.32),
+    "id * fbm(time)": (-2295.16, 3.68),
+    "id * fbm(time) + group * fbm(time)": (-2270.85, 3.39),
+    "id * group * fbm(time)": (-2249.26, None),
+}
+cattle = ip.datasets.load("cattle")
+rows = {}
+for terms, (log_likelihood, sigma) in PUBLISHED.items():
+    product = ip.Regression(f"weight ~ {terms}", cattle, interactions="product").fit("ml")
+    scaled = ip.Regression(f"weight ~ {terms}", cattle).fit("ml")
+    rows[terms] = {
+        "published": log_likelihood,
+        "product": product.log_likelihood,
+        "scaled": scaled.log_likelihood,
+        "sigma, published": sigma,
+        "sigma, product": product.estimates["sigma"],
+    }
+print(pd.DataFrame(rows).T.astype(float).round(2).to_string())
+
+Path("output").mkdir(exist_ok=True)
+scaled.plot(by="group").figure.savefig("output/cattle_treatments.png")
+scaled.plot(by="id").figure.savefig("output/cattle_animals.png")
