@@ -57,6 +57,12 @@ def triangle(matrix: np.ndarray) -> np.ndarray:
     return np.triu(packed[:rows])
 
 
+def low_rank_root(matrix: np.ndarray) -> np.ndarray:
+    """Factor a positive semi-definite matrix by pivoted Cholesky, down to its rounding error."""
+    lower, order, rank, _ = linalg.lapack.dpstrf(matrix.T, lower=True)
+    return np.tril(lower[:, :rank])[np.argsort(order)]
+
+
 def _absorb(upper: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Give the `triangle` of a square triangle stacked on more rows, which it overwrites."""
     return linalg.lapack.dtpqrt(0, min(len(upper), 64), upper, rows, overwrite_a=True)[0]
@@ -122,11 +128,13 @@ class Basis(ABC):
         return _without_noise(values), axes
 
     def rotated(self, axes: np.ndarray) -> Self:
-        """Give the same basis along new orthonormal axes."""
+        """Give the basis along new orthonormal axes, which must span every block."""
         other = copy(self)
         other._kept = []
         other._rotate(axes)
         other.targets, other.size = axes.T @ self.targets, axes.shape[1]
+        if other.size < self.size:
+            other.outside = triangle(np.vstack([self.outside, self.targets - axes @ other.targets]))
         return other
 
     def diagonalised(self, shape: np.ndarray) -> Self | None:

@@ -6,7 +6,7 @@ from typing import override
 import numpy as np
 from scipy.linalg import lapack
 
-from iprior_pymc.basis import Basis
+from iprior_pymc.basis import Basis, low_rank_root
 from iprior_pymc.solvers.base import BasisResolvent, Point, Solver, Terms
 from iprior_pymc.solvers.spectral import Spectral
 
@@ -26,6 +26,11 @@ class Dense(Solver):
         super().__init__(design, basis.targets, basis.outside, basis.size * len(design.blocks))
         self.basis = basis
         self.name = "dense" if basis.name == "dense" else f"low rank ({self.size:,})"
+        # The eigenvalues of a squared exponential kernel soon fall below rounding error.
+        kernels = {variable.factor.kernel for variable in design.variables}
+        self.decays = (
+            basis.name == "dense" and self.size > 100 and "se" in kernels and "fbm" not in kernels
+        )
         self.cost = dense_cost(self.size, len(design.blocks), len(design.shaped))
 
     @cached_property
@@ -66,39 +71,66 @@ class Dense(Solver):
         for k in self.design.shaped:
             pairs = zip(point.coefficients, self.basis.matrices(point.shape, k), strict=True)
             derivatives.append(sum(c * slope for c, slope in pairs if slope is not None))
-        real = np.ascontiguousarray(resolvent.inverse.real.T)
         x, y = solved.real.copy(), solved.imag.copy()
-        traces = np.array([np.vdot(real, each) for each in derivatives])
+        traces = resolvent.real_traces(derivatives)
         forms = np.array([2j * (x @ each @ y) for each in derivatives])
         return self._terms(point, solved, resolvent.log_det, traces, forms)
 
     @override
     def frozen(self, shape: np.ndarray) -> Solver:
-        diagonal = self.basis.diagonalised(shape) if self.design.shaped else None
+        basis = self.basis
+        if self.decays and (axes := numerical_range(self.blocks(shape))) is not None:
+            basis = basis.rotated(axes)
+        diagonal = basis.diagonalised(shape) if self.design.shaped else None
         return self if diagonal is None else Spectral(diagonal, shape)
 
 
 class _Factorised(BasisResolvent):
+    """R by LU factorisation, along `axes` that span A if those are few; elsewhere R is -i."""
+
     def __init__(self, solver: Dense, point: Point) -> None:
         super().__init__(solver.basis, point)
         self.solver, self.blocks = solver, solver.blocks(point.shape)
-        shifted = np.tensordot(point.coefficients, self.blocks, 1).astype(complex)
+        a = np.tensordot(point.coefficients, self.blocks, 1)
+        self.axes = numerical_range(self.blocks) if solver.decays else None
+        shifted = (a if self.axes is None else self.axes.T @ a @ self.axes).astype(complex)
         shifted.flat[:: len(shifted) + 1] += 1j
         self.lu, self.pivots, _ = lapack.zgetrf(shifted.T, overwrite_a=True)
         self.log_det = 2 * np.log(np.abs(self.lu.diagonal())).sum()
 
-    @cached_property
-    def inverse(self) -> np.ndarray:
-        return lapack.zgetri(self.lu, self.pivots, lwork=64 * len(self.lu))[0]
+    def _inverse(self) -> np.ndarray:
+        return lapack.zgetri(self.lu, self.pivots, lwork=64 * len(self.lu))[0].T
+
+    def real_traces(self, matrices: list[np.ndarray]) -> np.ndarray:
+        """Give ``trace(Re(R) D)`` for each symmetric D."""
+        if self.axes is not None:
+            matrices = [self.axes.T @ each @ self.axes for each in matrices]
+        real = np.ascontiguousarray(self._inverse().real)
+        return np.array([np.vdot(real, each) for each in matrices])
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
-        return lapack.zgetrs(self.lu, self.pivots, vectors)[0]
+        if self.axes is None:
+            return lapack.zgetrs(self.lu, self.pivots, vectors)[0]
+        inside = self.axes.T @ vectors
+        return (
+            self.axes @ (lapack.zgetrs(self.lu, self.pivots, inside)[0] + 1j * inside)
+            - 1j * vectors
+        )
 
     def traces(self) -> np.ndarray:
-        damping = -self.inverse.imag
+        damping = -self._inverse().imag
+        if self.axes is not None:
+            damping = self.axes @ damping @ self.axes.T
         if self.solver.products is not None:
             return np.tensordot(self.solver.products, damping, 2)
         return np.tensordot(self.blocks, self.blocks @ damping, ([1, 2], [1, 2]))
 
     def images(self, vector: np.ndarray) -> np.ndarray:
         return self.blocks @ vector
+
+
+def numerical_range(blocks: np.ndarray) -> np.ndarray | None:
+    """Give orthonormal axes for all but the rounding error in the blocks, if they are few."""
+    traces = np.trace(blocks, axis1=1, axis2=2)
+    root = low_rank_root(np.tensordot(1 / np.where(traces > 0, traces, 1), blocks, 1))
+    return np.linalg.qr(root)[0] if 0 < root.shape[1] < len(root) / 2 else None

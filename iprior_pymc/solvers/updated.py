@@ -9,9 +9,8 @@ C diagonal. With ``E = inv(c diag(eigenvalues) + iI)``, Woodbury's identity give
 from typing import override
 
 import numpy as np
-from scipy.linalg import lapack
 
-from iprior_pymc.basis import Basis
+from iprior_pymc.basis import Basis, low_rank_root
 from iprior_pymc.solvers.base import BasisResolvent, Point, Solver, Terms
 
 
@@ -25,7 +24,9 @@ class Updated(Solver):
         super().__init__(
             basis.design, self.basis.targets, basis.outside, basis.size * len(matrices)
         )
-        roots = [axes[:, :0] if b == large else axes.T @ _root(m) for b, m in enumerate(matrices)]
+        roots = [
+            axes[:, :0] if b == large else axes.T @ low_rank_root(m) for b, m in enumerate(matrices)
+        ]
         self.u = np.hstack(roots)
         self.owners = np.repeat(np.eye(len(roots)), [root.shape[1] for root in roots], axis=1)
         self.name = f"spectral, with an update of rank {self.u.shape[1]:,}"
@@ -44,12 +45,6 @@ class Updated(Solver):
         traces[self.large] = self.eigenvalues @ r.diagonal()
         forms[self.large] = self.eigenvalues @ solved**2
         return self._terms(point, solved, r.log_det, traces, forms)
-
-
-def _root(matrix: np.ndarray) -> np.ndarray:
-    """Factor a matrix of low rank by pivoted Cholesky."""
-    lower, order, rank, _ = lapack.dpstrf(matrix, lower=True)
-    return np.tril(lower[:, :rank])[np.argsort(order)]
 
 
 class _Woodbury(BasisResolvent):

@@ -12,7 +12,7 @@ from iprior_pymc.parameters import group_of
 from iprior_pymc.regression import loo
 from iprior_pymc.regression.likelihood import Likelihood
 from iprior_pymc.solvers.banded import Banded
-from iprior_pymc.solvers.dense import Dense
+from iprior_pymc.solvers.dense import Dense, numerical_range
 from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
 from iprior_pymc.solvers.spectral import Spectral
@@ -25,7 +25,15 @@ def swept(features, pooled):
     return solver
 
 
+def decaying(features, pooled):
+    solver = Dense(CellBasis(features.design, pooled))
+    solver.decays = True
+    assert numerical_range(solver.blocks(np.log([0.6]))) is not None
+    return solver
+
+
 SOLVERS = {
+    "decaying": decaying,
     "dense": lambda f, pooled: Dense(CellBasis(f.design, pooled)),
     "low rank": lambda f, pooled: Dense(FeatureBasis(f, pooled)),
     "spectral": lambda f, pooled: Spectral(CellBasis(f.design, pooled).diagonalised([]), []),
@@ -43,6 +51,7 @@ DESIGNS = [
     ("g", "pearson g", ["spectral", "grouped"]),
     ("x * g", "linear x + pearson g + linear x * pearson g", [*GENERAL, "grouped"]),
     ("fbm(x) + a * g", "fbm x + linear a + pearson g + linear a * pearson g", ["updated"]),
+    ("se(b) + a", "se b + linear a", ["decaying"]),
     ("x:g", "linear x * pearson g", ["low spectral", "grouped"]),
     ("g / x", "pearson g + pearson g * linear x", ["grouped"]),
     (
