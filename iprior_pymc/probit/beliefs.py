@@ -29,7 +29,7 @@ class Belief(ABC):
 
     @abstractmethod
     def functions(self, draws: int, rng: np.random.Generator | None = None) -> Functions:
-        """Draw functions at random or, without `rng`, at most so many fixed, representative ones."""
+        """Draw functions at random or, without `rng`, at most so many fixed, typical ones."""
 
 
 class Sampled(Belief):

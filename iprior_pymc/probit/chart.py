@@ -156,6 +156,6 @@ class Chart:
                 in_sharpness += in_parts.sum()
                 if len(self._shape):
                     in_logs[parameters.monomials :] += np.tensordot(parts * in_a, self._trends)
-            return gradient, in_logs, in_sharpness
+            return gradient, in_logs, float(in_sharpness)
 
         return weights, jacobian, pullback

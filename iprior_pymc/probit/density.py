@@ -1,9 +1,10 @@
-"""The posterior density for NUTS and ADVI: `to_pymc`'s model in a `Chart`, with nothing to compile."""
+"""The posterior density for NUTS and ADVI: `to_pymc`'s model in a `Chart`, with no compiling."""
 
 import numpy as np
 import xarray as xr
 
 from iprior_pymc.inference.density import Density
+from iprior_pymc.parameters import group_of
 from iprior_pymc.priors import working_dataset
 from iprior_pymc.probit import ep
 from iprior_pymc.probit.chart import Chart
@@ -12,26 +13,43 @@ from iprior_pymc.probit.problem import Problem
 from iprior_pymc.probit.space import Operator, times
 from iprior_pymc.progress import progress
 
-_FAR = 20.0
+FAR = 20.0
 _MIXED = 512
-_UNIT = 0.3  # a typical posterior sd of a working coordinate
+UNIT = 0.3  # a typical posterior sd of a working coordinate
 
 
 def _blunting(evidence: ep.Evidence, centre: np.ndarray) -> np.ndarray:
-    """Measure how fast the root of the sites' precision falls as each free parameter rises.
+    """Measure the share of the sites' variance that grows with each free parameter.
 
-    The rate is near 0 for noisy classes. For separable ones, whose data fix only the function's
-    signs, it is near 1 in the scale, and the chart then comes close to the non-centred one.
+    It is near 0 for noisy classes. For separable ones, whose data fix only the function's signs, it
+    is near 1 for the scale, and the chart then comes close to the non-centred one.
     """
-    problem, state, rates = evidence.problem, evidence.state, []
+    problem, state, shares = evidence.problem, evidence.state, np.zeros(len(centre))
     covariances = state.gaussian.covariances(state.gaussian.design)
-    for nudge in _UNIT * np.eye(len(centre)):
-        design = ep.design_matrix(problem, evidence.hyperprior.operator(centre + nudge))
-        nudged = ep.propagate(problem, design, state.sites, 0.02, evidence.advance).gaussian
-        before, after = (np.vdot(each.precisions, covariances) for each in (state.gaussian, nudged))
-        rates.append((before / (after + 1e-300) - 1) / np.expm1(2 * _UNIT))
-    kept = np.clip(rates, 0, 1)
-    return kept / max(1, 1.001 * kept.sum())
+    for at, nudge in enumerate(np.eye(len(centre))):
+        if group_of(evidence.hyperprior.coordinates.keys[at]) in ("lambda", "tau"):
+            design = ep.design_matrix(problem, evidence.hyperprior.operator(centre + nudge))
+            nudged = ep.propagate(problem, design, state.sites, 0.05, evidence.advance).gaussian
+            before, after = (np.vdot(g.precisions, covariances) for g in (state.gaussian, nudged))
+            shares[at] = (before / (after + 1e-300) - 1) / np.expm1(2)
+    shares[shares < 0.25] = 0  # such growth soon stops
+    return shares / max(1, 1.001 * shares.sum())
+
+
+def whitener(weights: np.ndarray, latent: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+    """Give a root of EP's covariance among directions, from their weights and latent values."""
+    functions = precisions.shape[1]
+    precision = np.kron(weights.T @ weights, np.eye(functions))
+    for a, b in np.ndindex(functions, functions):
+        precision[a::functions, b::functions] += (latent.T * precisions[:, a, b]) @ latent
+    return np.linalg.inv(np.linalg.cholesky(precision)).T
+
+
+def project(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Give ``vectors.T @ scores``. With separable classes most rows have no score to add."""
+    near = np.flatnonzero(np.vecdot(scores, scores))
+    rows = near if 2 * len(near) < len(scores) else slice(None)
+    return vectors[rows].T @ scores[rows]
 
 
 class Posterior:
@@ -44,46 +62,43 @@ class Posterior:
         with progress("EP sweeps for a start", enabled=progressbar) as advance:
             evidence = ep.Evidence(problem, start, advance)
             self.centre = evidence.maximise(max_iter=20).position
-            self._blunting = _blunting(evidence, self.centre)
+            self.blunting = _blunting(evidence, self.centre)
         self.problem, self.hyperprior = problem, evidence.hyperprior
         operator = self.hyperprior.operator(self.centre)
         self.chart = Chart(operator, evidence.state.gaussian, problem.intercept.sd)
         self.size = len(self.centre) + evidence.state.gaussian.mean.size
         self._base = problem.offset + problem.intercept.mean
-        self._mixed = self.chart.strongest[: min(_MIXED // problem.link.functions, 64)]
+        self.sites = evidence.state.sites
+        self.threads = problem.space.vectors.size * problem.link.functions > 500_000
+        self.mixed = min(_MIXED // problem.link.functions, 64)
+        self._mixed = self.chart.strongest[: self.mixed]
         self._mixing = self._whitener(operator, evidence.state.gaussian)
 
     def _whitener(self, operator: Operator, gaussian: Gaussian) -> np.ndarray:
-        """Whiten the strongest rows of z, jointly across the classes, which the chart treats alike."""
+        """Whiten the strongest rows of z across the classes, which the chart treats alike."""
         z = np.zeros_like(gaussian.mean)
         origin, columns = self.chart(operator, z, 1.0)[0], []
         for row in self._mixed:
             z[row, 0] = 1
             columns.append(np.roll((self.chart(operator, z, 1.0)[0] - origin)[:, 0], -1))
             z[row, 0] = 0
-        weights, functions = np.transpose(columns), z.shape[1]
-        latent = gaussian.design @ weights
-        precision = np.kron(weights.T @ weights, np.eye(functions))
-        for a, b in np.ndindex(functions, functions):
-            precision[a::functions, b::functions] += (
-                latent.T * gaussian.precisions[:, a, b]
-            ) @ latent
-        return np.linalg.inv(np.linalg.cholesky(precision)).T
+        weights = np.transpose(columns)
+        return whitener(weights, gaussian.design @ weights, gaussian.precisions)
 
     def _split(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the working coordinates of the free parameters, and z."""
         count = len(self.centre)
         z = position[count:].reshape(-1, self.problem.link.functions).copy()
         z[self._mixed] = (self._mixing @ z[self._mixed].ravel()).reshape(-1, z.shape[1])
-        return self.centre + _UNIT * position[:count], z
+        return self.centre + UNIT * position[:count], z
 
     def _sharpness(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the chart's sharpness, and the gradient of its log.
 
         The sites' variance is taken as a constant plus a part that grows with each scale squared.
         """
-        parts = self._blunting * np.exp(2 * (free - self.centre))
-        variance = 1 - self._blunting.sum() + parts.sum()
+        parts = self.blunting * np.exp(2 * (free - self.centre))
+        variance = 1 - self.blunting.sum() + parts.sum()
         return variance**-0.5, -parts / variance
 
     def place(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +109,7 @@ class Posterior:
     def logp(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log-density, up to a constant, and its gradient."""
         problem, (free, z) = self.problem, self._split(position)
-        if not np.abs(free).max(initial=0) < _FAR:
+        if not np.abs(free).max(initial=0) < FAR:
             return -np.inf, np.zeros(self.size)
         operator, vectors = self.hyperprior.operator(free), problem.space.vectors
         sharpness, sharpening = self._sharpness(free)
@@ -104,17 +119,14 @@ class Posterior:
         prior, in_free = self.hyperprior.logp(free)
         value += prior + jacobian - 0.5 * np.vdot(weights, weights)
 
-        # With separable classes most rows are far from any boundary, and have no gradient.
-        near = np.flatnonzero(np.vecdot(scores, scores))
-        rows = near if 2 * len(near) < len(scores) else slice(None)
-        projected, gradient = vectors[rows].T @ scores[rows], -weights
+        projected, gradient = project(vectors, scores), -weights
         gradient[0] += problem.intercept.sd * scores.sum(axis=0)
         gradient[1:] += times(operator.matrix, projected)
         in_z, in_logs, in_sharpness = pullback(gradient, operator.outer(projected, weights[1:]))
         in_free += self.hyperprior.pullback(free, in_logs)
         in_free += in_sharpness * sharpening
         in_z[self._mixed] = (in_z[self._mixed].ravel() @ self._mixing).reshape(-1, z.shape[1])
-        return float(value), np.concatenate([_UNIT * in_free, in_z.ravel()])
+        return float(value), np.concatenate([UNIT * in_free, in_z.ravel()])
 
     def expand(self, positions: np.ndarray) -> xr.Dataset:
         """Name draws of shape (chain, draw, size) as `to_pymc`'s variables are named."""
@@ -123,6 +135,11 @@ class Posterior:
         weights = np.empty((*draws, problem.space.size + 1, problem.link.functions))
         for at in np.ndindex(draws):
             free[at], weights[at] = self.place(positions[at])
+        return self.named(free, weights)
+
+    def named(self, free: np.ndarray, weights: np.ndarray) -> xr.Dataset:
+        """Lay out draws of what `place` gives."""
+        problem = self.problem
         intercepts = problem.intercept.mean + problem.intercept.sd * weights[:, :, 0]
         posterior = problem.to_dataset(self.hyperprior.values(free), intercepts, weights[:, :, 1:])
         if problem.intercept.sd:
@@ -131,7 +148,11 @@ class Posterior:
         keys = self.hyperprior.coordinates.keys
         return posterior.merge(working_dataset(keys, free)) if keys else posterior
 
+    @property
+    def is_walled(self) -> bool:
+        """Whether thousands of weights meet separable classes, whose likelihood is all walls."""
+        return self.size > 1000 and self.blunting.sum() > 0.9
+
     def density(self) -> Density:
         """Wrap for the samplers."""
-        threads = self.problem.space.vectors.size * self.problem.link.functions > 500_000
-        return Density(self.logp, np.zeros(self.size), self.expand, 1.5, threads)
+        return Density(self.logp, np.zeros(self.size), self.expand, 1.5, self.threads)

@@ -40,10 +40,11 @@ class State:
 
 @dataclass(frozen=True)
 class Start:
-    """Where a search begins: a position of the `Hyperprior`, and sites."""
+    """Where a search begins: a position of the `Hyperprior`, sites, and an inverse curvature."""
 
     free: np.ndarray
     sites: Sites
+    inverse: np.ndarray | None = None
 
 
 def design_matrix(problem: Problem, operator: Operator) -> np.ndarray:
@@ -158,7 +159,8 @@ class Evidence:
 
     def maximise(self, max_iter: int = 100) -> search.Summit:
         """Climb to the mode, and stay there."""
-        summit = search.ascend(self, self.path[-1].free, GRADIENT_TOLERANCE, max_iter)
+        start = self.path[-1]
+        summit = search.ascend(self, start.free, GRADIENT_TOLERANCE, max_iter, start.inverse)
         if self.state.error > TOLERANCE:
             self.steepness = 0.0
             self(summit.position)

@@ -166,10 +166,10 @@ class ProbitFit(Fit["Probit"]):
         table.require_columns(model.formula.response.columns, frame.columns)
         if frame.empty:
             raise ValueError("There are no rows to score.")
-        if trials is None and np.ndim(trials := model._row_options.get("trials")):
-            raise ValueError(
-                "The model's trials were an array, so new rows need one: pass trials=."
-            )
+        if trials is None and "trials" in model._row_options:
+            trials = model._row_options["trials"]
+            if np.ndim(trials):
+                raise ValueError("The model's trials were an array: pass trials= for new rows.")
         totals = None if trials is None else table.row_values("trials", trials, frame)
         return probabilities, model.response.count(model.formula.response(frame), totals)
 

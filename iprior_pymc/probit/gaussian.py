@@ -106,9 +106,9 @@ class Joint(Gaussian):
         precision = np.empty((functions, size, functions, size))
         for a, b in combinations_with_replacement(range(functions), 2):
             precision[a, :, b] = precision[b, :, a] = _gram(self.design, self.precisions[:, a, b])
-        precision = precision.reshape(functions * size, -1)
-        precision[np.diag_indices_from(precision)] += 1
-        self._root, log_determinant = _inverse_root(precision)
+        square = precision.reshape(functions * size, -1)
+        square[np.diag_indices_from(square)] += 1
+        self._root, log_determinant = _inverse_root(square)
         return log_determinant
 
     def _covariance(self) -> np.ndarray:

@@ -11,6 +11,7 @@ import xarray as xr
 
 from iprior_pymc.basis import basis_size
 from iprior_pymc.features import FeatureSet
+from iprior_pymc.growth import Trial
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.inference.density import Density
 from iprior_pymc.kernel_model import KernelModel
@@ -18,15 +19,15 @@ from iprior_pymc.model import State, observed_name, require_choice, require_opti
 from iprior_pymc.nystrom import NystromSet
 from iprior_pymc.parameters import GROUPS, group_of
 from iprior_pymc.priors import Prior
-from iprior_pymc.probit import density, ep, vem
+from iprior_pymc.probit import density, ep, softened, vem
 from iprior_pymc.probit.alignment import aligned
 from iprior_pymc.probit.fit import ProbitFit
 from iprior_pymc.probit.gaussian import cheaper
 from iprior_pymc.probit.likelihood import Likelihood
+from iprior_pymc.probit.probe import probe
 from iprior_pymc.probit.problem import Intercept, Problem, split_intercepts
 from iprior_pymc.probit.response import Classes
 from iprior_pymc.probit.space import Space
-from iprior_pymc.progress import progress
 from iprior_pymc.rows import distinct
 
 if TYPE_CHECKING:
@@ -123,7 +124,7 @@ class Probit(KernelModel):
             self._likelihood.link, self.response.keys, own_fixed, self._intercept_prior
         )
         self.y = (self.counts @ np.arange(len(self.classes))).astype(int)
-        names = (name for group in GROUPS.values() for name in group[:2])
+        names = (name for group in GROUPS.values() for name in group[:2] if name)
         taken = [*GROUPS, *names, "w", "row", "basis", "class", "contrast"]
         self.observed = observed_name(self.formula.response.name, taken)
         self._progressbar = True
@@ -150,17 +151,13 @@ class Probit(KernelModel):
         return cheaper(self._likelihood, self._exact_size())[1] <= _EXACT_OPERATIONS
 
     @override
-    def _try_features(self, features: NystromSet) -> tuple[float, np.ndarray]:
+    def _try_features(self, features: NystromSet) -> Trial:
         self._trial = None  # frees the last basis before the next is built
         self._trial = features, self._problem_on(features)
-        with progress(
-            f"EP sweeps on {features.rank} landmarks", enabled=self._progressbar
-        ) as advance:
-            evidence = ep.Evidence(self._trial[1], self._start, advance)
-            summit = evidence.maximise()
-        self._start = evidence.path[-1]
-        logs = evidence.hyperprior.coordinates.logs(summit.position)
-        return summit.trace[-1], self.parameters.shape(logs)
+        trial, self._start = probe(
+            self._trial[1], self.design.cell_of_row[self._examples], self._start, self._progressbar
+        )
+        return trial
 
     def to_pymc(self) -> "pm.Model":
         """Build the model as a plain PyMC model.
@@ -196,26 +193,42 @@ class Probit(KernelModel):
         require_choice("method", method, _METHODS)
         require_options(method, _METHODS[method], options)
         self._progressbar = options.get("progressbar", True)
-        idata = _METHODS[method](*self._arguments(method), seed=seed, **options)
+        options |= {"seed": seed}
+        problem = self.problem  # first, since growing a Nystrom rank leaves a start for EP
+        if method == "ep":
+            idata = ep.estimate(problem, self._start, **options)
+        elif method == "vem":
+            idata = vem.estimate(problem, **options)
+        else:
+            idata = self._sample(method, options)
         idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
         space = self.problem.space
         exactness = self._describe_nystrom() or "exact"
         idata.attrs["solver"] = f"{space.name}, basis of {space.size:,}, {exactness}"
         return self._announce(self._with_nystrom_check(idata))
 
-    def _arguments(self, method: str) -> tuple[Any, ...]:
-        problem = self.problem
-        if method in ("ep", "vem"):
-            return (problem, self._start) if method == "ep" else (problem,)
+    def _sample(self, method: str, options: dict[str, Any]) -> xr.DataTree:
+        problem, walled, soft = self.problem, False, False
+        if self.priors or self._intercept.other:
+            target = self.to_pymc() if method == "nuts" else Density.from_pymc(self.to_pymc())
+        else:
+            posterior = density.Posterior(problem, self._start, self._progressbar)
+            walled, soft = posterior.is_walled, method == "nuts" and softened.suits(posterior)
+            target = (softened.Softened(posterior) if soft else posterior).density()
+        if method == "advi":
+            return advi.approximate(target, **options)
+
         # The scales mix slowest, so thousands of weights need not be checked one by one.
         few = problem.space.size * problem.link.functions <= _MAX_CHECKED_WEIGHTS
         free = [group_of(key) for key in self.parameters.keys if key not in self.parameters.fixed]
         checked = list(dict.fromkeys(["intercept", *free, *["w"] * (few or not free)]))
-        if self.priors or self._intercept.other:
-            built = self.to_pymc()
-            return (built, checked) if method == "nuts" else (Density.from_pymc(built),)
-        target = density.Posterior(problem, self._start, self._progressbar).density()
-        return (target, checked) if method == "nuts" else (target,)
+        if walled:  # the scale is known to need a long run, and a second would take many minutes
+            draws = nuts.DRAWS * (2 if soft else 1)
+            options = {"draws": draws, "tune": 250, "target_accept": 0.88} | options
+        idata = nuts.sample(target, checked, **options)
+        if walled and not idata.attrs["converged"]:
+            idata.attrs["notes"] += "\nThe classes are separable, which suits fit('ep') better."
+        return idata
 
     @override
     def _make_fit(self, idata: xr.DataTree) -> ProbitFit:

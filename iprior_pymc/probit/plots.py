@@ -250,7 +250,7 @@ def _surfaces(
     axes = _panels(*layout, ax)
     across, up = (grids.span(data[name], SURFACE_POINTS) for name in (x, y))
     grid = pd.merge(up.rename(y), across.rename(x), how="cross")
-    points = grids.axis_values(data[x]), grids.axis_values(data[y])
+    xs, ys = grids.axis_values(data[x]), grids.axis_values(data[y])
     panels = iter(axes)
     for level, rows in groups:
         predicted = _predict(fit, grid.assign(**{by: level}) if by else grid).to_numpy()
@@ -260,7 +260,7 @@ def _surfaces(
             filled = panel.contourf(across, up, heights, np.linspace(0, 1, 11), cmap="YlOrRd")
             own = 2 * model.counts[rows, label] >= model.counts[rows].sum(axis=1)
             for chosen, colour, size in ((~own, "0.6", 4), (own, "black", 7)):
-                panel.scatter(*(each[rows[chosen]] for each in points), size, colour, lw=0)
+                panel.scatter(xs[rows[chosen]], ys[rows[chosen]], size, colour, lw=0)
             title = _probability_of(fit, label) + (plain(f"\n{by} = {level}") if by else "")
             panel.set_title(title, fontsize="medium")
             panel.set(xlabel=plain(x), ylabel=plain(y))

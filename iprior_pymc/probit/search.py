@@ -26,16 +26,21 @@ class Summit:
 
 
 def ascend(
-    function: ValueAndGradient, start: np.ndarray, tolerance: float, max_iter: int
+    function: ValueAndGradient,
+    start: np.ndarray,
+    tolerance: float,
+    max_iter: int,
+    inverse: np.ndarray | None = None,
 ) -> Summit:
     """Climb by BFGS with short steps, never downhill. The last call is at the summit.
 
     The summit is reached when the gradient is within `tolerance`, in absolute terms or in the
-    standard deviations that the curvature implies.
+    standard deviations that the curvature implies. `inverse` is that of an earlier summit.
     """
     position, (value, gradient) = start, function(start)
-    trace, inverse = [value], np.eye(len(start))
-    reached = np.linalg.norm(gradient) < tolerance
+    trace, guessed = [value], inverse is None
+    inverse = np.eye(len(start)) if inverse is None else inverse.copy()
+    reached = bool(np.linalg.norm(gradient) < tolerance)
     while not reached and len(trace) <= max_iter:
         step = inverse @ gradient
         step *= min(1.0, _REACH / np.abs(step).max())
@@ -56,7 +61,7 @@ def ascend(
         change = gradient - slope
         curvature = step @ change
         if curvature > 0:
-            if len(trace) == 1:
+            if guessed and len(trace) == 1:
                 inverse *= curvature / (change @ change)
             turn = np.eye(len(step)) - np.outer(step, change) / curvature
             inverse = turn @ inverse @ turn.T + np.outer(step, step) / curvature
@@ -64,11 +69,9 @@ def ascend(
             inverse *= 2
         position, value, gradient = position + step, trial, slope
         trace.append(value)
-        size = np.linalg.norm(gradient)
-        reached = size < tolerance or (
-            size < 50 * tolerance and gradient @ inverse @ gradient < tolerance**2
-        )
-    return Summit(position, gradient, inverse, trace, bool(reached))
+        size, in_sds = np.linalg.norm(gradient), np.sqrt(abs(gradient @ inverse @ gradient))
+        reached = bool(size < tolerance or (size < 50 * tolerance and in_sds < tolerance))
+    return Summit(position, gradient, inverse, trace, reached)
 
 
 def standard_errors(

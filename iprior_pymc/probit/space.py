@@ -57,7 +57,7 @@ class Space:
             self._blocks = self.basis.eigenvalues[:, self._kept]
         else:
             self._blocks = np.array(self.basis.matrices(shape))
-        self.vectors = np.ascontiguousarray(_vectors(self.basis, counts)[:, self._kept])
+        self.vectors = _vectors(self.basis, counts, self._kept)
         if len(cell_of_unit) > len(counts):
             self.vectors = self.vectors[cell_of_unit]
         self.size = self.vectors.shape[1]
@@ -125,14 +125,18 @@ class Operator:
         return np.tensordot(self.coefficients, blocks, 1)
 
 
-def _vectors(basis: Any, counts: np.ndarray) -> np.ndarray:
+def _vectors(basis: Any, counts: np.ndarray, kept: Any) -> np.ndarray:
     if isinstance(basis, CellBasis):
         root = basis._root
-        return np.diag(1 / root) if root.ndim == 1 else root.T / counts[:, None]
+        return (
+            np.diag(1 / root)
+            if root.ndim == 1
+            else np.divide(root[kept].T, counts[:, None], order="C")
+        )
     sizes = [np.linalg.norm(factor) or 1.0 for factor in basis._factors.values()]
     factors = np.hstack([f / s for f, s in zip(basis._factors.values(), sizes, strict=True)])
-    inverse = linalg.pinv(factors, rtol=1e-13)
-    vectors = np.empty((len(counts), basis.size))
+    inverse = linalg.pinv(factors, rtol=1e-13)[:, kept]
+    vectors = np.empty((len(counts), inverse.shape[1]))
     for cells in chunks(len(counts), len(inverse)):
         pairs = zip(basis._features.values(), sizes, strict=True)
         vectors[cells] = np.hstack([each.right(cells) / s for each, s in pairs]) @ inverse

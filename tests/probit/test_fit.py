@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy import linalg
+from scipy import linalg, stats
 from sklearn import metrics
 
 import iprior_pymc as ip
@@ -127,6 +127,18 @@ def test_loo_is_close_to_refitting_without_each_row(toy):
             refits.append(-rest.score(data.loc[[row]])["log_loss"])
         result = ip.Probit(formula, data, fixed=fixed).fit("ep").loo()
         assert result.elpd_i[:15].to_numpy() == pytest.approx(refits, abs=0.1)
+
+
+def test_loo_of_counts_leaves_out_whole_rows():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": np.repeat([0.0, 1.0], 30), "k": rng.binomial(40, 0.3, 60)})
+    options = {"trials": 40, "fixed": {"lambda[x]": 0.01}}
+    rest = ip.Probit("k ~ x", data.iloc[1:], **options).fit("ep")
+    drawn = rest.sample_probabilities(data.head(1), 20_000, seed=0)[:, 0, 1]
+    expected = np.log(stats.binom.pmf(data.k[0], 40, drawn).mean())
+    model = ip.Probit("k ~ x", data, **options)
+    for fit in (model.fit("ep"), model.fit("advi", seed=0)):
+        assert float(fit.loo().elpd_i[0]) == pytest.approx(expected, abs=0.02)
 
 
 def test_replicates_follow_the_predictions(fit):

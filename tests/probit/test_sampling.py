@@ -1,13 +1,15 @@
 """The PyMC model, the samplers' own density, and what they sample."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import special, stats
 
 import iprior_pymc as ip
+from iprior_pymc.inference import nuts
 from iprior_pymc.kernels import Linear
-from iprior_pymc.probit import chart
+from iprior_pymc.probit import chart, softened
 from iprior_pymc.probit.density import Posterior
 
 PYTHON = {"mode": "FAST_COMPILE"}
@@ -110,6 +112,43 @@ def test_nuts_matches_quadrature_with_a_free_scale(toy):
     assert float(drawn.mean()) == pytest.approx(np.average(logs, weights=density), abs=0.15)
     expected = np.tensordot(density, special.ndtr(f)) / density.sum()
     assert fit.predict()["yes"].to_numpy() == pytest.approx(expected, abs=0.01)
+
+
+def separable(classes):
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=(24, 4)) + 3 * np.eye(4)[np.arange(24) % classes]
+    data = pd.DataFrame(x).add_prefix("x").assign(y=np.arange(24) % classes)
+    return Posterior(ip.Probit("y ~ fbm(cols('x*'))", data).problem, None, False)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_softening_keeps_the_prior_covariance_and_has_its_gradient(classes):
+    posterior = separable(classes)
+    soft, space = softened.Softened(posterior), posterior.problem.space
+    for free in np.array([[-2.0], [3.0], [9.0]]):
+        _, t, first, amplitudes, _ = soft._parts(free)
+        root = np.column_stack([first, soft._axes * amplitudes]) * np.sqrt(soft._noise)[:, None]
+        design = space.vectors * posterior.hyperprior.operator(free).matrix
+        expected = design @ design.T + 2.5**2
+        assert root @ root.T + np.diag(t * soft._noise) == pytest.approx(expected, rel=1e-6)
+    position, steps = np.random.default_rng(0).normal(size=posterior.size), np.eye(posterior.size)
+    slopes = [soft.logp(position + h)[0] - soft.logp(position - h)[0] for h in 1e-5 * steps]
+    assert soft.logp(position)[1] == pytest.approx(np.array(slopes) / 2e-5, abs=1e-4)
+
+
+@pytest.mark.validation
+@pytest.mark.parametrize("classes", [2, 3])
+def test_softening_samples_the_same_posterior(classes):
+    posterior = separable(classes)
+    settings = {"draws": 1000, "tune": 150, "chains": 2, "target_accept": 0.9, "seed": 0}
+    soft, plain = (
+        nuts.sample(each.density(), **settings)["posterior"].to_dataset()
+        for each in (softened.Softened(posterior), posterior)
+    )
+    for name in ("w", "intercept", "log_amplitude"):
+        sd = plain[name].std(("chain", "draw"))
+        assert abs((soft[name] - plain[name]).mean(("chain", "draw")) / sd).max() < 0.2
+        assert abs(soft[name].std(("chain", "draw")) / sd - 1).max() < 0.15
 
 
 def test_advi_is_close_to_ep(toy):
