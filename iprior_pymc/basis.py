@@ -14,6 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from iprior_pymc.design import Design, Inputs
+from iprior_pymc.factorisations import absorb, eigenvectors, triangle, without_noise
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.kernels import Array, namespace
 from iprior_pymc.progress import progress
@@ -46,32 +47,6 @@ class Pooled:
     def counted(cls, counts: np.ndarray) -> "Pooled":
         """Pool cells that hold `counts` unweighted rows, with no targets."""
         return cls(np.sqrt(counts), np.empty((len(counts), 0)), np.empty((0, 0)))
-
-
-def triangle(matrix: np.ndarray) -> np.ndarray:
-    """Give R of a QR factorisation: the same cross-products, without squaring the condition."""
-    rows = min(matrix.shape)
-    if rows == 0:
-        return matrix[:0]
-    packed = linalg.lapack.dgeqrt(min(rows, 64), matrix)[0]
-    return np.triu(packed[:rows])
-
-
-def low_rank_root(matrix: np.ndarray) -> np.ndarray:
-    """Factor a positive semi-definite matrix by pivoted Cholesky, down to its rounding error."""
-    lower, order, rank, _ = linalg.lapack.dpstrf(matrix.T, lower=True)
-    return np.tril(lower[:, :rank])[np.argsort(order)]
-
-
-def _absorb(upper: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Give the `triangle` of a square triangle stacked on more rows, which it overwrites."""
-    return linalg.lapack.dtpqrt(0, min(len(upper), 64), upper, rows, overwrite_a=True)[0]
-
-
-def _without_noise(eigenvalues: np.ndarray) -> np.ndarray:
-    """Zero the rounding error in null directions, which a large scale would turn into signal."""
-    noise = 4 * np.finfo(float).eps * eigenvalues.max(axis=-1, keepdims=True)
-    return np.where(eigenvalues > noise, eigenvalues, 0.0)
 
 
 def _apply(root: np.ndarray, matrix: Array) -> Array:
@@ -121,12 +96,6 @@ class Basis(ABC):
     def _rotate(self, axes: np.ndarray) -> None:
         """Express the blocks along new axes."""
 
-    @staticmethod
-    def eigenvectors(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give a block's eigenvalues and eigenvectors."""
-        values, axes = linalg.eigh(matrix, driver="evd", check_finite=False)
-        return _without_noise(values), axes
-
     def rotated(self, axes: np.ndarray) -> Self:
         """Give the basis along new orthonormal axes, which must span every block."""
         other = copy(self)
@@ -144,7 +113,7 @@ class Basis(ABC):
         """
         matrices = self.matrices(shape)
         if len(matrices) == 1:
-            values, axes = self.eigenvectors(matrices[0])
+            values, axes = eigenvectors(matrices[0])
             eigenvalues = values[None]
         else:
             sizes = [np.linalg.norm(matrix) or 1.0 for matrix in matrices]
@@ -157,7 +126,7 @@ class Basis(ABC):
                 commutator = matrix @ (mixed @ probe) - mixed @ (matrix @ probe)
                 if np.linalg.norm(commutator) > _COMMUTE * size:
                     return None
-            axes = self.eigenvectors(mixed)[1]
+            axes = eigenvectors(mixed)[1]
             eigenvalues = np.empty((len(matrices), self.size))
             for values, matrix, size in zip(eigenvalues, matrices, sizes, strict=True):
                 image = matrix @ axes
@@ -165,7 +134,7 @@ class Basis(ABC):
                 if np.linalg.norm(image - axes * values) > _COMMUTE * size:
                     return None
         other = self.rotated(axes)
-        other.eigenvalues = _without_noise(eigenvalues)
+        other.eigenvalues = without_noise(eigenvalues)
         return other
 
 
@@ -213,7 +182,7 @@ class FeatureBasis(Basis):
                 rows = _apply(
                     pooled.root[cells], np.hstack([part.unmixed(cells) for part in parts])
                 )
-                upper = _absorb(upper, np.hstack([rows, pooled.targets[cells]]))
+                upper = absorb(upper, np.hstack([rows, pooled.targets[cells]]))
                 advance(len(rows))
         unmixed = np.split(upper[:width, :width], ends[:-1], axis=1)
         factors = [part.mix(each) for part, each in zip(parts, unmixed, strict=True)]

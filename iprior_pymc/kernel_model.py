@@ -34,7 +34,11 @@ class KernelModel(Model):
         The columns that the model uses, without any wholly empty rows.
     design : Design
     parameters : Parameters
+    observed : str
+        The name of the observed variable in PyMC and ArviZ.
     """
+
+    observed: str
 
     def _read(self, formula: str, data: pd.DataFrame, **row_options: Any) -> None:
         """Parse the formula, and read options that hold a column's name, a number or an array."""

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
 
 from iprior_pymc import table
-from iprior_pymc.fit import DEFAULT_PROB, Fit, scalars, summarise_draws
+from iprior_pymc.fit import DEFAULT_PROB, scalars, summarise_draws
+from iprior_pymc.kernel_fit import KernelFit
 from iprior_pymc.model import require_choice, require_count, require_probability
-from iprior_pymc.parameters import GROUPS
 from iprior_pymc.regression import loo, ml, predictive
 from iprior_pymc.regression.observations import read_weights
 from iprior_pymc.thinning import PREDICTION_DRAWS, representative
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from iprior_pymc.regression.model import Regression
 
 
-class RegressionFit(Fit["Regression"]):
+class RegressionFit(KernelFit["Regression"]):
     """The result of `Regression.fit`."""
 
     model: "Regression"
@@ -30,12 +29,6 @@ class RegressionFit(Fit["Regression"]):
     @property
     def _is_point(self) -> bool:
         return self.method in ("ml", "em")
-
-    @property
-    def _natural(self) -> xr.Dataset:
-        posterior = self.idata["posterior"].to_dataset()
-        order = dict.fromkeys(["intercept", *(g for g in GROUPS if g != "sigma"), "psi", "sigma"])
-        return posterior[[name for name in order if name in posterior]]
 
     @cached_property
     def _draws(self) -> np.ndarray:
@@ -47,12 +40,6 @@ class RegressionFit(Fit["Regression"]):
         require_count("draws", count)
         logs, signs = self.model.parameters.split(self._draws)
         return self._draws[representative(np.hstack([logs, signs]), count)]
-
-    @property
-    def estimates(self) -> pd.Series:
-        """Point estimates or posterior means, by name."""
-        means = {key: draws.mean() for key, draws in scalars(self._natural)}
-        return pd.Series(means | self.model.fixed, name="estimate", dtype=float)
 
     @property
     def log_likelihood(self) -> float:
@@ -100,15 +87,7 @@ class RegressionFit(Fit["Regression"]):
         require_probability("prob", prob)
         if not self._is_point:
             return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
-        mean, sd = self.estimates, self.standard_errors
-        positive = ~mean.index.str.match("intercept|lambda|hurst")
-        reach = np.outer([-1, 1], ndtri((1 + prob) / 2) * sd)
-        with np.errstate(all="ignore"):
-            ends = np.where(
-                positive, mean.to_numpy() * np.exp(reach / mean.to_numpy()), mean.to_numpy() + reach
-            )
-        ends = np.where(mean.index.str.match("hurst"), ends.clip(0, 1), ends)
-        return pd.DataFrame({"mean": mean, "sd": sd, "lower": ends[0], "upper": ends[1]})
+        return self._wald_table(self.standard_errors, prob, unlogged="intercept|lambda|hurst")
 
     def predict(
         self,
@@ -223,11 +202,7 @@ class RegressionFit(Fit["Regression"]):
 
         ArviZ's own LOO functions need this group. It holds draws x rows numbers.
         """
-        sizes = self.idata["posterior"].sizes
-        densities = loo.pointwise(self.model, self._draws).reshape(
-            sizes["chain"], sizes["draw"], -1
-        )
-        self.idata["log_likelihood"] = self._by_row(densities, self.model.observed)
+        self.idata["log_likelihood"] = self._by_row(loo.pointwise(self.model, self._draws))
         return self.idata
 
     def sample_posterior_predictive(self, seed: int | None = None) -> xr.DataTree:
@@ -236,12 +211,10 @@ class RegressionFit(Fit["Regression"]):
         ArviZ's predictive checks need this group. It holds draws x rows numbers. After ``ml`` or
         ``em`` there are 200 replicates, all at the estimates.
         """
-        rng, sizes = np.random.default_rng(seed), self.idata["posterior"].sizes
+        model, rng = self.model, np.random.default_rng(seed)
         draws = np.repeat(self._draws, PREDICTION_DRAWS, axis=0) if self._is_point else self._draws
-        model = self.model
         f = predictive.draw(model, draws, model.design.inputs, rng)
-        replicates = model.responses(f, draws[:, -1], rng).reshape(sizes["chain"], -1, len(model.y))
-        self.idata["posterior_predictive"] = self._by_row(replicates, self.model.observed)
+        self.idata["posterior_predictive"] = self._by_row(model.responses(f, draws[:, -1], rng))
         return self.idata
 
     def sample_f(
@@ -275,11 +248,6 @@ class RegressionFit(Fit["Regression"]):
         chosen = rng.choice(self._draws, draws, replace=draws > len(self._draws))
         return pd.DataFrame((predictive.draw(model, chosen, inputs, rng) + shift).T, frame.index)
 
-    @staticmethod
-    def _by_row(values: np.ndarray, name: str) -> xr.Dataset:
-        coords = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1])}
-        return xr.Dataset({name: (("chain", "draw", "row"), values)}, coords)
-
     def _facts(self) -> dict[str, str]:
-        facts = super()._facts() | {"solver": str(self.idata.attrs["solver"])}
+        facts = super()._facts()
         return facts | ({"log-likelihood": f"{self.log_likelihood:.3f}"} if self._is_point else {})

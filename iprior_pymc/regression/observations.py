@@ -7,8 +7,9 @@ import pandas as pd
 from scipy import linalg
 
 from iprior_pymc import table
-from iprior_pymc.basis import MAX_SIZE, Pooled, triangle
+from iprior_pymc.basis import MAX_SIZE, Pooled
 from iprior_pymc.design import Design
+from iprior_pymc.factorisations import triangle
 from iprior_pymc.parameters import ResponseScale
 
 

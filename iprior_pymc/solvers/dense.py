@@ -6,7 +6,8 @@ from typing import override
 import numpy as np
 from scipy.linalg import lapack
 
-from iprior_pymc.basis import Basis, low_rank_root
+from iprior_pymc.basis import Basis
+from iprior_pymc.factorisations import low_rank_root
 from iprior_pymc.solvers.base import BasisResolvent, Point, Solver, Terms
 from iprior_pymc.solvers.spectral import Spectral
 

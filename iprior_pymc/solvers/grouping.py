@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from iprior_pymc.basis import Pooled, triangle
+from iprior_pymc.basis import Pooled
+from iprior_pymc.factorisations import triangle
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.rows import chunks
 from iprior_pymc.variables import Labels

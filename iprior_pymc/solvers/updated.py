@@ -10,7 +10,8 @@ from typing import override
 
 import numpy as np
 
-from iprior_pymc.basis import Basis, low_rank_root
+from iprior_pymc.basis import Basis
+from iprior_pymc.factorisations import eigenvectors, low_rank_root
 from iprior_pymc.solvers.base import BasisResolvent, Point, Solver, Terms
 
 
@@ -19,7 +20,7 @@ class Updated(Solver):
 
     def __init__(self, basis: Basis, large: int) -> None:
         matrices = basis.matrices(basis.design.reference_shape)
-        self.eigenvalues, axes = basis.eigenvectors(matrices[large])
+        self.eigenvalues, axes = eigenvectors(matrices[large])
         self.basis, self.large = basis.rotated(axes), large
         super().__init__(
             basis.design, self.basis.targets, basis.outside, basis.size * len(matrices)

@@ -1,0 +1,36 @@
+"""Matrix factorisations that keep their accuracy when a kernel's scale is large."""
+
+import numpy as np
+from scipy import linalg
+
+
+def triangle(matrix: np.ndarray) -> np.ndarray:
+    """Give R of a QR factorisation: the same cross-products, without squaring the condition."""
+    rows = min(matrix.shape)
+    if rows == 0:
+        return matrix[:0]
+    packed = linalg.lapack.dgeqrt(min(rows, 64), matrix)[0]
+    return np.triu(packed[:rows])
+
+
+def absorb(upper: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Give the `triangle` of a square triangle stacked on more rows, overwriting the first."""
+    return linalg.lapack.dtpqrt(0, min(len(upper), 64), upper, rows, overwrite_a=True)[0]
+
+
+def low_rank_root(matrix: np.ndarray) -> np.ndarray:
+    """Factor a positive semi-definite matrix by pivoted Cholesky, down to its rounding error."""
+    lower, order, rank, _ = linalg.lapack.dpstrf(matrix.T, lower=True)
+    return np.tril(lower[:, :rank])[np.argsort(order)]
+
+
+def without_noise(eigenvalues: np.ndarray) -> np.ndarray:
+    """Zero the rounding error in null directions, which a large scale would turn into signal."""
+    noise = 4 * np.finfo(float).eps * eigenvalues.max(axis=-1, keepdims=True)
+    return np.where(eigenvalues > noise, eigenvalues, 0.0)
+
+
+def eigenvectors(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the eigenvalues and eigenvectors of a positive semi-definite matrix."""
+    values, axes = linalg.eigh(matrix, driver="evd", check_finite=False)
+    return without_noise(values), axes
