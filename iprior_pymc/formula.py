@@ -122,6 +122,11 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
     aliases: dict[Factor, str] = {}
     pieces = [tokens[1].token[1:]]
     for before, token in pairwise(tokens[1:]):
+        if token.token in ("**", "^") and _is_operand(before) and " + " not in pieces[-1]:
+            name = before.token
+            raise ValueError(
+                f"{name}{token.token} crosses {name} with itself. For a power, write I({name}**2)."
+            )
         if not _is_operand(token) and token.token != ".":
             pieces.append("%in%" if token.token == "in" else token.token)
             continue
@@ -198,6 +203,11 @@ def _factors(tree: ast.expr, free: Sequence[str]) -> list[Factor]:
         return [Factor.plain(Expression.from_tree(tree))]
 
     label = ast.unparse(tree)
+    if KERNEL_OPTIONS[kernel] and any(isinstance(each, ast.Constant) for each in tree.args):
+        option = KERNEL_OPTIONS[kernel][0]
+        raise ValueError(
+            f"{label}: columns take no quotes, and options are named, as in {option}=."
+        )
     curve = any(called(argument) == "curve" for argument in tree.args)
     parts = [_inputs(argument, free) for argument in tree.args]
     inputs = list(dict.fromkeys(each for part, _ in parts for each in part))

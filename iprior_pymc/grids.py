@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
 from iprior_pymc.design import Design
+from iprior_pymc.display import plain
+from iprior_pymc.rows import distinct
 from iprior_pymc.variables import Labels
 
 POINTS = 200
@@ -17,10 +20,14 @@ UNSEEN = "\ue000"  # a label that no table holds, to ask for the average group
 
 @dataclass(frozen=True)
 class Columns:
-    """A design's predictors, as those that a plot can run along and those that group rows."""
+    """A design's predictors, as those that a plot can run along and those that group rows.
+
+    A column in `both` is among the labels, but is also read as a number.
+    """
 
     numeric: list[str]
     labels: list[str]
+    both: list[str]
 
     @classmethod
     def of(cls, design: Design) -> "Columns":
@@ -30,13 +37,17 @@ class Columns:
         labels = [name for v in factors for name in v.factor.inputs[0].columns]
         others = [v for v in design.variables if not isinstance(v, Labels)]
         others.sort(key=lambda variable: variable.factor.kernel == "linear")
-        names = (name for v in others for each in v.factor.inputs for name in each.columns)
-        return cls([name for name in dict.fromkeys(names) if name not in labels], labels)
+        names = [name for v in others for each in v.factor.inputs for name in each.columns]
+        computed = (
+            name for v in factors for each in v.factor.inputs if each.tree for name in each.columns
+        )
+        both = [name for name in [*names, *computed] if name in labels]
+        return cls([name for name in dict.fromkeys(names) if name not in labels], labels, both)
 
 
 def axis_values(column: pd.Series) -> np.ndarray:
     """Read a numeric predictor for a plot's axis, on which dates stay dates."""
-    if pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64"):
+    if table.holds_dates(column):
         return pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy("M8[us]")
     return table.numbers(column)
 
@@ -47,13 +58,15 @@ def span(column: pd.Series, points: int = POINTS) -> pd.Series:
     return pd.Series(values.min() + np.ptp(values) * np.linspace(0, 1, points))
 
 
+def _middle(column: pd.Series) -> Any:
+    return pd.Series(axis_values(column)).median()
+
+
 def typical(
     data: pd.DataFrame, columns: Columns, rows: int, skip: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Repeat a row of median numbers and commonest labels, for the columns not in `skip`."""
-    values = {
-        name: np.median(table.numbers(data[name])) for name in columns.numeric if name not in skip
-    }
+    values = {name: _middle(data[name]) for name in columns.numeric if name not in skip}
     for name in columns.labels:
         if name not in skip:
             codes, _ = table.labels(data[name])
@@ -61,10 +74,85 @@ def typical(
     return pd.DataFrame(values, index=range(rows))
 
 
+def complete(data: pd.DataFrame, columns: Columns, given: pd.DataFrame) -> pd.DataFrame:
+    """Add the predictors that `given` lacks: numbers at their medians, and labels as new groups."""
+    averaged = [name for name in columns.labels if name not in [*given.columns, *columns.both]]
+    rest = typical(data, columns, len(given), skip=[*given.columns, *averaged])
+    return pd.concat([given, rest.assign(**dict.fromkeys(averaged, UNSEEN))], axis=1)
+
+
+def ordered_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Read labels as `table.labels` does, but in a categorical's own order."""
+    codes, levels = table.labels(column)
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return codes, levels
+    order = np.argsort(column.cat.codes.to_numpy()[distinct([codes])[0]])
+    return np.argsort(order)[codes], [levels[at] for at in order]
+
+
 def groups(data: pd.DataFrame, by: str | None) -> list[tuple[str | None, np.ndarray]]:
     """List each level of `by` with the positions of its rows, keeping the largest `MAX_GROUPS`."""
     if by is None:
         return [(None, np.arange(len(data)))]
-    codes, levels = table.labels(data[by])
+    codes, levels = ordered_labels(data[by])
     largest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:MAX_GROUPS])
     return [(levels[code], np.flatnonzero(codes == code)) for code in largest]
+
+
+class Curves:
+    """The rows that trace one curve along `x` for each group of `by`.
+
+    Attributes
+    ----------
+    groups : list
+        As from `groups`.
+    positions : ndarray
+        Where each training row lies along the axis.
+    levels : list of str
+        The ticks of an axis of labels; empty for an axis of numbers.
+    spans : list of ndarray
+        Where each group's curve is evaluated.
+    rows : pandas.DataFrame
+        The predictors at those places, one group after another.
+    """
+
+    def __init__(self, data: pd.DataFrame, columns: Columns, x: str, by: str | None) -> None:
+        self.groups = groups(data, by)
+        if x in columns.labels:
+            self.positions, self.levels = ordered_labels(data[x])
+            self.spans = [np.unique(self.positions[rows]) for _, rows in self.groups]
+            examples = distinct([self.positions])[0][np.concatenate(self.spans)]
+            given = {x: data[x].array[examples]}
+        else:
+            self.positions, self.levels = axis_values(data[x]), []
+            points = max(POINTS // len(self.groups), 40)
+            self.spans = [_dense_span(self.positions[rows], points) for _, rows in self.groups]
+            given = {x: np.concatenate(self.spans)}
+        if by:
+            firsts = [rows[0] for _, rows in self.groups]
+            given[by] = data[by].array[np.repeat(firsts, list(map(len, self.spans)))]
+        self.rows = complete(data, columns, pd.DataFrame(given))
+
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        """Split values at `rows` by group."""
+        return np.split(values, np.cumsum(list(map(len, self.spans)))[:-1])
+
+    def dodge(self, group: int) -> float:
+        """Give the shift that sets a group apart from the others on an axis of labels."""
+        return 0.5 * ((group + 0.5) / len(self.groups) - 0.5)
+
+    def label_axis(self, ax: Any) -> None:
+        """Name up to 40 of the levels along an axis of labels."""
+        if self.levels:
+            ticks = range(0, len(self.levels), -(-len(self.levels) // 40))
+            ax.set_xticks(
+                ticks, [plain(self.levels[at]) for at in ticks], rotation=90 * (len(ticks) > 8)
+            )
+
+
+def _dense_span(values: np.ndarray, points: int) -> np.ndarray:
+    """Join even steps to quantiles, so that a skewed predictor is traced where its data are."""
+    quantiles = np.sort(values)[np.linspace(0, len(values) - 1, points).astype(int)]
+    return np.union1d(
+        span(pd.Series(values), points).to_numpy().clip(values.min(), values.max()), quantiles
+    )

@@ -122,15 +122,18 @@ class KernelModel(Model):
             idata.attrs |= {"converged": 0, "notes": f"{idata.attrs['notes']}\n{note}".strip()}
         return idata
 
-    def _read_new(self, new: pd.DataFrame, groups: str = "error") -> tuple[pd.DataFrame, Inputs]:
-        """Tidy new rows and read their inputs; `groups` is ``predict``'s ``new_groups``."""
-        require_choice("new_groups", groups, new_groups.CHOICES)
+    def _read_new(
+        self, new: pd.DataFrame, groups: str | None = None
+    ) -> tuple[pd.DataFrame, Inputs]:
+        """Tidy new rows and read their inputs; `groups` is any ``new_groups`` option."""
+        if groups is not None:
+            require_choice("new_groups", groups, new_groups.CHOICES)
         frame = table.tidy(new)
-        table.require_columns(self.formula.predictors, frame.columns)
+        table.require_like(frame, self.data, self.formula.predictors)
         filled = frame.notna().any(axis=1).to_numpy()
         if frame.shape[1] > 1 and not filled.all():  # a lone empty cell is a missing value
             frame = frame[filled]
-        return frame, self.design.read(frame, new_groups.ADVICE if groups == "error" else None)
+        return frame, self.design.read(frame, {None: "", "error": new_groups.ADVICE}.get(groups))
 
     def _training_values(self, option: str, default: float) -> np.ndarray:
         """Give a row option's numbers for the training rows."""

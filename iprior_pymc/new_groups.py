@@ -25,7 +25,7 @@ class StandIns:
 
     The Pearson kernel averages to zero under those weights, so the mixture's mean is the
     population curve. A factor nested in another, as animals are in treatments, is averaged only
-    within the row's own level of the other.
+    within the row's own level of the other; and a known animal keeps its own treatment.
     """
 
     def __init__(self, design: Design) -> None:
@@ -66,7 +66,7 @@ class StandIns:
 
     def _options(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         new = labels < 0
-        enclosing = self.within[new].any(axis=0) & ~new
+        enclosing = (self.within | self.within.T)[new].any(axis=0) & ~new
         fits = (self.seen[:, enclosing] == labels[enclosing]).all(axis=1)
         fits = fits if fits.any() else ~fits
         candidates = np.where(new, self.seen[fits], labels)

@@ -252,7 +252,7 @@ class _FromFormula(Predictors):
 
     def _read(self, new: Any) -> tuple[np.ndarray, pd.Index]:
         frame = table.tidy(new)
-        table.require_columns(self._needed, frame.columns)
+        table.require_like(frame, self._frame, self._needed)
         self._refuse_huge(len(frame))
         return self._matrix(frame), frame.index
 

@@ -125,13 +125,32 @@ def _refuse_ambiguous_text(column: pd.Series) -> None:
             )
 
 
+def holds_dates(column: pd.Series) -> bool:
+    """Say whether a column holds dates."""
+    return column.dtype.kind == "M" or types.infer_dtype(column) in ("date", "datetime")
+
+
+def require_like(new: pd.DataFrame, training: pd.DataFrame, names: Sequence[str]) -> None:
+    """Refuse new rows that lack a column, or that swap dates for numbers or the reverse."""
+    require_columns(names, new.columns)
+    kinds = zip(training.dtypes[names], new.dtypes[names], strict=True)
+    for name, pair in zip(names, kinds, strict=True):
+        if len(new) and any(each.kind in "MO" for each in pair) and "category" not in pair:
+            dated = holds_dates(training[name])
+            if holds_dates(new[name]) != dated and new[name].notna().any():
+                fix = "dates: convert it (pd.to_datetime)" if dated else "no dates"
+                raise ValueError(
+                    f"Column {name!r} is unlike the training data's, which held {fix}."
+                )
+
+
 def numbers(column: pd.Series) -> np.ndarray:
     """Read a column as finite floats. Dates and durations count in days."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     _refuse_missing(column, column.isna().to_numpy())
     kind = types.infer_dtype(column)
-    if column.dtype.kind == "M" or kind in ("date", "datetime"):
+    if holds_dates(column):
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
     if column.dtype.kind == "m":
         column = column / pd.Timedelta(days=1)

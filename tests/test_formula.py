@@ -69,6 +69,8 @@ def test_formulas_run_no_code(text, tmp_path):
         ("y ~ poly(x, degree=2.5)", "whole number"),
         ("y ~ fbm(g)", "'g' must hold real numbers"),
         ("y ~ log(x)", r"'log\(x\)' has no finite value in row"),
+        ("y ~ poly(x, 3)", "degree="),
+        ("y ~ x + x^2", r"I\(x\*\*2\)"),
         ("y ~ cols('z*')", "matches 0"),
         ("y ~ (.) ** 9", "expand past"),
     ],

@@ -95,6 +95,10 @@ def test_series_and_frames_are_aligned_by_their_index():
     shuffled = CLEAN.sample(frac=1, random_state=0)
     found = score(shuffled, weights=CLEAN["w"], error_correlation=correlation)
     assert found == approx(score(CLEAN, weights="w", error_correlation=correlation.to_numpy()))
+    saved = correlation.rename(columns=str)
+    assert score(shuffled, weights="w", error_correlation=saved) == approx(found)
+    with pytest.raises(ValueError, match="labels do not match"):
+        score(CLEAN.set_axis(range(100, 160)), error_correlation=correlation)
 
 
 @pytest.mark.parametrize(

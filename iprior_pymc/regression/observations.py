@@ -26,10 +26,17 @@ def read_correlation(given: Any, index: pd.Index, filled: np.ndarray) -> np.ndar
     rows = len(filled)
     if rows > MAX_SIZE:
         raise ValueError(f"error_correlation works for up to {MAX_SIZE:,} rows, not {rows:,}.")
-    if isinstance(given, pd.DataFrame) and index.is_unique:
-        kept = index[filled]
-        if kept.isin(given.index).all() and kept.isin(given.columns).all():
-            given, filled = given.loc[kept, kept], filled[filled]
+    if isinstance(given, pd.DataFrame) and not (
+        given.index.equals(index) and given.columns.equals(index)
+    ):
+        # Labels are matched as text, since a saved matrix comes back with text for column names.
+        wanted, *axes = (each.map(table.label_key) for each in (index[filled], *given.axes))
+        if not (wanted.is_unique and all(a.is_unique and wanted.isin(a).all() for a in axes)):
+            raise ValueError(
+                "error_correlation's row and column labels do not match the data's index. "
+                "To match by position, pass an array."
+            )
+        given, filled = given.iloc[*(a.get_indexer(wanted) for a in axes)], filled[filled]
     if np.shape(given) != (len(filled), len(filled)):
         raise ValueError(
             f"error_correlation has shape {np.shape(given)}; the data have {rows} rows."

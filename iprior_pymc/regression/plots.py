@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
-from iprior_pymc import grids, table
+from iprior_pymc import grids
 from iprior_pymc.display import plain
 from iprior_pymc.model import require_choice
 
@@ -73,59 +72,28 @@ def _curves(
     ax: Axes,
 ) -> None:
     """Draw each group's curve, with other numbers at their medians and other factors averaged."""
-    model, data = fit.model, fit.model.data
-    factors = [name for name in columns.labels if name != x]
-    by = by or (factors[0] if factors else None)
-    groups = grids.groups(data, by)
-    along_labels = x in columns.labels
-    positions, levels = table.labels(data[x]) if along_labels else (grids.axis_values(data[x]), [])
+    model = fit.model
+    by = by or next((name for name in columns.labels if name != x), None)
+    curves = grids.Curves(model.data, columns, x, by)
+    predicted = fit.predict(curves.rows, kind, prob, new_groups="average", offset=0.0).to_numpy()
 
-    points = max(grids.POINTS // len(groups), 50)
-    spans = [
-        np.unique(positions[rows]) if along_labels else grids.span(data[x].iloc[rows], points)
-        for _, rows in groups
-    ]
-    new = grids.typical(data, columns, sum(map(len, spans)), skip=[x, *factors])
-    new[x] = (
-        np.array(levels)[np.concatenate(spans)]
-        if along_labels
-        else pd.concat(spans, ignore_index=True)
-    )
-    for name in factors:
-        new[name] = grids.UNSEEN
-    if by:
-        new[by] = np.repeat([level for level, _ in groups], list(map(len, spans)))
-    predicted = fit.predict(new, kind, prob, new_groups="average", offset=0.0).to_numpy()
-
-    few, shown = len(groups) <= MAX_NAMED_GROUPS, np.zeros(len(data), dtype=bool)
-    shown[_shown_rows(len(data))] = True
-    parts = np.split(predicted, np.cumsum(list(map(len, spans)))[:-1])
-    for at, ((level, rows), span, part) in enumerate(zip(groups, spans, parts, strict=True)):
-        mean, _, lower, upper = part.T
-        rows, colour = rows[shown[rows]], f"C{at}"
-        dodge = 0.5 * ((at + 0.5) / len(groups) - 0.5)
-        where = positions[rows] + dodge if along_labels else positions[rows]
-        ax.scatter(
-            where,
-            (model.y - model.offset)[rows],
-            color=colour if by else "0.4",
-            **_dots(int(shown.sum())),
+    few, shown = len(curves.groups) <= MAX_NAMED_GROUPS, np.zeros(len(model.y), dtype=bool)
+    shown[_shown_rows(len(shown))] = True
+    observed, dots = model.y - model.offset, _dots(int(shown.sum()))
+    for at, part in enumerate(curves.split(predicted)):
+        (level, rows), span, (mean, _, lower, upper) = curves.groups[at], curves.spans[at], part.T
+        rows, colour, label = rows[shown[rows]], f"C{at}", plain(level) if by and few else None
+        where = (
+            curves.positions[rows] + curves.dodge(at) if curves.levels else curves.positions[rows]
         )
-        label = plain(level) if by and few else None
-        if along_labels:
-            ax.errorbar(
-                span + dodge, mean, [mean - lower, upper - mean], fmt="o", color=colour, label=label
-            )
+        ax.scatter(where, observed[rows], color=colour if by else "0.4", **dots)
+        if curves.levels:
+            reach = [mean - lower, upper - mean]
+            ax.errorbar(span + curves.dodge(at), mean, reach, fmt="o", color=colour, label=label)
         else:
             ax.plot(span, mean, color=colour, lw=1.8 if few else 0.8, label=label)
             ax.fill_between(span, lower, upper, color=colour, alpha=0.2 if few else 0.06, lw=0)
-    if along_labels:
-        step = -(-len(levels) // 40)
-        ax.set_xticks(
-            range(0, len(levels), step),
-            list(map(plain, levels[::step])),
-            rotation=90 * (len(levels) > 8),
-        )
+    curves.label_axis(ax)
     if by and few:
         ax.legend(title=plain(by), frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     less = " less offset" if model.offset.any() else ""

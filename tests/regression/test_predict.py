@@ -85,6 +85,8 @@ def test_plot_draws_the_predicted_curve_for_each_group():
     ("terms", "label"),
     [
         ("g * arm", "g"),
+        ("t + g * C(t)", "g"),
+        ("x + when", "x"),
         ("se(x, a)", "fitted y"),
         ("a + fbm(when)", "when"),
         ("log(w) * g * arm", "w"),
@@ -109,3 +111,29 @@ def test_users_text_stays_text():
     assert "Pearson" in repr(fit)
     assert "low rank" in repr(fit)
     plt.close("all")
+
+
+def test_each_animal_is_plotted_under_its_own_treatment():
+    fit = ip.Regression("weight ~ id * group * fbm(time)", CATTLE).fit("ml")
+    ends = [line.get_ydata()[-1] for line in fit.plot(by="id").lines]
+    assert_allclose(ends, fit.predict(CATTLE.query("time == 133"))["mean"])
+    plt.close("all")
+
+
+def test_plot_follows_skewed_inputs_and_the_order_of_categories():
+    data = table(1).assign(size=lambda d: np.exp(3 * d["x"]))
+    data["band"] = pd.cut(data["a"], 3, labels=["low", "mid", "high"])
+    ax = ip.Regression("y ~ fbm(log(size))", data).fit("ml").plot()
+    assert np.isin(data["size"], ax.lines[0].get_xdata()).all()
+    ax = ip.Regression("y ~ band", data).fit("ml").plot()
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["low", "mid", "high"]
+    plt.close("all")
+
+
+def test_dates_and_numbers_are_not_interchanged():
+    data = table(0).assign(when=pd.date_range("2020-01-01", periods=60))
+    fit = ip.Regression("y ~ x + when", data).fit("ml")
+    for change in ({"when": 2020}, {"when": "2020-01-05"}, {"x": data["when"]}):
+        with pytest.raises(ValueError, match=f"'{next(iter(change))}' is unlike"):
+            fit.predict(data.assign(**change))
+    assert_allclose(fit.predict(data.assign(when=data["when"].dt.date)), fit.predict())
