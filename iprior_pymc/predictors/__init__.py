@@ -1,0 +1,66 @@
+"""The numeric matrix of the models that have one coefficient a column: Selection and Ridge."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc import table
+from iprior_pymc.formula import parse
+from iprior_pymc.model import State
+from iprior_pymc.predictors.arrays import FromArrays, float_copy, has_names
+from iprior_pymc.predictors.base import Predictors
+from iprior_pymc.predictors.formulas import FromFormula
+
+__all__ = ["Predictors", "from_arrays", "from_formula", "from_state"]
+
+
+def from_formula(text: str, data: Any, centre_products: bool = True) -> Predictors:
+    """Read a formula and a table.
+
+    A factor gives one indicator for each level (one in all, if it has two levels), so no level is
+    a baseline. ``linear(a, b)`` is one term of two columns. ``poly(a, b, degree=2)`` stands for
+    a term for each product and power up to that degree. The inputs of products and powers are
+    centred first, so that their origins do not matter, unless `centre_products` is False.
+    """
+    frame = table.tidy(data)
+    formula = parse(text, frame)
+    used = frame[list(dict.fromkeys([*formula.response.columns, *formula.predictors]))]
+    filled = table.filled_rows(frame)
+    used = used.copy() if filled.all() else used[filled]
+    return FromFormula(formula, used, list(frame.columns), centre_products)
+
+
+def from_arrays(X: Any, y: Any) -> Predictors:
+    """Read a matrix, whose columns become x0, x1, ... A frame's own column names are kept."""
+    if np.ndim(y) == 2 and np.shape(y)[1] == 1:
+        y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else np.asanyarray(y)[:, 0]
+    if np.ndim(y) != 1:
+        raise ValueError(f"y must have one value for each row, but has shape {np.shape(y)}.")
+    if isinstance(y, np.ma.MaskedArray):
+        y = np.ma.filled(y.astype(float), np.nan)
+    if has_names(X):
+        frame, name = table.tidy(X), "y"
+        while name in frame.columns:
+            name += "_"
+        return from_formula(f"{name} ~ .", frame.assign(**{name: table.row_values("y", y, frame)}))
+    matrix = float_copy(X, "X")
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    if matrix.ndim != 2 or matrix.shape[0] < 2 or matrix.shape[1] < 1:
+        raise ValueError(f"X must be a matrix of at least 2 rows, but has shape {matrix.shape}.")
+    if len(y) != len(matrix):
+        raise ValueError(f"X has {len(matrix):,} rows and y has {len(y):,}.")
+    index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(matrix))
+    if isinstance(X, pd.DataFrame):
+        y = table.row_values("y", y, X)
+    return FromArrays(matrix, table.numbers(pd.Series(y, name="y")).copy(), index)
+
+
+def from_state(state: State) -> Predictors:
+    """Rebuild what `Predictors.state` described."""
+    saved = state.options["predictors"]
+    if "formula" not in saved:
+        arrays = state.arrays
+        return FromArrays(arrays["centred"], arrays["y"], state.data.index, arrays["means"])
+    formula = parse(saved["formula"], pd.DataFrame(columns=saved["header"]))
+    return FromFormula(formula, state.data, saved["header"], saved["centre_products"])
