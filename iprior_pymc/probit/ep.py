@@ -66,7 +66,7 @@ def propagate(
     design: np.ndarray,
     sites: Sites,
     tolerance: float,
-    advance: Callable[[], None],
+    advance: Callable[[], object],
 ) -> State:
     """Sweep until one more sweep could move no posterior mean by `tolerance` of its sd."""
     likelihood, units = problem.likelihood, problem.likelihood.units
@@ -120,7 +120,9 @@ class Evidence:
 
     state: State
 
-    def __init__(self, problem: Problem, start: Start | None, advance: Callable[[], None]) -> None:
+    def __init__(
+        self, problem: Problem, start: Start | None, advance: Callable[[], object]
+    ) -> None:
         self.problem, self.advance = problem, advance
         self.hyperprior = Hyperprior(problem.space, problem.priors)
         shape = (len(problem.likelihood.units), problem.link.functions)

@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import binomln, normal_lcdf
+from pymc.distributions.shape_utils import rv_size_is_none
 from pytensor.gradient import grad_undefined
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
@@ -77,7 +78,7 @@ def build(
         options = {"observed": observed, "dims": "row", "dtype": "int64"}
         if link.binary:
             tails = [normal_lcdf(0, 1, sign * latent[:, 0])[units] for sign in (1, -1)]
-            pm.CustomDist(name, *tails, trials, logp=_binomial_logp, random=_binomial, **options)
+            pm.CustomDist(name, *tails, trials, logp=_binomial_logp, dist=_binomial, **options)
         else:
             means = pt.dot(latent, link.contrasts.T)[units]
             pm.CustomDist(
@@ -85,7 +86,7 @@ def build(
                 means,
                 units,
                 logp=_class_logp,
-                random=_winner,
+                dist=_winner,
                 signature="(m),()->()",
                 **options,
             )
@@ -97,16 +98,14 @@ def _binomial_logp(events: Array, log_event: Array, log_other: Array, trials: Ar
     return pt.where((events < 0) | (events > trials), -np.inf, logp)
 
 
-def _binomial(
-    log_event: np.ndarray, _: np.ndarray, trials: np.ndarray, rng: np.random.Generator, size: Any
-) -> np.ndarray:
-    return rng.binomial(trials, np.exp(log_event), size)
+def _binomial(log_event: Array, _: Array, trials: Array, size: Array) -> Array:
+    return pm.Binomial.dist(trials, pt.exp(log_event), size=size)
 
 
 def _class_logp(labels: Array, means: Array, units: Array) -> Array:
     return MultinomialProbit()(means, labels, units)[0]
 
 
-def _winner(means: np.ndarray, _: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
-    shape = means.shape if size is None else (*size, means.shape[-1])
-    return (means + rng.standard_normal(shape)).argmax(axis=-1)
+def _winner(means: Array, _: Array, size: Array) -> Array:
+    shape = means.shape if rv_size_is_none(size) else (*size, means.shape[-1])
+    return pt.argmax(pm.Normal.dist(means, size=shape), axis=-1)

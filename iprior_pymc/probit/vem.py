@@ -124,7 +124,7 @@ def expect(problem: Problem, state: State) -> tuple[State, bool]:
 class Profile:
     """The bound at the end of the E-step, as a function of a `Hyperprior`'s position."""
 
-    def __init__(self, problem: Problem, state: State, advance: Callable[[], None]) -> None:
+    def __init__(self, problem: Problem, state: State, advance: Callable[[], object]) -> None:
         self.problem, self.state, self.advance = problem, state, advance
         self.hyperprior = Hyperprior(problem.space)
         self.hyperprior.signs, self.settled = state.operator.signs, False

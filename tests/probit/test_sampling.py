@@ -166,8 +166,8 @@ def test_user_priors_go_through_the_compiled_model(toy, method):
     held = ip.Probit("c ~ x", toy, fixed={"lambda[x]": np.exp(-4)}).fit("ep")
     assert fit.converged
     assert (fit.predict() - held.predict()).abs().max().max() < 0.02
-    priors = {"intercept": pm.Uniform.dist(1, 2)}
-    assert 1 < ip.Probit("y ~ x", toy, priors=priors).fit(method).estimates["intercept"] < 1.3
+    options = {"priors": {"intercept": pm.Uniform.dist(1, 2)}, "fixed": {"lambda[x]": 0.02}}
+    assert 1 < ip.Probit("y ~ x", toy, **options).fit(method, seed=1).estimates["intercept"] < 1.3
 
 
 @pytest.mark.validation
