@@ -58,8 +58,8 @@ class Posterior:
     A fixed intercept keeps its place in z, as a standard normal that nothing depends on.
     """
 
-    def __init__(self, problem: Problem, start: ep.Start | None, progressbar: bool) -> None:
-        with progress("EP sweeps for a start", enabled=progressbar) as advance:
+    def __init__(self, problem: Problem, start: ep.Start | None) -> None:
+        with progress("EP sweeps for a start") as advance:
             evidence = ep.Evidence(problem, start, advance)
             self.centre = evidence.maximise(max_iter=20).position
             self.blunting = _blunting(evidence, self.centre)

@@ -111,6 +111,15 @@ def _effect(step: np.ndarray, mean: np.ndarray, sd: np.ndarray, size: np.ndarray
     return (size * np.array([step[0] * sd, step[1] - step[0] * mean])).ravel()
 
 
+def _slope(operator: Operator, gaussian: Gaussian) -> np.ndarray:
+    """Differentiate the log evidence in A."""
+    if operator.space.diagonal and (operator.coefficients > 0).all():
+        # Scaling a column of X is scaling a prior sd, which needs no pass over the rows.
+        excess = gaussian.variances() + (gaussian.mean**2 - 1).sum(axis=1)
+        return excess[:-1] / operator.matrix
+    return operator.outer(operator.space.vectors.T, gaussian.slope().T[:-1])
+
+
 class Evidence:
     """The log evidence plus the log prior, as a function of a `Hyperprior`'s position.
 
@@ -151,7 +160,7 @@ class Evidence:
             tolerance = np.clip(0.01 * self.steepness, TOLERANCE, 1.0)
             self.state = propagate(problem, design, sites, tolerance, self.advance)
             value, gradient = self.hyperprior.logp(free)
-            slope = operator.outer(problem.space.vectors.T, self.state.gaussian.slope().T[:-1])
+            slope = _slope(operator, self.state.gaussian)
             gradient += self.hyperprior.pullback(free, operator.pullback(slope))
             self.steepness, sites = float(np.linalg.norm(gradient)), self.state.sites
             if not max(0.04 * self.steepness, TOLERANCE) < self.state.error < tolerance:

@@ -5,11 +5,12 @@ weights for each latent function. Each site adds a precision among its unit's fu
 """
 
 from abc import ABC, abstractmethod
+from functools import reduce
 from itertools import combinations_with_replacement
+from operator import iadd
 from typing import override
 
 import numpy as np
-from scipy import linalg
 from scipy.linalg import blas, lapack
 
 from iprior_pymc.probit.likelihood import Likelihood
@@ -65,6 +66,10 @@ class Gaussian(ABC):
     def _curvature_term(self) -> np.ndarray:
         """Give the covariance of the precision-weighted latent values with W, summed over them."""
 
+    def variances(self) -> np.ndarray:
+        """Give the variances in each row of W, summed."""
+        return np.einsum("iaa->i", self.covariances(np.eye(len(self.mean))))
+
     def residuals(self) -> np.ndarray:
         """Give the gradient of the log sites in the units' latent values, at their mean."""
         return self._pull - self._weigh(self.design @ self.mean)
@@ -79,16 +84,20 @@ class Gaussian(ABC):
 
 def _gram(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Give ``X' diag(weights) X``, in half the time if no weight is negative."""
-    total, positive = np.zeros((design.shape[1],) * 2), weights.min() >= 0
-    for rows in chunks(len(design), 4 * design.shape[1], 1024):
+    positive = weights.min() >= 0
+
+    def part(rows: slice) -> np.ndarray:
         scaled = design[rows] * (np.sqrt(weights[rows]) if positive else weights[rows])[:, None]
-        total += scaled.T @ (scaled if positive else design[rows])
-    return total
+        return scaled.T @ (scaled if positive else design[rows])
+
+    return reduce(iadd, map(part, chunks(len(design), 4 * design.shape[1], 1024)))
 
 
 def _inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
-    """Give the inverse of the lower Cholesky factor, and the matrix's log-determinant."""
-    root = linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    """Give the inverse of the lower Cholesky factor, in place, and the log-determinant."""
+    root, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The scales are so large that rounding hides the prior.")
     log_determinant = 2 * np.log(np.diag(root)).sum()
     return lapack.dtrtri(root, lower=True, overwrite_c=True)[0], log_determinant
 
@@ -103,13 +112,17 @@ class Joint(Gaussian):
     @override
     def _factorise(self, sites: Sites) -> float:
         functions, size = self.link.functions, self.design.shape[1]
-        precision = np.empty((functions, size, functions, size))
+        precision = np.zeros((functions, size, functions, size))
         for a, b in combinations_with_replacement(range(functions), 2):
-            precision[a, :, b] = precision[b, :, a] = _gram(self.design, self.precisions[:, a, b])
+            precision[a, :, b] = _gram(self.design, self.precisions[:, a, b])  # one triangle serves
         square = precision.reshape(functions * size, -1)
         square[np.diag_indices_from(square)] += 1
         self._root, log_determinant = _inverse_root(square)
         return log_determinant
+
+    @override
+    def variances(self) -> np.ndarray:
+        return np.vecdot(self._root.T, self._root.T).reshape(self.link.functions, -1).sum(axis=0)
 
     def _covariance(self) -> np.ndarray:
         return (self._root.T @ self._root).reshape(2 * (self.link.functions, self.design.shape[1]))

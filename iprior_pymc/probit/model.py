@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, override
 import numpy as np
 import pandas as pd
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
+from iprior_pymc import progress
 from iprior_pymc.basis import basis_size
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.growth import Trial
@@ -127,7 +129,6 @@ class Probit(KernelModel):
         names = (name for group in GROUPS.values() for name in group[:2] if name)
         taken = [*GROUPS, *names, "w", "row", "basis", "class", "contrast"]
         self.observed = observed_name(self.formula.response.name, taken)
-        self._progressbar = True
         self._start: ep.Start | None = None
         self._trial: tuple[FeatureSet, Problem] | None = None
 
@@ -155,7 +156,7 @@ class Probit(KernelModel):
         self._trial = None  # frees the last basis before the next is built
         self._trial = features, self._problem_on(features)
         trial, self._start = probe(
-            self._trial[1], self.design.cell_of_row[self._examples], self._start, self._progressbar
+            self._trial[1], self.design.cell_of_row[self._examples], self._start
         )
         return trial
 
@@ -192,15 +193,17 @@ class Probit(KernelModel):
         """
         require_choice("method", method, _METHODS)
         require_options(method, _METHODS[method], options)
-        self._progressbar = options.get("progressbar", True)
         options |= {"seed": seed}
-        problem = self.problem  # first, since growing a Nystrom rank leaves a start for EP
-        if method == "ep":
-            idata = ep.estimate(problem, self._start, **options)
-        elif method == "vem":
-            idata = vem.estimate(problem, **options)
-        else:
-            idata = self._sample(method, options)
+        with progress.allowed(options.get("progressbar", True)):
+            # NumPy and SciPy each have a pool of threads, and short calls to both make them fight.
+            with threadpool_limits(1 if self._exact_is_practical() else None, "blas"):
+                problem = self.problem  # first, since growing a Nystrom rank leaves a start for EP
+                if method == "ep":
+                    idata = ep.estimate(problem, self._start, **options)
+                elif method == "vem":
+                    idata = vem.estimate(problem, **options)
+                else:
+                    idata = self._sample(method, options)
         idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
         space = self.problem.space
         exactness = self._describe_nystrom() or "exact"
@@ -212,7 +215,7 @@ class Probit(KernelModel):
         if self.priors or self._intercept.other:
             target = self.to_pymc() if method == "nuts" else Density.from_pymc(self.to_pymc())
         else:
-            posterior = density.Posterior(problem, self._start, self._progressbar)
+            posterior = density.Posterior(problem, self._start)
             walled, soft = posterior.is_walled, method == "nuts" and softened.suits(posterior)
             target = (softened.Softened(posterior) if soft else posterior).density()
         if method == "advi":

@@ -15,14 +15,14 @@ _NEGLIGIBLE = 0.025  # a change in a latent value that moves no probability by m
 
 
 def probe(
-    problem: Problem, cell_of_unit: np.ndarray, start: ep.Start | None, progressbar: bool
+    problem: Problem, cell_of_unit: np.ndarray, start: ep.Start | None
 ) -> tuple[Trial, ep.Start]:
     """Fit, and give the latent posterior at the sample and a start for the next fit.
 
     Two ranks also agree if both are too low to see a fast oscillation, but the residuals of
     neighbours are then correlated.
     """
-    with progress(f"EP sweeps in a basis of {problem.space.size}", enabled=progressbar) as advance:
+    with progress(f"EP sweeps in a basis of {problem.space.size}") as advance:
         evidence = ep.Evidence(problem, start, advance)
         summit = evidence.maximise()
     design, gaussian, count = problem.space.design, evidence.state.gaussian, len(cell_of_unit)

@@ -31,6 +31,7 @@ def test_the_nested_form_equals_the_joint_one():
     assert nested.log_mass == pytest.approx(joint.log_mass)
     assert nested.mean == pytest.approx(joint.mean)
     assert nested.covariances(rows) == pytest.approx(joint.covariances(rows))
+    assert nested.variances() == pytest.approx(joint.variances())
     assert nested.slope() == pytest.approx(joint.slope())
     for form in (joint, nested):
         drawn = np.cov((rows[0] @ form.deviations(rng, 50_000)).T)

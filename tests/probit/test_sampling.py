@@ -30,7 +30,7 @@ def point_of(model, posterior):
 def test_the_density_is_the_pymc_model_in_other_coordinates(toy, formula, options, monkeypatch):
     monkeypatch.setattr(chart, "HEAD", 4)  # so that there is a tail too
     model = ip.Probit(formula, toy, **options)
-    posterior, built = Posterior(model.problem, None, False), model.to_pymc()
+    posterior, built = Posterior(model.problem, None), model.to_pymc()
     logp, rng = built.compile_logp(**PYTHON), np.random.default_rng(0)
     free, gaps = len(posterior.centre), []
     for position in rng.normal(size=(3, posterior.size)):
@@ -118,7 +118,7 @@ def separable(classes):
     rng = np.random.default_rng(3)
     x = rng.normal(size=(24, 4)) + 3 * np.eye(4)[np.arange(24) % classes]
     data = pd.DataFrame(x).add_prefix("x").assign(y=np.arange(24) % classes)
-    return Posterior(ip.Probit("y ~ fbm(cols('x*'))", data).problem, None, False)
+    return Posterior(ip.Probit("y ~ fbm(cols('x*'))", data).problem, None)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
