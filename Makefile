@@ -3,13 +3,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+RECENT = $(shell $(PYTHON) -c 'import sys; print("yes" * (sys.version_info >= (3, 12)))' 2>/dev/null)
 
 .PHONY: install demo test lint validate floors
 
 install: $(READY)
 
 $(READY): pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "iprior_pymc needs Python 3.12 or later, not %d.%d: run make PYTHON=python3.12" % sys.version_info[:2])'
+	$(if $(RECENT),,$(error iprior_pymc needs Python 3.12 or later; name one, as in make PYTHON=python3.12))
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode $(UV_FLAGS) --editable '.[dev]'
