@@ -194,16 +194,16 @@ class Probit(KernelModel):
         require_choice("method", method, _METHODS)
         require_options(method, _METHODS[method], options)
         options |= {"seed": seed}
-        with progress.allowed(options.get("progressbar", True)):
-            # NumPy and SciPy each have a pool of threads, and short calls to both make them fight.
-            with threadpool_limits(1 if self._exact_is_practical() else None, "blas"):
-                problem = self.problem  # first, since growing a Nystrom rank leaves a start for EP
-                if method == "ep":
-                    idata = ep.estimate(problem, self._start, **options)
-                elif method == "vem":
-                    idata = vem.estimate(problem, **options)
-                else:
-                    idata = self._sample(method, options)
+        # NumPy and SciPy each have a pool of threads, and short calls to both make them fight.
+        threads = 1 if self._exact_is_practical() else None
+        with progress.allowed(options.get("progressbar", True)), threadpool_limits(threads, "blas"):
+            problem = self.problem  # first, since growing a Nystrom rank leaves a start for EP
+            if method == "ep":
+                idata = ep.estimate(problem, self._start, **options)
+            elif method == "vem":
+                idata = vem.estimate(problem, **options)
+            else:
+                idata = self._sample(method, options)
         idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
         space = self.problem.space
         exactness = self._describe_nystrom() or "exact"
@@ -211,7 +211,7 @@ class Probit(KernelModel):
         return self._announce(self._with_nystrom_check(idata))
 
     def _sample(self, method: str, options: dict[str, Any]) -> xr.DataTree:
-        problem, walled, soft = self.problem, False, False
+        problem, walled = self.problem, False
         if self.priors or self._intercept.other:
             target = self.to_pymc() if method == "nuts" else Density.from_pymc(self.to_pymc())
         else:
@@ -225,9 +225,8 @@ class Probit(KernelModel):
         few = problem.space.size * problem.link.functions <= _MAX_CHECKED_WEIGHTS
         free = [group_of(key) for key in self.parameters.keys if key not in self.parameters.fixed]
         checked = list(dict.fromkeys(["intercept", *free, *["w"] * (few or not free)]))
-        if walled:  # the scale is known to need a long run, and a second would take many minutes
-            draws = nuts.DRAWS * (2 if soft else 1)
-            options = {"draws": draws, "tune": 250, "target_accept": 0.88} | options
+        if walled:  # walls need small steps, and a second run would take many minutes
+            options = {"draws": 1200, "tune": 200, "target_accept": 0.96} | options
         idata = nuts.sample(target, checked, **options)
         if walled and not idata.attrs["converged"]:
             idata.attrs["notes"] += "\nThe classes are separable, which suits fit('ep') better."
