@@ -1,4 +1,7 @@
-"""Speed of Probit. Name parts to run only those: python benchmarks/probit.py arrhythmia large."""
+"""Speed of Probit. Name parts to run only those: python benchmarks/probit.py arrhythmia large.
+
+The longest part, nuts_vowel, runs only when named.
+"""
 
 import sys
 import tempfile
@@ -121,5 +124,5 @@ def nuts_vowel():
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (vowel, arrhythmia, large, nuts, nuts_vowel)}
-    for name in sys.argv[1:] or parts:
+    for name in sys.argv[1:] or list(parts)[:-1]:
         parts[name]()
