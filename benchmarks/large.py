@@ -2,8 +2,9 @@
 
 Run `python benchmarks/large.py [smooth] [groups] [nuts] [nystrom] [scaling]`.
 The rows for mgcv and lme4 need Rscript on the PATH, for example from
-`micromamba create -n r -c conda-forge r-base r-mgcv r-lme4`. Every timing, ours or a peer's, starts
-with the libraries loaded and the table in memory, and covers building the model and fitting it.
+`micromamba create -n r -c conda-forge r-base r-mgcv r-lme4`. Every timing starts with the table in
+memory, and covers building the model and fitting it. A peer's libraries are loaded beforehand; our
+first fit in a process includes loading Numba, if it needs it.
 """
 
 import shutil

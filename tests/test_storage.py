@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import h5netcdf
 import numpy as np
@@ -11,8 +10,6 @@ from numpy.testing import assert_allclose
 from textbook import autoregressive, table
 
 import iprior_pymc as ip
-
-SAVED = Path(__file__).parent / "saved"
 
 
 @pytest.fixture

@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from iprior_pymc.fit import results
 from iprior_pymc.inference.density import Density
 from iprior_pymc.model import require_count, require_probability
 from iprior_pymc.progress import progress
+from iprior_pymc.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -81,7 +80,7 @@ def sample(
     rng = np.random.default_rng(seed)
 
     for _ in TARGET_ACCEPTS:
-        with threadpool_limits(1, "blas") if cores > 1 else nullcontext():
+        with one_blas_thread(cores > 1):
             trace = _run(
                 compiled,
                 progressbar,

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, override
 import numpy as np
 import pandas as pd
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from iprior_pymc import progress
 from iprior_pymc.basis import basis_size
@@ -31,6 +30,7 @@ from iprior_pymc.probit.problem import Intercept, Problem, split_intercepts
 from iprior_pymc.probit.response import Classes
 from iprior_pymc.probit.space import Space
 from iprior_pymc.rows import distinct
+from iprior_pymc.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -194,9 +194,8 @@ class Probit(KernelModel):
         require_choice("method", method, _METHODS)
         require_options(method, _METHODS[method], options)
         options |= {"seed": seed}
-        # NumPy and SciPy each have a pool of threads, and short calls to both make them fight.
-        threads = 1 if self._exact_is_practical() else None
-        with progress.allowed(options.get("progressbar", True)), threadpool_limits(threads, "blas"):
+        small = self._exact_is_practical()
+        with progress.allowed(options.get("progressbar", True)), one_blas_thread(small):
             problem = self.problem  # first, since growing a Nystrom rank leaves a start for EP
             if method == "ep":
                 idata = ep.estimate(problem, self._start, **options)

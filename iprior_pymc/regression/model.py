@@ -23,10 +23,12 @@ from iprior_pymc.regression.observations import Observations, read_correlation, 
 from iprior_pymc.regression.probe import probe
 from iprior_pymc.solvers.base import Point, Solver
 from iprior_pymc.solvers.choice import Plan, choose
+from iprior_pymc.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import pymc as pm
 
+THREADED_COST = 0.1  # cheaper likelihoods run faster on one BLAS thread
 _METHODS: dict[str, Callable[..., xr.DataTree]] = {
     "nuts": nuts.sample,
     "advi": advi.approximate,
@@ -129,7 +131,10 @@ class Regression(KernelModel):
         """
         require_choice("method", method, _METHODS)
         require_options(method, _METHODS[method], options)
-        with progress.allowed(options.get("progressbar", True)):
+        with (
+            progress.allowed(options.get("progressbar", True)),
+            one_blas_thread(self.solver.cost < THREADED_COST),
+        ):
             target = self if method in ("ml", "em") else posterior.density(self)
             idata = _METHODS[method](target, **options)
         idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
@@ -201,9 +206,9 @@ class Regression(KernelModel):
         self._trial_solver = solver = choose(features, self.observations.pooled(self.design))
         # Cheap rounds search every mode; costly ones follow the best, unless it missed something.
         start = self.trial_estimate.values if self.trial_estimate else None
-        self.trial_estimate = ml.maximise(
-            self, solver, start, solver.cost < 0.02 or self._unresolved
-        )
+        explore = solver.cost < 0.02 or self._unresolved
+        with one_blas_thread(solver.cost < THREADED_COST):
+            self.trial_estimate = ml.maximise(self, solver, start, explore)
         trial = probe(self, solver, self.trial_estimate)
         self._unresolved = trial.unresolved
         return trial

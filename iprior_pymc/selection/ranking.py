@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
-from threadpoolctl import threadpool_limits
 
 from iprior_pymc.selection import slab as slabs
 from iprior_pymc.selection.exact import indicators
 from iprior_pymc.selection.problem import Problem
 from iprior_pymc.selection.single import SingleModel
+from iprior_pymc.threads import one_blas_thread
 
 SHORTLIST = 50
 
@@ -31,7 +31,7 @@ def rank(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
         best = np.argsort(-probability, kind="stable")[: min(count, np.count_nonzero(probability))]
         factors = idata["models"]["log_bayes_factor"].to_numpy()[best]
         return Ranking(indicators(best, len(problem.space.free)), probability[best], factors)
-    with threadpool_limits(1, "blas"):  # threads only slow down many small factorisations
+    with one_blas_thread():
         return _rank_draws(problem, idata, count)
 
 

@@ -116,7 +116,11 @@ class Banded(Solver):
 
         response, bent, along, corner = self._sweep_inputs
         log_det, trace, forms, slopes = sweep(
-            point.coefficients[0], self.gaps, self.rungs, response, bent
+            point.coefficients[0],
+            self.gaps,
+            self.rungs,
+            response,
+            bent if self.is_tilted else bent[:0],
         )
         ones = self.root[0] / self.constant[0]
         schur = 1j * corner + forms[2]

@@ -13,6 +13,7 @@ from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
 from iprior_pymc.solvers.spectral import Spectral
 from iprior_pymc.solvers.updated import Updated
+from iprior_pymc.threads import one_blas_thread
 
 QUICK_EIGH = 800
 PRACTICAL_EIGH = 4000
@@ -65,7 +66,13 @@ def _truncates_groups(features: FeatureSet, grouping: Grouping) -> bool:
 
 def choose(features: FeatureSet, pooled: Pooled) -> Solver:
     """Build the cheapest solver that is exact for these features."""
-    design, plan = features.design, Plan.of(features, correlated=pooled.root.ndim == 2)
+    plan = Plan.of(features, correlated=pooled.root.ndim == 2)
+    with one_blas_thread(plan.size <= QUICK_EIGH):
+        return _build(features, pooled, plan)
+
+
+def _build(features: FeatureSet, pooled: Pooled, plan: Plan) -> Solver:
+    design = features.design
     if plan.banded:
         return Banded(design, pooled)
     if plan.grouping and not _may_commute(features, plan.grouping):

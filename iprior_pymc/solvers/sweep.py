@@ -12,7 +12,7 @@ from numba import njit
 def sweep(
     coefficient: float, gaps: np.ndarray, rungs: np.ndarray, first: np.ndarray, second: np.ndarray
 ) -> tuple[float, complex, tuple[complex, ...], tuple[complex, ...]]:
-    """Eliminate T against two right-hand sides.
+    """Eliminate T against two right-hand sides; an empty `second` stands for zeros.
 
     Returns
     -------
@@ -44,16 +44,14 @@ def sweep(
         if not 1e-100 < product < 1e100:  # one log serves many pivots
             log_det, product = log_det + np.log(product), 1.0
 
-        y, dy = (
-            complex(first[k] - rung * u.imag, rung * u.real),
-            complex(-rung * du.imag, rung * du.real),
-        )
-        z, dz = (
-            complex(second[k] - rung * v.imag, rung * v.real),
-            complex(-rung * dv.imag, rung * dv.real),
-        )
-        u, du, v, dv = y * q, dy * q + y * dq, z * q, dz * q + z * dq
+        y = complex(first[k] - rung * u.imag, rung * u.real)
+        dy = complex(-rung * du.imag, rung * du.real)
+        u, du = y * q, dy * q + y * dq
         uu, duu = uu + y * u, duu + dy * u + y * du
-        uv, duv = uv + y * v, duv + dy * v + y * dv
-        vv, dvv = vv + z * v, dvv + dz * v + z * dv
+        if len(second):
+            z = complex(second[k] - rung * v.imag, rung * v.real)
+            dz = complex(-rung * dv.imag, rung * dv.real)
+            v, dv = z * q, dz * q + z * dq
+            uv, duv = uv + y * v, duv + dy * v + y * dv
+            vv, dvv = vv + z * v, dvv + dz * v + z * dv
     return log_det + np.log(product), trace, (uu, uv, vv), (duu, duv, dvv)
