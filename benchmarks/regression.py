@@ -28,7 +28,7 @@ def curve(rows, seed=0):
 def effective_draws(idata, names):
     import arviz as az
 
-    return float(az.ess(idata, var_names=names).to_dataset().to_array().min())
+    return float(az.ess(idata, var_names=names).to_dataset().to_dataarray().min())
 
 
 def our_nuts():

@@ -2,7 +2,7 @@
 
 If ``S`` whitens the rows, ``S H S' = U (sum_b coefficient_b * matrices_b) U'`` with ``U'U = I``.
 The I-prior's weights are spherical, so only their coordinates ``w`` in the basis matter, and
-``f(x) = sum_b coefficient_b * loadings_b(x) @ w``. ``U`` itself is never formed.
+``f(x) = sum_b coefficient_b * loadings_b(x) @ w``. ``U`` is formed only on request.
 """
 
 from abc import ABC, abstractmethod
@@ -93,6 +93,10 @@ class Basis(ABC):
         return self._kept
 
     @abstractmethod
+    def vectors(self, counts: np.ndarray, kept: slice | np.ndarray) -> np.ndarray:
+        """Give the `kept` columns of U at the cells, unwhitened, if they were `Pooled.counted`."""
+
+    @abstractmethod
     def _rotate(self, axes: np.ndarray) -> None:
         """Express the blocks along new axes."""
 
@@ -158,6 +162,12 @@ class CellBasis(Basis):
     def loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
         return [_apply(self._root, cross.T).T for cross in self.design.cross(inputs, shape)]
 
+    @override
+    def vectors(self, counts: np.ndarray, kept: slice | np.ndarray) -> np.ndarray:
+        if self._root.ndim == 1:
+            return np.diag(1 / self._root)[:, kept]
+        return np.divide(self._root[kept].T, counts[:, None], order="C")
+
     def _rotate(self, axes: np.ndarray) -> None:
         self._root = _apply(self._root.T, axes).T
 
@@ -216,6 +226,17 @@ class FeatureBasis(Basis):
     def loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
         built = {m: self._features[m].left(inputs, shape) @ f.T for m, f in self._factors.items()}
         return [built[block.members] for block in self.design.blocks]
+
+    @override
+    def vectors(self, counts: np.ndarray, kept: slice | np.ndarray) -> np.ndarray:
+        sizes = {members: np.linalg.norm(f) or 1.0 for members, f in self._factors.items()}
+        factors = np.hstack([self._factors[members] / size for members, size in sizes.items()])
+        inverse = linalg.pinv(factors, rtol=1e-13)[:, kept]
+        vectors = np.empty((len(counts), inverse.shape[1]))
+        for cells in chunks(len(counts), len(inverse)):
+            rows = [self._features[members].right(cells) / size for members, size in sizes.items()]
+            vectors[cells] = np.hstack(rows) @ inverse
+        return vectors
 
     def _rotate(self, axes: np.ndarray) -> None:
         self._factors = {members: axes.T @ factor for members, factor in self._factors.items()}

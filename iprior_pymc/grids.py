@@ -1,6 +1,5 @@
 """The rows at which a fitted curve is drawn."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,27 +57,17 @@ def span(column: pd.Series, points: int = POINTS) -> pd.Series:
     return pd.Series(values.min() + np.ptp(values) * np.linspace(0, 1, points))
 
 
-def _middle(column: pd.Series) -> Any:
-    return pd.Series(axis_values(column)).median()
-
-
-def typical(
-    data: pd.DataFrame, columns: Columns, rows: int, skip: Sequence[str] = ()
-) -> pd.DataFrame:
-    """Repeat a row of median numbers and commonest labels, for the columns not in `skip`."""
-    values = {name: _middle(data[name]) for name in columns.numeric if name not in skip}
-    for name in columns.labels:
-        if name not in skip:
-            codes, _ = table.labels(data[name])
-            values[name] = data[name].iloc[np.argmax(codes == np.bincount(codes).argmax())]
-    return pd.DataFrame(values, index=range(rows))
-
-
 def complete(data: pd.DataFrame, columns: Columns, given: pd.DataFrame) -> pd.DataFrame:
     """Add the predictors that `given` lacks: numbers at their medians, and labels as new groups."""
-    averaged = [name for name in columns.labels if name not in [*given.columns, *columns.both]]
-    rest = typical(data, columns, len(given), skip=[*given.columns, *averaged])
-    return pd.concat([given, rest.assign(**dict.fromkeys(averaged, UNSEEN))], axis=1)
+    rest: dict[str, Any] = {}
+    for name in (name for name in [*columns.numeric, *columns.labels] if name not in given):
+        if name in columns.numeric:
+            rest[name] = pd.Series(axis_values(data[name])).median()
+        elif name in columns.both:  # a number cannot be unseen, so it takes its commonest value
+            rest[name] = data[name].mode().iloc[0]
+        else:
+            rest[name] = UNSEEN
+    return pd.concat([given, pd.DataFrame(rest, given.index)], axis=1)
 
 
 def ordered_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:

@@ -7,12 +7,13 @@ import numpy as np
 
 from iprior_pymc.design import Design
 from iprior_pymc.nystrom import MAX_RANK, NystromSet
-from iprior_pymc.variables import Labels
+from iprior_pymc.variables import Labels, Smooth
 
 FIRST_RANK = 100
 SETTLED_SCORE = 1.0
 SETTLED_SDS = 0.15
 _MAX_ROUNDS = 10
+_MAX_NEIGHBOUR_DIMENSIONS = 3
 
 
 class Trial(NamedTuple):
@@ -82,6 +83,40 @@ def grow(
             return features
     features.settled = not features.approximate
     return features
+
+
+def misses_detail(
+    design: Design,
+    cells: np.ndarray,
+    sample: np.ndarray,
+    residuals: Callable[[np.ndarray], np.ndarray],
+) -> bool:
+    """Say whether the residuals of neighbouring points are correlated.
+
+    Two ranks agree if both are too low to see a fast oscillation, and only this gives it away.
+
+    Parameters
+    ----------
+    design : Design
+    cells : ndarray
+        The cell of each point.
+    sample : ndarray
+        The points to check.
+    residuals : callable
+        From points to their residuals, one row each.
+    """
+    from scipy.spatial import KDTree
+
+    for variable, inputs in zip(design.variables, design.inputs, strict=True):
+        continuous = isinstance(variable, Smooth) and 2 * len(variable.values) > design.cells
+        if continuous and inputs.shape[1] <= _MAX_NEIGHBOUR_DIMENSIONS:
+            points = inputs[cells]
+            two = KDTree(points, balanced_tree=False).query(points[sample], k=2)[1]
+            nearest = np.where(two[:, 0] == sample, two[:, 1], two[:, 0])
+            products = np.vecdot(residuals(sample), residuals(nearest))
+            if products.sum() > 5 * np.linalg.norm(products):
+                return True
+    return False
 
 
 def _first_rank(design: Design, can_afford: Callable[[NystromSet], bool]) -> int:

@@ -1,5 +1,7 @@
 """What the fits of regression and probit models share."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -24,7 +26,8 @@ class KernelFit[M: KernelModel](Fit[M]):
     def estimates(self) -> pd.Series:
         """Point estimates or posterior means, by name."""
         means = {key: draws.mean() for key, draws in scalars(self._natural)}
-        return pd.Series(means | self.model.fixed, name="estimate", dtype=float)
+        held = {k: v for k, v in self.model.fixed.items() if k in means or k != "intercept"}
+        return pd.Series(means | held, name="estimate", dtype=float)
 
     def _wald_table(self, sd: pd.Series, prob: float, unlogged: str) -> pd.DataFrame:
         """Tabulate estimates with normal intervals, on the log scale unless a key is `unlogged`."""
@@ -45,3 +48,22 @@ class KernelFit[M: KernelModel](Fit[M]):
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | {"solver": str(self.idata.attrs["solver"])}
+
+
+def loo_result(scores: np.ndarray, within: float, pareto_k: np.ndarray, draws: int = 1) -> Any:
+    """Present rows' leave-one-out scores as ArviZ does; `within` is their in-sample total."""
+    from arviz_stats.utils import ELPDDataLOO
+
+    good_k = min(1 - 1 / np.log10(draws), 0.7) if draws > 1 else 0.7
+    return ELPDDataLOO(
+        elpd=float(scores.sum()),
+        se=float(np.sqrt(len(scores) * scores.var())),
+        p=float(within - scores.sum()),
+        n_samples=draws,
+        n_data_points=len(scores),
+        scale="log",
+        warning=bool((pareto_k > good_k).any()),
+        good_k=good_k,
+        elpd_i=xr.DataArray(scores, dims="row"),
+        pareto_k=xr.DataArray(pareto_k, dims="row"),
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +31,9 @@ class Density:
         The spread of the chains' starting points around `start`.
     threads : bool
         Whether `logp` spends its time outside Python, so that chains gain from running at once.
+    native : callable, optional
+        Gives `logp` as a C callback for nutpie, and its data. Before `whitened`, it takes the shift
+        and matrix of the change of coordinates.
     """
 
     logp: ValueAndGradient
@@ -37,6 +41,7 @@ class Density:
     expand: Callable[[np.ndarray], xr.Dataset]
     jitter: float = 1.0
     threads: bool = False
+    native: Callable[..., tuple[Any, np.ndarray]] | None = None
 
     @classmethod
     def from_pymc(cls, model: "pm.Model") -> "Density":
@@ -91,7 +96,8 @@ class Density:
         def expand(positions: np.ndarray) -> xr.Dataset:
             return self.expand(mode + positions @ root)
 
-        return replace(self, logp=logp, start=np.zeros(len(mode)), expand=expand, jitter=2.0)
+        native = self.native and partial(self.native, mode, root)
+        return replace(self, logp=logp, start=0 * mode, expand=expand, jitter=2.0, native=native)
 
 
 def climb(

@@ -73,7 +73,7 @@ def sample(
         require_count(option, count)
     require_probability("target_accept", accept)
     if isinstance(target, Density):
-        compiled, parallel = _wrap(target), target.threads
+        compiled, parallel = _wrap(target), target.threads or target.native is not None
     else:
         compiled, parallel = nutpie.compile_pymc_model(target), True
     cores = min(cores or os.cpu_count() or 1, chains) if parallel else 1
@@ -150,6 +150,10 @@ def _wrap(density: Density) -> Any:
     def initial_point(seed: int) -> np.ndarray:
         return density.start + density.jitter * np.random.default_rng(seed).uniform(-1, 1, size)
 
+    if density.native:
+        from iprior_pymc.inference.native import as_nutpie_model
+
+        return as_nutpie_model(*density.native(), size, initial_point)
     return from_pyfunc(
         ndim=size,
         make_logp_fn=lambda: density.logp,

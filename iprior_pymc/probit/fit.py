@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
 
 from iprior_pymc import table
 from iprior_pymc.design import Inputs
-from iprior_pymc.fit import DEFAULT_PROB, Fit, scalars, summarise_draws
+from iprior_pymc.fit import DEFAULT_PROB, summarise_draws
+from iprior_pymc.kernel_fit import KernelFit
 from iprior_pymc.model import require_count, require_probability
-from iprior_pymc.parameters import GROUPS
 from iprior_pymc.probit import pointwise, predictive
 from iprior_pymc.probit.beliefs import BELIEFS, Belief, Propagated, Sampled
-from iprior_pymc.probit.problem import split_intercepts
 
 if TYPE_CHECKING:
     from iprior_pymc.probit.model import Probit  # noqa: F401
@@ -23,25 +21,12 @@ if TYPE_CHECKING:
 DRAWS = 1000
 
 
-class ProbitFit(Fit["Probit"]):
+class ProbitFit(KernelFit["Probit"]):
     """The result of `Probit.fit`."""
 
     @cached_property
     def _belief(self) -> Belief:
         return BELIEFS[self.method](self.model.problem, self.idata)
-
-    @property
-    def _natural(self) -> xr.Dataset:
-        posterior = self.idata["posterior"].to_dataset()
-        return posterior[[n for n in dict.fromkeys(["intercept", *GROUPS]) if n in posterior]]
-
-    @property
-    def estimates(self) -> pd.Series:
-        """Point estimates or posterior means, by name."""
-        means = {key: draws.mean() for key, draws in scalars(self._natural)}
-        return pd.Series(
-            means | split_intercepts(self.model.fixed)[1], name="estimate", dtype=float
-        )
 
     @property
     def elbo(self) -> pd.Series:
@@ -77,16 +62,12 @@ class ProbitFit(Fit["Probit"]):
             return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
         estimates = self.estimates
         errors = self.idata["approximation"]["error"].to_series().reindex(estimates.index)
-        mean, error = estimates.to_numpy(), errors.to_numpy()
-        logged = ~estimates.index.str.match("intercept|hurst")
-        reach = np.outer([-1, 1], ndtri((1 + prob) / 2) * error)
-        ends = np.where(logged, mean * np.exp(reach * logged * np.sign(mean)), mean + reach)
-        ends = np.where(estimates.index.str.match("hurst"), ends.clip(0, 1), ends)
-        sd = np.where(logged, np.abs(mean), 1) * error
-        return pd.DataFrame({"mean": estimates, "sd": sd, "lower": ends[0], "upper": ends[1]})
+        unlogged = "intercept|hurst"
+        sd = errors * estimates.abs().mask(estimates.index.str.match(unlogged), 1.0)
+        return self._wald_table(sd, prob, unlogged)
 
     def _rows(
-        self, new: pd.DataFrame | None, new_groups: str, offset: Any
+        self, new: pd.DataFrame | None, new_groups: str | None, offset: Any
     ) -> tuple[pd.DataFrame, Inputs, np.ndarray]:
         model = self.model
         if new is None and offset is None:
@@ -238,25 +219,20 @@ class ProbitFit(Fit["Probit"]):
             With dimensions ``draw``, ``row`` (by position) and ``class``.
         """
         require_count("draws", draws)
-        _, inputs, shift = self._rows(new, "error", offset)
+        _, inputs, shift = self._rows(new, None, offset)
         latent = self._belief.functions(draws, np.random.default_rng(seed))(inputs)
         values = self._belief.link.probabilities(latent + shift[:, None, None]).swapaxes(0, 1)
         coords = {"class": self.model.classes}
         return xr.DataArray(values, coords, ("draw", "row", "class"), name="probability")
 
-    def _at_training_rows(self, rng: np.random.Generator) -> tuple[np.ndarray, int]:
-        """Give the latent values of every draw, or of new ones if none are held, and the chains."""
+    def _at_training_rows(self, rng: np.random.Generator) -> np.ndarray:
+        """Give the latent values of every draw, or of new ones if none are held."""
         belief = self._belief
         if isinstance(belief, Sampled):
             functions = belief.chosen(np.arange(len(belief.values)))
         else:
             functions = belief.functions(DRAWS, rng)
-        return pointwise.latent(self.model, functions), self.idata["posterior"].sizes["chain"]
-
-    def _by_row(self, values: np.ndarray, chains: int) -> xr.Dataset:
-        coords = {"chain": np.arange(chains), "draw": np.arange(len(values) // chains)}
-        values = values.reshape(chains, -1, values.shape[1])
-        return xr.Dataset({self.model.observed: (("chain", "draw", "row"), values)}, coords)
+        return pointwise.latent(self.model, functions)
 
     def add_log_likelihood(self) -> xr.DataTree:
         """Add each row's log-likelihood, for every draw, to `idata`, and return it.
@@ -264,10 +240,8 @@ class ProbitFit(Fit["Probit"]):
         It holds draws x rows numbers. After ``ep`` or ``vem`` the draws are 1,000 from their
         approximate posterior.
         """
-        values, chains = self._at_training_rows(np.random.default_rng(0))
-        self.idata["log_likelihood"] = self._by_row(
-            pointwise.log_likelihood(self.model, values), chains
-        )
+        values = self._at_training_rows(np.random.default_rng(0))
+        self.idata["log_likelihood"] = self._by_row(pointwise.log_likelihood(self.model, values))
         return self.idata
 
     def sample_posterior_predictive(self, seed: int | None = None) -> xr.DataTree:
@@ -277,9 +251,9 @@ class ProbitFit(Fit["Probit"]):
         `add_log_likelihood`.
         """
         rng = np.random.default_rng(seed)
-        values, chains = self._at_training_rows(rng)
+        values = self._at_training_rows(rng)
         self.idata["posterior_predictive"] = self._by_row(
-            pointwise.replicates(self.model, values, rng), chains
+            pointwise.replicates(self.model, values, rng)
         )
         return self.idata
 
@@ -298,10 +272,10 @@ class ProbitFit(Fit["Probit"]):
             raise ValueError("The posterior of vem is too narrow for loo(). Fit by ep or nuts.")
         from arviz_stats import loo
 
-        values, chains = self._at_training_rows(np.random.default_rng(0))
+        values = self._at_training_rows(np.random.default_rng(0))
         groups = {
             "posterior": self._natural,
-            "log_likelihood": self._by_row(pointwise.log_likelihood(self.model, values), chains),
+            "log_likelihood": self._by_row(pointwise.log_likelihood(self.model, values)),
         }
         return loo(xr.DataTree.from_dict(groups), pointwise=True, reff=1.0)
 
@@ -344,7 +318,7 @@ class ProbitFit(Fit["Probit"]):
         return plot(self, kind, x, y, by, classes, prob, ax)
 
     def _facts(self) -> dict[str, str]:
-        facts = super()._facts() | {"solver": str(self.idata.attrs["solver"])}
+        facts = super()._facts()
         if self.method == "ep":
             facts["log evidence"] = f"{self.log_evidence:.3f}"
         return facts | ({"ELBO": f"{self.elbo.iloc[-1]:.3f}"} if self.method == "vem" else {})

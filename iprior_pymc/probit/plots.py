@@ -108,11 +108,8 @@ def _sample(size: int) -> np.ndarray:
 def _predict(fit: "ProbitFit", new: pd.DataFrame, prob: float | None = None) -> pd.DataFrame:
     """Predict on a grid: factors that it lacks are averaged over, and the offset is its median."""
     model = fit.model
-    columns = grids.Columns.of(model.design)
-    rest = grids.typical(model.data, columns, len(new), skip=[*new.columns, *columns.labels])
-    rest[[name for name in columns.labels if name not in new]] = grids.UNSEEN
+    new = grids.complete(model.data, grids.Columns.of(model.design), new)
     offset = float(np.median(model.offset))
-    new = pd.concat([new, rest], axis=1)
     return fit.predict(new, prob=prob, new_groups="average", offset=offset, draws=DRAWS)
 
 
@@ -172,21 +169,11 @@ def _curves(
     """Draw a curve for each group in a panel for each class or, with no groups, for each class."""
     model, data = fit.model, fit.model.data
     by = by or next((name for name in columns.labels if name != x), None)
-    groups, along_labels = grids.groups(data, by), x in columns.labels
-    positions, levels = table.labels(data[x]) if along_labels else (grids.axis_values(data[x]), [])
-    points = max(grids.POINTS // len(groups), 50)
-    spans = [
-        pd.Series(np.unique(positions[rows]))
-        if along_labels
-        else grids.span(data[x].iloc[rows], points)
-        for _, rows in groups
-    ]
-    along = pd.concat(spans, ignore_index=True)
-    new = pd.DataFrame({x: np.array(levels)[along] if along_labels else along})
-    owners = np.repeat(np.arange(len(groups)), list(map(len, spans)))
-    if by:
-        new[by] = np.array([level for level, _ in groups])[owners]
-    predicted = _predict(fit, new, prob).to_numpy().reshape(len(new), 4, -1)
+    curves = grids.Curves(data, columns, x, by)
+    groups, positions, along_labels = curves.groups, curves.positions, bool(curves.levels)
+    parts = curves.split(
+        _predict(fit, curves.rows, prob).to_numpy().reshape(len(curves.rows), 4, -1)
+    )
 
     axes = _panels(1, len(shown) if by else 1, ax, (3.6, 3.2))
     series = len(groups) if by else len(shown)
@@ -194,13 +181,13 @@ def _curves(
         plt.get_cmap("tab10" if series <= 10 else "tab20"),
         len(groups) <= MAX_NAMED_GROUPS,
     )
-    for group, ((level, rows), span) in enumerate(zip(groups, spans, strict=True)):
+    for group, ((level, rows), span) in enumerate(zip(groups, curves.spans, strict=True)):
         centres, shares, totals = _observed_shares(
             positions[rows], model.counts[rows], not along_labels
         )
         for place, label in enumerate(shown):
             panel, at = (axes[place], group) if by else (axes[0], place)
-            mean, _, lower, upper = predicted[owners == group, :, label].T
+            mean, _, lower, upper = parts[group][:, :, label].T
             colour, name = (
                 colours(at % colours.N),
                 plain(level if by else model.response.keys[label]),
@@ -220,10 +207,7 @@ def _curves(
         single = by or len(shown) == 1
         panel.set(xlabel=plain(x), ylabel=_probability_of(fit, label) if single else "probability")
         panel.set_ylim(-0.03, 1.03)
-        if along_labels:
-            step = -(-len(levels) // 40)
-            names = list(map(plain, levels[::step]))
-            panel.set_xticks(range(0, len(levels), step), names, rotation=90 * (len(levels) > 8))
+        curves.label_axis(panel)
     if series > 1 and few:
         title = plain(by or model.formula.response.name)
         axes[-1].legend(title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
@@ -253,7 +237,9 @@ def _surfaces(
     xs, ys = grids.axis_values(data[x]), grids.axis_values(data[y])
     panels = iter(axes)
     for level, rows in groups:
-        predicted = _predict(fit, grid.assign(**{by: level}) if by else grid).to_numpy()
+        predicted = _predict(
+            fit, grid.assign(**{by: data[by].iloc[rows[0]]}) if by else grid
+        ).to_numpy()
         rows = rows[_sample(len(rows))]
         for label, panel in zip(shown, panels, strict=False):
             heights = predicted[:, label].reshape(len(up), len(across))

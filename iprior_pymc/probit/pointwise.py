@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from scipy import special, stats
 
 from iprior_pymc.design import take
+from iprior_pymc.kernel_fit import loo_result
 from iprior_pymc.probit.beliefs import Functions, Propagated
 from iprior_pymc.probit.sites import Sites, averaged_probabilities
 from iprior_pymc.rows import chunks
@@ -51,8 +51,6 @@ def replicates(model: "Probit", values: np.ndarray, rng: np.random.Generator) ->
 
 def cavity_loo(model: "Probit", belief: Propagated) -> Any:
     """Score each row under EP's posterior with that row's sites divided out."""
-    from arviz_stats.utils import ELPDDataLOO
-
     problem, link, gaussian = model.problem, model.problem.link, belief.gaussian
     units, likelihood = model.unit_of_row, problem.likelihood
     mean = (problem.offset + problem.intercept.mean + gaussian.design @ gaussian.mean)[units]
@@ -82,15 +80,4 @@ def cavity_loo(model: "Probit", belief: Propagated) -> Any:
             f, mean[:, 0], sd
         )
         scores, within = special.logsumexp([logs + ratio, logs], axis=1)
-    return ELPDDataLOO(
-        elpd=float(scores.sum()),
-        se=float(np.sqrt(len(scores) * scores.var())),
-        p=float(within.sum() - scores.sum()),
-        n_samples=1,
-        n_data_points=len(scores),
-        scale="log",
-        warning=False,
-        good_k=0.7,
-        elpd_i=xr.DataArray(scores, dims="row"),
-        pareto_k=xr.DataArray(np.zeros(len(scores)), dims="row"),
-    )
+    return loo_result(scores, within.sum(), np.zeros(len(scores)))

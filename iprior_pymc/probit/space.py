@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from iprior_pymc.basis import CellBasis, Pooled, smallest_basis
+from iprior_pymc.basis import Pooled, smallest_basis
 from iprior_pymc.design import Inputs
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.kernels import Array, namespace
 from iprior_pymc.parameters import Parameters
-from iprior_pymc.rows import chunks
 
 
 def times(operator: Array, values: Array) -> Array:
@@ -57,7 +56,7 @@ class Space:
             self._blocks = self.basis.eigenvalues[:, self._kept]
         else:
             self._blocks = np.array(self.basis.matrices(shape))
-        self.vectors = _vectors(self.basis, counts, self._kept)
+        self.vectors = self.basis.vectors(counts, self._kept)
         if len(cell_of_unit) > len(counts):
             self.vectors = self.vectors[cell_of_unit]
         self.size = self.vectors.shape[1]
@@ -123,21 +122,3 @@ class Operator:
         """Give the rows that turn weights into the function's values at any inputs."""
         blocks = self.space.loadings(inputs, self.space.parameters.shape(self.logs))
         return np.tensordot(self.coefficients, blocks, 1)
-
-
-def _vectors(basis: Any, counts: np.ndarray, kept: Any) -> np.ndarray:
-    if isinstance(basis, CellBasis):
-        root = basis._root
-        return (
-            np.diag(1 / root)
-            if root.ndim == 1
-            else np.divide(root[kept].T, counts[:, None], order="C")
-        )
-    sizes = [np.linalg.norm(factor) or 1.0 for factor in basis._factors.values()]
-    factors = np.hstack([f / s for f, s in zip(basis._factors.values(), sizes, strict=True)])
-    inverse = linalg.pinv(factors, rtol=1e-13)[:, kept]
-    vectors = np.empty((len(counts), inverse.shape[1]))
-    for cells in chunks(len(counts), len(inverse)):
-        pairs = zip(basis._features.values(), sizes, strict=True)
-        vectors[cells] = np.hstack([each.right(cells) / s for each, s in pairs]) @ inverse
-    return vectors

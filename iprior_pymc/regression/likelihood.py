@@ -90,8 +90,8 @@ class Likelihood:
         self.solver, self.parameters, self.coordinates = solver, parameters, coordinates
         self.rows, self.unit = observations.rows, observations.scale.whitened_sd
         self._last: tuple[object, Terms | None] = None, None
-        self._shift = self.rows * np.log(self.unit)
-        self.offset = observations.log_det_s - self._shift
+        self.unit_shift = self.rows * np.log(self.unit)
+        self.offset = observations.log_det_s - self.unit_shift
         pick = np.vstack(
             [parameters.exponents, np.eye(len(parameters.keys))[parameters.monomials :]]
         )
@@ -130,7 +130,7 @@ class Likelihood:
         packed, slopes = place(free, chart)
         terms = self._terms(packed, len(chart.factors))
         value, gradient = gaussian(*terms, self._log_sigma(packed, terms.quadratic), self.rows)
-        return value + self._shift, pull_back(gradient, packed, slopes, chart)
+        return value + self.unit_shift, pull_back(gradient, packed, slopes, chart)
 
     def widths(self, free: np.ndarray, chart: Chart) -> np.ndarray:
         """Guess each coordinate's standard error, so that an optimiser starts well scaled.
@@ -153,7 +153,7 @@ class Likelihood:
             log_det, quadratic = self.solver.value(unpack(packed, len(chart.factors)))
         log_sigma, none = self._log_sigma(packed, quadratic), np.empty(0)
         value, _ = gaussian(log_det, quadratic, none, none, log_sigma, self.rows)
-        return value + self._shift, log_sigma - np.log(self.unit)
+        return value + self.unit_shift, log_sigma - np.log(self.unit)
 
     def values(self, free: np.ndarray, signs: np.ndarray, log_noise: float) -> np.ndarray:
         """Give the natural values, given the second result of `value`."""

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from scipy.special import logsumexp
 
 from iprior_pymc.design import take
+from iprior_pymc.kernel_fit import loo_result
 from iprior_pymc.progress import progress
 from iprior_pymc.regression.predictive import summarise
 from iprior_pymc.rows import CHUNK_VALUES, chunks
@@ -77,7 +77,6 @@ def predictions(model: "Regression", draws: np.ndarray, prob: float) -> np.ndarr
 def elpd(model: "Regression", draws: np.ndarray) -> Any:
     """Estimate the expected log predictive density, reweighting any posterior draws by PSIS."""
     from arviz_stats.base import array_stats
-    from arviz_stats.utils import ELPDDataLOO
 
     size = model.observations.rows
     draws = draws[:: max(len(draws) // max(MAX_VALUES // size, MIN_DRAWS), 1)]
@@ -92,16 +91,4 @@ def elpd(model: "Regression", draws: np.ndarray) -> Any:
                 scores[rows] = logsumexp(densities + log_weights, axis=1)
             within += (logsumexp(densities, axis=1) - np.log(len(draws))).sum()
             advance(len(densities))
-    good_k = min(1 - 1 / np.log10(len(draws)), 0.7) if len(draws) > 1 else 0.7
-    return ELPDDataLOO(
-        elpd=float(scores.sum()),
-        se=float(np.sqrt(size * scores.var())),
-        p=float(within - scores.sum()),
-        n_samples=len(draws),
-        n_data_points=size,
-        scale="log",
-        warning=bool((pareto_k > good_k).any()),
-        good_k=good_k,
-        elpd_i=xr.DataArray(scores, dims="row"),
-        pareto_k=xr.DataArray(pareto_k, dims="row"),
-    )
+    return loo_result(scores, within, pareto_k, len(draws))

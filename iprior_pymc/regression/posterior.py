@@ -6,8 +6,7 @@ equal.
 """
 
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -51,14 +50,14 @@ def density(model: "Regression") -> Density:
         (climb(logp, each, gtol=1e-2) for each in _starts(model, likelihood)),
         key=lambda top: top.fun,
     ).x
-    if solver.spectrum is None:
-        return Density(logp, start, expand, threads=threads).whitened()
-    from iprior_pymc.regression.compiled import spectral_logp
 
-    arrays = solver.spectrum, solver.targets.T, solver.outside.T
-    return Density(
-        partial(spectral_logp, *chart, *arrays, *prior, likelihood.rows), start, expand
-    ).whitened()
+    def native(mode: np.ndarray, root: np.ndarray) -> tuple[Any, np.ndarray]:
+        from iprior_pymc.regression import compiled
+
+        return compiled.spectral_logp, compiled.pack(likelihood, chart, *prior, mode, root)
+
+    fast = None if solver.spectrum is None else native
+    return Density(logp, start, expand, threads=threads, native=fast).whitened()
 
 
 def _starts(model: "Regression", likelihood: Likelihood) -> list[np.ndarray]:

@@ -105,22 +105,19 @@ class Banded(Solver):
     @cached_property
     def _sweep_inputs(self) -> tuple[np.ndarray, np.ndarray, float, float]:
         """``B y``, ``B B' tilt``, and the parts of ``v' y`` and `schur` that T does not touch."""
-        response, bent = self.differences(self.targets[:, :1])[:, 0], self.tilt
+        response, bent, corner = self.differences(self.targets[:, :1])[:, 0], np.empty(0), 1.0
         if self.is_tilted:
             bent = self.differences(self.differences_back(self.tilt[:, None]))[:, 0]
+            corner += float(self.tilt @ bent)
         along = self.constant @ self.targets[:, 0] - self.tilt @ response
-        return response, bent, float(along), float(1 + self.tilt @ bent)
+        return response, bent, float(along), corner
 
     def _evaluate_by_sweep(self, point: Point) -> Terms:
         from iprior_pymc.solvers.sweep import sweep
 
         response, bent, along, corner = self._sweep_inputs
         log_det, trace, forms, slopes = sweep(
-            point.coefficients[0],
-            self.gaps,
-            self.rungs,
-            response,
-            bent if self.is_tilted else bent[:0],
+            point.coefficients[0], self.gaps, self.rungs, response, bent
         )
         ones = self.root[0] / self.constant[0]
         schur = 1j * corner + forms[2]

@@ -188,7 +188,7 @@ class Solver(ABC):
         for point, sigma, f in zip(points, sigmas, draws, strict=True):
             resolvent = self.resolvent(point)
             weights = self._draw_weights(resolvent, point, sigma, rng, prior)
-            for rows in self._chunks(inputs):
+            for rows in self._chunks(inputs, keep=True):
                 f[rows] = resolvent.function(weights, take(inputs, rows))[:, 0]
         return draws
 
@@ -204,7 +204,8 @@ class Solver(ABC):
         # With standard normal real and imaginary parts of z, Re(R z) has covariance inv(V).
         return real if prior else resolvent.solve(self.residual(point) + real + 1j * imaginary).real
 
-    def _chunks(self, inputs: Inputs) -> list[slice]:
-        if inputs is self.design.inputs and self.design.cells * self._width < _KEPT_VALUES:
+    def _chunks(self, inputs: Inputs, keep: bool = False) -> list[slice]:
+        """Split rows, unless the training cells' loadings are few enough to `keep` whole."""
+        if keep and inputs is self.design.inputs and self.design.cells * self._width < _KEPT_VALUES:
             return [slice(0, self.design.cells)]
         return list(chunks(len(inputs[0]), self._width, least=1000))

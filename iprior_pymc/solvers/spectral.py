@@ -90,7 +90,7 @@ class Spectral(Solver):
         )
         scales = np.array([point.coefficients for point in points]).T
         draws = np.zeros((len(points), len(inputs[0])))
-        for rows in self._chunks(inputs):
+        for rows in self._chunks(inputs, keep=True):
             for scale, loading in zip(
                 scales, self.basis.kept_loadings(take(inputs, rows), self.shape), strict=True
             ):

@@ -67,11 +67,25 @@ def test_nuts_is_reproducible_and_free_of_units():
 
 
 def test_a_second_fit_compiles_nothing():
-    from iprior_pymc.regression.compiled import spectral_logp
+    from numba.core import event
 
-    for seed, formula in enumerate(["y ~ fbm(x)", "y ~ fbm(x)", "y ~ id * fbm(day)"]):
-        ip.Regression(formula, table(seed)).fit(seed=1)
-    assert len(spectral_logp.signatures) == 1
+    ip.Regression("y ~ fbm(x)", table(0)).fit(seed=1)
+    with event.install_recorder("numba:compile") as compiled:
+        for formula in ("y ~ fbm(x)", "y ~ id * fbm(day)"):
+            ip.Regression(formula, table(1)).fit(seed=1)
+    assert not compiled.buffer
+
+
+@pytest.mark.parametrize("fixed", [{}, {"sigma": 0.5}])
+def test_the_compiled_density_is_the_plain_one(fixed):
+    from iprior_pymc.regression.posterior import density
+
+    target = density(ip.Regression("y ~ id * fbm(day)", table(1), fixed=fixed))
+    (callback, data), position = target.native(), np.linspace(-1, 2, len(target.start))
+    value, gradient = np.empty(1), np.empty_like(position)
+    pointers = map(np.ctypeslib.as_ctypes, (position, gradient, value, data))
+    assert callback.ctypes(len(position), *pointers) == 0
+    assert_allclose(np.append(value, gradient), np.append(*target.logp(position)), rtol=1e-10)
 
 
 def test_short_chains_are_not_converged():
