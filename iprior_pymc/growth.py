@@ -13,6 +13,7 @@ FIRST_RANK = 100
 SETTLED_SCORE = 1.0
 SETTLED_SDS = 0.15
 _MAX_ROUNDS = 10
+_MAX_ANCHORS = 3
 _MAX_NEIGHBOUR_DIMENSIONS = 3
 
 
@@ -66,7 +67,7 @@ def grow(
     first = rank or _first_rank(design, can_afford)
     features = NystromSet(design, first, _first_anchor(design, first))
     trial = Trial(*fit(features))
-    for _ in range(_MAX_ROUNDS):
+    for _ in range(_MAX_ANCHORS if rank else _MAX_ROUNDS):
         larger = NystromSet(design, rank or 2 * features.rank, trial.shape)
         if not features.approximate or not (
             rank or (larger.rank <= MAX_RANK and can_afford(larger))
@@ -81,7 +82,8 @@ def grow(
         features, previous, trial = larger, trial, Trial(*fit(larger))
         if anchored and trial.matches(previous) and (rank or not trial.unresolved):
             return features
-    features.settled = not features.approximate
+    # A rank that the user chose may be too low to settle, as each anchor has its own landmarks.
+    features.settled = bool(rank) or not features.approximate
     return features
 
 

@@ -110,3 +110,9 @@ def test_large_exact_fits_take_memory_in_proportion_to_the_rows(terms):
     assert tracemalloc.get_traced_memory()[1] < 1000 * len(data)
     tracemalloc.stop()
     assert fit.converged
+
+
+def test_a_given_rank_converges_even_if_it_is_too_low():
+    fit = ip.Regression("y ~ se(x, a)", table(0), nystrom=20).fit("ml")
+    assert fit.converged
+    assert "Nystrom with 20 landmarks" in repr(fit)
