@@ -14,6 +14,7 @@ T is the impedance matrix of a ladder, with ``c * gaps`` in series and ``i / wei
 rung. Its pivots from the two ends give the impedances to each side of a cell, and so the variances.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import override
 
@@ -22,12 +23,15 @@ from scipy.linalg import lapack
 
 from iprior_pymc.basis import Pooled
 from iprior_pymc.design import Design, Inputs
+from iprior_pymc.rows import chunks
 from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
 from iprior_pymc.variables import Smooth
 
 SWEEP_FROM = 5000  # below this, loading Numba takes longer than LAPACK's several passes
 # Scaling the two off-diagonals oppositely leaves the pivots alone and stops LAPACK swapping rows.
 _SKEW = 2.0**30
+
+type _Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def is_brownian(design: Design) -> bool:
@@ -202,28 +206,33 @@ class _Ladder(Resolvent):
         across = own[:-1] * (1 - series / right) + v[:-1] * v[1:] / self.schur
         return (own + v * v / self.schur).imag, across.imag
 
-    def _locate(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        """Find each input's gap and its way across: f is linear in a gap, flat past the ends."""
-        knots, x = self.solver.knots, inputs[0][:, 0]
-        order = np.argsort(x)  # sorted look-ups stay in the cache
-        gap = np.empty(len(x), dtype=np.intp)
-        gap[order] = np.clip(np.searchsorted(knots, x[order]) - 1, 0, len(knots) - 2)
-        return gap, np.clip((x - knots[gap]) / self.solver.gaps[gap], 0, 1)
+    def _interpolate(self, inputs: Inputs, width: int, read: _Reader) -> np.ndarray:
+        """Read off each input by its gap and way across: f is linear in a gap, flat outside."""
+        knots, gaps, x = self.solver.knots, self.solver.gaps, inputs[0][:, 0]
+        order, result = np.argsort(x), np.empty((len(x), width))
+        # Short, sorted runs keep the look-ups in the cache.
+        for run in chunks(len(x), 64 * width):
+            at = x[order[run]]
+            gap = np.clip(np.searchsorted(knots, at) - 1, 0, len(gaps) - 1)
+            result[order[run]] = read(gap, np.clip((at - knots[gap]) / gaps[gap], 0, 1))
+        return result
 
-    def _interpolate(self, weights: np.ndarray, gap: np.ndarray, way: np.ndarray) -> np.ndarray:
+    def _reader(self, weights: np.ndarray) -> _Reader:
         f = self.coefficient * self.solver.unit_function(weights)
-        return f[gap] * (1 - way[:, None]) + f[gap + 1] * way[:, None]
+        return lambda gap, way: f[gap] * (1 - way[:, None]) + f[gap + 1] * way[:, None]
 
     def function(self, weights: np.ndarray, inputs: Inputs) -> np.ndarray:
-        return self._interpolate(weights, *self._locate(inputs))
+        return self._interpolate(inputs, weights.shape[1], self._reader(weights))
 
     def moments(self, weights: np.ndarray, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        gap, way = self._locate(inputs)
-        own, across = self._covariances
-        variance = (1 - way) * ((1 - way) * own[gap] + 2 * way * across[gap]) + way**2 * own[
-            gap + 1
-        ]
-        return self._interpolate(weights, gap, way)[:, 0], variance
+        mean, (own, across) = self._reader(weights), self._covariances
+
+        def read(gap: np.ndarray, way: np.ndarray) -> np.ndarray:
+            near = (1 - way) * ((1 - way) * own[gap] + 2 * way * across[gap])
+            return np.column_stack([mean(gap, way), near + way**2 * own[gap + 1]])
+
+        both = self._interpolate(inputs, 2, read)
+        return both[:, 0], both[:, 1]
 
     def traces(self) -> np.ndarray:
         if self.coefficient == 0:
