@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from iprior_pymc import new_groups, table
 from iprior_pymc.basis import basis_size, require_size
@@ -15,10 +16,12 @@ from iprior_pymc.design import Design, Inputs
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.formula import parse
 from iprior_pymc.growth import Trial, grow
-from iprior_pymc.model import Model, State, require_choice, require_count
+from iprior_pymc.model import Model, State, observed_name, require_choice, require_count
 from iprior_pymc.nystrom import MAX_RANK, NystromSet
-from iprior_pymc.parameters import Parameters, ResponseScale
+from iprior_pymc.parameters import GROUPS, Parameters, ResponseScale
 from iprior_pymc.priors import Prior, read_priors
+
+MAX_GROWN_SIZE = MAX_RANK + 200  # the largest rank, with room for low-rank terms beside it
 
 
 class KernelModel(Model):
@@ -39,6 +42,7 @@ class KernelModel(Model):
     """
 
     observed: str
+    y: np.ndarray
 
     def _read(self, formula: str, data: pd.DataFrame, **row_options: Any) -> None:
         """Parse the formula, and read options that hold a column's name, a number or an array."""
@@ -76,6 +80,11 @@ class KernelModel(Model):
         if nystrom is False:
             require_size(self.design, self._exact_size(), "Leave nystrom at its default.")
 
+    def _name_observed(self, *own: str) -> None:
+        """Name the observed variable, avoiding the parameters' names and the model's `own`."""
+        names = (name for group in GROUPS.values() for name in (group.dim, group.working))
+        self.observed = observed_name(self.formula.response.name, [*GROUPS, *names, "row", *own])
+
     @abstractmethod
     def _exact_size(self) -> int:
         """Give the order of the largest matrix that an exact fit factorises."""
@@ -90,7 +99,7 @@ class KernelModel(Model):
 
     def _can_afford(self, features: NystromSet) -> bool:
         """Say whether an automatic rank may grow this far."""
-        return basis_size(features) <= MAX_RANK + 200
+        return basis_size(features) <= MAX_GROWN_SIZE
 
     @property
     def _is_exact(self) -> bool:
@@ -114,8 +123,10 @@ class KernelModel(Model):
             text += ", grown until the fit stopped changing"
         return text
 
-    def _with_nystrom_check(self, idata: Any) -> Any:
-        """Mark results as unconverged if the Nystrom approximation did not settle."""
+    def _completed(self, idata: Any, solver: str) -> Any:
+        """Add the response and the solver to results, and fail them if Nystrom did not settle."""
+        idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
+        idata.attrs["solver"] = f"{solver}, {self._describe_nystrom() or 'exact'}"
         features = self.features
         if isinstance(features, NystromSet) and not features.settled:
             note = f"The fit was still changing at {features.rank:,} Nystrom landmarks."

@@ -16,9 +16,9 @@ from iprior_pymc.growth import Trial
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.inference.density import Density
 from iprior_pymc.kernel_model import KernelModel
-from iprior_pymc.model import State, observed_name, require_choice, require_options
+from iprior_pymc.model import State, require_choice, require_options
 from iprior_pymc.nystrom import NystromSet
-from iprior_pymc.parameters import GROUPS, group_of
+from iprior_pymc.parameters import group_of
 from iprior_pymc.priors import Prior
 from iprior_pymc.probit import density, ep, softened, vem
 from iprior_pymc.probit.alignment import aligned
@@ -126,9 +126,7 @@ class Probit(KernelModel):
             self._likelihood.link, self.response.keys, own_fixed, self._intercept_prior
         )
         self.y = (self.counts @ np.arange(len(self.classes))).astype(int)
-        names = (name for group in GROUPS.values() for name in group[:2] if name)
-        taken = [*GROUPS, *names, "w", "row", "basis", "class", "contrast"]
-        self.observed = observed_name(self.formula.response.name, taken)
+        self._name_observed("w", "basis", "class", "contrast")
         self._start: ep.Start | None = None
         self._trial: tuple[FeatureSet, Problem] | None = None
 
@@ -203,11 +201,8 @@ class Probit(KernelModel):
                 idata = vem.estimate(problem, **options)
             else:
                 idata = self._sample(method, options)
-        idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
-        space = self.problem.space
-        exactness = self._describe_nystrom() or "exact"
-        idata.attrs["solver"] = f"{space.name}, basis of {space.size:,}, {exactness}"
-        return self._announce(self._with_nystrom_check(idata))
+        solver = f"{problem.space.name}, basis of {problem.space.size:,}"
+        return self._announce(self._completed(idata, solver))
 
     def _sample(self, method: str, options: dict[str, Any]) -> xr.DataTree:
         problem, walled = self.problem, False

@@ -13,10 +13,17 @@ from numba.extending import register_jitable
 from iprior_pymc.inference.native import LOGP_SIGNATURE
 from iprior_pymc.parameters import bounded
 from iprior_pymc.priors import default_logp
-from iprior_pymc.regression.likelihood import Chart, Likelihood, gaussian, place, pull_back
+from iprior_pymc.regression.likelihood import (
+    Chart,
+    Likelihood,
+    gaussian,
+    log_density,
+    place,
+    pull_back,
+)
 from iprior_pymc.solvers.spectral import diagonal_terms
 
-for function in (bounded, default_logp, diagonal_terms, gaussian, place, pull_back):
+for function in (bounded, default_logp, diagonal_terms, gaussian, log_density, place, pull_back):
     register_jitable(error_model="numpy")(function)
 
 

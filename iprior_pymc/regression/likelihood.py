@@ -11,8 +11,6 @@ from iprior_pymc.parameters import Coordinates, Parameters, bounded
 from iprior_pymc.regression.observations import Observations
 from iprior_pymc.solvers.base import Point, Solver, Terms
 
-FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
-
 
 class Chart(NamedTuple):
     """An affine map from free coordinates to log coefficients, shape, intercept and log sigma."""
@@ -32,6 +30,12 @@ def place(free: np.ndarray, chart: Chart) -> tuple[np.ndarray, np.ndarray]:
     return packed, 1 + chart.is_hurst * (moved * (1 - moved) - 1)
 
 
+def log_density(log_det: float, quadratic: float, log_sigma: float, rows: int) -> float:
+    """Give the log-density of whitened rows."""
+    psi = np.exp(-2 * log_sigma)
+    return -0.5 * (log_det + psi * quadratic + rows * (np.log(2 * np.pi) + 2 * log_sigma))
+
+
 def gaussian(
     log_det: float,
     quadratic: float,
@@ -44,7 +48,7 @@ def gaussian(
     psi = np.exp(-2 * log_sigma)
     in_point = -0.5 * (log_det_gradient + psi * quadratic_gradient)
     gradient = np.concatenate((in_point, np.array([psi * quadratic - rows])))
-    return -0.5 * (log_det + psi * quadratic + rows * (np.log(2 * np.pi) + 2 * log_sigma)), gradient
+    return log_density(log_det, quadratic, log_sigma, rows), gradient
 
 
 def pull_back(
@@ -151,8 +155,8 @@ class Likelihood:
             log_det, quadratic = terms[:2]
         else:
             log_det, quadratic = self.solver.value(unpack(packed, len(chart.factors)))
-        log_sigma, none = self._log_sigma(packed, quadratic), np.empty(0)
-        value, _ = gaussian(log_det, quadratic, none, none, log_sigma, self.rows)
+        log_sigma = self._log_sigma(packed, quadratic)
+        value = log_density(log_det, quadratic, log_sigma, self.rows)
         return value + self.unit_shift, log_sigma - np.log(self.unit)
 
     def values(self, free: np.ndarray, signs: np.ndarray, log_noise: float) -> np.ndarray:

@@ -9,16 +9,16 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc import progress, table
+from iprior_pymc.basis import Pooled
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.growth import Trial
 from iprior_pymc.inference import advi, nuts
-from iprior_pymc.kernel_model import KernelModel
-from iprior_pymc.model import State, observed_name, require_choice, require_options
-from iprior_pymc.nystrom import MAX_RANK, NystromSet
-from iprior_pymc.parameters import GROUPS
+from iprior_pymc.kernel_model import MAX_GROWN_SIZE, KernelModel
+from iprior_pymc.model import State, require_choice, require_options
+from iprior_pymc.nystrom import NystromSet
 from iprior_pymc.regression import em, ml, posterior
 from iprior_pymc.regression.fit import RegressionFit
-from iprior_pymc.regression.likelihood import gaussian
+from iprior_pymc.regression.likelihood import log_density
 from iprior_pymc.regression.observations import Observations, read_correlation, read_weights
 from iprior_pymc.regression.probe import probe
 from iprior_pymc.solvers.base import Point, Solver
@@ -100,14 +100,7 @@ class Regression(KernelModel):
             )
         self.observations = Observations(name, self.y - self.offset, precision, error_correlation)
         self._specify(interactions, nystrom, priors, fixed, self.observations.scale)
-        taken = [
-            *GROUPS,
-            *(each for group in GROUPS.values() for each in group[:2]),
-            "psi",
-            "f",
-            "row",
-        ]
-        self.observed = observed_name(name, taken)
+        self._name_observed("psi", "f")
         self.trial_estimate: ml.Estimate | None = None
         self._trial_solver: Solver | None = None
         self._unresolved = False
@@ -137,9 +130,7 @@ class Regression(KernelModel):
         ):
             target = self if method in ("ml", "em") else posterior.density(self)
             idata = _METHODS[method](target, **options)
-        idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
-        idata.attrs["solver"] = self._describe_solver()
-        return self._announce(self._with_nystrom_check(idata))
+        return self._announce(self._completed(idata, self.solver.name))
 
     def to_pymc(self) -> "pm.Model":
         """Build the model as a plain PyMC model, with the function integrated out.
@@ -156,10 +147,15 @@ class Regression(KernelModel):
         return build(self)
 
     @cached_property
+    def pooled(self) -> Pooled:
+        """The whitened rows, reduced to the design's cells."""
+        return self.observations.pooled(self.design)
+
+    @cached_property
     def solver(self) -> Solver:
         """The solver, chosen from the design on first use."""
         features = self.features
-        return self._trial_solver or choose(features, self.observations.pooled(self.design))
+        return self._trial_solver or choose(features, self.pooled)
 
     def sizes(self, solver: Solver) -> np.ndarray:
         """Give the sd of f that each block would give with a unit coefficient and sigma."""
@@ -175,8 +171,8 @@ class Regression(KernelModel):
 
     def log_likelihood(self, values: np.ndarray) -> float:
         """Give the marginal log-likelihood at natural values."""
-        terms, none = self.solver.value(self.point(values)), np.empty(0)
-        value, _ = gaussian(*terms, none, none, np.log(values[-1]), self.observations.rows)
+        terms = self.solver.value(self.point(values))
+        value = log_density(*terms, np.log(values[-1]), self.observations.rows)
         return float(value + self.observations.log_det_s)
 
     def responses(self, f: np.ndarray, sigmas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -198,12 +194,12 @@ class Regression(KernelModel):
 
     def _can_afford(self, features: NystromSet) -> bool:
         plan = Plan.of(features, self.observations.correlation is not None)
-        return plan.size <= MAX_RANK + 200 and (
+        return plan.size <= MAX_GROWN_SIZE and (
             plan.grouping is not None or super()._can_afford(features)
         )
 
     def _try_features(self, features: NystromSet) -> Trial:
-        self._trial_solver = solver = choose(features, self.observations.pooled(self.design))
+        self._trial_solver = solver = choose(features, self.pooled)
         # Cheap rounds search every mode; costly ones follow the best, unless it missed something.
         start = self.trial_estimate.values if self.trial_estimate else None
         explore = solver.cost < 0.02 or self._unresolved
@@ -212,9 +208,6 @@ class Regression(KernelModel):
         trial = probe(self, solver, self.trial_estimate)
         self._unresolved = trial.unresolved
         return trial
-
-    def _describe_solver(self) -> str:
-        return f"{self.solver.name}, {self._describe_nystrom() or 'exact'}"
 
     def _facts(self) -> dict[str, str]:
         correlated = self.observations.correlation is not None

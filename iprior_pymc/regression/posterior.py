@@ -13,12 +13,14 @@ import xarray as xr
 
 from iprior_pymc import priors
 from iprior_pymc.inference.density import Density, climb
-from iprior_pymc.regression.likelihood import FAR, Likelihood
+from iprior_pymc.regression.likelihood import Likelihood
 from iprior_pymc.regression.ml import objective
 from iprior_pymc.regression.search import Search
 
 if TYPE_CHECKING:
     from iprior_pymc.regression.model import Regression
+
+FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
 
 
 def density(model: "Regression") -> Density:

@@ -25,7 +25,7 @@ def probe(model: "Regression", solver: Solver, estimate: Estimate) -> Trial:
 
     unresolved = False
     if observations.correlation is None:
-        pooled = observations.pooled(design)
+        pooled = model.pooled
         responses = pooled.targets[:, 0] / pooled.root - point.intercept
 
         def residuals(at: np.ndarray) -> np.ndarray:
