@@ -11,7 +11,9 @@ _HOMES = {
     "Probit": "probit.model",
     "Selection": "selection.model",
     "Ridge": "ridge.model",
-    "ConvergenceWarning": "fit",
+    "ConvergenceWarning": "errors",
+    "InputError": "errors",
+    "InputWarning": "errors",
     "load": "storage",
 }
 _MODULES = ("datasets", "kernels")

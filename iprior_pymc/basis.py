@@ -14,6 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from iprior_pymc.design import Design, Inputs
+from iprior_pymc.errors import InputError
 from iprior_pymc.factorisations import absorb, eigenvectors, triangle, without_noise
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.kernels import Array, namespace
@@ -252,7 +253,7 @@ def require_size(design: Design, size: int, advice: str) -> None:
     """Refuse to work with matrices of this order, before any memory is taken, if it is too much."""
     gigabytes = 8e-9 * size**2 * (2 * len(design.blocks) + 4)
     if size > MAX_SIZE or gigabytes > MAX_GIGABYTES:
-        raise ValueError(
+        raise InputError(
             f"This fit needs {size:,} x {size:,} matrices, about {gigabytes:,.0f} GB of memory; "
             f"the limits are {MAX_SIZE:,} and {MAX_GIGABYTES} GB. {advice}"
         )

@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 from iprior_pymc.formula import Factor, Formula
 from iprior_pymc.kernels import Array
 from iprior_pymc.model import require_choice
@@ -99,7 +100,7 @@ class Design:
     ) -> None:
         require_choice("interactions", interactions, ("scaled", "product"))
         if len(formula.terms) > MAX_TERMS:
-            raise ValueError(
+            raise InputError(
                 f"The formula has {len(formula.terms):,} terms, each with a scale to estimate; the "
                 f"limit is {MAX_TERMS}. Give many columns one kernel, as in linear(cols('x*'))."
             )
@@ -143,7 +144,7 @@ class Design:
             else:
                 unused = [k for k in polynomials if self._scale_key([k]) not in self.leads]
                 if len(unused) > 1:
-                    raise ValueError(
+                    raise InputError(
                         f"The scales in {self.label(term)} cannot be told apart: add the "
                         "polynomials' main effects."
                     )

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 
 TRANSFORMS: dict[str, Callable[..., Any]] = {
     "I": np.positive,
@@ -66,7 +67,7 @@ class Expression:
         with np.errstate(all="ignore"):
             _walk(tree, lambda name: columns.setdefault(name) or 1.0)
         if not columns:
-            raise ValueError(f"{ast.unparse(tree)!r} in the formula uses no column.")
+            raise InputError(f"{ast.unparse(tree)!r} in the formula uses no column.")
         return cls(ast.unparse(tree), tuple(columns), tree)
 
     def __call__(self, frame: pd.DataFrame) -> pd.Series:
@@ -99,7 +100,7 @@ def read_tree(text: str) -> ast.expr:
     try:
         tree = ast.parse(_WORD.sub(hide, text).strip(), mode="eval").body
     except SyntaxError:
-        raise ValueError(f"Cannot read {text!r} in the formula.") from None
+        raise InputError(f"Cannot read {text!r} in the formula.") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = names.get(node.id, node.id)
@@ -123,7 +124,7 @@ def _walk(tree: ast.expr, read: Callable[[str], Any]) -> Any:
             return _OPERATORS[type(sign)](_walk(operand, read))
         case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in TRANSFORMS:
             return TRANSFORMS[name](_walk(argument, read))
-    raise ValueError(
+    raise InputError(
         f"{ast.unparse(tree)!r} is not allowed there in a formula. A term is a column, a kernel "
         "(linear, fbm, se, poly, pearson, C) of columns, cols(...) or curve(...), or a transform "
         f"of one argument ({', '.join(TRANSFORMS)})."

@@ -17,10 +17,6 @@ if TYPE_CHECKING:
 DEFAULT_PROB = 0.9
 
 
-class ConvergenceWarning(UserWarning):
-    """A fit ended with ``converged`` False."""
-
-
 def results(
     groups: Mapping[str, xr.Dataset],
     method: str,

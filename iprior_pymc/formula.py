@@ -15,6 +15,7 @@ from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Token
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 from iprior_pymc.expressions import Expression, called, read_tree
 
 KERNEL_OPTIONS = {
@@ -100,17 +101,17 @@ def parse(text: str, frame: pd.DataFrame, reserved: Collection[str] = ()) -> For
         formula = _parse(text, frame, reserved)
     except FormulaicError as error:
         reason = str(error).splitlines()[0]
-        raise ValueError(f"Cannot read the formula {text!r}: {reason}") from None
+        raise InputError(f"Cannot read the formula {text!r}: {reason}") from None
     table.require_columns([*formula.response.columns, *formula.predictors], frame.columns)
     if formula.response.name in formula.predictors:
-        raise ValueError(f"Column {formula.response.name!r} is both response and predictor.")
+        raise InputError(f"Column {formula.response.name!r} is both response and predictor.")
     return formula
 
 
 def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula:
     tokens = list(tokenize(text))
     if len(tokens) < 3 or not tokens[1].token.startswith("~") or not _is_operand(tokens[0]):
-        raise ValueError(
+        raise InputError(
             f"Cannot read the formula {text!r}: write one response, then ~, then the terms. "
             "Put a name that holds spaces or symbols in backticks."
         )
@@ -124,14 +125,14 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
     for before, token in pairwise(tokens[1:]):
         if token.token in ("**", "^") and _is_operand(before) and " + " not in pieces[-1]:
             name = before.token
-            raise ValueError(
+            raise InputError(
                 f"{name}{token.token} crosses {name} with itself. For a power, write I({name}**2)."
             )
         if not _is_operand(token) and token.token != ".":
             pieces.append("%in%" if token.token == "in" else token.token)
             continue
         if _is_operand(before):
-            raise ValueError(
+            raise InputError(
                 f"The formula has no operator between {before.token!r} and {token.token!r}. "
                 "Put a name that holds spaces in backticks."
             )
@@ -142,7 +143,7 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
 
     expression = " ".join(pieces)
     if "|" in expression or "~" in expression or "[" in expression:
-        raise ValueError(
+        raise InputError(
             f"The formula {text!r} has more than one part. For an effect of x that varies by "
             "group g, write x * g."
         )
@@ -152,10 +153,10 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
     factor_of = {alias: factor for factor, alias in aliases.items()}
     products = [[factor.expr for factor in term.factors] for term in expanded]
     if ["1"] not in products:
-        raise ValueError("Every model has an intercept: remove '- 1' or '+ 0' from the formula.")
+        raise InputError("Every model has an intercept: remove '- 1' or '+ 0' from the formula.")
     products.remove(["1"])
     if not products or any(alias not in factor_of for each in products for alias in each):
-        raise ValueError(f"The formula {text!r} needs terms, each made of columns.")
+        raise InputError(f"The formula {text!r} needs terms, each made of columns.")
     return Formula(text, response, tuple(tuple(factor_of[a] for a in each) for each in products))
 
 
@@ -175,19 +176,19 @@ def _refuse_huge(expression: str) -> None:
     size = max(expression.count("v"), 2) ** min(max(map(int, powers), default=1), 64)
     crossed = max(part.count(") * (") for part in expression.split(") + ("))
     if max(size, 4**crossed) > MAX_EXPANSION:
-        raise ValueError(f"The formula's interactions expand past {MAX_EXPANSION:,} products.")
+        raise InputError(f"The formula's interactions expand past {MAX_EXPANSION:,} products.")
 
 
 def _dot(frame: pd.DataFrame, free: Sequence[str]) -> list[Factor]:
     for name in filter(_UNNAMED.fullmatch, free):
         if frame[name].notna().to_numpy().any():
-            raise ValueError(
+            raise InputError(
                 f"'.' would use column {name!r}, which has no name and may be a saved row index. "
                 "Drop it or rename it."
             )
     named = [name for name in free if not _UNNAMED.fullmatch(name)]
     if not named:
-        raise ValueError("'.' stands for the other columns, and the data have none.")
+        raise InputError("'.' stands for the other columns, and the data have none.")
     return [Factor.plain(Expression.column(name)) for name in named]
 
 
@@ -205,19 +206,19 @@ def _factors(tree: ast.expr, free: Sequence[str]) -> list[Factor]:
     label = ast.unparse(tree)
     if KERNEL_OPTIONS[kernel] and any(isinstance(each, ast.Constant) for each in tree.args):
         option = KERNEL_OPTIONS[kernel][0]
-        raise ValueError(
+        raise InputError(
             f"{label}: columns take no quotes, and options are named, as in {option}=."
         )
     curve = any(called(argument) == "curve" for argument in tree.args)
     parts = [_inputs(argument, free) for argument in tree.args]
     inputs = list(dict.fromkeys(each for part, _ in parts for each in part))
     if not inputs or (curve and len(parts) > 1) or (kernel == "pearson" and len(inputs) > 1):
-        raise ValueError(f"{label}: a kernel takes columns or one curve, and pearson one column.")
+        raise InputError(f"{label}: a kernel takes columns or one curve, and pearson one column.")
     options = {}
     for keyword in tree.keywords:
         if keyword.arg is None or keyword.arg not in KERNEL_OPTIONS[kernel]:
             known = ", ".join(KERNEL_OPTIONS[kernel]) or "none"
-            raise ValueError(f"{label}: there is no option {keyword.arg!r}. Options: {known}.")
+            raise InputError(f"{label}: there is no option {keyword.arg!r}. Options: {known}.")
         options[keyword.arg] = _literal(keyword.value, label)
     name = ", ".join(name for _, name in parts)
     return [Factor(tuple(inputs), kernel, tuple(sorted(options.items())), curve, name, label)]
@@ -226,7 +227,7 @@ def _factors(tree: ast.expr, free: Sequence[str]) -> list[Factor]:
 def _literal(tree: ast.expr, label: str) -> Any:
     signed = tree.operand if isinstance(tree, ast.UnaryOp) else tree
     if not isinstance(signed, ast.Constant):
-        raise ValueError(f"{label}: an option must be a plain number, True, False or quoted text.")
+        raise InputError(f"{label}: an option must be a plain number, True, False or quoted text.")
     return ast.literal_eval(tree)
 
 
@@ -239,10 +240,10 @@ def _inputs(tree: ast.expr, free: Sequence[str]) -> tuple[list[Expression], str]
         case ast.Call(args=[ast.Constant(value=str() as pattern)], keywords=[]):
             names = [name for name in free if fnmatchcase(name, pattern)]
         case _:
-            raise ValueError(f"{ast.unparse(tree)}: give one quoted pattern, such as 'band_*'.")
+            raise InputError(f"{ast.unparse(tree)}: give one quoted pattern, such as 'band_*'.")
     least = 2 if called(tree) == "curve" else 1
     if len(names) < least:
-        raise ValueError(f"{ast.unparse(tree)} matches {len(names)} column(s); it needs {least}.")
+        raise InputError(f"{ast.unparse(tree)} matches {len(names)} column(s); it needs {least}.")
     if called(tree) == "curve":
         names = _grid_order(names, pattern)
     return [Expression.column(name) for name in names], pattern

@@ -13,6 +13,7 @@ import xarray as xr
 from iprior_pymc import new_groups, table
 from iprior_pymc.basis import basis_size, require_size
 from iprior_pymc.design import Design, Inputs
+from iprior_pymc.errors import InputError
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.formula import parse
 from iprior_pymc.growth import Trial, grow
@@ -72,7 +73,7 @@ class KernelModel(Model):
         if not isinstance(nystrom, bool | None):
             require_count("nystrom", nystrom, least=2)
             if nystrom > MAX_RANK:
-                raise ValueError(f"nystrom can be at most {MAX_RANK:,}; got {nystrom:,}.")
+                raise InputError(f"nystrom can be at most {MAX_RANK:,}; got {nystrom:,}.")
         self.nystrom, self.fixed = nystrom, dict({} if fixed is None else fixed)
         self.design = Design(self.formula, self.data, interactions, self.fixed, counts)
         self.parameters = Parameters(self.design, self.fixed, response)
@@ -157,7 +158,7 @@ class KernelModel(Model):
         if given is None:
             given = self._row_options.get("offset", 0.0)
             if np.ndim(given):
-                raise ValueError(
+                raise InputError(
                     "The model's offset was an array, so new rows need one too: pass offset=."
                 )
         return table.numbers(table.row_values("offset", given, frame))

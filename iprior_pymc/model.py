@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import display
-from iprior_pymc.fit import ConvergenceWarning
+from iprior_pymc.errors import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -70,19 +70,19 @@ class Model(ABC):
 def require_choice(option: str, given: Any, choices: Collection[Any]) -> None:
     """Refuse a value of an option that is not one of its `choices`."""
     if given not in list(choices):
-        raise ValueError(f"{option} must be one of {', '.join(map(repr, choices))}; got {given!r}.")
+        raise InputError(f"{option} must be one of {', '.join(map(repr, choices))}; got {given!r}.")
 
 
 def require_probability(option: str, given: float) -> None:
     """Refuse a probability outside the open unit interval."""
     if not 0 < given < 1:
-        raise ValueError(f"{option} must lie between 0 and 1; got {given!r}.")
+        raise InputError(f"{option} must lie between 0 and 1; got {given!r}.")
 
 
 def require_count(option: str, given: Any, least: int = 1) -> None:
     """Refuse anything but a whole number of at least `least`."""
     if isinstance(given, bool) or not isinstance(given, int | np.integer) or given < least:
-        raise ValueError(f"{option} must be a whole number of at least {least}; got {given!r}.")
+        raise InputError(f"{option} must be a whole number of at least {least}; got {given!r}.")
 
 
 def require_options(method: str, function: Callable[..., Any], given: Mapping[str, Any]) -> None:

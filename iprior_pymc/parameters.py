@@ -15,6 +15,7 @@ import xarray as xr
 
 from iprior_pymc import table
 from iprior_pymc.design import Design
+from iprior_pymc.errors import InputError
 from iprior_pymc.kernels import Array, namespace
 from iprior_pymc.variables import Powers, Smooth, require_in_range
 
@@ -136,12 +137,12 @@ class Parameters:
         known = list(dict.fromkeys([*self.keys, *also, *(["psi"] if self.response else [])]))
         for key in given:
             if key not in known:
-                raise ValueError(
+                raise InputError(
                     f"{option} names {key!r}, which is not a parameter of this model. "
                     f"It has {table.listing(known, most=20)}."
                 )
         if "psi" in given and "sigma" in given:
-            raise ValueError(f"{option} names both psi and sigma, but psi is 1 / sigma ** 2.")
+            raise InputError(f"{option} names both psi and sigma, but psi is 1 / sigma ** 2.")
 
     def split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Split natural values into logs and signs. A zero has log 0 and sign 0."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from iprior_pymc.errors import InputError
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters import GROUPS, Parameters, group_of, grouped, label_of
 
@@ -47,7 +48,7 @@ class Prior:
                 logp = pm.logp(given, outside).eval(mode="FAST_COMPILE")
             if np.isfinite(logp).any():
                 wanted = "between 0 and 1" if len(outside) == 2 else "positive"
-                raise ValueError(f"{key} is {wanted}, but its {prior.family} prior is not.")
+                raise InputError(f"{key} is {wanted}, but its {prior.family} prior is not.")
         return prior
 
     def register(self, name: str) -> Array:
@@ -56,7 +57,7 @@ class Prior:
         from pymc.distributions.distribution import _call_rv_op
 
         if self.family not in _families():
-            raise ValueError(f"{self.family!r} is not a continuous PyMC distribution.")
+            raise InputError(f"{self.family!r} is not a continuous PyMC distribution.")
         variable = _call_rv_op(getattr(pm, self.family).rv_op, *np.array(self.parameters))[1]
         return pm.modelcontext(None).register_rv(variable, name)
 
@@ -72,7 +73,7 @@ def read_priors(parameters: Parameters, given: Mapping[str, Any] | None) -> dict
     parameters.require_keys("priors", given or {})
     for key in given or {}:
         if ("sigma" if key == "psi" else key) in parameters.fixed:
-            raise ValueError(f"{key} is fixed, so it cannot have a prior.")
+            raise InputError(f"{key} is fixed, so it cannot have a prior.")
     return {key: Prior.read(key, each) for key, each in (given or {}).items()}
 
 

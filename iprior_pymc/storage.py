@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 import iprior_pymc
+from iprior_pymc.errors import InputError
 from iprior_pymc.fit import Fit
 from iprior_pymc.model import State
 
@@ -72,15 +73,15 @@ def load(path: str | os.PathLike[str]) -> Any:
         stored = tree[_GROUP].to_dataset()
         version = int(stored.attrs["format_version"])
     except (OSError, KeyError) as error:
-        raise ValueError(f"{path} is not a fit saved by iprior_pymc, or is damaged.") from error
+        raise InputError(f"{path} is not a fit saved by iprior_pymc, or is damaged.") from error
     if version > FORMAT_VERSION:
-        raise ValueError(
+        raise InputError(
             f"{path} has format version {version}, and this iprior_pymc reads up to "
             f"{FORMAT_VERSION}. Upgrade iprior_pymc."
         )
     header = json.loads(stored.attrs["header"])
     if header["model"] not in _MODELS:
-        raise ValueError(f"{path} holds an unknown kind of model, {header['model']!r}.")
+        raise InputError(f"{path} holds an unknown kind of model, {header['model']!r}.")
     arrays = {str(name): variable.to_numpy() for name, variable in stored.data_vars.items()}
     index = pd.MultiIndex.from_frame(_decode(header["index"], "index", arrays))
     index.names = header["index_names"]

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from iprior_pymc.errors import InputError
+
 _CURRENCY = "[$€£¥]?"
 _NUMBER = re.compile(
     rf"\(?[-+\u2212<>]?\s*{_CURRENCY}\s*-?[.,]?\d[\d.,'_\s]*(e[-+]?\d+)?\s*%?{_CURRENCY}\)?", re.I
@@ -40,7 +42,7 @@ def filled_rows(frame: pd.DataFrame) -> np.ndarray:
     if not filled.all():
         filled = frame.notna().any(axis=1).to_numpy()
     if filled.sum() < 2:
-        raise ValueError(f"The data have {filled.sum()} row(s); a model needs at least 2.")
+        raise InputError(f"The data have {filled.sum()} row(s); a model needs at least 2.")
     return filled
 
 
@@ -49,7 +51,7 @@ def require_columns(names: Iterable[str], available: Sequence[str] | pd.Index) -
     counts = pd.Series(available, dtype=object).value_counts().to_dict()
     for name in names:
         if counts.get(name, 0) > 1:
-            raise ValueError(f"Column {name!r} appears {counts[name]} times in the data.")
+            raise InputError(f"Column {name!r} appears {counts[name]} times in the data.")
         if name not in counts:
             lower = {column.lower(): column for column in counts}
             close = difflib.get_close_matches(name.lower(), lower, n=1)
@@ -57,7 +59,7 @@ def require_columns(names: Iterable[str], available: Sequence[str] | pd.Index) -
             hint = hint or f"The columns are {listing(list(counts))}."
             if len(counts) == 1 and re.search(r"[;\t|,]", next(iter(counts))):
                 hint = f"Its only column is {listing(list(counts))}: check the file's separator."
-            raise ValueError(f"Column {name!r} is not in the data. {hint}")
+            raise InputError(f"Column {name!r} is not in the data. {hint}")
 
 
 def listing(values: Sequence[Any], most: int = 5) -> str:
@@ -70,7 +72,7 @@ def refuse_rows(column: pd.Series, bad: np.ndarray, cause: str, advice: str = ""
     """Raise an error that names the column, the cause and the rows, if any row is `bad`."""
     if bad.any():
         rows = listing(column.index[bad])
-        raise ValueError(f"Column {column.name!r} has {cause} in row(s) {rows}. {advice}".strip())
+        raise InputError(f"Column {column.name!r} has {cause} in row(s) {rows}. {advice}".strip())
 
 
 def _refuse_missing(column: pd.Series, missing: np.ndarray) -> None:
@@ -105,7 +107,7 @@ def _refuse_ambiguous_text(column: pd.Series) -> None:
         match = np.array([bool(pattern.fullmatch(text)) for text in texts], dtype=bool)
         if match.any() and max(match.mean(), counts[match].sum() / counts.sum()) >= 0.5:
             others = counts.index[~match]
-            raise ValueError(
+            raise InputError(
                 f"Column {column.name!r} is text that reads as {what}, such as "
                 f"{listing(counts.index[match][:2])}"
                 + (f", apart from {listing(others)}" if len(others) else "")
@@ -114,12 +116,12 @@ def _refuse_ambiguous_text(column: pd.Series) -> None:
     spellings: dict[str, str] = {}
     for text in texts:
         if text.lower() in _MISSING_MARKS and not (text == "-" and "+" in texts):
-            raise ValueError(
+            raise InputError(
                 f"Column {column.name!r} holds {text!r}, which may mark a missing value. "
                 f"Drop or fill those rows, {keep}"
             )
         if spellings.setdefault(text.casefold(), text) != text:
-            raise ValueError(
+            raise InputError(
                 f"Column {column.name!r} holds {spellings[text.casefold()]!r} and {text!r}, which "
                 f"differ only in case. Spell them alike, {keep}"
             )
@@ -139,7 +141,7 @@ def require_like(new: pd.DataFrame, training: pd.DataFrame, names: Sequence[str]
             dated = holds_dates(training[name])
             if holds_dates(new[name]) != dated and new[name].notna().any():
                 fix = "dates: convert it (pd.to_datetime)" if dated else "no dates"
-                raise ValueError(
+                raise InputError(
                     f"Column {name!r} is unlike the training data's, which held {fix}."
                 )
 
@@ -157,7 +159,7 @@ def numbers(column: pd.Series) -> np.ndarray:
     elif len(column) and kind not in _NUMBER_KINDS and kind != "boolean":
         unread = column[pd.to_numeric(column, errors="coerce").isna().to_numpy()]
         example = unread if len(unread) else column
-        raise ValueError(
+        raise InputError(
             f"Column {column.name!r} must hold real numbers, but holds text or other values, such "
             f"as {listing(example.array[:1])} in row {listing(example.index[:1])}. "
             "Convert it (pd.to_numeric)."
@@ -203,7 +205,7 @@ def known_labels(column: pd.Series, levels: Sequence[str], advice: str | None = 
     position = pd.Index(levels).get_indexer(pd.Index(found))
     if advice is not None and (position < 0).any():
         unseen = listing([level for level, at in zip(found, position, strict=True) if at < 0])
-        raise ValueError(
+        raise InputError(
             f"Column {column.name!r} has level(s) {unseen}, which the training data do not. "
             f"{advice}".strip()
         )
@@ -217,8 +219,8 @@ def row_values(option: str, given: Any, frame: pd.DataFrame) -> pd.Series:
         return frame[given]
     if isinstance(given, pd.Series) and not given.index.equals(frame.index):
         if not (given.index.is_unique and frame.index.isin(given.index).all()):
-            raise ValueError(f"{option} is a Series whose index does not match the data's.")
+            raise InputError(f"{option} is a Series whose index does not match the data's.")
         given = given.loc[frame.index]
     if np.shape(given) not in ((), (len(frame),)):
-        raise ValueError(f"{option} has shape {np.shape(given)}; the data have {len(frame)} rows.")
+        raise InputError(f"{option} has shape {np.shape(given)}; the data have {len(frame)} rows.")
     return pd.Series(np.broadcast_to(given, len(frame)), index=frame.index, name=option)

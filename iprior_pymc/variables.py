@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import kernels, table
+from iprior_pymc.errors import InputError
 from iprior_pymc.formula import Factor
 from iprior_pymc.kernels import Array
 from iprior_pymc.model import require_count
@@ -43,7 +44,7 @@ class Variable(ABC):
         self.factor, self.name, self.codes = factor, name, codes
         self.shares = np.bincount(codes, counts) / counts.sum()
         if len(self.shares) < 2:
-            raise ValueError(
+            raise InputError(
                 f"Column {factor.name!r} is the same in every row, so it explains nothing. "
                 "Remove it from the formula."
             )
@@ -99,7 +100,7 @@ class Numbers(Variable):
         self.options = dict(factor.options)
         standardize = self.options.get("standardize", True)
         if not isinstance(standardize, bool):
-            raise ValueError(f"{factor.label}: standardize must be True or False.")
+            raise InputError(f"{factor.label}: standardize must be True or False.")
         raw = self._raw(frame)
         # Variation no larger than rounding error would otherwise be blown up into a signal.
         low, high = raw.min(axis=0), raw.max(axis=0)
@@ -139,7 +140,7 @@ class Numbers(Variable):
         key = f"{option}[{self.name}]"
         value = self.options.get(option, default)
         if key in fixed and option in self.options and value not in (ESTIMATE, fixed[key]):
-            raise ValueError(f"{key} is {value!r} in the formula but {fixed[key]!r} in fixed.")
+            raise InputError(f"{key} is {value!r} in the formula but {fixed[key]!r} in fixed.")
         value = fixed.get(key, value)
         if value == ESTIMATE:
             return None
@@ -164,7 +165,7 @@ class Powers(Numbers):
         self.degree = self.options.get("degree", 2)
         require_count(f"The degree of {factor.label}", self.degree)
         if self.degree > MAX_DEGREE:
-            raise ValueError(f"The degree of {factor.label} can be at most {MAX_DEGREE}.")
+            raise InputError(f"The degree of {factor.label} can be at most {MAX_DEGREE}.")
         self.offset = self._setting("offset", ESTIMATE, fixed)
 
     def _kernel_text(self) -> str:
@@ -228,7 +229,7 @@ def require_in_range(key: str, value: Any, also: str = "") -> None:
     else:
         valid, wanted = valid and value > 0, "a positive number"
     if not valid:
-        raise ValueError(f"{key} must be {wanted}{also}; got {value!r}.")
+        raise InputError(f"{key} must be {wanted}{also}; got {value!r}.")
 
 
 def kernel_of(factor: Factor, frame: pd.DataFrame) -> str:

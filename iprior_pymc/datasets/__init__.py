@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from iprior_pymc.errors import InputError
+
 
 def _catalogue() -> dict[str, dict[str, Any]]:
     return tomllib.loads((files(__name__) / "catalogue.toml").read_text(encoding="utf-8"))
@@ -13,7 +15,7 @@ def _catalogue() -> dict[str, dict[str, Any]]:
 
 def _entry(name: str) -> dict[str, Any]:
     if name not in names():
-        raise ValueError(f"There is no data set {name!r}. Choose from: {', '.join(names())}.")
+        raise InputError(f"There is no data set {name!r}. Choose from: {', '.join(names())}.")
     return _catalogue()[name]
 
 

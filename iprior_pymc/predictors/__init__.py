@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 from iprior_pymc.formula import parse
 from iprior_pymc.model import State
 from iprior_pymc.predictors.arrays import FromArrays, float_copy, has_names
@@ -36,7 +37,7 @@ def from_arrays(X: Any, y: Any) -> Predictors:
     if np.ndim(y) == 2 and np.shape(y)[1] == 1:
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else np.asanyarray(y)[:, 0]
     if np.ndim(y) != 1:
-        raise ValueError(f"y must have one value for each row, but has shape {np.shape(y)}.")
+        raise InputError(f"y must have one value for each row, but has shape {np.shape(y)}.")
     if isinstance(y, np.ma.MaskedArray):
         y = np.ma.filled(y.astype(float), np.nan)
     if has_names(X):
@@ -47,9 +48,9 @@ def from_arrays(X: Any, y: Any) -> Predictors:
     matrix = float_copy(X, "X")
     matrix = matrix[:, None] if matrix.ndim == 1 else matrix
     if matrix.ndim != 2 or matrix.shape[0] < 2 or matrix.shape[1] < 1:
-        raise ValueError(f"X must be a matrix of at least 2 rows, but has shape {matrix.shape}.")
+        raise InputError(f"X must be a matrix of at least 2 rows, but has shape {matrix.shape}.")
     if len(y) != len(matrix):
-        raise ValueError(f"X has {len(matrix):,} rows and y has {len(y):,}.")
+        raise InputError(f"X has {len(matrix):,} rows and y has {len(y):,}.")
     index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(matrix))
     if isinstance(X, pd.DataFrame):
         y = table.row_values("y", y, X)

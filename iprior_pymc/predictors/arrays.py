@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 from iprior_pymc.model import State
 from iprior_pymc.predictors.base import Predictors, finite_sums
 
@@ -38,7 +39,7 @@ class FromArrays(Predictors):
         if matrix.ndim == 1:
             matrix = matrix[:, None] if width == 1 else matrix[None]
         if matrix.ndim != 2 or matrix.shape[1] != width:
-            raise ValueError(f"The new rows have shape {np.shape(new)}; X had {width} column(s).")
+            raise InputError(f"The new rows have shape {np.shape(new)}; X had {width} column(s).")
         finite_sums(matrix, self.columns)
         return matrix, new.index if isinstance(new, pd.DataFrame) else pd.RangeIndex(len(matrix))
 
@@ -55,7 +56,7 @@ def float_copy(X: Any, what: str) -> np.ndarray:
     try:
         values = np.asarray(X)
     except ValueError:
-        raise ValueError(f"{what} must be a matrix, with rows of one length.") from None
+        raise InputError(f"{what} must be a matrix, with rows of one length.") from None
     if values.dtype.kind not in "biuf":
         frame = pd.DataFrame(X).add_prefix("x")
         read = np.array([table.numbers(frame[name]) for name in frame.columns])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 from iprior_pymc.model import State
 
 _ROUNDING = 8 * np.finfo(float).eps
@@ -70,7 +71,7 @@ class Predictors(ABC):
     def _hold(self, matrix: np.ndarray, y: np.ndarray, means: np.ndarray | None = None) -> None:
         """Take over `matrix`, and centre it in place unless its `means` are already off."""
         if centre(y[:, None].copy(), [self.response])[1][0] == 0:
-            raise ValueError(f"The response {self.response!r} is constant.")
+            raise InputError(f"The response {self.response!r} is constant.")
         if means is None:
             means, sds = centre(matrix, self.columns)
         else:
@@ -86,7 +87,7 @@ def finite_sums(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
         sums = np.ones(len(matrix)) @ matrix
     for j in np.flatnonzero(~np.isfinite(sums)).tolist():
         table.numbers(pd.Series(matrix[:, j], name=names[j]))
-        raise ValueError(f"Column {names[j]!r} is too large to add up. Change its unit.")
+        raise InputError(f"Column {names[j]!r} is too large to add up. Change its unit.")
     return sums
 
 
@@ -110,7 +111,7 @@ def centre(matrix: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, np.nda
         if spread <= _ROUNDING * abs(means[j]):
             column[:] = 0
         elif not 1 / _EXTREME < spread < _EXTREME:
-            raise ValueError(
+            raise InputError(
                 f"Column {names[j]!r} varies by {spread:.1e}, too extreme to square. "
                 "Change its unit."
             )

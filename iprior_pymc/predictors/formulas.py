@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 from iprior_pymc.expressions import Expression
 from iprior_pymc.formula import Factor, Formula
 from iprior_pymc.model import State, require_count
@@ -70,7 +71,7 @@ class FromFormula(Predictors):
         for names in (self.terms, self.columns):
             name, count = Counter(names).most_common(1)[0]
             if count > 1:
-                raise ValueError(f"The formula gives {name!r} more than once.")
+                raise InputError(f"The formula gives {name!r} more than once.")
         self.term_of = np.repeat(np.arange(len(parts)), self._widths)
         self.parents = _parents(self._products)
 
@@ -98,7 +99,7 @@ class FromFormula(Predictors):
     def _refuse_huge(self, rows: int) -> None:
         if rows * sum(self._widths) > MAX_CELLS:
             widest = int(np.argmax(self._widths))
-            raise ValueError(
+            raise InputError(
                 f"The formula gives {rows:,} rows of {sum(self._widths):,} columns, past the limit "
                 f"of {MAX_CELLS:,} values. Its widest term, {self.terms[widest]!r}, has "
                 f"{self._widths[widest]:,} column(s)."
@@ -134,7 +135,7 @@ def _expand(formula: Formula) -> list[tuple[Factor, ...]]:
     for term in formula.terms:
         choices = [_monomials(factor) for factor in term]
         if len(terms) + prod(map(len, choices)) > MAX_TERMS:
-            raise ValueError(f"The formula expands past {MAX_TERMS:,} terms.")
+            raise InputError(f"The formula expands past {MAX_TERMS:,} terms.")
         for pieces in product(*choices):
             factors = sum(pieces, ())
             terms.setdefault(frozenset(Counter(factors).items()), factors)
@@ -145,7 +146,7 @@ def _monomials(factor: Factor) -> list[tuple[Factor, ...]]:
     options = dict(factor.options)
     degree = options.pop("degree", 2)
     if factor.kernel in ("fbm", "se") or factor.curve or options:
-        raise ValueError(
+        raise InputError(
             f"{factor.label} is for Regression and Probit. This model has one coefficient for each "
             "column, so it takes columns, transforms, products, C(g), cols(...), linear(a, b) "
             "and poly(a, b, degree=2)."
@@ -155,7 +156,7 @@ def _monomials(factor: Factor) -> list[tuple[Factor, ...]]:
         return [(Factor.plain(factor.inputs[0]) if alone else factor,)]
     require_count(f"The degree of {factor.label}", degree)
     if degree > 20 or comb(len(factor.inputs) + degree, degree) > MAX_TERMS:
-        raise ValueError(f"{factor.label} goes past degree 20 or {MAX_TERMS:,} terms.")
+        raise InputError(f"{factor.label} goes past degree 20 or {MAX_TERMS:,} terms.")
     plain = [Factor.plain(each) for each in factor.inputs]
     return [m for k in range(1, degree + 1) for m in combinations_with_replacement(plain, k)]
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from iprior_pymc.errors import InputError
 from iprior_pymc.fit import results
 from iprior_pymc.model import require_count
 from iprior_pymc.probit import search
@@ -206,7 +207,7 @@ def estimate(
     """
     require_count("max_iter", max_iter)
     if problem.intercept.other:
-        raise ValueError("ep needs a normal prior on the intercept. Use one, or fit by nuts.")
+        raise InputError("ep needs a normal prior on the intercept. Use one, or fit by nuts.")
     with progress("EP sweeps", enabled=progressbar) as advance:
         evidence = Evidence(problem, start, advance)
         summit = evidence.maximise(max_iter)

@@ -9,6 +9,7 @@ import xarray as xr
 
 from iprior_pymc import table
 from iprior_pymc.design import Inputs
+from iprior_pymc.errors import InputError
 from iprior_pymc.fit import DEFAULT_PROB, summarise_draws
 from iprior_pymc.kernel_fit import KernelFit
 from iprior_pymc.model import require_count, require_probability
@@ -75,7 +76,7 @@ class ProbitFit(KernelFit["Probit"]):
         frame, inputs = model._read_new(model.data if new is None else new, new_groups)
         shift = model._new_offset(frame, offset)
         if len(model.classes) > 2 and shift.any():
-            raise ValueError(f"offset needs two classes, and there are {len(model.classes)}.")
+            raise InputError(f"offset needs two classes, and there are {len(model.classes)}.")
         return frame, inputs, shift
 
     def predict(
@@ -146,11 +147,11 @@ class ProbitFit(KernelFit["Probit"]):
         frame = model._read_new(model.data if new is None else new, "average")[0]
         table.require_columns(model.formula.response.columns, frame.columns)
         if frame.empty:
-            raise ValueError("There are no rows to score.")
+            raise InputError("There are no rows to score.")
         if trials is None and "trials" in model._row_options:
             trials = model._row_options["trials"]
             if np.ndim(trials):
-                raise ValueError("The model's trials were an array: pass trials= for new rows.")
+                raise InputError("The model's trials were an array: pass trials= for new rows.")
         totals = None if trials is None else table.row_values("trials", trials, frame)
         return probabilities, model.response.count(model.formula.response(frame), totals)
 
@@ -269,7 +270,7 @@ class ProbitFit(KernelFit["Probit"]):
         if isinstance(self._belief, Propagated):
             return pointwise.cavity_loo(self.model, self._belief)
         if self.method == "vem":
-            raise ValueError("The posterior of vem is too narrow for loo(). Fit by ep or nuts.")
+            raise InputError("The posterior of vem is too narrow for loo(). Fit by ep or nuts.")
         from arviz_stats import loo
 
         values = self._at_training_rows(np.random.default_rng(0))

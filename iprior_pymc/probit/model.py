@@ -11,16 +11,15 @@ import xarray as xr
 
 from iprior_pymc import progress
 from iprior_pymc.basis import basis_size
+from iprior_pymc.errors import InputError
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.growth import Trial
 from iprior_pymc.inference import advi, nuts
-from iprior_pymc.inference.density import Density
 from iprior_pymc.kernel_model import KernelModel
 from iprior_pymc.model import State, require_choice, require_options
 from iprior_pymc.nystrom import NystromSet
-from iprior_pymc.parameters import group_of
 from iprior_pymc.priors import Prior
-from iprior_pymc.probit import density, ep, softened, vem
+from iprior_pymc.probit import ep, sampling, vem
 from iprior_pymc.probit.alignment import aligned
 from iprior_pymc.probit.fit import ProbitFit
 from iprior_pymc.probit.gaussian import cheaper
@@ -42,7 +41,6 @@ _METHODS: dict[str, Any] = {
     "vem": vem.estimate,
 }
 _EXACT_OPERATIONS = 1.5e10  # in one sweep of EP, beyond which the default is Nystrom
-_MAX_CHECKED_WEIGHTS = 100
 
 
 class Probit(KernelModel):
@@ -101,13 +99,13 @@ class Probit(KernelModel):
         self._read(formula, data, trials=trials, offset=offset)
         column = self.formula.response(self.data)
         if trials is not None and event is not None:
-            raise ValueError("With trials=, the response counts the events: leave out event=.")
+            raise InputError("With trials=, the response counts the events: leave out event=.")
         self.response = Classes.of(column, event) if trials is None else Classes([0, 1])
         self.classes = self.response.labels
         self.counts = self.response.count(column, self._row_series.get("trials"))
         self.response.require_two(column, self.counts.sum(axis=0))
         if offset is not None and len(self.classes) > 2:
-            raise ValueError(
+            raise InputError(
                 f"offset needs two classes, and column {column.name!r} has {len(self.classes)}: "
                 "one number added to every class's score changes nothing."
             )
@@ -200,31 +198,9 @@ class Probit(KernelModel):
             elif method == "vem":
                 idata = vem.estimate(problem, **options)
             else:
-                idata = self._sample(method, options)
+                idata = sampling.sample(self, method, options)
         solver = f"{problem.space.name}, basis of {problem.space.size:,}"
         return self._announce(self._completed(idata, solver))
-
-    def _sample(self, method: str, options: dict[str, Any]) -> xr.DataTree:
-        problem, walled = self.problem, False
-        if self.priors or self._intercept.other:
-            target = self.to_pymc() if method == "nuts" else Density.from_pymc(self.to_pymc())
-        else:
-            posterior = density.Posterior(problem, self._start)
-            walled, soft = posterior.is_walled, method == "nuts" and softened.suits(posterior)
-            target = (softened.Softened(posterior) if soft else posterior).density()
-        if method == "advi":
-            return advi.approximate(target, **options)
-
-        # The scales mix slowest, so thousands of weights need not be checked one by one.
-        few = problem.space.size * problem.link.functions <= _MAX_CHECKED_WEIGHTS
-        free = [group_of(key) for key in self.parameters.keys if key not in self.parameters.fixed]
-        checked = list(dict.fromkeys(["intercept", *free, *["w"] * (few or not free)]))
-        if walled:  # walls need small steps, and a second run would take many minutes
-            options = {"draws": 1200, "tune": 200, "target_accept": 0.96} | options
-        idata = nuts.sample(target, checked, **options)
-        if walled and not idata.attrs["converged"]:
-            idata.attrs["notes"] += "\nThe classes are separable, which suits fit('ep') better."
-        return idata
 
     @override
     def _make_fit(self, idata: xr.DataTree) -> ProbitFit:

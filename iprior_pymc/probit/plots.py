@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from iprior_pymc import grids, table
 from iprior_pymc.display import plain
+from iprior_pymc.errors import InputError
 from iprior_pymc.model import require_choice
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def plot(
         require_choice("x", x := x or next(iter(choices), ""), choices)
         return _curves(fit, columns, x, by, shown, prob, ax)
     if len(columns.numeric) < 2:
-        raise ValueError("A surface needs two numeric predictors.")
+        raise InputError("A surface needs two numeric predictors.")
     pairs = (v.factor.inputs for v in model.design.variables if len(v.factor.inputs) == 2)
     order = [*(each.columns[0] for pair in pairs for each in pair), *columns.numeric]
     require_choice("x", x := x or next(name for name in order if name != y), columns.numeric)
@@ -73,7 +74,7 @@ def _panels(
     if rows * columns == 1:
         return [ax or plt.subplots(figsize=(7, 4.5), layout="constrained")[1]]
     if ax is not None:
-        raise ValueError(f"This plot has {rows * columns} panels: choose one class, or drop ax.")
+        raise InputError(f"This plot has {rows * columns} panels: choose one class, or drop ax.")
     count = rows * columns
     if rows == 1 and columns > 5:
         rows, columns = -(-count // 4), 4
@@ -115,7 +116,7 @@ def _predict(fit: "ProbitFit", new: pd.DataFrame, prob: float | None = None) -> 
 
 def _elbo(fit: "ProbitFit", ax: Axes | None) -> Axes:
     if fit.method not in ("vem", "advi"):
-        raise ValueError(f"The ELBO follows vem or advi, and this fit is by {fit.method}.")
+        raise InputError(f"The ELBO follows vem or advi, and this fit is by {fit.method}.")
     (ax,) = _panels(1, 1, ax)
     ax.plot(fit.elbo.index + 1, fit.elbo, marker="." if len(fit.elbo) < 100 else None)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -229,7 +230,7 @@ def _surfaces(
         by = columns.labels[0]
     groups = grids.groups(data, by)
     if len(groups) > MAX_NAMED_GROUPS:
-        raise ValueError(f"by={by!r} has over {MAX_NAMED_GROUPS} levels, too many for panels.")
+        raise InputError(f"by={by!r} has over {MAX_NAMED_GROUPS} levels, too many for panels.")
     layout = (len(groups), len(shown)) if len(shown) > 1 else (1, len(groups))
     axes = _panels(*layout, ax)
     across, up = (grids.span(data[name], SURFACE_POINTS) for name in (x, y))

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 from iprior_pymc.parameters import GROUPS, Parameters, group_of
 from iprior_pymc.priors import Prior
 from iprior_pymc.probit.likelihood import Likelihood, Link
@@ -39,7 +40,7 @@ class Intercept:
         """Check the intercepts' entries of ``fixed=`` and ``priors=``."""
         zero, keys = np.zeros(link.functions), intercept_keys(classes)
         if fixed and prior is not None:
-            raise ValueError("intercept is fixed, so it cannot have a prior.")
+            raise InputError("intercept is fixed, so it cannot have a prior.")
         for key, value in fixed.items():
             require_in_range(key, value)
         if set(fixed) == set(keys):
@@ -47,7 +48,7 @@ class Intercept:
         if fixed == {"intercept": 0}:
             return cls(zero, 0.0)
         if fixed:
-            raise ValueError(
+            raise InputError(
                 f"fixed names {table.listing(list(fixed))}. To fix intercepts, name all of "
                 f"{table.listing(keys)}, or give {{'intercept': 0}}."
             )
@@ -57,7 +58,7 @@ class Intercept:
         if prior.family == "Normal" and (link.binary or prior.parameters[0] == 0):
             return cls(zero + prior.parameters[0], prior.parameters[1])
         if not link.binary:
-            raise ValueError(
+            raise InputError(
                 "With more than two classes the intercepts sum to zero, so their prior must be "
                 "pm.Normal.dist(0, sigma)."
             )

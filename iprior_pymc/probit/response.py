@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 
 MAX_CLASSES = 50
 
@@ -29,7 +30,7 @@ class Classes:
         """Learn the classes that occur in a column."""
         codes, keys = table.labels(_unambiguous(column))
         if len(keys) > MAX_CLASSES:
-            raise ValueError(
+            raise InputError(
                 f"Column {column.name!r} has {len(keys):,} classes; the limit is {MAX_CLASSES}. "
                 "For counts of events, give trials=; for a measurement, use Regression."
             )
@@ -43,7 +44,7 @@ class Classes:
     def require_two(self, column: pd.Series, totals: np.ndarray) -> "Classes":
         """Refuse a response in which, by these `totals`, only one class occurs."""
         if np.count_nonzero(totals) < 2:
-            raise ValueError(
+            raise InputError(
                 f"Column {column.name!r} has only one class, {self.labels[totals.argmax()]!r}; "
                 "a classifier needs at least two."
             )
@@ -54,9 +55,9 @@ class Classes:
         if event is None:
             return self
         if len(self.labels) > 2:
-            raise ValueError(f"event needs two classes, and there are {len(self.labels)}.")
+            raise InputError(f"event needs two classes, and there are {len(self.labels)}.")
         if table.label_key(event) not in self.keys:
-            raise ValueError(f"event is {event!r}; the classes are {table.listing(self.labels)}.")
+            raise InputError(f"event is {event!r}; the classes are {table.listing(self.labels)}.")
         return Classes(self.labels[:: -1 if table.label_key(event) == self.keys[0] else 1])
 
     @property
@@ -102,7 +103,7 @@ def _unambiguous(column: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(found, errors="coerce")
     if numbers.notna().all():  # a response is labels, so even "0" and "1" can mean only one thing
         if (numbers % 1 != 0).any() or numbers.duplicated().any():
-            raise ValueError(
+            raise InputError(
                 f"Column {column.name!r} holds {table.listing(found.tolist())}, which are not "
                 "distinct whole numbers. The response must be class labels (make it categorical "
                 "if they are), or counts of events with trials=."
@@ -112,5 +113,5 @@ def _unambiguous(column: pd.Series) -> pd.Series:
         table.is_labels(column)
     except ValueError as error:
         advice = str(error).replace(f"write C({column.name})", "make it categorical")
-        raise ValueError(advice) from None
+        raise InputError(advice) from None
     return column

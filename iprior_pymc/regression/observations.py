@@ -9,6 +9,7 @@ from scipy import linalg
 from iprior_pymc import table
 from iprior_pymc.basis import MAX_SIZE, Pooled
 from iprior_pymc.design import Design
+from iprior_pymc.errors import InputError
 from iprior_pymc.factorisations import triangle
 from iprior_pymc.parameters import ResponseScale
 
@@ -25,29 +26,29 @@ def read_correlation(given: Any, index: pd.Index, filled: np.ndarray) -> np.ndar
     """Check ``error_correlation`` against a table's rows, and keep those that are `filled`."""
     rows = len(filled)
     if rows > MAX_SIZE:
-        raise ValueError(f"error_correlation works for up to {MAX_SIZE:,} rows, not {rows:,}.")
+        raise InputError(f"error_correlation works for up to {MAX_SIZE:,} rows, not {rows:,}.")
     if isinstance(given, pd.DataFrame) and not (
         given.index.equals(index) and given.columns.equals(index)
     ):
         # Labels are matched as text, since a saved matrix comes back with text for column names.
         wanted, *axes = (each.map(table.label_key) for each in (index[filled], *given.axes))
         if not (wanted.is_unique and all(a.is_unique and wanted.isin(a).all() for a in axes)):
-            raise ValueError(
+            raise InputError(
                 "error_correlation's row and column labels do not match the data's index. "
                 "To match by position, pass an array."
             )
         given, filled = given.iloc[*(a.get_indexer(wanted) for a in axes)], filled[filled]
     if np.shape(given) != (len(filled), len(filled)):
-        raise ValueError(
+        raise InputError(
             f"error_correlation has shape {np.shape(given)}; the data have {rows} rows."
         )
     matrix = np.asarray(given, dtype=float)[np.ix_(filled, filled)]
     if not np.isfinite(matrix).all():
-        raise ValueError("error_correlation has missing or infinite values.")
+        raise InputError("error_correlation has missing or infinite values.")
     if not np.allclose(matrix, matrix.T, atol=1e-8):
-        raise ValueError("error_correlation is not symmetric.")
+        raise InputError("error_correlation is not symmetric.")
     if not np.allclose(matrix.diagonal(), 1):
-        raise ValueError("error_correlation needs ones on its diagonal; give variances as weights.")
+        raise InputError("error_correlation needs ones on its diagonal; give variances as weights.")
     return matrix
 
 
@@ -67,13 +68,13 @@ class Observations:
     ) -> None:
         self.weights, self.correlation, self.rows = weights, correlation, len(response)
         if np.ptp(response) <= 4 * np.finfo(float).eps * np.abs(response[0]):
-            raise ValueError(f"Column {name!r} is the same in every row: there is nothing to fit.")
+            raise InputError(f"Column {name!r} is the same in every row: there is nothing to fit.")
         self.log_det_s = np.log(weights).sum() / 2
         if correlation is not None:
             try:
                 self._cholesky = linalg.cholesky(correlation, lower=True)
             except linalg.LinAlgError:
-                raise ValueError("error_correlation is not positive definite.") from None
+                raise InputError("error_correlation is not positive definite.") from None
             self.log_det_s -= np.log(self._cholesky.diagonal()).sum()
         centre = float(np.average(response, weights=weights))
         self.centred = response - centre

@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from iprior_pymc import priors
+from iprior_pymc.errors import InputError
 from iprior_pymc.inference.density import Density, climb
 from iprior_pymc.regression.likelihood import Likelihood
 from iprior_pymc.regression.ml import objective
@@ -27,7 +28,7 @@ def density(model: "Regression") -> Density:
     """Give the posterior density, in coordinates whitened at its mode."""
     parameters, solver = model.parameters, model.solver
     if len(parameters.fixed) == len(parameters.keys):
-        raise ValueError("Every parameter is fixed, so there is nothing to sample: use fit('ml').")
+        raise InputError("Every parameter is fixed, so there is nothing to sample: use fit('ml').")
     threads = solver.cost > 5e-3
     if model.priors:
         return replace(Density.from_pymc(model.to_pymc()), threads=threads).whitened()

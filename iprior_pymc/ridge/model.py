@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc import predictors, table
+from iprior_pymc.errors import InputError
 from iprior_pymc.fit import results
 from iprior_pymc.model import Model, State, observed_name, require_choice, require_options
 from iprior_pymc.ridge import cavi, scales
@@ -95,7 +96,7 @@ class Ridge(Model):
 
     def _hold(self, columns: predictors.Predictors, options: Mapping[str, Any]) -> Self:
         if not columns.sds.any():
-            raise ValueError(f"Every predictor is constant: {table.listing(columns.columns)}.")
+            raise InputError(f"Every predictor is constant: {table.listing(columns.columns)}.")
         self._predictors, self._options = columns, dict(options)
         divisors = columns.scales if self.standardize else np.ones(len(columns.sds))
         self._system = System(columns.centred, columns.sds, divisors, columns.y)
@@ -299,7 +300,7 @@ def _checked(sigma_b: Any, sigma: Any, standardize: Any) -> dict[str, Any]:
     for name, given in (("sigma_b", sigma_b), ("sigma", sigma)):
         is_number = isinstance(given, Real) and not isinstance(given, bool)
         if given is not None and not (is_number and 1e-75 <= given <= 1e75):
-            raise ValueError(
+            raise InputError(
                 f"{name} must be a positive number (from 1e-75 to 1e75), or None to estimate it; "
                 f"got {given!r}."
             )

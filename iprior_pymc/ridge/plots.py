@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from iprior_pymc.display import plain
+from iprior_pymc.errors import InputError
 from iprior_pymc.model import require_choice, require_probability
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def draw_fit(fit: "RidgeFit", kind: str, ax: Axes | None, prob: float) -> Axes:
     require_choice("kind", kind, ("coef", "elbo", "fitted", "residuals"))
     require_probability("prob", prob)
     if kind == "elbo" and fit.method not in ("cavi", "advi"):
-        raise ValueError(f"plot('elbo') is for cavi and advi; this fit is by {fit.method}.")
+        raise InputError(f"plot('elbo') is for cavi and advi; this fit is by {fit.method}.")
     if ax is None:
         height = 1.6 + 0.2 * min(fit.model._system.p, MAX_SHOWN) if kind == "coef" else 4.2
         ax = plt.subplots(figsize=(6.4, height), layout="constrained")[1]
@@ -74,7 +75,7 @@ def draw_comparison(fits: Mapping[str, "RidgeFit"], kind: str, ax: Axes | None) 
     require_choice("kind", kind, ("both", "mean", "sd"))
     if kind == "both":
         if ax is not None:
-            raise ValueError("kind='both' has two panels; with ax, choose kind='mean' or 'sd'.")
+            raise InputError("kind='both' has two panels; with ax, choose kind='mean' or 'sd'.")
         figure, panels = plt.subplots(1, 2, figsize=(9, 4.2), layout="constrained")
         for each, panel in zip(("mean", "sd"), panels, strict=True):
             draw_comparison(fits, each, panel)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from iprior_pymc.errors import InputError
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.model import require_count, require_options
 from iprior_pymc.ridge import densities
@@ -60,7 +61,7 @@ def by_nuts(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
 def require_advi_size(columns: int) -> None:
     """Refuse a model on which ADVI would take hours."""
     if columns > MAX_ADVI_COLUMNS:
-        raise ValueError(
+        raise InputError(
             f"advi takes at most {MAX_ADVI_COLUMNS:,} columns, and the model has {columns:,}. "
             "fit('cavi') finds the same approximation at any size."
         )
@@ -71,7 +72,7 @@ def _refuse_huge(columns: int, draws: int | None, chains: int) -> None:
     require_count("draws", draws)
     require_count("chains", chains)
     if columns * draws * chains > MAX_DRAWN:
-        raise ValueError(
+        raise InputError(
             f"{draws * chains:,} draws of {columns:,} coefficients are past the limit of "
             f"{MAX_DRAWN:,} values. Ask for fewer draws, or use fit('cavi')."
         )

@@ -4,6 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
+from iprior_pymc.errors import InputError
+
 MAX_FACTORISED = 20_000
 CACHED_CELLS = 500_000
 BLOCK_CELLS = 4_000_000
@@ -74,7 +76,7 @@ class System:
     def gram(self) -> np.ndarray:
         """Z'Z, or ZZ' if that is smaller."""
         if min(self.n, self.p) > MAX_FACTORISED:
-            raise ValueError(
+            raise InputError(
                 f"X is {self.n:,} x {self.p:,}, and this needs a factorisation, which takes at "
                 f"most {MAX_FACTORISED:,} rows or columns. Only the means from fit('cavi') with "
                 "sigma_b given, on well-conditioned columns, do without one."

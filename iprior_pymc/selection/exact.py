@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
+from iprior_pymc.errors import InputError
 from iprior_pymc.fit import results
 from iprior_pymc.progress import progress
 from iprior_pymc.selection import posterior
@@ -86,7 +87,7 @@ def enumerate_models(
     """
     terms = len(problem.space.free)
     if terms > MAX_TERMS:
-        raise ValueError(
+        raise InputError(
             f"fit('exact') takes at most {MAX_TERMS} free terms, and the model has {terms:,}. "
             "Use fit('gibbs')."
         )
@@ -124,7 +125,7 @@ def _integrate(
     widths, columns = [len(span) for span in spans], np.concatenate(spans)
     left = problem.width + 1 - np.cumsum([0, *widths[:-1]])
     if (left**2 * 2.0 ** np.arange(len(left))).max() > MAX_BLOCK_CELLS:
-        raise ValueError(
+        raise InputError(
             f"{len(order)} free terms with {problem.width:,} columns are too many for "
             "fit('exact'). Use fit('gibbs')."
         )

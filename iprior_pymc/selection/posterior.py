@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from iprior_pymc.errors import InputError
 from iprior_pymc.model import observed_name, require_count
 from iprior_pymc.selection.problem import Problem
 
@@ -18,7 +19,7 @@ def count_draws(problem: Problem, draws: int | None, chains: int) -> int:
     draws = int(np.clip(60_000_000 // cells, DRAWS // 4, DRAWS)) if draws is None else draws
     require_count("draws", draws)
     if draws * cells > MAX_DRAWN_CELLS:
-        raise ValueError(
+        raise InputError(
             f"{chains} chains of {draws:,} draws would hold {draws * cells:,} coefficients, past "
             f"the limit of {MAX_DRAWN_CELLS:,}. Ask for fewer draws."
         )

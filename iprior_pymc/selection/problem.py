@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 from iprior_pymc.predictors import Predictors
 from iprior_pymc.selection.slab import LEAST_PIVOT, Slab
 from iprior_pymc.selection.space import Space
@@ -51,7 +52,7 @@ class Problem:
             forced = self.block(np.arange(self.starts[-1], self.width))[:-1, :-1]
             if np.linalg.eigvalsh(forced)[0] < LEAST_PIVOT * slab.n:
                 names = table.listing([predictors.terms[term] for term in space.forced])
-                raise ValueError(f"The g-prior cannot hold {names} together: they are collinear.")
+                raise InputError(f"The g-prior cannot hold {names} together: they are collinear.")
 
     def columns(self, gamma: np.ndarray) -> np.ndarray:
         """List the working columns of the model with these boolean indicators of free terms."""

@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from iprior_pymc.errors import InputError
 from iprior_pymc.selection.posterior import response_name
 from iprior_pymc.selection.problem import MAX_GRAM_COLUMNS, Problem
 from iprior_pymc.selection.slab import FLAT, LEAST_PIVOT
@@ -22,7 +23,7 @@ def build(problem: Problem) -> pm.Model:
     """Build the model."""
     predictors, space = problem.predictors, problem.space
     if not 0 < problem.width <= MAX_GRAM_COLUMNS:
-        raise ValueError(
+        raise InputError(
             f"to_pymc() takes 1 to {MAX_GRAM_COLUMNS:,} columns that may enter, and the model has "
             f"{problem.width:,}. Use fit()."
         )

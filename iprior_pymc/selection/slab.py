@@ -23,6 +23,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from iprior_pymc.errors import InputError
+
 PRIORS = {"iprior": "I-prior", "g": "g-prior", "independent": "independent normal"}
 VAGUE = 0.001
 # As shares of a sum of squares: below these, rounding error swamps a residual or a pivot.
@@ -67,21 +69,21 @@ def read_slab(prior: str, kappa: Any, n: int, columns: int) -> Slab:
         kappa = {"iprior": (0.5, 0.5 / n), "independent": (0.5, 0.5), "g": n}[prior]
     if _is_positive(kappa):
         if not np.exp(FLAT) <= kappa <= most:
-            raise ValueError(f"kappa must lie from {np.exp(FLAT):.0e} to {most:.3g}; got {kappa}.")
+            raise InputError(f"kappa must lie from {np.exp(FLAT):.0e} to {most:.3g}; got {kappa}.")
         shrink, at = kappa / (1 + kappa) if prior == "g" else 1, np.log(kappa)
         return Slab(*map(float, (n, power, shrink, 0, 0, 0, at, at)))
     if prior == "g":
-        raise ValueError(f"For the g-prior, kappa is g, a positive number; got {kappa!r}.")
+        raise InputError(f"For the g-prior, kappa is g, a positive number; got {kappa!r}.")
     if isinstance(kappa, str) and kappa == "vague":
         return Slab(*map(float, (n, power, 1, VAGUE, VAGUE, 0, -20 / VAGUE, np.log(most))))
     if np.shape(kappa) != (2,) or not all(map(_is_positive, kappa)):
-        raise ValueError(
+        raise InputError(
             "kappa must be a positive number, the (shape, scale) of an inverse gamma prior, or "
             f"'vague'; got {kappa!r}."
         )
     shape, scale = kappa
     if shape > 1000 or not np.exp(FLAT) <= scale / (1 + shape) <= most / 100:
-        raise ValueError(f"kappa={kappa!r} is too narrow or extreme a prior. Fix kappa instead.")
+        raise InputError(f"kappa={kappa!r} is too narrow or extreme a prior. Fix kappa instead.")
     lowest = np.log(scale / (40 + 3 * shape + 2 * columns))
     return Slab(*map(float, (n, power, 1, -shape, 0, scale, lowest, np.log(most))))
 

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import betaln
 
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 from iprior_pymc.model import require_count
 from iprior_pymc.predictors import Predictors
 
@@ -104,7 +105,7 @@ def read_space(
     forced += np.flatnonzero(probability == 1).tolist()
     forced += [parent for term in forced for parent in parents.get(term, [])]
     if clashes := [predictors.terms[term] for term in forced if probability[term] == 0]:
-        raise ValueError(f"{table.listing(clashes)} must always be in, but has inclusion 0.")
+        raise InputError(f"{table.listing(clashes)} must always be in, but has inclusion 0.")
     probability[~varies] = 0
     probability[forced] = 1
     space = Space(_bar_orphans(probability, parents), parents, len(probability))
@@ -117,17 +118,17 @@ def _size_limit(predictors: Predictors, space: Space, max_size: int | None) -> i
     forced = np.isin(predictors.term_of, space.forced).sum()
     room = int(np.searchsorted(forced + widest.cumsum(), MAX_STATE_CELLS / p, side="right"))
     if forced + widest[:1].sum() > MAX_STATE_CELLS / p:
-        raise ValueError(
+        raise InputError(
             f"With {p:,} columns in all, a model can hold {MAX_STATE_CELLS // p:,}, too few for "
             "the widest term and the terms that are always in."
         )
     if max_size is not None:
         require_count("max_size", max_size)
         if room < min(max_size, free):
-            raise ValueError(f"With {p:,} columns, max_size is at most {room:,}; got {max_size:,}.")
+            raise InputError(f"With {p:,} columns, max_size is at most {room:,}; got {max_size:,}.")
         return int(max_size)
     if (expected := space.probability[space.free].sum()) > room:
-        raise ValueError(
+        raise InputError(
             f"inclusion expects {expected:,.0f} terms in a model, and with {p:,} columns the limit "
             f"is {room:,}. Lower it, or leave it out so that it is learned."
         )
@@ -153,17 +154,17 @@ def _probabilities(inclusion: Any, terms: list[str]) -> np.ndarray:
             zip(_positions("inclusion", inclusion, terms), inclusion.values(), strict=True)
         )
         if absent := [name for at, name in enumerate(terms) if at not in given]:
-            raise ValueError(f"inclusion has no probability for {table.listing(absent)}.")
+            raise InputError(f"inclusion has no probability for {table.listing(absent)}.")
         inclusion = [given[at] for at in range(len(terms))]
     values = np.asarray(inclusion, dtype=object)
     if values.shape not in ((), (len(terms),)):
-        raise ValueError(
+        raise InputError(
             f"inclusion has {values.size} values, and the model has {len(terms)} terms: "
             f"{table.listing(terms)}."
         )
     for value in values.flat:
         if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-            raise ValueError(f"inclusion must hold probabilities from 0 to 1; got {value!r}.")
+            raise InputError(f"inclusion must hold probabilities from 0 to 1; got {value!r}.")
     return np.broadcast_to(values, len(terms)).astype(float)
 
 
@@ -181,7 +182,7 @@ def _positions(option: str, names: Any, terms: list[str]) -> list[int]:
     loose = {key(name): at for name, at in exact.items()} if names else {}
     for name in names:
         if not isinstance(name, str) or (name not in exact and key(name) not in loose):
-            raise ValueError(
+            raise InputError(
                 f"{option} names {name!r}, which is not a term of the model. "
                 f"The terms are {table.listing(terms, 20)}."
             )

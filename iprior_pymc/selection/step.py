@@ -7,6 +7,7 @@ import pymc as pm
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.util import get_random_generator
 
+from iprior_pymc.errors import InputError
 from iprior_pymc.selection import moves
 from iprior_pymc.selection.problem import Problem
 from iprior_pymc.selection.pymc_model import pseudo_prior, singular_root
@@ -31,7 +32,7 @@ class CollapsedGibbs(BlockedStep):
         self.names = {rv.name: model.rvs_to_values[rv].name for rv in model.free_RVs}
         terms = list(model.coords.get("term", ()))
         if not own.issuperset(self.names) or terms != problem.predictors.terms:
-            raise ValueError("The step method needs the model that to_pymc() gave, unchanged.")
+            raise InputError("The step method needs the model that to_pymc() gave, unchanged.")
         self.root, self.pseudo_prior = singular_root(problem), pseudo_prior(problem)
         self.tableau, self.chain = moves.new_chain(problem)
 
