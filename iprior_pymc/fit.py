@@ -2,23 +2,22 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc import display
-
-if TYPE_CHECKING:
-    from iprior_pymc.model import Model
+from iprior_pymc import display, groups
+from iprior_pymc.model import Model, require_count
 
 DEFAULT_PROB = 0.9
 
 
 def results(
-    groups: Mapping[str, xr.Dataset],
+    datasets: Mapping[str, xr.Dataset],
     method: str,
     converged: bool,
     notes: Sequence[str] = (),
@@ -28,7 +27,7 @@ def results(
 
     Parameters
     ----------
-    groups : mapping of str to xarray.Dataset
+    datasets : mapping of str to xarray.Dataset
         ArviZ groups. A point estimate is a ``posterior`` of one chain and one draw.
     method : str
     converged : bool
@@ -41,7 +40,7 @@ def results(
     -------
     xarray.DataTree
     """
-    tree = xr.DataTree.from_dict(dict(groups))
+    tree = xr.DataTree.from_dict(dict(datasets))
     tree.attrs = {"method": method, "converged": int(converged), "notes": "\n".join(notes), **attrs}
     return tree
 
@@ -74,35 +73,62 @@ def summarise_draws(draws: xr.Dataset, prob: float, diagnose: bool) -> pd.DataFr
     return pd.DataFrame(columns, index=list(keys))
 
 
-class Fit[M: "Model"](ABC):
+class Fit[M: Model](ABC):
     """A fitted model.
 
     Attributes
     ----------
     model
         The model that was fitted.
-    idata : xarray.DataTree
-        Every result, in ArviZ's layout.
     """
 
-    def __init__(self, model: M, idata: xr.DataTree) -> None:
-        self.model = model
-        self.idata = idata
+    # The methods that give one value of the parameters, and what their draws in `idata` are.
+    _POINT_METHODS: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, model: M, results: xr.DataTree) -> None:
+        self.model, self._results = model, results
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """Every result, in ArviZ's layout.
+
+        After a method that does not sample the exact posterior, ``posterior`` holds draws from
+        its approximation, and that group's attribute ``approximation`` says which.
+        """
+        tree = self._results
+        if self._is_point and "point_estimate" not in tree.children:
+            draws = self._approximate_posterior(np.random.default_rng(0))
+            tree["point_estimate"] = self._fitted
+            tree["posterior"] = draws.assign_attrs(approximation=self._POINT_METHODS[self.method])
+        elif self.method == "advi":
+            tree["posterior"].attrs["approximation"] = "ADVI's normal approximation"
+        tree["observed_data"] = self.model._observed_data()
+        return tree
+
+    @property
+    def _is_point(self) -> bool:
+        return self.method in self._POINT_METHODS
+
+    @property
+    def _fitted(self) -> xr.Dataset:
+        """What the method found: its draws, or its point estimate as one draw."""
+        tree = self._results
+        return tree["point_estimate" if "point_estimate" in tree.children else "posterior"].dataset
 
     @property
     def method(self) -> str:
         """The name of the inference method."""
-        return str(self.idata.attrs["method"])
+        return str(self._results.attrs["method"])
 
     @property
     def converged(self) -> bool:
         """Whether the method passed its own convergence checks. If not, `notes` say why."""
-        return bool(self.idata.attrs["converged"])
+        return bool(self._results.attrs["converged"])
 
     @property
     def notes(self) -> list[str]:
         """What a reader of this fit should know."""
-        return str(self.idata.attrs["notes"]).splitlines()
+        return str(self._results.attrs["notes"]).splitlines()
 
     @property
     @abstractmethod
@@ -120,6 +146,71 @@ class Fit[M: "Model"](ABC):
     @abstractmethod
     def plot(self, *args: Any, **kwargs: Any) -> Any:
         """Draw the fit."""
+
+    def sample_prior_predictive(
+        self, seed: int | None = None, *, draws: int | None = None
+    ) -> xr.DataTree:
+        """Add the model's `sample_prior_predictive` to `idata`, and return `idata`."""
+        drawn = self.model.sample_prior_predictive(seed, draws=draws)
+        for group in ("prior", "prior_predictive"):
+            self.idata[group] = drawn[group].to_dataset()
+        return self.idata
+
+    def sample_posterior_predictive(
+        self, seed: int | None = None, *, draws: int | None = None
+    ) -> xr.DataTree:
+        """Add replicates of the training responses to `idata`, for ArviZ's predictive checks.
+
+        Parameters
+        ----------
+        seed : int, optional
+        draws : int, optional
+            The most posterior draws to use. By default all, up to 50 million values.
+
+        Returns
+        -------
+        xarray.DataTree
+            `idata`, with the group ``posterior_predictive``.
+        """
+        rng = np.random.default_rng(seed)
+        return self._add("posterior_predictive", lambda each: self._replicates(each, rng), draws)
+
+    def add_log_likelihood(self, *, draws: int | None = None) -> xr.DataTree:
+        """Add each row's log-likelihood at each draw to `idata`, for ArviZ's LOO functions.
+
+        Parameters
+        ----------
+        draws : int, optional
+            As in `sample_posterior_predictive`.
+
+        Returns
+        -------
+        xarray.DataTree
+            `idata`, with the group ``log_likelihood``.
+        """
+        return self._add("log_likelihood", self._log_likelihood, draws)
+
+    def _add(
+        self, group: str, compute: Callable[[xr.Dataset], np.ndarray], draws: int | None
+    ) -> xr.DataTree:
+        if draws is not None:
+            require_count("draws", draws)
+        model = self.model
+        kept = groups.thinned(self.idata["posterior"].to_dataset(), draws, len(model.y))
+        self.idata[group] = groups.by_draw(model.observed, compute(kept), kept, model._row_labels)
+        return self.idata
+
+    def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
+        """Draw around a point estimate, with `groups.APPROXIMATE_SHAPE` chains and draws."""
+        raise NotImplementedError
+
+    def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:
+        """Draw the training responses once for each of these draws, as (draws, rows)."""
+        raise NotImplementedError
+
+    def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
+        """Give each training row's log-likelihood at each of these draws, as (draws, rows)."""
+        raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to one NetCDF file, for `iprior_pymc.load`.

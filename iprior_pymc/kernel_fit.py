@@ -1,7 +1,5 @@
 """What the fits of regression and probit models share."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -18,7 +16,7 @@ class KernelFit[M: KernelModel](Fit[M]):
     @property
     def _natural(self) -> xr.Dataset:
         """The posterior of the parameters that users see, without the working coordinates."""
-        posterior = self.idata["posterior"].to_dataset()
+        posterior = self._fitted
         order = dict.fromkeys(["intercept", *(g for g in GROUPS if g != "sigma"), "psi", "sigma"])
         return posterior[[name for name in order if name in posterior]]
 
@@ -41,29 +39,10 @@ class KernelFit[M: KernelModel](Fit[M]):
 
     def _by_row(self, values: np.ndarray) -> xr.Dataset:
         """Lay values of shape (draws, rows) out by chain, under the observed variable's name."""
-        chains = self.idata["posterior"].sizes["chain"]
+        chains = self._fitted.sizes["chain"]
         values = values.reshape(chains, -1, values.shape[1])
         coords = {"chain": np.arange(chains), "draw": np.arange(values.shape[1])}
         return xr.Dataset({self.model.observed: (("chain", "draw", "row"), values)}, coords)
 
     def _facts(self) -> dict[str, str]:
-        return super()._facts() | {"solver": str(self.idata.attrs["solver"])}
-
-
-def loo_result(scores: np.ndarray, within: float, pareto_k: np.ndarray, draws: int = 1) -> Any:
-    """Present rows' leave-one-out scores as ArviZ does; `within` is their in-sample total."""
-    from arviz_stats.utils import ELPDDataLOO
-
-    good_k = min(1 - 1 / np.log10(draws), 0.7) if draws > 1 else 0.7
-    return ELPDDataLOO(
-        elpd=float(scores.sum()),
-        se=float(np.sqrt(len(scores) * scores.var())),
-        p=float(within - scores.sum()),
-        n_samples=draws,
-        n_data_points=len(scores),
-        scale="log",
-        warning=bool((pareto_k > good_k).any()),
-        good_k=good_k,
-        elpd_i=xr.DataArray(scores, dims="row"),
-        pareto_k=xr.DataArray(pareto_k, dims="row"),
-    )
+        return super()._facts() | {"solver": str(self._results.attrs["solver"])}

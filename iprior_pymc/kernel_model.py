@@ -4,11 +4,10 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from iprior_pymc import new_groups, table
 from iprior_pymc.basis import basis_size, require_size
@@ -38,12 +37,7 @@ class KernelModel(Model):
         The columns that the model uses, without any wholly empty rows.
     design : Design
     parameters : Parameters
-    observed : str
-        The name of the observed variable in PyMC and ArviZ.
     """
-
-    observed: str
-    y: np.ndarray
 
     def _read(self, formula: str, data: pd.DataFrame, **row_options: Any) -> None:
         """Parse the formula, and read options that hold a column's name, a number or an array."""
@@ -59,6 +53,7 @@ class KernelModel(Model):
         }
         used = [*self.formula.response.columns, *self.formula.predictors, *named]
         self.data = frame.iloc[rows, frame.columns.isin(used)]  # copied on write
+        self.index = self.data.index
 
     def _specify(
         self,
@@ -125,8 +120,7 @@ class KernelModel(Model):
         return text
 
     def _completed(self, idata: Any, solver: str) -> Any:
-        """Add the response and the solver to results, and fail them if Nystrom did not settle."""
-        idata["observed_data"] = xr.Dataset({self.observed: ("row", self.y)})
+        """Add the solver to results, and fail them if Nystrom did not settle."""
         idata.attrs["solver"] = f"{solver}, {self._describe_nystrom() or 'exact'}"
         features = self.features
         if isinstance(features, NystromSet) and not features.settled:
@@ -178,7 +172,8 @@ class KernelModel(Model):
             facts["priors"] = ", ".join(f"{key}: {p.family}" for key, p in self.priors.items())
         return facts
 
-    def _state(self) -> State:
+    def _recipe(self) -> State:
+        """Give the constructor's arguments."""
         arrays = [option for option, given in self._row_options.items() if np.ndim(given)]
         options = {
             "formula": self.formula.text,
@@ -188,19 +183,37 @@ class KernelModel(Model):
             "priors": {key: asdict(prior) for key, prior in self.priors.items()},
             **{key: given for key, given in self._row_options.items() if key not in arrays},
         }
-        if isinstance(features := self.features, NystromSet):
-            options["features"] = [features.rank, features.anchor.tolist(), features.settled]
         return State(options, self.data, {key: self._training_values(key, 0.0) for key in arrays})
 
     @classmethod
-    def _from_state(cls, state: State) -> Self:
-        options = dict(state.options)
-        found = options.pop("features", None)
+    def _from_recipe(cls, recipe: State) -> Self:
+        options = {key: given for key, given in recipe.options.items() if key != "features"}
         options["priors"] = {
             key: Prior(prior["family"], tuple(prior["parameters"]))
             for key, prior in options["priors"].items()
         }
-        model = cls(data=state.data, **options, **state.arrays)  # type: ignore[call-arg]
+        return cls(data=recipe.data, **options, **recipe.arrays)  # type: ignore[call-arg]
+
+    @override
+    def _on_rows(self, rows: np.ndarray) -> Self:
+        recipe = self._recipe()
+        arrays = {key: each[np.ix_(*[rows] * each.ndim)] for key, each in recipe.arrays.items()}
+        return self._from_recipe(State(recipe.options, self.data.iloc[rows], arrays))
+
+    @override
+    def _as_new(self, rows: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:
+        options = {key: self._training_values(key, 0.0)[rows] for key in self._row_options}
+        return self.data.iloc[rows], options | {"new_groups": "average"}
+
+    def _state(self) -> State:
+        state = self._recipe()
+        if isinstance(features := self.features, NystromSet):
+            state.options["features"] = [features.rank, features.anchor.tolist(), features.settled]
+        return state
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        model, found = cls._from_recipe(state), state.options.get("features")
         model.features = FeatureSet(model.design)
         if found:
             model.features = NystromSet(model.design, found[0], np.array(found[1]))

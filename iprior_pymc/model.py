@@ -5,18 +5,19 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from inspect import signature
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from iprior_pymc import display
+from iprior_pymc import display, groups
 from iprior_pymc.errors import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
     import pymc as pm
-    import xarray as xr
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,69 @@ class State:
 
 
 class Model(ABC):
-    """A design, priors and a likelihood."""
+    """A design, priors and a likelihood.
+
+    Attributes
+    ----------
+    y : ndarray
+        The response of each training row.
+    index : pandas.Index
+        The training rows.
+    observed : str
+        The name of the observed variable in PyMC and ArviZ.
+    """
+
+    y: np.ndarray
+    index: pd.Index
+    observed: str
+
+    def sample_prior_predictive(
+        self, seed: int | None = None, *, draws: int | None = None
+    ) -> xr.DataTree:
+        """Draw parameters and training responses from the prior, to check it before fitting.
+
+        Parameters
+        ----------
+        seed : int, optional
+        draws : int, optional
+            By default 500, or fewer if that would be over 50 million values.
+
+        Returns
+        -------
+        xarray.DataTree
+            With the groups ``prior``, ``prior_predictive`` and ``observed_data``.
+        """
+        if draws is not None:
+            require_count("draws", draws)
+        draws = groups.count_draws(draws, groups.PRIOR_DRAWS, len(self.y))
+        prior, responses = self._draw_prior(draws, np.random.default_rng(seed))
+        predictive = groups.by_draw(self.observed, responses, prior, self._row_labels)
+        return xr.DataTree.from_dict(
+            {"prior": prior, "prior_predictive": predictive, "observed_data": self._observed_data()}
+        )
+
+    def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
+        """Draw one chain of parameters, named as in a posterior, and responses as (draws, rows)."""
+        raise NotImplementedError
+
+    @cached_property
+    def _row_labels(self) -> np.ndarray:
+        """The coordinate ``row``: the index if it is distinct numbers or text, else positions."""
+        index = self.index
+        if index.inferred_type in ("integer", "string") and index.is_unique and not index.hasnans:
+            return index.to_numpy(dtype=np.int64 if index.inferred_type == "integer" else str)
+        return np.arange(len(index))
+
+    def _observed_data(self) -> xr.Dataset:
+        return xr.Dataset({self.observed: ("row", self.y)}, {"row": self._row_labels})
+
+    def _on_rows(self, rows: np.ndarray) -> Self:
+        """Build the same model on the training rows at these positions."""
+        raise NotImplementedError
+
+    def _as_new(self, rows: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """Give the training rows at these positions as a table and options for a fit to score."""
+        raise NotImplementedError
 
     @abstractmethod
     def to_pymc(self) -> "pm.Model":
@@ -49,10 +112,10 @@ class Model(ABC):
         """Rebuild a saved model."""
 
     @abstractmethod
-    def _make_fit(self, idata: "xr.DataTree") -> Any:
+    def _make_fit(self, idata: xr.DataTree) -> Any:
         """Wrap results, new or loaded, in this model's kind of `Fit`."""
 
-    def _announce(self, idata: "xr.DataTree") -> Any:
+    def _announce(self, idata: xr.DataTree) -> Any:
         """Wrap new results, with a warning if they did not converge."""
         fit = self._make_fit(idata)
         if not fit.converged:

@@ -27,21 +27,21 @@ class ProbitFit(KernelFit["Probit"]):
 
     @cached_property
     def _belief(self) -> Belief:
-        return BELIEFS[self.method](self.model.problem, self.idata)
+        return BELIEFS[self.method](self.model.problem, self._results)
 
     @property
     def elbo(self) -> pd.Series:
         """The evidence lower bound after each step of ``vem`` or ``advi``."""
         if self.method not in ("vem", "advi"):
             raise AttributeError(f"elbo follows vem or advi, and this fit is by {self.method}.")
-        return self.idata["trace"]["elbo"].to_series()
+        return self._results["trace"]["elbo"].to_series()
 
     @property
     def log_evidence(self) -> float:
         """EP's log probability of the observed classes, at the estimated scales."""
         if self.method != "ep":
             raise AttributeError(f"log_evidence follows ep, and this fit is by {self.method}.")
-        return float(self.idata.attrs["log_evidence"])
+        return float(self._results.attrs["log_evidence"])
 
     def summary(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
         """Tabulate the parameters.
@@ -59,10 +59,10 @@ class ProbitFit(KernelFit["Probit"]):
             an interval from the curvature of the objective, on the log scale for a scale.
         """
         require_probability("prob", prob)
-        if "approximation" not in self.idata:
+        if "approximation" not in self._results:
             return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
         estimates = self.estimates
-        errors = self.idata["approximation"]["error"].to_series().reindex(estimates.index)
+        errors = self._results["approximation"]["error"].to_series().reindex(estimates.index)
         unlogged = "intercept|hurst"
         sd = errors * estimates.abs().mask(estimates.index.str.match(unlogged), 1.0)
         return self._wald_table(sd, prob, unlogged)
@@ -242,7 +242,7 @@ class ProbitFit(KernelFit["Probit"]):
         approximate posterior.
         """
         values = self._at_training_rows(np.random.default_rng(0))
-        self.idata["log_likelihood"] = self._by_row(pointwise.log_likelihood(self.model, values))
+        self._results["log_likelihood"] = self._by_row(pointwise.log_likelihood(self.model, values))
         return self.idata
 
     def sample_posterior_predictive(self, seed: int | None = None) -> xr.DataTree:
@@ -253,7 +253,7 @@ class ProbitFit(KernelFit["Probit"]):
         """
         rng = np.random.default_rng(seed)
         values = self._at_training_rows(rng)
-        self.idata["posterior_predictive"] = self._by_row(
+        self._results["posterior_predictive"] = self._by_row(
             pointwise.replicates(self.model, values, rng)
         )
         return self.idata

@@ -221,8 +221,8 @@ class Probit(KernelModel):
         return facts
 
     @override
-    def _state(self) -> State:
-        state = super()._state()
+    def _recipe(self) -> State:
+        state = super()._recipe()
         if self._intercept_prior:
             state.options["priors"]["intercept"] = asdict(self._intercept_prior)
         if len(self.classes) == 2 and "trials" not in self._row_options:

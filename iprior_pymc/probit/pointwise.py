@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special, stats
 
+from iprior_pymc import loo
 from iprior_pymc.design import take
-from iprior_pymc.kernel_fit import loo_result
 from iprior_pymc.probit.beliefs import Functions, Propagated
 from iprior_pymc.probit.sites import Sites, averaged_probabilities
 from iprior_pymc.rows import chunks
@@ -80,4 +80,4 @@ def cavity_loo(model: "Probit", belief: Propagated) -> Any:
             f, mean[:, 0], sd
         )
         scores, within = special.logsumexp([logs + ratio, logs], axis=1)
-    return loo_result(scores, within.sum(), np.zeros(len(scores)))
+    return loo.result(scores, within.sum(), model._row_labels)

@@ -46,19 +46,19 @@ class RegressionFit(KernelFit["Regression"]):
         """The maximised marginal log-likelihood, after ``ml`` or ``em``."""
         if not self._is_point:
             raise AttributeError("log_likelihood follows ml or em. To compare models, use loo().")
-        return float(self.idata.attrs["log_likelihood"])
+        return float(self._results.attrs["log_likelihood"])
 
     @property
     def interpolates(self) -> bool:
         """Whether the likelihood had no maximum, so that the fit passes through the data."""
-        return bool(self.idata.attrs.get("interpolates", False))
+        return bool(self._results.attrs.get("interpolates", False))
 
     @property
     def trace(self) -> pd.Series:
         """The log-likelihood after each step of ``em``, or the ELBO after each step of ``advi``."""
-        if "trace" not in self.idata:
+        if "trace" not in self._results:
             raise AttributeError("trace follows em or advi.")
-        return next(iter(self.idata["trace"].data_vars.values())).to_series()
+        return next(iter(self._results["trace"].data_vars.values())).to_series()
 
     @cached_property
     def standard_errors(self) -> pd.Series:
@@ -202,7 +202,7 @@ class RegressionFit(KernelFit["Regression"]):
 
         ArviZ's own LOO functions need this group. It holds draws x rows numbers.
         """
-        self.idata["log_likelihood"] = self._by_row(loo.pointwise(self.model, self._draws))
+        self._results["log_likelihood"] = self._by_row(loo.pointwise(self.model, self._draws))
         return self.idata
 
     def sample_posterior_predictive(self, seed: int | None = None) -> xr.DataTree:
@@ -214,7 +214,7 @@ class RegressionFit(KernelFit["Regression"]):
         model, rng = self.model, np.random.default_rng(seed)
         draws = np.repeat(self._draws, PREDICTION_DRAWS, axis=0) if self._is_point else self._draws
         f = predictive.draw(model, draws, model.design.inputs, rng)
-        self.idata["posterior_predictive"] = self._by_row(model.responses(f, draws[:, -1], rng))
+        self._results["posterior_predictive"] = self._by_row(model.responses(f, draws[:, -1], rng))
         return self.idata
 
     def sample_f(

@@ -5,23 +5,17 @@ With ``g = inv(V) r`` and ``d = diag(inv(V))``, row i given the others is
 errors of precision P, ``g = P (r - E[f])`` and ``inv(V) = P - P Cov[f] P``.
 """
 
-from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import logsumexp
 
+from iprior_pymc import loo
 from iprior_pymc.design import take
-from iprior_pymc.kernel_fit import loo_result
-from iprior_pymc.progress import progress
 from iprior_pymc.regression.predictive import summarise
-from iprior_pymc.rows import CHUNK_VALUES, chunks
 
 if TYPE_CHECKING:
     from iprior_pymc.regression.model import Regression
-
-MAX_VALUES = 10_000_000
-MIN_DRAWS = 200
 
 
 def conditionals(
@@ -61,14 +55,10 @@ def pointwise(model: "Regression", draws: np.ndarray, rows: slice = slice(None))
     return -0.5 * (np.log(2 * np.pi * variances) + residuals**2 / variances)
 
 
-def _row_chunks(rows: int, draws: int) -> Iterator[slice]:
-    return chunks(rows, CHUNK_VALUES, least=2 * MAX_VALUES // draws)
-
-
 def predictions(model: "Regression", draws: np.ndarray, prob: float) -> np.ndarray:
     """Give the mean, sd and interval of each response given the others, as (4, rows)."""
     parts = []
-    for rows in _row_chunks(len(model.y), len(draws)):
+    for rows in loo.row_chunks(len(model.y), len(draws)):
         residuals, variances = conditionals(model, draws, rows)
         parts.append(summarise(model.y[rows] - residuals, variances, prob))
     return np.hstack(parts)
@@ -76,19 +66,5 @@ def predictions(model: "Regression", draws: np.ndarray, prob: float) -> np.ndarr
 
 def elpd(model: "Regression", draws: np.ndarray) -> Any:
     """Estimate the expected log predictive density, reweighting any posterior draws by PSIS."""
-    from arviz_stats.base import array_stats
-
-    size = model.observations.rows
-    draws = draws[:: max(len(draws) // max(MAX_VALUES // size, MIN_DRAWS), 1)]
-    scores, pareto_k = np.zeros((2, size))
-    within = 0.0
-    with progress("Leave-one-out", size) as advance:
-        for rows in _row_chunks(size, len(draws)):
-            densities = pointwise(model, draws, rows).T
-            scores[rows] = densities[:, 0]
-            if len(draws) > 1:
-                log_weights, pareto_k[rows] = array_stats.psislw(densities)
-                scores[rows] = logsumexp(densities + log_weights, axis=1)
-            within += (logsumexp(densities, axis=1) - np.log(len(draws))).sum()
-            advance(len(densities))
-    return loo_result(scores, within, pareto_k, len(draws))
+    draws = draws[:: loo.stride(len(draws), len(model.y))]
+    return loo.by_importance(partial(pointwise, model, draws), len(draws), model._row_labels)

@@ -213,8 +213,8 @@ class Regression(KernelModel):
         correlated = self.observations.correlation is not None
         return super()._facts() | ({"errors": "correlated, as given"} if correlated else {})
 
-    def _state(self) -> State:
-        state = super()._state()
+    def _recipe(self) -> State:
+        state = super()._recipe()
         if self.observations.correlation is not None:
             state.arrays["error_correlation"] = self.observations.correlation
         return state

@@ -49,9 +49,9 @@ class RidgeFit(Fit["Ridge"]):
     @property
     def elbo(self) -> np.ndarray:
         """The ELBO after each step of ``cavi`` or ``advi``."""
-        if "trace" not in self.idata.children:
+        if "trace" not in self._results.children:
             raise AttributeError(f"Only cavi and advi have an ELBO; this fit is by {self.method}.")
-        return self.idata["trace"]["elbo"].to_numpy().copy()
+        return self._results["trace"]["elbo"].to_numpy().copy()
 
     @property
     def log_evidence(self) -> float:
@@ -79,7 +79,7 @@ class RidgeFit(Fit["Ridge"]):
         """
         require_probability("prob", prob)
         if self._sampled:
-            draws = self.idata["posterior"].to_dataset()[_REPORTED]
+            draws = self._fitted[_REPORTED]
             summary = summarise_draws(draws, prob, diagnose=self.method == "nuts")
             held = [name for name in ("sigma_b", "sigma") if np.ptp(self._draws(name)) == 0]
             summary.loc[held, "sd":] = np.nan
@@ -153,7 +153,7 @@ class RidgeFit(Fit["Ridge"]):
         return self.method in ("advi", "nuts")
 
     def _draws(self, name: str) -> np.ndarray:
-        values = self.idata["posterior"].variables[name].values
+        values = self._fitted.variables[name].values
         return values.reshape(-1, *values.shape[2:])
 
     @cached_property

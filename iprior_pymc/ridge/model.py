@@ -98,6 +98,7 @@ class Ridge(Model):
         if not columns.sds.any():
             raise InputError(f"Every predictor is constant: {table.listing(columns.columns)}.")
         self._predictors, self._options = columns, dict(options)
+        self.y, self.index, self.observed = columns.y, columns.index, self._observed_name
         divisors = columns.scales if self.standardize else np.ones(len(columns.sds))
         self._system = System(columns.centred, columns.sds, divisors, columns.y)
         return self

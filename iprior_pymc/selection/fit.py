@@ -32,7 +32,7 @@ class SelectionFit(Fit["Selection"]):
     """
 
     def _average(self, name: str, group: str = "averages") -> pd.Series:
-        return self.idata[group][name].to_series().copy()
+        return self._results[group][name].to_series().copy()
 
     @property
     def inclusion(self) -> pd.Series:
@@ -47,7 +47,7 @@ class SelectionFit(Fit["Selection"]):
     @property
     def first_stage_inclusion(self) -> pd.Series:
         """The inclusion probabilities before any second stage."""
-        two_stage = "first_stage" in self.idata.children
+        two_stage = "first_stage" in self._results.children
         return self._average("inclusion", "first_stage" if two_stage else "averages")
 
     @property
@@ -64,13 +64,13 @@ class SelectionFit(Fit["Selection"]):
     @cached_property
     def _problem(self) -> Problem:
         space = self.model._space
-        if "first_stage" in self.idata.children:
+        if "first_stage" in self._results.children:
             space = space.second_stage(self.first_stage_inclusion.to_numpy())
         return self.model._problem(space)
 
     @cached_property
     def _ranking(self) -> ranking.Ranking:
-        return ranking.rank(self._problem, self.idata, ranking.SHORTLIST)
+        return ranking.rank(self._problem, self._results, ranking.SHORTLIST)
 
     def top_models(self, n: int = 5) -> pd.DataFrame:
         """Tabulate the most probable models.
@@ -91,7 +91,7 @@ class SelectionFit(Fit["Selection"]):
         require_count("n", n)
         ranked = self._ranking
         if n > ranking.SHORTLIST:
-            ranked = ranking.rank(self._problem, self.idata, n)
+            ranked = ranking.rank(self._problem, self._results, n)
         gamma, factors = self._problem.space.widen(ranked.gamma[:n]), ranked.log_bayes_factor[:n]
         names = np.array(self.model.terms, dtype=object)
         columns = {
@@ -104,7 +104,7 @@ class SelectionFit(Fit["Selection"]):
         return pd.DataFrame(columns, index=pd.RangeIndex(1, len(gamma) + 1, name="rank"))
 
     def _draws(self, name: str) -> np.ndarray:
-        values = self.idata["posterior"][name].to_numpy()
+        values = self._fitted[name].to_numpy()
         return values.reshape(-1, *values.shape[2:])
 
     def _coefficients(self, prob: float) -> pd.DataFrame:
@@ -151,7 +151,7 @@ class SelectionFit(Fit["Selection"]):
             also has its term's ``inclusion`` probability and that figure's ``mcse``.
         """
         require_probability("prob", prob)
-        others = self.idata["posterior"].to_dataset()[["intercept", "sigma", "kappa"]]
+        others = self._fitted[["intercept", "sigma", "kappa"]]
         rows, estimates = summarise_draws(others, prob, diagnose=False), self.estimates
         rows = pd.concat([rows[:1], self._coefficients(prob), rows[1:]])
         return rows.set_axis(estimates.index).assign(mean=estimates)

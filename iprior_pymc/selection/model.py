@@ -122,6 +122,7 @@ class Selection(Model):
         require_choice("prior", prior, slabs.PRIORS)
         require_choice("hierarchy", hierarchy, (True, False))
         self._predictors = predictors
+        self.y, self.index = predictors.y, predictors.index
         self._slab = slabs.read_slab(prior, kappa, *predictors.centred.shape)
         self._space = space = read_space(predictors, inclusion, always, hierarchy, max_size)
         self._options = {
@@ -132,6 +133,13 @@ class Selection(Model):
             "kappa": np.asarray(kappa).tolist(),
             "max_size": max_size,
         }
+
+    @cached_property
+    def observed(self) -> str:  # type: ignore[override]
+        """The name of the observed variable in PyMC and ArviZ."""
+        from iprior_pymc.selection.posterior import response_name
+
+        return response_name(self._problem(self._space))
 
     @property
     def terms(self) -> list[str]:

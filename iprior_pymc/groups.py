@@ -1,0 +1,39 @@
+"""ArviZ's groups that hold a value for every draw and row, kept to a size that memory allows."""
+
+import numpy as np
+import xarray as xr
+
+from iprior_pymc.errors import InputError
+
+APPROXIMATE_SHAPE = (4, 250)  # independent draws, in chains so that ArviZ's diagnostics accept them
+PRIOR_DRAWS = 500
+USUAL_VALUES = 50_000_000
+MAX_VALUES = 400_000_000
+_FEWEST_DRAWS = 100
+
+
+def count_draws(wanted: int | None, usual: int, rows: int) -> int:
+    """Give the number of draws to make: those `wanted`, or the `usual` ones if they fit easily."""
+    draws = wanted or min(usual, max(USUAL_VALUES // rows, _FEWEST_DRAWS))
+    if draws * rows > MAX_VALUES:
+        raise InputError(
+            f"{draws:,} draws of {rows:,} rows are past the limit of {MAX_VALUES:,} values. "
+            "Ask for fewer, with draws=."
+        )
+    return draws
+
+
+def thinned(posterior: xr.Dataset, wanted: int | None, rows: int) -> xr.Dataset:
+    """Keep evenly spaced draws of every chain, the same ones for each group."""
+    chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
+    total = count_draws(wanted and min(wanted, chains * length), chains * length, rows)
+    kept = max(total // chains, 1)
+    return posterior if kept == length else posterior.isel(draw=np.arange(kept) * length // kept)
+
+
+def by_draw(name: str, values: np.ndarray, draws: xr.Dataset, rows: np.ndarray) -> xr.Dataset:
+    """Lay values of shape (draws, rows) out on the chains and draws that they came from."""
+    coords = {"chain": draws["chain"], "draw": draws["draw"], "row": rows}
+    values = values.reshape(draws.sizes["chain"], draws.sizes["draw"], len(rows))
+    label = {key: text for key, text in draws.attrs.items() if key == "approximation"}
+    return xr.Dataset({name: (("chain", "draw", "row"), values)}, coords, label)

@@ -1,0 +1,68 @@
+"""Leave-one-out scores in ArviZ's form, from densities that are never all held at once."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp
+
+from iprior_pymc.progress import progress
+from iprior_pymc.rows import CHUNK_VALUES, chunks
+
+MAX_VALUES = 10_000_000
+_FEWEST_DRAWS = 200
+
+
+def stride(draws: int, rows: int) -> int:
+    """Give the step between the draws to use: many rows each weigh little, and need few."""
+    return max(draws // max(MAX_VALUES // rows, _FEWEST_DRAWS), 1)
+
+
+def row_chunks(rows: int, draws: int) -> Iterator[slice]:
+    """Split rows into large chunks, since each chunk may repeat every draw's factorisation."""
+    return chunks(rows, CHUNK_VALUES, least=2 * MAX_VALUES // draws)
+
+
+def by_importance(pointwise: Callable[[slice], np.ndarray], draws: int, rows: np.ndarray) -> Any:
+    """Reweight posterior draws by PSIS. `pointwise` gives log-densities as (draws, some rows)."""
+    from arviz_stats.base import array_stats
+
+    scores, pareto_k = np.zeros((2, len(rows)))
+    within = 0.0
+    with progress("Leave-one-out", len(rows)) as advance:
+        for part in row_chunks(len(rows), draws):
+            densities = pointwise(part).T
+            scores[part] = densities[:, 0]
+            if draws > 1:
+                log_weights, pareto_k[part] = array_stats.psislw(densities)
+                scores[part] = logsumexp(densities + log_weights, axis=1)
+            within += (logsumexp(densities, axis=1) - np.log(draws)).sum()
+            advance(len(densities))
+    return result(scores, within, rows, pareto_k, draws)
+
+
+def result(
+    scores: np.ndarray,
+    within: float,
+    rows: np.ndarray,
+    pareto_k: np.ndarray | None = None,
+    draws: int = 1,
+) -> Any:
+    """Present the scores of these labelled `rows`; `within` is their in-sample total."""
+    from arviz_stats.utils import ELPDDataLOO
+
+    pareto_k = np.zeros(len(scores)) if pareto_k is None else pareto_k
+    good_k = min(1 - 1 / np.log10(draws), 0.7) if draws > 1 else 0.7
+    return ELPDDataLOO(
+        elpd=float(scores.sum()),
+        se=float(np.sqrt(len(scores) * scores.var())),
+        p=float(within - scores.sum()),
+        n_samples=draws,
+        n_data_points=len(scores),
+        scale="log",
+        warning=bool((pareto_k > good_k).any()),
+        good_k=good_k,
+        elpd_i=xr.DataArray(scores, {"row": rows}),
+        pareto_k=xr.DataArray(pareto_k, {"row": rows}),
+    )
