@@ -15,9 +15,14 @@ _HOMES = {
     "InputError": "errors",
     "InputWarning": "errors",
     "load": "storage",
+    "compare": "comparison",
+    "search_interactions": "hierarchies",
+    "cross_validate": "cross_validation",
+    "IPrior": "term",
+    "IPriorCovariance": "covariance",
 }
-_MODULES = ("datasets", "kernels")
-__all__ = [*_HOMES, *_MODULES]
+_MODULES = ("datasets", "kernels", "sklearn")
+__all__ = [*_HOMES, "datasets", "kernels"]  # sklearn needs an extra, so `import *` leaves it out
 
 
 def __getattr__(name: str) -> Any:
@@ -29,4 +34,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted([*_HOMES, *_MODULES])

@@ -81,6 +81,7 @@ class Design:
     variables : list of Variable
     terms : list of tuple of int
     blocks : list of Block
+    term_of_block : list of int
     leads : dict of str to list of int
         For each scale and tau, the blocks whose size it chiefly sets.
     shaped : list of int
@@ -123,6 +124,7 @@ class Design:
         self.shaped = [k for k, variable in enumerate(self.variables) if variable.shape_key]
 
         self.blocks: list[Block] = []
+        self.term_of_block: list[int] = []
         self.leads: dict[str, list[int]] = {}
         self._expand_terms()
         examples, self.cell_of_row = distinct(variable.codes for variable in self.variables)
@@ -132,7 +134,7 @@ class Design:
     def _expand_terms(self) -> None:
         mains = {term[0] for term in self.terms if len(term) == 1}
         shared = [term for term in self.terms if len(term) > 1 and mains.issuperset(term)]
-        for term in self.terms:
+        for at, term in enumerate(self.terms):
             polynomials = [k for k in term if isinstance(self.variables[k], Powers)]
             powers: dict[str, int] = {}
             if mains.issuperset(term):
@@ -151,6 +153,7 @@ class Design:
                 lead = self._scale_key(unused or term)
                 powers = {} if unused else {lead: 1}
             for parts in product(*(self._binomial(k) for k in term)):
+                self.term_of_block.append(at)
                 self.blocks.append(
                     Block(
                         tuple(sorted(k for part in parts for k in part.members)),

@@ -2,16 +2,29 @@
 
 from collections.abc import Mapping
 from html import escape
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 MAX_ROWS = 40
+MAX_POINTS = 20_000
 
 
 def plain(text: object) -> str:
     """Keep matplotlib from reading text as mathematics, or hiding it from a legend."""
     text = str(text).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
+
+
+def shown_rows(size: int, most: int = MAX_POINTS) -> np.ndarray:
+    """Pick the rows to draw as points: all, or a fixed sample of them."""
+    return np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
+
+
+def dots(size: int) -> dict[str, Any]:
+    """Give the style for a scatter plot of so many points."""
+    return {"s": 12 if size < 2000 else 4, "alpha": 0.45 if size < 2000 else 0.2, "linewidths": 0}
 
 
 def as_text(title: str, facts: Mapping[str, str], numbers: pd.DataFrame | None = None) -> str:

@@ -1,5 +1,6 @@
 """The rows at which a fitted curve is drawn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,12 +30,13 @@ class Columns:
     both: list[str]
 
     @classmethod
-    def of(cls, design: Design) -> "Columns":
-        """Sort the columns, those of smooth kernels and those with few levels first."""
-        factors = [v for v in design.variables if isinstance(v, Labels)]
+    def of(cls, design: Design, term: Sequence[int] | None = None) -> "Columns":
+        """Sort the columns, or a term's: those of smooth kernels and with few levels first."""
+        variables = design.variables if term is None else [design.variables[k] for k in term]
+        factors = [v for v in variables if isinstance(v, Labels)]
         factors.sort(key=lambda variable: len(variable.levels))
-        labels = [name for v in factors for name in v.factor.inputs[0].columns]
-        others = [v for v in design.variables if not isinstance(v, Labels)]
+        labels = list(dict.fromkeys(name for v in factors for name in v.factor.inputs[0].columns))
+        others = [v for v in variables if not isinstance(v, Labels)]
         others.sort(key=lambda variable: variable.factor.kernel == "linear")
         names = [name for v in others for each in v.factor.inputs for name in each.columns]
         computed = (

@@ -1,13 +1,20 @@
 """What the fits of regression and probit models share."""
 
+from typing import Any, override
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
-from iprior_pymc.fit import Fit, scalars
+from iprior_pymc import effects, lines
+from iprior_pymc.design import Inputs
+from iprior_pymc.errors import InputError
+from iprior_pymc.fit import DEFAULT_PROB, Fit, scalars
 from iprior_pymc.kernel_model import KernelModel
+from iprior_pymc.model import require_choice, require_probability
 from iprior_pymc.parameters import GROUPS
+from iprior_pymc.variables import Labels
 
 
 class KernelFit[M: KernelModel](Fit[M]):
@@ -43,6 +50,137 @@ class KernelFit[M: KernelModel](Fit[M]):
         values = values.reshape(chains, -1, values.shape[1])
         coords = {"chain": np.arange(chains), "draw": np.arange(values.shape[1])}
         return xr.Dataset({self.model.observed: (("chain", "draw", "row"), values)}, coords)
+
+    def _rows(
+        self, new: pd.DataFrame | None, new_groups: str | None, offset: Any
+    ) -> tuple[pd.DataFrame, Inputs, np.ndarray]:
+        """Read new rows, or the training rows, with their inputs and offset."""
+        model = self.model
+        if new is None and offset is None:
+            offset = model._training_values("offset", 0.0)
+        frame, inputs = model._read_new(model.data if new is None else new, new_groups)
+        return frame, inputs, model._new_offset(frame, offset)
+
+    def _partial(
+        self, inputs: Inputs, blocks: np.ndarray, intercept: bool, prob: float
+    ) -> np.ndarray:
+        """Summarise the sum of the `blocks` of f that a mask marks, and the intercept if asked.
+
+        The result is `effects.STATISTICS`, as (4, rows) or, past two classes, (4, rows, classes).
+        """
+        raise NotImplementedError
+
+    def _tabulate(
+        self, part: lines.Coefficient, index: pd.Index, prob: float, intercept: bool = False
+    ) -> pd.DataFrame:
+        summary = self._partial(part.inputs, part.blocks, intercept, prob)
+        return effects.tabulate(summary, index, getattr(self.model, "classes", None))
+
+    @property
+    def _effect_scale(self) -> str:
+        return self.model.formula.response.name
+
+    @override
+    def _effect(self, term: str, rows: pd.DataFrame, prob: float) -> pd.DataFrame:
+        model, at = self.model, self.model.terms.index(term)
+        others = model.data.drop(columns=rows.columns).iloc[np.zeros(len(rows), dtype=int)]
+        whole = pd.concat([each.reset_index(drop=True) for each in (rows, others)], axis=1)
+        blocks = np.equal(model.design.term_of_block, at)
+        return self._tabulate(
+            lines.Coefficient(model._read_new(whole)[1], blocks), rows.index, prob
+        )
+
+    @override
+    def _term_slopes(self, term: str, prob: float) -> pd.DataFrame | None:
+        design = self.model.design
+        k, *others = design.terms[self.model.terms.index(term)]
+        if others or k not in lines.linear_variables(design):
+            return None
+        index = pd.Index(lines.unit_steps(design, k)[0], name="input")
+        return self._tabulate(lines.average_slopes(design, k), index, prob)
+
+    def slopes(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
+        """Give the slope in each input of a linear main effect, averaged over its interactions.
+
+        Parameters
+        ----------
+        prob : float
+            The probability of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``mean``, ``sd``, ``lower`` and ``upper``, in the data's units. A curve has
+            a slope in each of its first differences, named by the later point.
+        """
+        require_probability("prob", prob)
+        tables = [self._term_slopes(term, prob) for term in self.model.terms]
+        if all(each is None for each in tables):
+            raise InputError("No term is linear in a number, so there are no slopes: use effect().")
+        return pd.concat(tables)
+
+    def group_effects(
+        self, factor: str | None = None, prob: float = DEFAULT_PROB, *, centred: bool = False
+    ) -> pd.DataFrame:
+        """Give each group's own intercept, and its slope in each number that it interacts with.
+
+        Smooth terms and other factors are averaged over, unless the group lies within one level.
+
+        Parameters
+        ----------
+        factor : str, optional
+            By default the one with the most levels.
+        prob : float
+            The probability of the intervals.
+        centred : bool
+            Whether the linear inputs are at their means, and not at 0.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``mean``, ``sd``, ``lower`` and ``upper``, indexed by coefficient and level:
+            ``result.loc["intercept"]`` has a row for each group.
+        """
+        require_probability("prob", prob)
+        model, design = self.model, self.model.design
+        factors = {
+            v.factor.name: k for k, v in enumerate(design.variables) if isinstance(v, Labels)
+        }
+        if not factors:
+            raise InputError(f"{model.formula.text} has no factor, so there are no groups.")
+        if factor is None:
+            factor = max(factors, key=lambda name: len(design.variables[factors[name]].values))
+        require_choice("factor", factor, factors)
+        levels = lines.level_index(design, factors[factor], model.data)
+        parts = lines.group_lines(design, factors[factor], centred)
+        tables = [self._tabulate(part, levels, prob, name is None) for name, part in parts.items()]
+        names = ["intercept" if n is None else f"`{n}`" if n == "intercept" else n for n in parts]
+        return pd.concat(tables, keys=names, names=["coefficient"])
+
+    def plot_group_effects(
+        self,
+        factor: str | None = None,
+        *,
+        prob: float = DEFAULT_PROB,
+        centred: bool = False,
+        ax: Any = None,
+    ) -> Any:
+        """Draw `group_effects`, in a panel for each of the first 12 coefficients.
+
+        Parameters
+        ----------
+        factor, prob, centred
+            As in `group_effects`.
+        ax : matplotlib.axes.Axes or a sequence of them, optional
+            One for each coefficient.
+
+        Returns
+        -------
+        matplotlib.axes.Axes, or a Figure if there are several panels
+        """
+        from iprior_pymc.term_plots import plot_groups
+
+        return plot_groups(self.group_effects(factor, prob, centred=centred), ax)
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | {"solver": str(self._results.attrs["solver"])}

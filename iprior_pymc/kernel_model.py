@@ -12,9 +12,11 @@ import pandas as pd
 from iprior_pymc import new_groups, table
 from iprior_pymc.basis import basis_size, require_size
 from iprior_pymc.design import Design, Inputs
+from iprior_pymc.effects import TermInputs
 from iprior_pymc.errors import InputError
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.formula import parse
+from iprior_pymc.grids import Columns
 from iprior_pymc.growth import Trial, grow
 from iprior_pymc.model import Model, State, observed_name, require_choice, require_count
 from iprior_pymc.nystrom import MAX_RANK, NystromSet
@@ -80,6 +82,21 @@ class KernelModel(Model):
         """Name the observed variable, avoiding the parameters' names and the model's `own`."""
         names = (name for group in GROUPS.values() for name in (group.dim, group.working))
         self.observed = observed_name(self.formula.response.name, [*GROUPS, *names, "row", *own])
+
+    @property
+    @override
+    def terms(self) -> list[str]:
+        return [self.design.label(term) for term in self.design.terms]
+
+    @override
+    def _term_inputs(self, term: str) -> TermInputs:
+        columns = Columns.of(self.design, self.design.terms[self.terms.index(term)])
+        return TermInputs(self.data[[*columns.labels, *columns.numeric]], columns.labels)
+
+    @override
+    def _column(self, name: str) -> pd.Series:
+        require_choice("x", name, self.formula.predictors)
+        return self.data[name]
 
     @abstractmethod
     def _exact_size(self) -> int:

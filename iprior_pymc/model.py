@@ -19,6 +19,8 @@ from iprior_pymc.errors import ConvergenceWarning, InputError
 if TYPE_CHECKING:
     import pymc as pm
 
+    from iprior_pymc.effects import TermInputs
+
 
 @dataclass(frozen=True)
 class State:
@@ -85,6 +87,19 @@ class Model(ABC):
 
     def _observed_data(self) -> xr.Dataset:
         return xr.Dataset({self.observed: ("row", self.y)}, {"row": self._row_labels})
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the terms."""
+        raise NotImplementedError
+
+    def _term_inputs(self, term: str) -> "TermInputs":
+        """Give the training columns that one of `terms` reads."""
+        raise NotImplementedError
+
+    def _column(self, name: str) -> pd.Series:
+        """Give any predictor's training column, or refuse the name."""
+        raise NotImplementedError
 
     def _on_rows(self, rows: np.ndarray) -> Self:
         """Build the same model on the training rows at these positions."""

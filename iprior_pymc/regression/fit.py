@@ -1,17 +1,19 @@
 """A fitted regression."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc import table
+from iprior_pymc import effects, table
+from iprior_pymc.design import Inputs
 from iprior_pymc.fit import DEFAULT_PROB, scalars, summarise_draws
 from iprior_pymc.kernel_fit import KernelFit
 from iprior_pymc.model import require_choice, require_count, require_probability
-from iprior_pymc.regression import loo, ml, predictive
+from iprior_pymc.regression import loo, predictive
+from iprior_pymc.regression.laplace import Laplace
 from iprior_pymc.regression.observations import read_weights
 from iprior_pymc.thinning import PREDICTION_DRAWS, representative
 
@@ -26,9 +28,9 @@ class RegressionFit(KernelFit["Regression"]):
 
     model: "Regression"
 
-    @property
-    def _is_point(self) -> bool:
-        return self.method in ("ml", "em")
+    _POINT_METHODS: ClassVar = dict.fromkeys(
+        ("ml", "em"), "A normal approximation at the maximum likelihood estimate"
+    )
 
     @cached_property
     def _draws(self) -> np.ndarray:
@@ -61,10 +63,14 @@ class RegressionFit(KernelFit["Regression"]):
         return next(iter(self._results["trace"].data_vars.values())).to_series()
 
     @cached_property
+    def _laplace(self) -> Laplace:
+        return Laplace(self.model, self._draws[0], self.interpolates)
+
+    @cached_property
     def standard_errors(self) -> pd.Series:
         """Posterior sds, or standard errors, which are NaN if fixed or not identified."""
         if self._is_point:
-            errors = ml.standard_errors(self.model, self._draws[0], self.interpolates)
+            errors = self._laplace.standard_errors()
         else:
             errors = pd.Series({key: draws.std() for key, draws in scalars(self._natural)})
         return errors.reindex(self.estimates.index).rename("sd")
@@ -127,22 +133,51 @@ class RegressionFit(KernelFit["Regression"]):
         """
         require_choice("kind", kind, ("mean", "response"))
         require_probability("prob", prob)
-        model = self.model
-        if new is None:
-            offset = model.offset if offset is None else offset
-            weights = model.observations.weights if weights is None else weights
-        frame, inputs = model._read_new(model.data if new is None else new, new_groups)
+        frame, inputs, shift = self._rows(new, new_groups, offset)
         noise = np.zeros(len(frame))
         if kind == "response":
-            if weights is None:
-                column = model._row_options.get("weights")
-                named = isinstance(column, str) and column in frame.columns
-                weights = column if named else model.observations.weights.mean()
-            noise = 1 / read_weights(table.row_values("weights", weights, frame))
-        shift = model._new_offset(frame, offset)
-        summary = predictive.predict(model, self._representative(draws), inputs, noise, prob)
+            noise = self._noise(frame, new is None, weights)
+        summary = predictive.predict(self.model, self._representative(draws), inputs, noise, prob)
         summary[[0, 2, 3]] += shift
-        return pd.DataFrame(summary.T, frame.index, ["mean", "sd", "lower", "upper"], copy=False)
+        return effects.tabulate(summary, frame.index)
+
+    def log_predictive(
+        self,
+        new: pd.DataFrame,
+        *,
+        new_groups: str = "error",
+        offset: Any = None,
+        weights: Any = None,
+        draws: int | None = None,
+    ) -> pd.Series:
+        """Give the log-density of each new row's response, averaged over the posterior.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame
+            Rows that include the response.
+        new_groups, offset, weights, draws
+            As in `predict`.
+
+        Returns
+        -------
+        pandas.Series
+        """
+        frame, inputs, shift = self._rows(new, new_groups, offset)
+        response = self.model.formula.response
+        table.require_columns(response.columns, frame.columns)
+        y, noise = table.numbers(response(frame)) - shift, self._noise(frame, False, weights)
+        scores = predictive.log_density(self.model, self._representative(draws), inputs, noise, y)
+        return pd.Series(scores, frame.index, name="log_predictive")
+
+    def _noise(self, frame: pd.DataFrame, training: bool, weights: Any) -> np.ndarray:
+        """Give each row's error variance over sigma squared."""
+        known = self.model.observations.weights
+        if weights is None:
+            column = self.model._row_options.get("weights")
+            named = isinstance(column, str) and column in frame.columns
+            weights = known if training else column if named else known.mean()
+        return 1 / read_weights(table.row_values("weights", weights, frame))
 
     def plot(
         self,
@@ -193,29 +228,35 @@ class RegressionFit(KernelFit["Regression"]):
         """
         require_probability("prob", prob)
         summary = loo.predictions(self.model, self._representative(), prob)
-        return pd.DataFrame(
-            summary.T, self.model.data.index, ["mean", "sd", "lower", "upper"], copy=False
-        )
+        return effects.tabulate(summary, self.model.index)
 
-    def add_log_likelihood(self) -> xr.DataTree:
-        """Add each row's leave-one-out log-density, for every draw, to `idata`, and return it.
+    @override
+    def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
+        return self._laplace.draw(rng)
 
-        ArviZ's own LOO functions need this group. It holds draws x rows numbers.
-        """
-        self._results["log_likelihood"] = self._by_row(loo.pointwise(self.model, self._draws))
-        return self.idata
+    @override
+    def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
+        return loo.pointwise(self.model, self.model.parameters.from_dataset(draws))
 
-    def sample_posterior_predictive(self, seed: int | None = None) -> xr.DataTree:
-        """Add one replicate of the training responses, for every draw, to `idata`, and return it.
+    @override
+    def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:
+        return self.model.replicates(self.model.parameters.from_dataset(draws), rng)
 
-        ArviZ's predictive checks need this group. It holds draws x rows numbers. After ``ml`` or
-        ``em`` there are 200 replicates, all at the estimates.
-        """
-        model, rng = self.model, np.random.default_rng(seed)
-        draws = np.repeat(self._draws, PREDICTION_DRAWS, axis=0) if self._is_point else self._draws
-        f = predictive.draw(model, draws, model.design.inputs, rng)
-        self._results["posterior_predictive"] = self._by_row(model.responses(f, draws[:, -1], rng))
-        return self.idata
+    @override
+    def _partial(
+        self, inputs: Inputs, blocks: np.ndarray, intercept: bool, prob: float
+    ) -> np.ndarray:
+        draws, noise = self._representative(), np.zeros(len(inputs[0]))
+        return predictive.predict(self.model, draws, inputs, noise, prob, blocks, intercept)
+
+    @override
+    def _even_residuals(self) -> pd.Series:
+        residuals, observations = self.residuals(), self.model.observations
+        if observations.correlation is None and np.ptp(observations.weights) == 0:
+            return residuals
+        whitened = observations.whiten(residuals.to_numpy()[:, None])[:, 0]
+        kind = "weighted" if observations.correlation is None else "decorrelated"
+        return pd.Series(whitened, residuals.index, name=f"{kind} residual")
 
     def sample_f(
         self,
@@ -243,8 +284,7 @@ class RegressionFit(KernelFit["Regression"]):
         """
         require_count("draws", draws)
         model, rng = self.model, np.random.default_rng(seed)
-        frame, inputs = model._read_new(model.data if new is None else new)
-        shift = model._new_offset(frame, model.offset if new is None and offset is None else offset)
+        frame, inputs, shift = self._rows(new, None, offset)
         chosen = rng.choice(self._draws, draws, replace=draws > len(self._draws))
         return pd.DataFrame((predictive.draw(model, chosen, inputs, rng) + shift).T, frame.index)
 

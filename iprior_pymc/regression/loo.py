@@ -12,7 +12,7 @@ import numpy as np
 
 from iprior_pymc import loo
 from iprior_pymc.design import take
-from iprior_pymc.regression.predictive import summarise
+from iprior_pymc.regression.predictive import normal_logp, summarise
 
 if TYPE_CHECKING:
     from iprior_pymc.regression.model import Regression
@@ -51,8 +51,7 @@ def conditionals(
 
 def pointwise(model: "Regression", draws: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
     """Give the log-density of each row given the others, as (draws, rows)."""
-    residuals, variances = conditionals(model, draws, rows)
-    return -0.5 * (np.log(2 * np.pi * variances) + residuals**2 / variances)
+    return normal_logp(*conditionals(model, draws, rows))
 
 
 def predictions(model: "Regression", draws: np.ndarray, prob: float) -> np.ndarray:

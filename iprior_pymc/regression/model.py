@@ -16,7 +16,8 @@ from iprior_pymc.inference import advi, nuts
 from iprior_pymc.kernel_model import MAX_GROWN_SIZE, KernelModel
 from iprior_pymc.model import State, require_choice, require_options
 from iprior_pymc.nystrom import NystromSet
-from iprior_pymc.regression import em, ml, posterior
+from iprior_pymc.prior_draws import draw_parameters
+from iprior_pymc.regression import em, ml, posterior, predictive
 from iprior_pymc.regression.fit import RegressionFit
 from iprior_pymc.regression.likelihood import log_density
 from iprior_pymc.regression.observations import Observations, read_correlation, read_weights
@@ -181,6 +182,17 @@ class Regression(KernelModel):
         for response, sigma in zip(responses, sigmas, strict=True):
             response += self.offset + sigma * self.observations.noise(rng)
         return responses
+
+    def replicates(
+        self, draws: np.ndarray, rng: np.random.Generator, prior: bool = False
+    ) -> np.ndarray:
+        """Draw every row's response at each row of natural values, with f given the data or not."""
+        f = predictive.draw(self, draws, self.design.inputs, rng, prior)
+        return self.responses(f, draws[:, -1], rng)
+
+    def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
+        values = draw_parameters(self.parameters, self.sizes(self.solver), self.priors, draws, rng)
+        return self.parameters.to_dataset(values[None]), self.replicates(values, rng, prior=True)
 
     @cached_property
     def _exact_plan(self) -> Plan:

@@ -1,19 +1,18 @@
 """Plots of a fitted regression."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
 from iprior_pymc import grids
-from iprior_pymc.display import plain
+from iprior_pymc.display import dots, plain, shown_rows
 from iprior_pymc.model import require_choice
 
 if TYPE_CHECKING:
     from iprior_pymc.regression.fit import RegressionFit
 
-MAX_POINTS = 20_000
 MAX_NAMED_GROUPS = 10
 
 
@@ -42,19 +41,11 @@ def plot(
     return ax
 
 
-def _shown_rows(size: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).choice(size, min(size, MAX_POINTS), replace=False))
-
-
-def _dots(size: int) -> dict[str, Any]:
-    return {"s": 12 if size < 2000 else 4, "alpha": 0.45 if size < 2000 else 0.2, "linewidths": 0}
-
-
 def _observed_against_fitted(fit: "RegressionFit", kind: str, prob: float, ax: Axes) -> None:
-    model, rows = fit.model, _shown_rows(len(fit.model.y))
+    model, rows = fit.model, shown_rows(len(fit.model.y))
     given = {"offset": model.offset[rows], "weights": model.observations.weights[rows]}
     fitted = fit.predict(model.data.iloc[rows], kind, prob, **given)
-    ax.scatter(fitted["mean"], model.y[rows], color="C0", **_dots(len(rows)))
+    ax.scatter(fitted["mean"], model.y[rows], color="C0", **dots(len(rows)))
     fitted = fitted.sort_values("mean")
     ax.plot(fitted["mean"], fitted["mean"], color="C1")
     ax.fill_between(fitted["mean"], fitted["lower"], fitted["upper"], color="C1", alpha=0.2, lw=0)
@@ -78,15 +69,15 @@ def _curves(
     predicted = fit.predict(curves.rows, kind, prob, new_groups="average", offset=0.0).to_numpy()
 
     few, shown = len(curves.groups) <= MAX_NAMED_GROUPS, np.zeros(len(model.y), dtype=bool)
-    shown[_shown_rows(len(shown))] = True
-    observed, dots = model.y - model.offset, _dots(int(shown.sum()))
+    shown[shown_rows(len(shown))] = True
+    observed, style = model.y - model.offset, dots(int(shown.sum()))
     for at, part in enumerate(curves.split(predicted)):
         (level, rows), span, (mean, _, lower, upper) = curves.groups[at], curves.spans[at], part.T
         rows, colour, label = rows[shown[rows]], f"C{at}", plain(level) if by and few else None
         where = (
             curves.positions[rows] + curves.dodge(at) if curves.levels else curves.positions[rows]
         )
-        ax.scatter(where, observed[rows], color=colour if by else "0.4", **dots)
+        ax.scatter(where, observed[rows], color=colour if by else "0.4", **style)
         if curves.levels:
             reach = [mean - lower, upper - mean]
             ax.errorbar(span + curves.dodge(at), mean, reach, fmt="o", color=colour, label=label)

@@ -1,9 +1,10 @@
 """Predictions: a normal for each draw of the parameters, mixed over the draws."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import logsumexp, ndtr, ndtri
 
 from iprior_pymc import new_groups
 from iprior_pymc.design import Inputs, take
@@ -17,35 +18,77 @@ if TYPE_CHECKING:
 _SMOOTHING = 0.2
 
 
-def predict(
-    model: "Regression", draws: np.ndarray, inputs: Inputs, noise: np.ndarray, prob: float
-) -> np.ndarray:
-    """Give the mean, sd and interval of the intercept plus f, as (4, rows).
+def mixtures(
+    model: "Regression",
+    draws: np.ndarray,
+    inputs: Inputs,
+    noise: np.ndarray,
+    blocks: np.ndarray | None = None,
+    intercept: bool = True,
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Yield some rows, and the mean and variance there of the intercept plus f, as (draws, rows).
 
     `draws` holds natural values in rows, and `noise` each row's error variance over sigma squared.
+    A mask of `blocks` asks for their part of f alone.
     """
     points = [model.point(values) for values in draws]
-    intercepts, sigmas = draws[:, -2:-1], draws[:, -1:]
-    summary = np.empty((4, len(noise)))
+    intercepts, sigmas = draws[:, -2:-1] * intercept, draws[:, -1:]
     # A chunk repeats each draw's factorisation, so chunks are as large as memory allows.
     with progress("Predicting", len(noise)) as advance:
         for rows in chunks(len(noise), max(len(draws) // 4, 2)):
-            means, variances = conditional_moments(model, points, sigmas, take(inputs, rows))
+            means, variances = conditional_moments(
+                model, points, sigmas, take(inputs, rows), blocks
+            )
             means += intercepts
             variances += sigmas**2 * noise[rows]
             for part in chunks(means.shape[1], 40 * len(draws)):
-                summary[:, rows][:, part] = summarise(means[:, part], variances[:, part], prob)
+                within = slice(rows.start + part.start, rows.start + part.stop)
+                yield within, means[:, part], variances[:, part]
                 advance(part.stop - part.start)
+
+
+def predict(
+    model: "Regression",
+    draws: np.ndarray,
+    inputs: Inputs,
+    noise: np.ndarray,
+    prob: float,
+    blocks: np.ndarray | None = None,
+    intercept: bool = True,
+) -> np.ndarray:
+    """Give the mean, sd and interval of `mixtures`, as (4, rows)."""
+    summary = np.empty((4, len(noise)))
+    for rows, means, variances in mixtures(model, draws, inputs, noise, blocks, intercept):
+        summary[:, rows] = summarise(means, variances, prob)
     return summary
 
 
+def log_density(
+    model: "Regression", draws: np.ndarray, inputs: Inputs, noise: np.ndarray, y: np.ndarray
+) -> np.ndarray:
+    """Give each row's log-density at `y` under `mixtures`."""
+    scores = np.empty(len(y))
+    for rows, means, variances in mixtures(model, draws, inputs, noise):
+        scores[rows] = logsumexp(normal_logp(y[rows] - means, variances), axis=0)
+    return scores - np.log(len(draws))
+
+
+def normal_logp(residuals: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Give the log-density of normal residuals."""
+    return -0.5 * (np.log(2 * np.pi * variances) + residuals**2 / variances)
+
+
 def conditional_moments(
-    model: "Regression", points: list[Point], sigmas: np.ndarray, inputs: Inputs
+    model: "Regression",
+    points: list[Point],
+    sigmas: np.ndarray,
+    inputs: Inputs,
+    blocks: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the mean and variance of f as (points, rows); an unseen group mixes the seen ones."""
     unseen = new_groups.unseen(model.design, inputs)
     if not unseen.any():
-        means, variances = model.solver.predict(points, inputs)
+        means, variances = model.solver.predict(points, inputs, blocks)
         variances *= sigmas**2
         return means, variances
 
@@ -67,11 +110,15 @@ def conditional_moments(
 
 
 def draw(
-    model: "Regression", draws: np.ndarray, inputs: Inputs, rng: np.random.Generator
+    model: "Regression",
+    draws: np.ndarray,
+    inputs: Inputs,
+    rng: np.random.Generator,
+    prior: bool = False,
 ) -> np.ndarray:
     """Draw the intercept plus f once for each row of natural values, as (draws, rows)."""
     points = [model.point(values) for values in draws]
-    return draws[:, -2:-1] + model.solver.draw(points, draws[:, -1], inputs, rng)
+    return draws[:, -2:-1] + model.solver.draw(points, draws[:, -1], inputs, rng, prior)
 
 
 def summarise(means: np.ndarray, variances: np.ndarray, prob: float) -> np.ndarray:

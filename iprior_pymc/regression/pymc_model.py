@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 def build(model: "Regression") -> pm.Model:
     """Build the model, with f integrated out."""
     parameters = model.parameters
-    with pm.Model(coords={"row": np.arange(len(model.y))}) as built:
+    with pm.Model(coords={"row": model._row_labels}) as built:
         logs, signs = declare(parameters, model.sizes(model.solver), model.priors)
         packed = pt.concatenate(
             [parameters.coefficients(logs, signs), logs[parameters.monomials :]]

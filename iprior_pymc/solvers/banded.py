@@ -104,7 +104,7 @@ class Banded(Solver):
 
     @override
     def resolvent(self, point: Point) -> "_Ladder":
-        return _Ladder(self, float(point.coefficients[0]))
+        return _Ladder(self, point)
 
     @cached_property
     def _sweep_inputs(self) -> tuple[np.ndarray, np.ndarray, float, float]:
@@ -147,8 +147,9 @@ class Banded(Solver):
 
 
 class _Ladder(Resolvent):
-    def __init__(self, solver: Banded, coefficient: float) -> None:
-        self.solver, self.coefficient = solver, coefficient
+    def __init__(self, solver: Banded, point: Point) -> None:
+        self.solver, self.point = solver, point
+        self.coefficient = coefficient = float(point.coefficients[0])
         self.diagonal = np.empty(len(solver.gaps), dtype=complex)
         self.diagonal.real = coefficient * solver.gaps
         self.diagonal.imag = solver.rungs[:-1] + solver.rungs[1:]

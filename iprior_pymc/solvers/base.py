@@ -44,6 +44,12 @@ class Terms(NamedTuple):
 class Resolvent(ABC):
     """R at one point. Below, h(x) is the row that a point x would add to A."""
 
+    point: Point
+
+    def show_only(self, blocks: np.ndarray) -> None:
+        """Build h(x) from the marked blocks alone. R stays as it is."""
+        self.point = self.point._replace(coefficients=self.point.coefficients * blocks)
+
     @abstractmethod
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply the columns of a matrix by R."""
@@ -165,12 +171,19 @@ class Solver(ABC):
         gradients[0, :-1], gradients[1, :-1], gradients[1, -1] = 2 * traces.real, forms.imag, slope
         return Terms(log_det, quadratic, *gradients)
 
-    def predict(self, points: Sequence[Point], inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        """Give the posterior mean of f, and its variance over sigma squared, as (points, rows)."""
+    def predict(
+        self, points: Sequence[Point], inputs: Inputs, blocks: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give the posterior mean of f, and its variance over sigma squared, as (points, rows).
+
+        A mask of `blocks` asks for their part of f alone.
+        """
         means, variances = np.empty((2, len(points), len(inputs[0])))
         for point, mean, variance in zip(points, means, variances, strict=True):
             resolvent = self.resolvent(point)
             weights = resolvent.solve(self.residual(point)).real
+            if blocks is not None:
+                resolvent.show_only(blocks)
             for rows in self._chunks(inputs):
                 mean[rows], variance[rows] = resolvent.moments(weights, take(inputs, rows))
         return means, np.maximum(variances, 0, out=variances)

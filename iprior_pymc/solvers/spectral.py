@@ -57,20 +57,23 @@ class Spectral(Solver):
         return _Diagonal(self, point)
 
     @override
-    def predict(self, points: Sequence[Point], inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    def predict(
+        self, points: Sequence[Point], inputs: Inputs, blocks: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         if len(points) == 1:
-            return super().predict(points, inputs)
+            return super().predict(points, inputs, blocks)
         # The loadings are the same at every point, so matrix products serve all points at once.
         scales = np.array([point.coefficients for point in points]).T[:, :, None]
         a = scales[:, :, 0].T @ self.spectrum
         damping = 1 / (1 + a * a)
         weights = a * damping * np.hstack([self.residual(point) for point in points]).T
+        shown = range(len(scales)) if blocks is None else np.flatnonzero(blocks).tolist()
         means, variances = np.zeros((2, len(points), len(inputs[0])))
         for rows in self._chunks(inputs):
             loadings = self.basis.kept_loadings(take(inputs, rows), self.shape)
-            for b, loading in enumerate(loadings):
-                means[:, rows] += (scales[b] * weights) @ loading.T
-            for b, c in combinations_with_replacement(range(len(loadings)), 2):
+            for b in shown:
+                means[:, rows] += (scales[b] * weights) @ loadings[b].T
+            for b, c in combinations_with_replacement(shown, 2):
                 pair = (1 + (b != c)) * scales[b] * scales[c] * damping
                 variances[:, rows] += pair @ (loadings[b] * loadings[c]).T
         return means, np.maximum(variances, 0, out=variances)

@@ -1,0 +1,68 @@
+"""The likelihood's curvature at a point estimate: standard errors, and draws around it."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from iprior_pymc import priors
+from iprior_pymc.groups import APPROXIMATE_SHAPE
+from iprior_pymc.inference.density import hessian
+from iprior_pymc.parameters import Parameters
+from iprior_pymc.regression.likelihood import Likelihood
+
+if TYPE_CHECKING:
+    from iprior_pymc.regression.model import Regression
+
+_FLAT = 1e-3
+
+
+class Laplace:
+    """The observed information at natural `values`, in the working coordinates."""
+
+    def __init__(self, model: "Regression", values: np.ndarray, interpolates: bool) -> None:
+        self.model, self.values, parameters = model, values, model.parameters
+        if interpolates:
+            held = parameters.fixed | {"sigma": values[-1]}
+            parameters = Parameters(model.design, held, parameters.response)
+        self.parameters = parameters
+        self.coordinates = coordinates = parameters.coordinates(model.sizes(model.solver))
+        likelihood = Likelihood(model.solver, model.observations, parameters, coordinates)
+        self.free, self.signs = likelihood.locate(values)
+        information = np.empty((0, 0))
+        if coordinates.keys:
+            chart = likelihood.chart(self.signs)
+            information = -hessian(partial(likelihood, chart=chart), self.free)
+        # The intercept is a mean, not a joint maximiser, so only its own curvature counts.
+        alone = np.array([key == "intercept" for key in coordinates.keys])
+        information[np.not_equal.outer(alone, alone)] = 0
+        self.curvatures, self.axes = np.linalg.eigh(information)
+
+    def standard_errors(self) -> pd.Series:
+        """Give those of the natural values; NaN where one is fixed or not identified."""
+        parameters, coordinates, values = self.parameters, self.coordinates, self.values
+        flat = self.curvatures < _FLAT
+        hurst = values[[parameters.keys.index(key) for key in coordinates.keys]]
+        slopes = coordinates.matrix * np.where(coordinates.is_hurst, hurst * (1 - hurst), 1)
+        slopes = slopes @ self.axes
+        errors = np.sqrt((slopes[:, ~flat] ** 2 / self.curvatures[~flat]).sum(axis=1))
+        errors *= np.where(parameters.logged, np.abs(values), 1)
+        held = np.array([key in parameters.fixed for key in parameters.keys])
+        unidentified = (np.abs(slopes[:, flat]).max(axis=1, initial=0) > 0.05) & parameters.logged
+        errors[held | unidentified] = np.nan
+        psi_error = 2 * errors[-1] / values[-1] ** 3
+        return pd.Series([*errors, psi_error], index=[*parameters.keys, "psi"])
+
+    def draw(self, rng: np.random.Generator) -> xr.Dataset:
+        """Draw from the normal at the estimate, laid out as a posterior."""
+        coordinates = self.coordinates
+        # A flat direction would give infinite draws, so none is wider than a unit of log scale.
+        root = self.axes / np.sqrt(np.maximum(self.curvatures, 1.0))
+        free = self.free + rng.standard_normal((*APPROXIMATE_SHAPE, len(root))) @ root.T
+        values = self.parameters.values(coordinates.logs(free), self.signs)
+        draws = self.model.parameters.to_dataset(values)
+        if self.model.priors or not coordinates.keys or (self.signs < self.parameters.signs).any():
+            return draws  # the PyMC model's free variables cannot express these
+        return draws.merge(priors.working_dataset(coordinates.keys, free))
