@@ -83,7 +83,7 @@ def intervals(effect: pd.DataFrame, ax: Axes, sort: bool = True, zero: bool = Tr
     many = len(order) > _MAX_TICKS
     if many and sort:
         means = effect["mean"].groupby(index.get_level_values(along), observed=True).mean()
-        order, label = means.sort_values(kind="stable").index, f"{label}, in order of size"
+        order, label = means.sort_values(kind="stable").index, f"{label}, sorted by estimate"
     parts = _split(effect, others)
     for at, (name, part) in enumerate(parts):
         x = order.get_indexer(part.index.get_level_values(along)) + 0.6 * (
@@ -97,7 +97,15 @@ def intervals(effect: pd.DataFrame, ax: Axes, sort: bool = True, zero: bool = Tr
             lw=0.8 if many else 1.5,
             alpha=0.5 if many else 1,
         )
-        ax.plot(x, part["mean"], "o", color=f"C{at}", ms=2 if many else 5, label=name)
+        ax.plot(
+            x,
+            part["mean"],
+            "o-" if many and not sort else "o",
+            lw=1,
+            color=f"C{at}",
+            ms=2 if many else 5,
+            label=name,
+        )
     if not many:
         names = [plain(each) for each in order]
         upright = sum(map(len, names)) + len(names) > 40

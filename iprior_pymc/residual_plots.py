@@ -11,6 +11,7 @@ from iprior_pymc.display import dots, plain, shown_rows
 from iprior_pymc.errors import InputError
 
 _BINS = 15
+_MAX_TICKS = 20
 _ROWS_IN_A_BIN = 10
 
 
@@ -53,9 +54,9 @@ def _quantiles(values: np.ndarray, ax: Axes) -> None:
 def _boxes(values: np.ndarray, column: pd.Series, ax: Axes) -> None:
     groups = grids.groups(column.to_frame("level"), "level")
     ax.boxplot([values[rows] for _, rows in groups], flierprops={"markersize": 2})
-    names = [plain(level) for level, _ in groups]
-    crowded = len(names) > 8
-    ax.set_xticklabels(names, rotation=90 * crowded, fontsize="x-small" if crowded else None)
+    ticks = range(0, len(groups), -(-len(groups) // _MAX_TICKS))
+    names = [plain(groups[at][0]) for at in ticks]
+    ax.set_xticks(np.add(ticks, 1), names, rotation=90 * (len(ticks) > 8))
 
 
 def _trend(x: np.ndarray, values: np.ndarray, ax: Axes) -> None:
@@ -67,4 +68,4 @@ def _trend(x: np.ndarray, values: np.ndarray, ax: Axes) -> None:
         means, reach = runs.mean(), 2 * runs["residual"].sem()
         label = "local mean \N{PLUS-MINUS SIGN} 2 standard errors"
         ax.errorbar(means["x"], means["residual"], reach, fmt="o-", ms=3, color="C1", label=label)
-        ax.legend(frameon=False, fontsize="small", loc="lower right", bbox_to_anchor=(1, 1))
+        ax.legend(fontsize="small", loc="upper right")

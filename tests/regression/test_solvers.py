@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from textbook import Textbook, autoregressive, table
+from textbook import Textbook, autoregressive, kernel_matrix, table
 
 import iprior_pymc as ip
 from iprior_pymc.basis import CellBasis, FeatureBasis
@@ -214,3 +214,19 @@ def test_solver_follows_structure(formula, rows, name):
 
 def test_repeated_inputs_cost_only_the_distinct_ones():
     assert ip.Regression("y ~ se(t)", table(0, 5000)).solver.size == 4
+
+
+def test_each_terms_part_of_f(case):
+    model, values, book = case
+    new, design = book.data[:7], model.design
+    gain = book.psi @ book.h @ np.linalg.solve(book.v, book.r)
+    for term in book.terms.split("+"):
+        names = {", ".join(part.split()[1:]) for part in term.split("*")}
+        at = [{design.variables[k].name for k in each} for each in design.terms].index(names)
+        h = kernel_matrix(term, book.values, new, book.data)
+        means, variances = model.solver.predict(
+            [model.point(values)] * 2, design.read(new), np.equal(design.term_of_block, at)
+        )
+        assert_allclose(means[1], h @ gain, rtol=1e-6, atol=1e-8)
+        expected = np.diag(h @ np.linalg.solve(book.v, h.T))
+        assert_allclose(variances[1] * values[-1] ** 2, expected, rtol=1e-6, atol=1e-8)
