@@ -1,0 +1,101 @@
+"""Ranking fits of the same rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc import criteria
+from iprior_pymc.errors import InputError
+from iprior_pymc.fit import Fit
+from iprior_pymc.matching import match_rows
+from iprior_pymc.model import require_choice
+
+
+def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:
+    """Rank fits of the same responses, the best first.
+
+    Parameters
+    ----------
+    *fits
+        A dict of fits by name, a list of them, or several. Unnamed ones are named by their
+        formulas and methods. Their rows may be in different orders.
+    by : {"loo", "bic", "aic", "likelihood"}
+        ``"loo"`` ranks any fits by leave-one-out accuracy. The others rank fits of one kind by
+        their marginal likelihood: `Regression` after ``ml`` or ``em``, `Probit` after ``ep``, or
+        `Ridge` after any method but ``nuts``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each fit, with its ``rank`` from 0, a ``weight`` and whether it ``converged``.
+        By LOO it has the columns of ``arviz.compare``, and suits ``arviz.plot_compare``. Otherwise
+        it has ``log_likelihood``, the number of estimated ``parameters``, ``aic``, ``bic`` and the
+        difference from the best.
+
+    Raises
+    ------
+    InputError
+        If the fits differ in their rows or responses, or their likelihoods are not comparable.
+
+    Examples
+    --------
+    >>> formulas = ["weight ~ fbm(time)", "weight ~ id * fbm(time)"]
+    >>> ip.compare([ip.Regression(each, cattle).fit("ml") for each in formulas], by="bic")
+    """
+    require_choice("by", by, criteria.CRITERIA)
+    named = _named(fits)
+    positions = match_rows({name: fit.model for name, fit in named.items()})
+    if by == "loo":
+        scores = {name: _in_order(fit.loo(), positions[name]) for name, fit in named.items()}
+        table = criteria.rank_by_elpd(scores)
+    else:
+        table = criteria.rank_by_evidence(_evidence(named), by)
+    return table.assign(converged=[named[name].converged for name in table.index])
+
+
+def _named(given: tuple[Any, ...]) -> dict[Any, Any]:
+    only = given[0] if len(given) == 1 else None
+    several = isinstance(only, Iterable) and not isinstance(only, str)
+    fits = list(only.values() if isinstance(only, Mapping) else only if several else given)
+    for fit in fits:
+        if not isinstance(fit, Fit):
+            raise TypeError(
+                f"compare takes fits, such as model.fit() returns, not {type(fit).__name__}. "
+                "Give the criterion by name, as in by='bic'."
+            )
+    if len(fits) < 2:
+        raise InputError(f"compare needs at least two fits; got {len(fits)}.")
+    if isinstance(only, Mapping):
+        return dict(only)
+    mixed = len({criteria.kind_of(fit.model) for fit in fits}) > 1
+    named, seen = {}, Counter[str]()
+    for fit in fits:
+        how = f"{criteria.kind_of(fit.model)}, {fit.method}" if mixed else fit.method
+        name = f"{fit.model._facts()['formula']} ({how})"
+        seen[name] += 1
+        named[name if seen[name] == 1 else f"{name} #{seen[name]}"] = fit
+    return named
+
+
+def _in_order(scores: Any, positions: np.ndarray) -> Any:
+    return replace(scores, elpd_i=scores.elpd_i[positions])
+
+
+def _evidence(named: Mapping[Any, Any]) -> dict[Any, criteria.Evidence]:
+    for name, fit in named.items():
+        criteria.require_likelihood(criteria.kind_of(fit.model), fit.method, repr(name))
+        if getattr(fit, "interpolates", False):
+            raise InputError(
+                f"{name!r} interpolates the data, so its likelihood has no maximum to compare. "
+                'Leave it out, or fit by nuts and use by="loo".'
+            )
+    if len({criteria.kind_of(fit.model) for fit in named.values()}) > 1:
+        raise InputError(
+            "Ridge integrates its intercept over a flat prior, so its likelihood has an arbitrary "
+            'constant that Regression\'s does not. Compare the two with by="loo".'
+        )
+    return {name: criteria.evidence(fit) for name, fit in named.items()}
