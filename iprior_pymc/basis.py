@@ -73,7 +73,7 @@ class Basis(ABC):
     def __init__(self, design: Design, targets: np.ndarray, outside: np.ndarray) -> None:
         self.design, self.targets, self.outside = design, targets, outside
         self.size = len(targets)
-        self._kept: list[np.ndarray] = []
+        self._kept: tuple[Inputs, np.ndarray, np.ndarray] | None = None
 
     @abstractmethod
     def matrices(self, shape: Array, slope_of: int | None = None) -> list[Array]:
@@ -86,12 +86,12 @@ class Basis(ABC):
     def loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
         """Give each block's kernel between `inputs` and the training rows, in the basis."""
 
-    def kept_loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
-        """Give `loadings`, keeping those of the training cells, which every draw asks for."""
-        if inputs is not self.design.inputs or self.design.shaped:
-            return self.loadings(inputs, shape)
-        self._kept = self._kept or self.loadings(inputs, shape)
-        return self._kept
+    def kept_loadings(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+        """Stack `loadings`, keeping the last, since each draw asks for the same again."""
+        kept = self._kept
+        if kept is None or kept[0] is not inputs or not np.array_equal(kept[1], shape):
+            self._kept = kept = inputs, np.array(shape), np.array(self.loadings(inputs, shape))
+        return kept[2]
 
     @abstractmethod
     def vectors(self, counts: np.ndarray, kept: slice | np.ndarray) -> np.ndarray:
@@ -104,7 +104,7 @@ class Basis(ABC):
     def rotated(self, axes: np.ndarray) -> Self:
         """Give the basis along new orthonormal axes, which must span every block."""
         other = copy(self)
-        other._kept = []
+        other._kept = None
         other._rotate(axes)
         other.targets, other.size = axes.T @ self.targets, axes.shape[1]
         if other.size < self.size:

@@ -273,7 +273,11 @@ class Fit[M: Model](ABC):
 
     def _fitted_values(self) -> pd.Series:
         """Give the training rows' fitted means, named for a plot's axis."""
-        return self.predict()["mean"].rename(f"fitted {self._effect_scale}")
+        return self._training_means.rename(f"fitted {self._effect_scale}")
+
+    @cached_property
+    def _training_means(self) -> pd.Series:
+        return self.predict()["mean"]
 
     def _even_residuals(self) -> pd.Series:
         """Give residuals that the model expects to have one variance, named for a plot's axis."""
@@ -297,7 +301,8 @@ class Fit[M: Model](ABC):
         ----------
         seed : int, optional
         draws : int, optional
-            The most posterior draws to use. By default all, up to 50 million values.
+            The most posterior draws to use. By default all, unless the rows are very many or each
+            draw is slow to use; then no fewer than 100.
 
         Returns
         -------
@@ -328,7 +333,9 @@ class Fit[M: Model](ABC):
         if draws is not None:
             require_count("draws", draws)
         model = self.model
-        kept = groups.thinned(self.idata["posterior"].to_dataset(), draws, len(model.y))
+        kept = groups.thinned(
+            self.idata["posterior"].to_dataset(), draws, len(model.y), model._draw_seconds
+        )
         self.idata[group] = groups.by_draw(model.observed, compute(kept), kept, model._row_labels)
         return self.idata
 

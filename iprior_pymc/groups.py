@@ -7,14 +7,16 @@ from iprior_pymc.errors import InputError
 
 APPROXIMATE_SHAPE = (4, 250)  # independent draws, in chains so that ArviZ's diagnostics accept them
 PRIOR_DRAWS = 500
-USUAL_VALUES = 50_000_000
+USUAL_VALUES = 10_000_000
+_USUAL_SECONDS = 4.0
 MAX_VALUES = 400_000_000
 _FEWEST_DRAWS = 100
 
 
-def count_draws(wanted: int | None, usual: int, rows: int) -> int:
-    """Give the number of draws to make: those `wanted`, or the `usual` ones if they fit easily."""
-    draws = wanted or min(usual, max(USUAL_VALUES // rows, _FEWEST_DRAWS))
+def count_draws(wanted: int | None, usual: int, rows: int, seconds: float) -> int:
+    """Give the draws `wanted`, or as many of the `usual` as are cheap at these `seconds` each."""
+    cheap = min(USUAL_VALUES // rows, int(_USUAL_SECONDS / max(seconds, 1e-9)))
+    draws = wanted or min(usual, max(cheap, _FEWEST_DRAWS))
     if draws * rows > MAX_VALUES:
         raise InputError(
             f"{draws:,} draws of {rows:,} rows are past the limit of {MAX_VALUES:,} values. "
@@ -23,10 +25,10 @@ def count_draws(wanted: int | None, usual: int, rows: int) -> int:
     return draws
 
 
-def thinned(posterior: xr.Dataset, wanted: int | None, rows: int) -> xr.Dataset:
+def thinned(posterior: xr.Dataset, wanted: int | None, rows: int, seconds: float) -> xr.Dataset:
     """Keep evenly spaced draws of every chain, the same ones for each group."""
     chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
-    total = count_draws(wanted and min(wanted, chains * length), chains * length, rows)
+    total = count_draws(wanted and min(wanted, chains * length), chains * length, rows, seconds)
     kept = max(total // chains, 1)
     return posterior if kept == length else posterior.isel(draw=np.arange(kept) * length // kept)
 

@@ -10,18 +10,19 @@ from scipy.special import logsumexp
 from iprior_pymc.progress import progress
 from iprior_pymc.rows import CHUNK_VALUES, chunks
 
-MAX_VALUES = 10_000_000
+MAX_VALUES = 20_000_000
+_ENOUGH_VALUES = 2_000_000
 _FEWEST_DRAWS = 200
 
 
 def stride(draws: int, rows: int) -> int:
     """Give the step between the draws to use: many rows each weigh little, and need few."""
-    return max(draws // max(MAX_VALUES // rows, _FEWEST_DRAWS), 1)
+    return max(draws // max(_ENOUGH_VALUES // rows, _FEWEST_DRAWS), 1)
 
 
 def row_chunks(rows: int, draws: int) -> Iterator[slice]:
     """Split rows into large chunks, since each chunk may repeat every draw's factorisation."""
-    return chunks(rows, CHUNK_VALUES, least=2 * MAX_VALUES // draws)
+    return chunks(rows, CHUNK_VALUES, least=MAX_VALUES // draws)
 
 
 def by_importance(pointwise: Callable[[slice], np.ndarray], draws: int, rows: np.ndarray) -> Any:

@@ -57,7 +57,7 @@ class Model(ABC):
         ----------
         seed : int, optional
         draws : int, optional
-            By default 500, or fewer if that would be over 50 million values.
+            By default 500, unless the rows are very many or each draw is slow; then at least 100.
 
         Returns
         -------
@@ -66,7 +66,7 @@ class Model(ABC):
         """
         if draws is not None:
             require_count("draws", draws)
-        draws = groups.count_draws(draws, groups.PRIOR_DRAWS, len(self.y))
+        draws = groups.count_draws(draws, groups.PRIOR_DRAWS, len(self.y), self._draw_seconds)
         prior, responses = self._draw_prior(draws, np.random.default_rng(seed))
         predictive = groups.by_draw(self.observed, responses, prior, self._row_labels)
         return xr.DataTree.from_dict(
@@ -76,6 +76,11 @@ class Model(ABC):
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
         """Draw one chain of parameters, named as in a posterior, and responses as (draws, rows)."""
         raise NotImplementedError
+
+    @property
+    def _draw_seconds(self) -> float:
+        """A rough time to use one draw of the parameters, if that is long, from sizes alone."""
+        return 0.0
 
     @cached_property
     def _row_labels(self) -> np.ndarray:

@@ -9,6 +9,7 @@ import xarray as xr
 
 from iprior_pymc import effects, table
 from iprior_pymc.design import Inputs
+from iprior_pymc.errors import InputError
 from iprior_pymc.fit import DEFAULT_PROB, scalars, summarise_draws
 from iprior_pymc.kernel_fit import KernelFit
 from iprior_pymc.model import require_choice, require_count, require_probability
@@ -219,6 +220,7 @@ class RegressionFit(KernelFit["Regression"]):
             As from ``arviz.loo``, and ready for ``arviz.compare``. After ``ml`` or ``em`` the
             parameters stay at their estimates.
         """
+        self._require_noise()
         return loo.elpd(self.model, self._draws)
 
     def loo_predictions(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
@@ -227,8 +229,16 @@ class RegressionFit(KernelFit["Regression"]):
         The parameters keep their estimates or posterior from all the rows.
         """
         require_probability("prob", prob)
+        self._require_noise()
         summary = loo.predictions(self.model, self._representative(), prob)
         return effects.tabulate(summary, self.model.index)
+
+    def _require_noise(self) -> None:
+        if self.interpolates:
+            raise InputError(
+                "This fit interpolates, so the mean of all the rows gives away any row left out. "
+                "Fit by nuts, or use cross_validate."
+            )
 
     @override
     def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
@@ -236,6 +246,7 @@ class RegressionFit(KernelFit["Regression"]):
 
     @override
     def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
+        self._require_noise()
         return loo.pointwise(self.model, self.model.parameters.from_dataset(draws))
 
     @override

@@ -190,6 +190,10 @@ class Regression(KernelModel):
         f = predictive.draw(self, draws, self.design.inputs, rng, prior)
         return self.responses(f, draws[:, -1], rng)
 
+    @property
+    def _draw_seconds(self) -> float:
+        return self.solver.cost
+
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
         values = draw_parameters(self.parameters, self.sizes(self.solver), self.priors, draws, rng)
         return self.parameters.to_dataset(values[None]), self.replicates(values, rng, prior=True)

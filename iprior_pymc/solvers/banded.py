@@ -136,6 +136,10 @@ class Banded(Solver):
         )
 
     @override
+    def value(self, point: Point) -> tuple[float, float]:
+        return self.evaluate(point)[:2]
+
+    @override
     def evaluate(self, point: Point) -> Terms:
         if self.swept:
             return self._evaluate_by_sweep(point)
@@ -223,9 +227,13 @@ class _Ladder(Resolvent):
         return lambda gap, way: f[gap] * (1 - way[:, None]) + f[gap + 1] * way[:, None]
 
     def function(self, weights: np.ndarray, inputs: Inputs) -> np.ndarray:
+        if inputs is self.solver.design.inputs:
+            return self.coefficient * self.solver.unit_function(weights)
         return self._interpolate(inputs, weights.shape[1], self._reader(weights))
 
     def moments(self, weights: np.ndarray, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        if inputs is self.solver.design.inputs:
+            return self.function(weights, inputs)[:, 0], self._covariances[0]
         mean, (own, across) = self._reader(weights), self._covariances
 
         def read(gap: np.ndarray, way: np.ndarray) -> np.ndarray:

@@ -11,17 +11,13 @@ A solver works in coordinates of its own, `size` of them, that span the range of
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property, reduce
-from operator import add, mul
-from typing import NamedTuple, override
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from iprior_pymc.basis import Basis
 from iprior_pymc.design import Design, Inputs, take
 from iprior_pymc.rows import chunks
-
-_KEPT_VALUES = 2e7
 
 
 class Point(NamedTuple):
@@ -42,9 +38,16 @@ class Terms(NamedTuple):
 
 
 class Resolvent(ABC):
-    """R at one point. Below, h(x) is the row that a point x would add to A."""
+    """R at one point. Below, h(x) is the row that a point x would add to A.
+
+    Attributes
+    ----------
+    log_det : float
+        That of V, for solvers that do not override `Solver.value`.
+    """
 
     point: Point
+    log_det: float
 
     def show_only(self, blocks: np.ndarray) -> None:
         """Build h(x) from the marked blocks alone. R stays as it is."""
@@ -69,31 +72,6 @@ class Resolvent(ABC):
     @abstractmethod
     def images(self, vector: np.ndarray) -> np.ndarray:
         """Give ``M_b @ vector`` for each block."""
-
-
-class BasisResolvent(Resolvent):
-    """A resolvent whose h(x) comes from the loadings of a `Basis`."""
-
-    def __init__(self, basis: Basis, point: Point) -> None:
-        self.basis, self.point = basis, point
-
-    def _rows(self, inputs: Inputs) -> np.ndarray:
-        loadings = self.basis.kept_loadings(inputs, self.point.shape)
-        return reduce(add, map(mul, self.point.coefficients, loadings))
-
-    def _form(self, rows: np.ndarray) -> np.ndarray:
-        """Give ``h' inv(V) h`` for each row h, as a squared length that rounding keeps positive."""
-        solved = self.solve(rows.T)
-        return (solved.real**2 + solved.imag**2).sum(axis=0)
-
-    @override
-    def function(self, weights: np.ndarray, inputs: Inputs) -> np.ndarray:
-        return self._rows(inputs) @ weights
-
-    @override
-    def moments(self, weights: np.ndarray, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        rows = self._rows(inputs)
-        return rows @ weights[:, 0], self._form(rows)
 
 
 class Solver(ABC):
@@ -135,7 +113,9 @@ class Solver(ABC):
 
     def value(self, point: Point) -> tuple[float, float]:
         """Compute the terms without their gradients."""
-        return self.evaluate(point)[:2]
+        resolvent = self.resolvent(point)
+        solved = resolvent.solve(self.residual(point))[:, 0]
+        return resolvent.log_det, self._quadratic(point, solved)[0]
 
     def frozen(self, shape: np.ndarray) -> "Solver":
         """Give a solver that is right only at this shape, and faster if it can be."""
@@ -184,7 +164,7 @@ class Solver(ABC):
             weights = resolvent.solve(self.residual(point)).real
             if blocks is not None:
                 resolvent.show_only(blocks)
-            for rows in self._chunks(inputs):
+            for rows in self._chunks(inputs, len(points)):
                 mean[rows], variance[rows] = resolvent.moments(weights, take(inputs, rows))
         return means, np.maximum(variances, 0, out=variances)
 
@@ -201,7 +181,7 @@ class Solver(ABC):
         for point, sigma, f in zip(points, sigmas, draws, strict=True):
             resolvent = self.resolvent(point)
             weights = self._draw_weights(resolvent, point, sigma, rng, prior)
-            for rows in self._chunks(inputs, keep=True):
+            for rows in self._chunks(inputs):
                 f[rows] = resolvent.function(weights, take(inputs, rows))[:, 0]
         return draws
 
@@ -211,14 +191,12 @@ class Solver(ABC):
         point: Point,
         sigma: float,
         rng: np.random.Generator,
-        prior: bool,
+        prior: bool = False,
     ) -> np.ndarray:
         real, imaginary = sigma * rng.standard_normal((2, self.size, 1))
         # With standard normal real and imaginary parts of z, Re(R z) has covariance inv(V).
         return real if prior else resolvent.solve(self.residual(point) + real + 1j * imaginary).real
 
-    def _chunks(self, inputs: Inputs, keep: bool = False) -> list[slice]:
-        """Split rows, unless the training cells' loadings are few enough to `keep` whole."""
-        if keep and inputs is self.design.inputs and self.design.cells * self._width < _KEPT_VALUES:
-            return [slice(0, self.design.cells)]
+    def _chunks(self, inputs: Inputs, points: int = 1) -> list[slice]:
+        """Split rows, for work at so many points."""
         return list(chunks(len(inputs[0]), self._width, least=1000))

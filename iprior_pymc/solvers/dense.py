@@ -8,7 +8,8 @@ from scipy.linalg import lapack
 
 from iprior_pymc.basis import Basis
 from iprior_pymc.factorisations import low_rank_root
-from iprior_pymc.solvers.base import BasisResolvent, Point, Solver, Terms
+from iprior_pymc.solvers.base import Point, Solver, Terms
+from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
 from iprior_pymc.solvers.spectral import Spectral
 
 _MAX_PRODUCT_VALUES = 1e8
@@ -19,13 +20,12 @@ def dense_cost(size: int, blocks: int, shapes: int) -> float:
     return 2e-4 + 2.5e-10 * size**3 + (2e-8 + 2e-9 * blocks + 4e-8 * shapes) * size**2
 
 
-class Dense(Solver):
+class Dense(BasisSolver):
     """Each likelihood costs O(size ** 3)."""
 
     def __init__(self, basis: Basis) -> None:
         design = basis.design
-        super().__init__(design, basis.targets, basis.outside, basis.size * len(design.blocks))
-        self.basis = basis
+        super().__init__(basis)
         self.name = "dense" if basis.name == "dense" else f"low rank ({self.size:,})"
         # The eigenvalues of a squared exponential kernel soon fall below rounding error.
         kernels = {variable.factor.kernel for variable in design.variables}
@@ -57,12 +57,6 @@ class Dense(Solver):
     @override
     def resolvent(self, point: Point) -> "_Factorised":
         return _Factorised(self, point)
-
-    @override
-    def value(self, point: Point) -> tuple[float, float]:
-        resolvent = self.resolvent(point)
-        solved = resolvent.solve(self.residual(point))[:, 0]
-        return resolvent.log_det, self._quadratic(point, solved)[0]
 
     @override
     def evaluate(self, point: Point) -> Terms:

@@ -80,11 +80,6 @@ class Grouped(Solver):
         return _Woodbury(self, point)
 
     @override
-    def value(self, point: Point) -> tuple[float, float]:
-        r = self.resolvent(point)
-        return r.log_det, self._quadratic(point, r.solve(self.residual(point))[:, 0])[0]
-
-    @override
     def evaluate(self, point: Point) -> Terms:
         r = self.resolvent(point)
         solved = r.solve_stacked(self.stacked(self.residual(point)))

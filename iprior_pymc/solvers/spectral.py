@@ -8,7 +8,8 @@ import numpy as np
 
 from iprior_pymc.basis import Basis
 from iprior_pymc.design import Inputs, take
-from iprior_pymc.solvers.base import BasisResolvent, Point, Resolvent, Solver, Terms
+from iprior_pymc.solvers.base import Point, Resolvent, Terms
+from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
 
 
 def diagonal_terms(
@@ -32,25 +33,28 @@ def diagonal_terms(
     return np.log(v).sum(), r @ g + rest @ rest, log_det_gradient, quadratic_gradient
 
 
-class Spectral(Solver):
+class Spectral(BasisSolver):
     """Each likelihood costs O(size), in a basis that is diagonal at `shape`."""
 
     spectrum: np.ndarray
 
     def __init__(self, basis: Basis, shape: np.ndarray) -> None:
         assert basis.eigenvalues is not None
-        width = basis.size * len(basis.eigenvalues)
-        super().__init__(basis.design, basis.targets, basis.outside, width)
-        self.basis, self.shape = basis, shape
+        super().__init__(basis)
+        self.shape = shape
         self.spectrum = np.ascontiguousarray(basis.eigenvalues)
         self.name = "spectral" if basis.name == "dense" else f"spectral, low rank ({self.size:,})"
-        self.cost = 1e-4 + 5e-9 * width
+        self.cost = 1e-4 + 5e-9 * self._width
 
     @override
     def evaluate(self, point: Point) -> Terms:
         length = len(self.spectrum) + len(self.shape) + 1
         arrays = self.spectrum, self.targets.T, self.outside.T
         return Terms(*diagonal_terms(point.coefficients, point.intercept, *arrays, length))
+
+    @override
+    def value(self, point: Point) -> tuple[float, float]:
+        return self.evaluate(point)[:2]
 
     @override
     def resolvent(self, point: Point) -> Resolvent:
@@ -70,35 +74,13 @@ class Spectral(Solver):
         shown = range(len(scales)) if blocks is None else np.flatnonzero(blocks).tolist()
         means, variances = np.zeros((2, len(points), len(inputs[0])))
         for rows in self._chunks(inputs):
-            loadings = self.basis.kept_loadings(take(inputs, rows), self.shape)
+            loadings = self.basis.loadings(take(inputs, rows), self.shape)
             for b in shown:
                 means[:, rows] += (scales[b] * weights) @ loadings[b].T
             for b, c in combinations_with_replacement(shown, 2):
                 pair = (1 + (b != c)) * scales[b] * scales[c] * damping
                 variances[:, rows] += pair @ (loadings[b] * loadings[c]).T
         return means, np.maximum(variances, 0, out=variances)
-
-    @override
-    def draw(
-        self,
-        points: Sequence[Point],
-        sigmas: np.ndarray,
-        inputs: Inputs,
-        rng: np.random.Generator,
-        prior: bool = False,
-    ) -> np.ndarray:
-        pairs = zip(points, sigmas, strict=True)
-        weights = np.hstack(
-            [self._draw_weights(self.resolvent(p), p, s, rng, prior) for p, s in pairs]
-        )
-        scales = np.array([point.coefficients for point in points]).T
-        draws = np.zeros((len(points), len(inputs[0])))
-        for rows in self._chunks(inputs, keep=True):
-            for scale, loading in zip(
-                scales, self.basis.kept_loadings(take(inputs, rows), self.shape), strict=True
-            ):
-                draws[:, rows] += (scale * weights).T @ loading.T
-        return draws
 
 
 class _Diagonal(BasisResolvent):

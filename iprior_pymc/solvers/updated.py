@@ -12,19 +12,18 @@ import numpy as np
 
 from iprior_pymc.basis import Basis
 from iprior_pymc.factorisations import eigenvectors, low_rank_root
-from iprior_pymc.solvers.base import BasisResolvent, Point, Solver, Terms
+from iprior_pymc.solvers.base import Point, Terms
+from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
 
 
-class Updated(Solver):
+class Updated(BasisSolver):
     """Each likelihood costs O(size * rank ** 2), where rank is that of all blocks but `large`."""
 
     def __init__(self, basis: Basis, large: int) -> None:
         matrices = basis.matrices(basis.design.reference_shape)
         self.eigenvalues, axes = eigenvectors(matrices[large])
-        self.basis, self.large = basis.rotated(axes), large
-        super().__init__(
-            basis.design, self.basis.targets, basis.outside, basis.size * len(matrices)
-        )
+        super().__init__(basis.rotated(axes))
+        self.large = large
         roots = [
             axes[:, :0] if b == large else axes.T @ low_rank_root(m) for b, m in enumerate(matrices)
         ]

@@ -103,6 +103,13 @@ def test_loo_after_nuts_is_the_ratio_of_evidences():
     assert_allclose(fit.loo().elpd_i, expected, atol=0.04)
 
 
+def test_an_interpolating_fit_refuses_loo():
+    with pytest.warns(ip.ConvergenceWarning):
+        fit = ip.Regression("y ~ fbm(x)", DATA.assign(y=np.sin(DATA["x"]))).fit("ml")
+    with pytest.raises(ip.InputError, match="interpolates"):
+        fit.loo()
+
+
 def test_draws_of_a_point_estimate_have_its_standard_errors():
     fit = ip.Regression("y ~ fbm(x)", table(1, 400)).fit("ml")
     before, draws = fit.estimates, fit.idata["posterior"]
