@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import linalg, sparse
 
+from iprior_pymc.probit.draws import with_weights
 from iprior_pymc.probit.space import Space
 
 _SPARE, _HITS = 20, 4
@@ -37,10 +38,11 @@ def aligned(space: Space, idata: xr.DataTree) -> xr.DataTree:
         now = sketch(space, len(saved))
     if saved.shape != now.shape or np.abs(saved - now).max() > 1e-10 * np.abs(now).max():
         turn = xr.DataArray(linalg.polar(saved.T @ now)[0], dims=("saved", "basis"))
-        posterior = idata["posterior"].to_dataset()
+        group = next(g for g in ("weights", "point_estimate", "posterior") if g in idata.children)
+        posterior = idata[group].to_dataset()
         weights = posterior["w"].drop_vars("basis").rename(basis="saved")
         weights = xr.dot(weights, turn, optimize=True).transpose(*posterior["w"].dims)
         weights["basis"] = np.arange(space.size)
-        idata["posterior"] = posterior.drop_dims("basis").assign(w=weights)
+        idata[group] = with_weights(posterior, weights)
     idata["basis_sketch"] = xr.Dataset({"values": (("combination", "basis"), now)})
     return idata

@@ -1,33 +1,41 @@
 """A fitted probit model."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc import table
 from iprior_pymc.design import Inputs
 from iprior_pymc.errors import InputError
 from iprior_pymc.fit import DEFAULT_PROB, summarise_draws
-from iprior_pymc.kernel_fit import KernelFit
-from iprior_pymc.model import require_count, require_probability
-from iprior_pymc.probit import pointwise, predictive
-from iprior_pymc.probit.beliefs import BELIEFS, Belief, Propagated, Sampled
-
-if TYPE_CHECKING:
-    from iprior_pymc.probit.model import Probit  # noqa: F401
-
-DRAWS = 1000
+from iprior_pymc.groups import APPROXIMATE_SHAPE
+from iprior_pymc.model import require_probability
+from iprior_pymc.probit import loo, pointwise, predictive, training
+from iprior_pymc.probit.beliefs import Normal
+from iprior_pymc.probit.classifier import DRAWS, Classifier
+from iprior_pymc.probit.draws import around_estimate, with_weights
 
 
-class ProbitFit(KernelFit["Probit"]):
+class ProbitFit(Classifier):
     """The result of `Probit.fit`."""
 
-    @cached_property
-    def _belief(self) -> Belief:
-        return BELIEFS[self.method](self.model.problem, self._results)
+    _POINT_METHODS: ClassVar = {
+        "ep": "EP's normal approximation, with the scales drawn apart from their standard errors",
+        "vem": "Variational EM's estimates, drawn from their standard errors",
+    }
+
+    @property
+    @override
+    def _fitted(self) -> xr.Dataset:
+        if self._is_point:
+            return super()._fitted
+        return with_weights(super()._fitted, self._results["weights"]["w"])
+
+    @property
+    def _errors(self) -> pd.Series:
+        """The standard errors after ``ep`` or ``vem``: of its log, for a positive parameter."""
+        return self._results["approximation"]["error"].to_series()
 
     @property
     def elbo(self) -> pd.Series:
@@ -59,226 +67,102 @@ class ProbitFit(KernelFit["Probit"]):
             an interval from the curvature of the objective, on the log scale for a scale.
         """
         require_probability("prob", prob)
-        if "approximation" not in self._results:
+        if not self._is_point:
             return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
         estimates = self.estimates
-        errors = self._results["approximation"]["error"].to_series().reindex(estimates.index)
+        errors = self._errors.reindex(estimates.index)
         unlogged = "intercept|hurst"
         sd = errors * estimates.abs().mask(estimates.index.str.match(unlogged), 1.0)
         return self._wald_table(sd, prob, unlogged)
 
-    def _rows(
-        self, new: pd.DataFrame | None, new_groups: str | None, offset: Any
-    ) -> tuple[pd.DataFrame, Inputs, np.ndarray]:
-        model = self.model
-        if new is None and offset is None:
-            offset = model.offset
-        frame, inputs = model._read_new(model.data if new is None else new, new_groups)
-        shift = model._new_offset(frame, offset)
-        if len(model.classes) > 2 and shift.any():
-            raise InputError(f"offset needs two classes, and there are {len(model.classes)}.")
-        return frame, inputs, shift
+    def idata_with_weights(self) -> xr.DataTree:
+        """Give a copy of `idata` whose posterior holds every weight, for PyMC's own functions.
 
-    def predict(
-        self,
-        new: pd.DataFrame | None = None,
-        *,
-        prob: float | None = None,
-        new_groups: str = "error",
-        offset: Any = None,
-        draws: int = DRAWS,
-    ) -> pd.DataFrame:
-        """Give each class's probability, averaged over the posterior.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-            By default the training rows.
-        prob : float, optional
-            Asks for central intervals of this probability.
-        new_groups : {"error", "average"}
-            For a level that training did not see, ``"average"`` averages over the seen ones, and
-            their spread enters the interval.
-        offset : str, float or array_like, optional
-            By default the model's own column, read from `new`.
-        draws : int
-            The most posterior draws to use. After ``ep`` or ``vem`` only intervals need any.
-
-        Returns
-        -------
-        pandas.DataFrame
-            One column for each class, named by its label, with the index of `new`. With `prob`,
-            ``result["mean"]`` is that table, beside ``"sd"``, ``"lower"`` and ``"upper"``.
+        `idata` itself keeps all but a few in the group ``weights``, out of the way of ArviZ.
         """
-        require_count("draws", draws)
-        columns = pd.Index(self.model.classes)
-        if prob is not None:
-            require_probability("prob", prob)
-            columns = pd.MultiIndex.from_product([predictive.STATISTICS, columns])
-        frame, inputs, shift = self._rows(new, new_groups, offset)
-        summary = predictive.predict(self._belief, inputs, shift, draws, prob)
-        return pd.DataFrame(summary.reshape(len(frame), len(columns)), frame.index, columns)
-
-    def classify(self, new: pd.DataFrame | None = None, **options: Any) -> pd.Series:
-        """Give each row's most probable class.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-        **options
-            ``new_groups``, ``offset`` and ``draws``, as in `predict`.
-
-        Returns
-        -------
-        pandas.Series
-        """
-        predicted = self.predict(new, prob=None, **options)
-        labels = predicted.columns[predicted.to_numpy().argmax(axis=1)]
-        return pd.Series(labels, predicted.index, name=self.model.formula.response.name)
-
-    def _against_truth(
-        self, new: pd.DataFrame | None, trials: Any, options: dict[str, Any]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Give the predicted probabilities and the observed counts, each as (rows, classes)."""
-        model = self.model
-        probabilities = self.predict(new, prob=None, **options).to_numpy()
-        if new is None and trials is None:
-            return probabilities, model.counts
-        frame = model._read_new(model.data if new is None else new, "average")[0]
-        table.require_columns(model.formula.response.columns, frame.columns)
-        if frame.empty:
-            raise InputError("There are no rows to score.")
-        if trials is None and "trials" in model._row_options:
-            trials = model._row_options["trials"]
-            if np.ndim(trials):
-                raise InputError("The model's trials were an array: pass trials= for new rows.")
-        totals = None if trials is None else table.row_values("trials", trials, frame)
-        return probabilities, model.response.count(model.formula.response(frame), totals)
-
-    def score(
-        self, new: pd.DataFrame | None = None, *, trials: Any = None, **options: Any
-    ) -> pd.Series:
-        """Score the predictions against the observed classes, counting each trial once.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-            Rows that include the response; by default the training rows.
-        trials : str, int or array_like, optional
-            By default as the model was given them.
-        **options
-            ``new_groups``, ``offset`` and ``draws``, as in `predict`.
-
-        Returns
-        -------
-        pandas.Series
-            ``error_rate``, a fraction; ``brier``, the squared error summed over the classes, or
-            that of the event alone if there are two; and ``log_loss``, in nats.
-        """
-        probabilities, counts = self._against_truth(new, trials, options)
-        shares = counts / counts.sum()
-        squared = 1 - 2 * probabilities + (probabilities**2).sum(axis=1, keepdims=True)
-        wrong = probabilities.argmax(axis=1)[:, None] != np.arange(counts.shape[1])
-        scores = {
-            "error_rate": np.vdot(shares, wrong),
-            "brier": np.vdot(shares, squared) / (2 if counts.shape[1] == 2 else 1),
-            "log_loss": -np.vdot(shares, np.log(np.maximum(probabilities, 1e-300))),
-        }
-        return pd.Series(scores, name="score")
-
-    def confusion_matrix(
-        self, new: pd.DataFrame | None = None, *, trials: Any = None, **options: Any
-    ) -> pd.DataFrame:
-        """Count observed classes (rows) against predicted ones (columns); arguments as `score`."""
-        probabilities, counts = self._against_truth(new, trials, options)
-        matrix = counts.T @ np.eye(counts.shape[1])[probabilities.argmax(axis=1)]
-        observed, predicted = (
-            pd.Index(self.model.classes, name=n) for n in ("observed", "predicted")
-        )
-        return pd.DataFrame(matrix.astype(int), observed, predicted)
-
-    def sample_probabilities(
-        self,
-        new: pd.DataFrame | None = None,
-        draws: int = DRAWS,
-        seed: int | None = None,
-        *,
-        offset: Any = None,
-    ) -> xr.DataArray:
-        """Draw the probabilities of all rows jointly, for odds ratios and other comparisons.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-        draws : int
-        seed : int, optional
-        offset : str, float or array_like, optional
-
-        Returns
-        -------
-        xarray.DataArray
-            With dimensions ``draw``, ``row`` (by position) and ``class``.
-        """
-        require_count("draws", draws)
-        _, inputs, shift = self._rows(new, None, offset)
-        latent = self._belief.functions(draws, np.random.default_rng(seed))(inputs)
-        values = self._belief.link.probabilities(latent + shift[:, None, None]).swapaxes(0, 1)
-        coords = {"class": self.model.classes}
-        return xr.DataArray(values, coords, ("draw", "row", "class"), name="probability")
-
-    def _at_training_rows(self, rng: np.random.Generator) -> np.ndarray:
-        """Give the latent values of every draw, or of new ones if none are held."""
-        belief = self._belief
-        if isinstance(belief, Sampled):
-            functions = belief.chosen(np.arange(len(belief.values)))
-        else:
-            functions = belief.functions(DRAWS, rng)
-        return pointwise.latent(self.model, functions)
-
-    def add_log_likelihood(self) -> xr.DataTree:
-        """Add each row's log-likelihood, for every draw, to `idata`, and return it.
-
-        It holds draws x rows numbers. After ``ep`` or ``vem`` the draws are 1,000 from their
-        approximate posterior.
-        """
-        values = self._at_training_rows(np.random.default_rng(0))
-        self._results["log_likelihood"] = self._by_row(pointwise.log_likelihood(self.model, values))
-        return self.idata
-
-    def sample_posterior_predictive(self, seed: int | None = None) -> xr.DataTree:
-        """Add a replicate of the responses, for every draw, to `idata`, and return it.
-
-        A class is coded by its position in the model's ``classes``. The draws are as for
-        `add_log_likelihood`.
-        """
-        rng = np.random.default_rng(seed)
-        values = self._at_training_rows(rng)
-        self._results["posterior_predictive"] = self._by_row(
-            pointwise.replicates(self.model, values, rng)
-        )
-        return self.idata
+        if self._is_point:
+            raise InputError(f"PyMC needs draws by nuts or advi, and this fit is by {self.method}.")
+        tree = self.idata.copy()
+        tree["posterior"] = self._fitted
+        return tree
 
     def loo(self) -> Any:
         """Estimate out-of-sample accuracy, leaving out each row in turn, without refitting.
 
+        The latent function is integrated out, so rows of many trials are scored as well as any.
+
         Returns
         -------
         arviz_stats.utils.ELPDData
-            By PSIS after ``nuts`` or ``advi``. After ``ep`` it comes from the cavities, with the
-            scales at their estimates.
+            As from ``arviz.loo``, and ready for ``arviz.compare``. After ``ep`` or ``vem`` the
+            scales stay at their estimates.
         """
-        if isinstance(self._belief, Propagated):
-            return pointwise.cavity_loo(self.model, self._belief)
-        if self.method == "vem":
-            raise InputError("The posterior of vem is too narrow for loo(). Fit by ep or nuts.")
-        from arviz_stats import loo
+        return loo.elpd(self.model, self._belief)
 
-        values = self._at_training_rows(np.random.default_rng(0))
-        groups = {
-            "posterior": self._natural,
-            "log_likelihood": self._by_row(pointwise.log_likelihood(self.model, values)),
-        }
-        return loo(xr.DataTree.from_dict(groups), pointwise=True, reff=1.0)
+    def residuals(self, seed: int | None = 0) -> pd.Series:
+        """Give randomised quantile residuals, which are standard normal if the model is right.
+
+        Parameters
+        ----------
+        seed : int, optional
+            For the random part, which smooths the steps between possible responses.
+
+        Returns
+        -------
+        pandas.Series
+            With two classes, positive for more events than predicted. With more, positive for a
+            class that was predicted to be unlikely.
+        """
+        model = self.model
+        uniforms = np.empty(len(model.y))
+        order = np.argsort(training.distinct_rows(model)[2], kind="stable")  # not the rows' own
+        uniforms[order] = np.random.default_rng(seed).random(len(order))
+        values = pointwise.quantile_residuals(model.counts, self.predict().to_numpy(), uniforms)
+        return pd.Series(values, model.index, name="residual")
+
+    @override
+    def _even_residuals(self) -> pd.Series:
+        return self.residuals().rename("randomised quantile residual")
+
+    @override
+    def _fitted_values(self) -> pd.Series:
+        predicted = self.predict()
+        if len(predicted.columns) == 2:
+            return predicted.iloc[:, 1].rename(f"fitted {self.model._probability_name(1)}")
+        return predicted.max(axis=1).rename("fitted probability of the most probable class")
+
+    @property
+    @override
+    def _effect_scale(self) -> str:
+        if len(self.model.classes) == 2:
+            return f"probit of {self.model._probability_name(1)}"
+        return "latent score"
+
+    @override
+    def _partial(
+        self, inputs: Inputs, blocks: np.ndarray, intercept: bool, prob: float
+    ) -> np.ndarray:
+        part = self._belief.part(blocks, intercept)
+        summary = predictive.latent_summary(part, inputs, DRAWS, prob)
+        return summary[..., 0] if part.link.binary else summary
+
+    @override
+    def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
+        assert isinstance(self._belief, Normal)
+        return around_estimate(self._belief, self._errors, rng)
+
+    def _positions(self, draws: xr.Dataset) -> np.ndarray:
+        """Number some of the posterior's draws, with its chains joined."""
+        length = APPROXIMATE_SHAPE[1] if self._is_point else self._results["weights"].sizes["draw"]
+        return np.add.outer(draws["chain"].to_numpy() * length, draws["draw"].to_numpy()).ravel()
+
+    @override
+    def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
+        return training.log_likelihood(self.model, self._belief, self._positions(draws))
+
+    @override
+    def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:
+        return training.replicates(self.model, self._belief, self._positions(draws), rng)
 
     def plot(
         self,

@@ -19,8 +19,10 @@ from iprior_pymc.kernel_model import KernelModel
 from iprior_pymc.model import State, require_choice, require_options
 from iprior_pymc.nystrom import NystromSet
 from iprior_pymc.priors import Prior
-from iprior_pymc.probit import ep, sampling, vem
+from iprior_pymc.probit import ep, sampling, training, vem
 from iprior_pymc.probit.alignment import aligned
+from iprior_pymc.probit.beliefs import Sampled
+from iprior_pymc.probit.draws import few_weights, from_prior, set_weights_apart
 from iprior_pymc.probit.fit import ProbitFit
 from iprior_pymc.probit.gaussian import cheaper
 from iprior_pymc.probit.likelihood import Likelihood
@@ -168,7 +170,7 @@ class Probit(KernelModel):
         from iprior_pymc.probit.graph import build
 
         trials = self.counts.sum(axis=1).astype(int)
-        return build(self.problem, self.observed, self.y, self.unit_of_row, trials)
+        return build(self.problem, self._observed_data()[self.observed], self.unit_of_row, trials)
 
     def fit(self, method: str = "nuts", *, seed: int | None = None, **options: Any) -> ProbitFit:
         """Fit the model.
@@ -204,7 +206,30 @@ class Probit(KernelModel):
 
     @override
     def _make_fit(self, idata: xr.DataTree) -> ProbitFit:
-        return ProbitFit(self, aligned(self.problem.space, idata))
+        space = self.problem.space
+        idata = aligned(space, idata)
+        sampled = idata.attrs["method"] not in ProbitFit._POINT_METHODS
+        return ProbitFit(self, set_weights_apart(space, idata) if sampled else idata)
+
+    @override
+    def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
+        prior = from_prior(self.problem, draws, rng)
+        responses = training.replicates(self, Sampled(self.problem, prior), np.arange(draws), rng)
+        return few_weights(self.problem.space, prior), responses
+
+    @property
+    @override
+    def _draw_seconds(self) -> float:
+        space, classes = self.problem.space, len(self.classes)
+        kernels = 2e-8 * space.size**2 * len(self.design.blocks) * bool(self.design.shaped)
+        return kernels + 3e-7 * len(space.vectors) * classes * (classes > 2)
+
+    def _probability_name(self, label: int) -> str:
+        """Name the probability of the class at this position."""
+        name = self.formula.response.name
+        if "trials" in self._row_options:
+            return f"P({name})" if label else f"1 - P({name})"
+        return f"P({name} = {self.response.keys[label]})"
 
     @override
     def _facts(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from iprior_pymc import grids, table
-from iprior_pymc.display import plain
+from iprior_pymc.display import plain, shown_rows
 from iprior_pymc.errors import InputError
 from iprior_pymc.model import require_choice
 
@@ -95,17 +95,6 @@ def _whole(fit: "ProbitFit", axes: list[Axes]) -> Any:
     return axes[0].figure
 
 
-def _probability_of(fit: "ProbitFit", label: int) -> str:
-    name = fit.model.formula.response.name
-    if "trials" in fit.model._row_options:
-        return plain(f"P({name})" if label else f"1 - P({name})")
-    return plain(f"P({name} = {fit.model.response.keys[label]})")
-
-
-def _sample(size: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).choice(size, min(size, MAX_POINTS), replace=False))
-
-
 def _predict(fit: "ProbitFit", new: pd.DataFrame, prob: float | None = None) -> pd.DataFrame:
     """Predict on a grid: factors that it lacks are averaged over, and the offset is its median."""
     model = fit.model
@@ -127,7 +116,7 @@ def _elbo(fit: "ProbitFit", ax: Axes | None) -> Axes:
 def _fitted(fit: "ProbitFit", ax: Axes | None) -> Axes:
     """Spread the training rows by class, and by the probability of the event or their own class."""
     model, (ax,) = fit.model, _panels(1, 1, ax)
-    rows, binary = _sample(len(model.y)), len(model.classes) == 2
+    rows, binary = shown_rows(len(model.y), MAX_POINTS), len(model.classes) == 2
     offset = model.offset[rows]
     predicted = fit.predict(model.data.iloc[rows], offset=offset, draws=DRAWS).to_numpy()
     at, labels = np.nonzero(model.counts[rows])
@@ -140,7 +129,9 @@ def _fitted(fit: "ProbitFit", ax: Axes | None) -> Axes:
         )
     ax.set_yticks(range(len(model.classes)), list(map(plain, model.response.keys)))
     ax.set(xlim=(-0.02, 1.02), ylabel=plain(f"observed {model.formula.response.name}"))
-    ax.set_xlabel(_probability_of(fit, 1) if binary else "probability of the observed class")
+    ax.set_xlabel(
+        plain(model._probability_name(1)) if binary else "probability of the observed class"
+    )
     ax.legend()
     return _whole(fit, [ax])
 
@@ -206,7 +197,10 @@ def _curves(
                 panel.scatter(centres, shares[:, label], sizes, color=colour, alpha=0.5, lw=0)
     for panel, label in zip(axes, shown, strict=False):
         single = by or len(shown) == 1
-        panel.set(xlabel=plain(x), ylabel=_probability_of(fit, label) if single else "probability")
+        panel.set(
+            xlabel=plain(x),
+            ylabel=plain(model._probability_name(label)) if single else "probability",
+        )
         panel.set_ylim(-0.03, 1.03)
         curves.label_axis(panel)
     if series > 1 and few:
@@ -241,14 +235,16 @@ def _surfaces(
         predicted = _predict(
             fit, grid.assign(**{by: data[by].iloc[rows[0]]}) if by else grid
         ).to_numpy()
-        rows = rows[_sample(len(rows))]
+        rows = rows[shown_rows(len(rows), MAX_POINTS)]
         for label, panel in zip(shown, panels, strict=False):
             heights = predicted[:, label].reshape(len(up), len(across))
             filled = panel.contourf(across, up, heights, np.linspace(0, 1, 11), cmap="YlOrRd")
             own = 2 * model.counts[rows, label] >= model.counts[rows].sum(axis=1)
             for chosen, colour, size in ((~own, "0.6", 4), (own, "black", 7)):
                 panel.scatter(xs[rows[chosen]], ys[rows[chosen]], size, colour, lw=0)
-            title = _probability_of(fit, label) + (plain(f"\n{by} = {level}") if by else "")
+            title = plain(model._probability_name(label)) + (
+                plain(f"\n{by} = {level}") if by else ""
+            )
             panel.set_title(title, fontsize="medium")
             panel.set(xlabel=plain(x), ylabel=plain(y))
             if len(axes) > 1:

@@ -1,83 +1,118 @@
-"""The training rows one by one: their log-likelihood, replicates and leave-one-out scores."""
+"""The distribution of one row's response, given its latent values or a normal belief about them.
 
-from typing import TYPE_CHECKING, Any
+`counts` has shape (rows, classes). Only a row of two classes can hold more than one trial.
+"""
 
 import numpy as np
 from scipy import special, stats
 
-from iprior_pymc import loo
-from iprior_pymc.design import take
-from iprior_pymc.probit.beliefs import Functions, Propagated
-from iprior_pymc.probit.sites import Sites, averaged_probabilities
+from iprior_pymc.probit.likelihood import Link, log_phi
+from iprior_pymc.probit.sites import averaged_probabilities
 from iprior_pymc.rows import chunks
 
-if TYPE_CHECKING:
-    from iprior_pymc.probit.model import Probit
-
-
-def latent(model: "Probit", functions: Functions) -> np.ndarray:
-    """Evaluate draws at the training rows, offset included: (draws, rows, functions)."""
-    design = model.design
-    parts = chunks(design.cells, model.problem.space.size * len(design.blocks))
-    cells = np.concatenate([functions(take(design.inputs, part)) for part in parts])
-    return cells.swapaxes(0, 1)[:, design.cell_of_row] + model.offset[:, None]
+_NODES, _WEIGHTS = special.roots_sh_legendre(24)
+_DROP = 20.0  # an integrand this far below its peak, in log units, is negligible
+_TINY = np.finfo(float).tiny
 
 
 def _binomial(counts: np.ndarray, f: np.ndarray) -> np.ndarray:
     """Give the log-probability of each row's counts, with rows along the last axis of f."""
     others, events = counts.T
+    if (others + events == 1).all():
+        return special.log_ndtr((events - others) * f)
     ways = -np.log(events + others + 1) - special.betaln(events + 1, others + 1)
     return ways + events * special.log_ndtr(f) + others * special.log_ndtr(-f)
 
 
-def log_likelihood(model: "Probit", values: np.ndarray) -> np.ndarray:
-    """Give each row's log-likelihood at `latent` values, as (draws, rows)."""
-    link = model.problem.link
+def log_likelihood(link: Link, counts: np.ndarray, latent: np.ndarray) -> np.ndarray:
+    """Give each row's log-likelihood at latent values of shape (..., rows, functions)."""
     if link.binary:
-        return _binomial(model.counts, values[..., 0])
+        return _binomial(counts, latent[..., 0])
     from iprior_pymc.probit.quadrature import log_probability
 
-    kinds = model.design.cell_of_row
-    return np.array([log_probability(f @ link.contrasts.T, model.y, kinds)[0] for f in values])
+    means = latent.reshape(-1, link.functions) @ link.contrasts.T
+    labels = np.resize(counts.argmax(axis=1), len(means))
+    return log_probability(means, labels, np.arange(len(means)))[0].reshape(latent.shape[:-1])
 
 
-def replicates(model: "Probit", values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw each row's response at `latent` values, as (draws, rows)."""
-    link = model.problem.link
-    if link.binary:
-        return rng.binomial(model.counts.sum(axis=1).astype(int), special.ndtr(values[..., 0]))
-    return np.array([rng.normal(f @ link.contrasts.T).argmax(axis=1) for f in values])
+def averaged_log_likelihood(
+    link: Link, counts: np.ndarray, mean: np.ndarray, covariance: np.ndarray
+) -> np.ndarray:
+    """Give the log of each row's likelihood, averaged over normal latent values."""
+    scores = np.empty(len(counts))
+    for rows in chunks(len(counts), 20 * link.classes**2):
+        own, moments = counts[rows], (mean[rows], covariance[rows])
+        if not link.binary:
+            scores[rows] = np.log(np.vecdot(own, averaged_probabilities(link, *moments)) + _TINY)
+        elif own.sum() == len(own):
+            scores[rows] = _binomial(own, moments[0][:, 0] / np.sqrt(1 + moments[1][:, 0, 0]))
+        else:
+            scores[rows] = _averaged_binomial(own, moments[0][:, 0], moments[1][:, 0, 0])
+    return scores
 
 
-def cavity_loo(model: "Probit", belief: Propagated) -> Any:
-    """Score each row under EP's posterior with that row's sites divided out."""
-    problem, link, gaussian = model.problem, model.problem.link, belief.gaussian
-    units, likelihood = model.unit_of_row, problem.likelihood
-    mean = (problem.offset + problem.intercept.mean + gaussian.design @ gaussian.mean)[units]
-    covariance = gaussian.covariances(gaussian.design)[units]
+def _averaged_binomial(counts: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Integrate over ``f = mean + sd * z``, on each side of the peak of the concave log integrand.
 
-    rows, labels = np.nonzero(model.counts)
-    at = np.searchsorted(
-        likelihood.units * link.classes + likelihood.labels, units[rows] * link.classes + labels
-    )
-    own = Sites(belief.sites.precisions[at], belief.sites.shifts[at]).in_latent(link.leads[labels])
-    starts, counts = np.flatnonzero(np.diff(rows, prepend=-1)), model.counts[rows, labels]
-    precision, shift = (np.add.reduceat(counts[:, None, None] * each, starts) for each in own)
-    widening = np.linalg.inv(np.eye(link.functions) - covariance @ precision)
-    cavity = (widening @ (mean[..., None] - covariance @ shift))[..., 0], widening @ covariance
+    Many trials make the peak narrow, and a count of none or all makes it lopsided.
+    """
+    (others, events), sd = counts.T, np.sqrt(np.maximum(variance, 0))
 
-    if model.counts.sum() == len(units):
-        scores, within = (
-            np.log(averaged_probabilities(link, *moments)[rows, labels])
-            for moments in (cavity, (mean, covariance))
-        )
-    else:  # many trials make a narrow integrand, which lies where the full posterior does
-        nodes, weights = special.roots_hermitenorm(40)
-        sd, cavity_sd = (np.sqrt(each[:, 0, 0] + 1e-12) for each in (covariance, cavity[1]))
-        f = mean[:, 0] + nodes[:, None] * sd
-        logs = _binomial(model.counts, f) + np.log(weights / weights.sum())[:, None]
-        ratio = stats.norm.logpdf(f, cavity[0][:, 0], cavity_sd) - stats.norm.logpdf(
-            f, mean[:, 0], sd
-        )
-        scores, within = special.logsumexp([logs + ratio, logs], axis=1)
-    return loo.result(scores, within.sum(), model._row_labels)
+    def height(z: np.ndarray) -> np.ndarray:
+        return _binomial(counts, mean + sd * z) - z**2 / 2
+
+    def derivatives(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        f = mean + sd * z
+        up, down = log_phi(f)[1], log_phi(-f)[1]
+        bend = events * (up * (up + f)).clip(0, 1) + others * (down * (down - f)).clip(0, 1)
+        return sd * (events * up - others * down) - z, 1 + sd**2 * bend
+
+    peak = np.zeros(len(mean))
+    for _ in range(100):
+        slope, curvature = derivatives(peak)
+        peak += slope / curvature
+        if (slope**2 < 1e-6 * curvature).all():
+            break
+    floor, total = height(peak) - _DROP, np.full(len(mean), -np.inf)
+    for side in (-1, 1):
+        end = peak + side * np.sqrt(2 * _DROP / curvature)
+        for _ in range(5):  # Newton's method, which stays outside the range that it seeks
+            end -= (height(end) - floor) / derivatives(end)[0]
+        logs = height(peak + _NODES[:, None] * (end - peak)) + np.log(_WEIGHTS)[:, None]
+        total = np.logaddexp(total, special.logsumexp(logs, axis=0) + np.log(side * (end - peak)))
+    return total - 0.5 * np.log(2 * np.pi)
+
+
+def replicates(
+    link: Link, counts: np.ndarray, latent: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw each row's class, or count of events, at latent values (..., rows, functions)."""
+    if counts.sum() > len(counts):
+        return rng.binomial(counts.sum(axis=1).astype(int), special.ndtr(latent[..., 0]))
+    scores = latent if link.binary else latent @ link.contrasts.T
+    scores = scores + rng.standard_normal(scores.shape)
+    return (scores[..., 0] > 0).astype(int) if link.binary else scores.argmax(axis=-1)
+
+
+def quantile_residuals(
+    counts: np.ndarray, probabilities: np.ndarray, uniforms: np.ndarray
+) -> np.ndarray:
+    """Place each response in its predicted distribution, as a standard normal quantile.
+
+    `uniforms` spread it over its own step of the distribution function. More than two classes
+    have no order, so each row takes them from the most probable to the least.
+    """
+    if counts.shape[1] == 2:
+        # Counting the rarer outcome keeps a probability near 1 from rounding.
+        flipped = probabilities[:, 1] > 0.5
+        seen = np.where(flipped, *counts.T)
+        law = stats.binom(counts.sum(axis=1), probabilities.min(axis=1))
+        fewer, own, more = law.cdf(seen - 1), law.pmf(seen), law.sf(seen)
+        below, above = np.where(flipped, [more, fewer], [fewer, more])
+    else:
+        order = np.argsort(-probabilities, axis=1, kind="stable")
+        ranked, seen = (np.take_along_axis(each, order, 1) for each in (probabilities, counts))
+        passed = seen.cumsum(axis=1)
+        below, own, above = (np.vecdot(ranked, each) for each in (1 - passed, seen, passed - seen))
+    below, above = below + uniforms * own + _TINY, above + (1 - uniforms) * own + _TINY
+    return np.sign(above - below) * special.ndtri(np.minimum(below, above))

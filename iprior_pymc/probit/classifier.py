@@ -1,0 +1,248 @@
+"""What a fitted probit model says about any rows: probabilities, classes, scores and draws."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, override
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from iprior_pymc import table
+from iprior_pymc.design import Inputs
+from iprior_pymc.effects import STATISTICS
+from iprior_pymc.errors import InputError
+from iprior_pymc.groups import count_draws
+from iprior_pymc.kernel_fit import KernelFit
+from iprior_pymc.model import require_count, require_probability
+from iprior_pymc.probit import predictive, scores
+from iprior_pymc.probit.beliefs import Belief, Propagated, Sampled, Variational
+
+if TYPE_CHECKING:
+    from iprior_pymc.probit.model import Probit  # noqa: F401
+
+DRAWS = 1000
+
+
+class Classifier(KernelFit["Probit"]):
+    """The predictions of a `ProbitFit`."""
+
+    @cached_property
+    def _belief(self) -> Belief:
+        problem = self.model.problem
+        if self.method == "ep":
+            return Propagated(problem, self._fitted, self._results["approximation"].to_dataset())
+        return (Variational if self.method == "vem" else Sampled)(problem, self._fitted)
+
+    @override
+    def _rows(
+        self, new: pd.DataFrame | None, new_groups: str | None, offset: Any
+    ) -> tuple[pd.DataFrame, Inputs, np.ndarray]:
+        frame, inputs, shift = super()._rows(new, new_groups, offset)
+        if (classes := len(self.model.classes)) > 2 and shift.any():
+            raise InputError(f"offset needs two classes, and there are {classes}.")
+        return frame, inputs, shift
+
+    def _counts(self, frame: pd.DataFrame, trials: Any) -> np.ndarray:
+        """Count the observations in new rows, as (rows, classes)."""
+        model = self.model
+        table.require_columns(model.formula.response.columns, frame.columns)
+        if trials is None and np.ndim(trials := model._row_options.get("trials")):
+            raise InputError("The model's trials were an array: pass trials= for new rows.")
+        if trials is not None and len(model.classes) > 2:
+            raise InputError(f"trials needs two classes, and there are {len(model.classes)}.")
+        totals = None if trials is None else table.row_values("trials", trials, frame)
+        return model.response.count(model.formula.response(frame), totals)
+
+    def predict(
+        self,
+        new: pd.DataFrame | None = None,
+        *,
+        prob: float | None = None,
+        new_groups: str = "error",
+        offset: Any = None,
+        draws: int = DRAWS,
+    ) -> pd.DataFrame:
+        """Give each class's probability, averaged over the posterior.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame, optional
+            By default the training rows.
+        prob : float, optional
+            Asks for central intervals of this probability.
+        new_groups : {"error", "average"}
+            For a level that training did not see, ``"average"`` averages over the seen ones, and
+            their spread enters the interval.
+        offset : str, float or array_like, optional
+            By default the model's own column, read from `new`.
+        draws : int
+            The most posterior draws to use. After ``ep`` or ``vem`` only intervals need any.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One column for each class, named by its label, with the index of `new`. With `prob`,
+            ``result["mean"]`` is that table, beside ``"sd"``, ``"lower"`` and ``"upper"``.
+        """
+        require_count("draws", draws)
+        columns = pd.Index(self.model.classes)
+        if prob is not None:
+            require_probability("prob", prob)
+            columns = pd.MultiIndex.from_product([STATISTICS, columns])
+        frame, inputs, shift = self._rows(new, new_groups, offset)
+        summary = predictive.predict(self._belief, inputs, shift, draws, prob)
+        return pd.DataFrame(summary.reshape(len(frame), len(columns)), frame.index, columns)
+
+    def classify(self, new: pd.DataFrame | None = None, **options: Any) -> pd.Series:
+        """Give each row's most probable class.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame, optional
+        **options
+            ``new_groups``, ``offset`` and ``draws``, as in `predict`.
+
+        Returns
+        -------
+        pandas.Series
+        """
+        predicted = self.predict(new, prob=None, **options)
+        labels = predicted.columns[predicted.to_numpy().argmax(axis=1)]
+        return pd.Series(labels, predicted.index, name=self.model.formula.response.name)
+
+    def log_predictive(
+        self,
+        new: pd.DataFrame,
+        *,
+        new_groups: str = "error",
+        offset: Any = None,
+        trials: Any = None,
+        draws: int = DRAWS,
+    ) -> pd.Series:
+        """Give the log-probability of each new row's class or count, averaged over the posterior.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame
+            Rows that include the response.
+        new_groups, offset, draws
+            As in `predict`.
+        trials : str, int or array_like, optional
+            By default as the model was given them.
+
+        Returns
+        -------
+        pandas.Series
+        """
+        require_count("draws", draws)
+        frame, inputs, shift = self._rows(new, new_groups, offset)
+        counts = self._counts(frame, trials)
+        logs = predictive.log_density(self._belief, inputs, shift, counts, draws)
+        return pd.Series(logs, frame.index, name="log_predictive")
+
+    def _against_truth(
+        self, new: pd.DataFrame | None, trials: Any, options: dict[str, Any]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give the predicted probabilities and the observed counts, each as (rows, classes)."""
+        model = self.model
+        probabilities = self.predict(new, prob=None, **options).to_numpy()
+        if new is None and trials is None:
+            return probabilities, model.counts
+        frame = model._read_new(model.data if new is None else new, "average")[0]
+        if frame.empty:
+            raise InputError("There are no rows to score.")
+        return probabilities, self._counts(frame, trials)
+
+    def score(
+        self, new: pd.DataFrame | None = None, *, trials: Any = None, **options: Any
+    ) -> pd.Series:
+        """Score the predictions against the observed classes, counting each trial once.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame, optional
+            Rows that include the response; by default the training rows.
+        trials : str, int or array_like, optional
+            By default as the model was given them.
+        **options
+            ``new_groups``, ``offset`` and ``draws``, as in `predict`.
+
+        Returns
+        -------
+        pandas.Series
+            ``error_rate``, a fraction; ``brier``, the squared error summed over the classes, or
+            that of the event alone if there are two; and ``log_loss``, in nats.
+        """
+        return scores.summarise(*self._against_truth(new, trials, options))
+
+    def confusion_matrix(
+        self, new: pd.DataFrame | None = None, *, trials: Any = None, **options: Any
+    ) -> pd.DataFrame:
+        """Count observed classes (rows) against predicted ones (columns); arguments as `score`."""
+        return scores.confusion(*self._against_truth(new, trials, options), self.model.classes)
+
+    def sample_f(
+        self,
+        new: pd.DataFrame | None = None,
+        draws: int = 100,
+        seed: int | None = None,
+        *,
+        offset: Any = None,
+    ) -> pd.DataFrame:
+        """Draw whole latent functions from the posterior, intercept and offset included.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame, optional
+            By default the training rows.
+        draws : int
+        seed : int, optional
+        offset : str, float or array_like, optional
+            As in `predict`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One column for each draw, with the index of `new`. With more than two classes,
+            ``result[label]`` is that table for one class, and the classes' tables sum to zero.
+        """
+        link = self._belief.link
+        index, means = self._draw(new, draws, seed, offset, lambda f: f @ link.contrasts.T)
+        if link.binary:
+            return pd.DataFrame(means[..., 0], index)
+        columns = pd.MultiIndex.from_product([self.model.classes, range(draws)])
+        return pd.DataFrame(means.mT.reshape(len(index), len(columns)), index, columns)
+
+    def sample_probabilities(
+        self,
+        new: pd.DataFrame | None = None,
+        draws: int = DRAWS,
+        seed: int | None = None,
+        *,
+        offset: Any = None,
+    ) -> xr.DataArray:
+        """Draw the probabilities of all rows jointly, for odds ratios and other comparisons.
+
+        Parameters
+        ----------
+        new, draws, seed, offset
+            As in `sample_f`.
+
+        Returns
+        -------
+        xarray.DataArray
+            With dimensions ``draw``, ``row`` (the index of `new`) and ``class``.
+        """
+        index, values = self._draw(new, draws, seed, offset, self._belief.link.probabilities)
+        coords = {"row": index.to_flat_index().rename("row"), "class": self.model.classes}
+        dims = ("draw", "row", "class")
+        return xr.DataArray(values.swapaxes(0, 1), coords, dims, name="probability")
+
+    def _draw(
+        self, new: pd.DataFrame | None, draws: int, seed: int | None, offset: Any, transform: Any
+    ) -> tuple[pd.Index, np.ndarray]:
+        require_count("draws", draws)
+        frame, inputs, shift = self._rows(new, None, offset)
+        count_draws(draws, draws, max(len(frame), 1) * len(self._belief.link.contrasts), 0.0)
+        rng = np.random.default_rng(seed)
+        return frame.index, predictive.draw(self._belief, inputs, shift, draws, rng, transform)
