@@ -10,6 +10,7 @@ import xarray as xr
 from scipy import linalg, optimize
 
 from iprior_pymc.fit import results
+from iprior_pymc.groups import APPROXIMATE_SHAPE
 from iprior_pymc.inference.density import Density
 from iprior_pymc.model import require_count
 from iprior_pymc.progress import progress
@@ -34,7 +35,7 @@ def approximate(
     ----------
     density : Density
     draws : int
-        Draws from the approximation.
+        Draws from the approximation, laid out as four chains if they divide by four.
     points : int
         The number of fixed points that the ELBO averages over.
     full_rank : bool, optional
@@ -112,8 +113,10 @@ def approximate(
                 break
 
     normals = _balanced_normals(rng, (draws + 1) // 2, size)
+    chains = 1 if draws % APPROXIMATE_SHAPE[0] else APPROXIMATE_SHAPE[0]
+    positions = place(state, rng.permutation(normals)[:draws]).reshape(chains, -1, size)
     groups = {
-        "posterior": density.expand(place(state, rng.permutation(normals)[:draws])[None]),
+        "posterior": density.expand(positions),
         "trace": xr.Dataset({"elbo": ("step", elbo or [-best.fun])}),
     }
     notes = [] if converged else [f"The ELBO was still rising after {len(elbo)} steps."]

@@ -5,7 +5,6 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from iprior_pymc.fit import results
@@ -117,33 +116,3 @@ def fit(model: "Regression", *, seed: int | None = None, progressbar: bool = Tru
     """Fit by maximum likelihood. The search is deterministic, so `seed` has no effect."""
     solver = model.solver
     return report(model, model.trial_estimate or maximise(model, solver), "ml")
-
-
-def standard_errors(model: "Regression", values: np.ndarray, interpolates: bool) -> pd.Series:
-    """Give standard errors of the natural values; NaN where one is fixed or not identified."""
-    parameters = model.parameters
-    if interpolates:
-        parameters = Parameters(
-            model.design, parameters.fixed | {"sigma": values[-1]}, parameters.response
-        )
-    coordinates = parameters.coordinates(model.sizes(model.solver))
-    errors = np.full(len(values), np.nan)
-    if coordinates.keys:
-        likelihood = Likelihood(model.solver, model.observations, parameters, coordinates)
-        free, signs = likelihood.locate(values)
-        information = -hessian(partial(likelihood, chart=likelihood.chart(signs)), free)
-        # The intercept is a mean, not a joint maximiser, so only its own curvature counts.
-        alone = np.array(coordinates.keys) == "intercept"
-        information[np.not_equal.outer(alone, alone)] = 0
-        curvatures, axes = np.linalg.eigh(information)
-        flat = curvatures < 1e-3
-        hurst = values[[parameters.keys.index(key) for key in coordinates.keys]]
-        slopes = coordinates.matrix * np.where(coordinates.is_hurst, hurst * (1 - hurst), 1) @ axes
-        errors = np.sqrt((slopes[:, ~flat] ** 2 / curvatures[~flat]).sum(axis=1))
-        errors *= np.where(parameters.logged, np.abs(values), 1)
-        held = np.array([key in parameters.fixed for key in parameters.keys])
-        errors[
-            held | (np.abs(slopes[:, flat]).max(axis=1, initial=0) > 0.05) & parameters.logged
-        ] = np.nan
-    psi_error = 2 * errors[-1] / values[-1] ** 3
-    return pd.Series([*errors, psi_error], index=[*parameters.keys, "psi"])
