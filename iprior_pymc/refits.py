@@ -1,0 +1,78 @@
+"""Fitting many models through joblib, for cross-validation and the search of interactions."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pandas as pd
+from joblib import Parallel, delayed
+
+from iprior_pymc import display, progress
+from iprior_pymc.criteria import kind_of
+from iprior_pymc.errors import ConvergenceWarning, InputError, InputWarning
+
+FAST_METHODS = {"Regression": "ml", "Probit": "ep", "Selection": "gibbs", "Ridge": "exact"}
+
+
+class Report(ABC):
+    """What many refits found, shown as a title, facts and a table."""
+
+    @abstractmethod
+    def _display(self) -> tuple[str, dict[str, str], pd.DataFrame]: ...
+
+    def __repr__(self) -> str:
+        return display.as_text(*self._display())
+
+    def _repr_html_(self) -> str:
+        return display.as_html(*self._display())
+
+
+def default_method(model: Any) -> str:
+    """Give the fastest method that fits the model as it was specified."""
+    kind = kind_of(model)
+    return "nuts" if kind == "Regression" and model.priors else FAST_METHODS[kind]  # ml has none
+
+
+def fit_each(
+    models: Iterable[tuple[Any, tuple[Any, ...]]],
+    read: Callable[..., Any],
+    options: Mapping[str, Any],
+    *,
+    total: int,
+    n_jobs: int | None,
+    progressbar: bool,
+) -> list[Any]:
+    """Fit each ``(model, arguments)`` with `options`, and give ``read(fit, *arguments)``.
+
+    A model is built only when a worker is nearly ready for it, and travels before it has any
+    factorisation. Only what `read` returns comes back.
+    """
+    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a number of workers, or -1 for all; got {n_jobs!r}.")
+    tasks = (delayed(_fit)(model, options, read, arguments) for model, arguments in models)
+    # Memory maps are read-only, and would make Numba compile its loops again.
+    parallel = Parallel(n_jobs, return_as="generator", max_nbytes=None)
+    found = []
+    with progress.progress("Fitting", total, progressbar) as advance, quiet():
+        for each in parallel(tasks):
+            found.append(each)
+            advance()
+    return found
+
+
+def _fit(
+    model: Any, options: Mapping[str, Any], read: Callable[..., Any], arguments: tuple[Any, ...]
+) -> Any:
+    with quiet(), progress.allowed(False):
+        return read(model.fit(**options, progressbar=False), *arguments)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hold back each refit's warnings: the table had its own, and callers sum up the rest."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.simplefilter("ignore", InputWarning)
+        yield

@@ -1,0 +1,110 @@
+"""A kernel model with only some of its terms, on the same rows and with the same options."""
+
+import ast
+import keyword
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+from iprior_pymc.design import Design
+from iprior_pymc.expressions import Expression
+from iprior_pymc.formula import Factor
+from iprior_pymc.kernel_model import KernelModel
+from iprior_pymc.parameters import group_of, label_of
+from iprior_pymc.variables import Labels
+
+type Term = tuple[int, ...]  # positions in the design's variables
+
+_OF_KERNELS = ("offset", "hurst", "lengthscale")
+
+
+def write_formula(design: Design, terms: Sequence[Term]) -> str:
+    """Write the formula of these terms, with ``*`` for a product that has all its margins."""
+    present, crossed, pieces = set(map(frozenset, terms)), set[frozenset[int]](), []
+    for term in sorted(terms, key=len, reverse=True):
+        if frozenset(term) in crossed:
+            continue
+        # A margin that is absent is found within len(terms) steps, however long the product.
+        margins = (frozenset(c) for size in range(len(term)) for c in combinations(term, size + 1))
+        whole = all(margin in present for margin in margins)
+        crossed |= {each for each in present if whole and each.issubset(term)}
+        names = [_write_factor(design.variables[k].factor) for k in term]
+        pieces.append((term, (" * " if whole else ":").join(names)))
+    right = " + ".join(text for _, text in sorted(pieces)) or "1"
+    return f"{_write(design.formula.response)} ~ {right}"
+
+
+def with_terms[M: KernelModel](model: M, terms: Sequence[Term]) -> M:
+    """Build the model of these terms, with the priors and fixed values that still apply."""
+    recipe, design = model._recipe(), model.design
+
+    def build(formula: str, fixed: Mapping[str, float], priors: Mapping[str, Any]) -> M:
+        options = recipe.options | {"formula": formula, "fixed": fixed, "priors": priors}
+        return model._from_recipe(replace(recipe, options=options))
+
+    given = recipe.options["fixed"], recipe.options["priors"]
+    if not terms:
+        # A formula needs a term, so the intercept stands alone beside one whose scale is 0.
+        kernel, column = next(
+            ("C" if isinstance(variable, Labels) else "linear", column)
+            for variable in sorted(design.variables, key=lambda each: isinstance(each, Labels))
+            for column in variable.factor.inputs
+            if column(model.data).nunique() > 1
+        )
+        fixed, priors = (_still_applying(each, {}, []) for each in given)
+        formula = f"{_write(design.formula.response)} ~ {kernel}({_write(column)})"
+        return build(formula, fixed | {f"lambda[{column.name}]": 0.0}, priors)
+
+    formula = write_formula(design, terms)
+    bare = build(formula, {}, {})
+    if not any(given):
+        return bare
+    # Where two kernels share a column, dropping one shortens the other's name.
+    names = {variable.factor: variable.name for variable in bare.design.variables}
+    renamed = {v.name: names[v.factor] for v in design.variables if v.factor in names}
+    fixed, priors = (_still_applying(each, renamed, bare.parameters.keys) for each in given)
+    return build(formula, fixed, priors)
+
+
+def _still_applying(
+    given: Mapping[str, Any], renamed: Mapping[str, str], keys: Sequence[str]
+) -> dict[str, Any]:
+    kept = {}
+    for key, value in given.items():
+        group, label = group_of(key), label_of(key)
+        if group in ("lambda", *_OF_KERNELS):
+            parts = [label] if label in renamed else label.split(":")
+            key = f"{group}[{':'.join(renamed.get(part, part) for part in parts)}]"
+        if group in _OF_KERNELS:
+            applies = label in renamed
+        else:
+            applies = key in keys or group not in ("lambda", "tau")
+        if applies:
+            kept[key] = value
+    return kept
+
+
+def _quote(name: str) -> str:
+    plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+    return name if plain else f"`{name}`"
+
+
+def _write(expression: Expression) -> str:
+    tree = deepcopy(expression.tree) or ast.Name(expression.name)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = _quote(node.id)
+    return ast.unparse(tree)
+
+
+def _write_factor(factor: Factor) -> str:
+    """Give the factor's label, with the backticks that labels leave out."""
+    columns = (name for each in factor.inputs for name in each.columns)
+    if factor.curve or not any(_quote(name) != name and name in factor.label for name in columns):
+        return factor.label
+    if factor.label == factor.inputs[0].name:
+        return _write(factor.inputs[0])
+    options = [f"{option}={value!r}" for option, value in factor.options]
+    return f"{factor.kernel}({', '.join([*map(_write, factor.inputs), *options])})"
