@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import criteria
+from iprior_pymc import criteria, loo
+from iprior_pymc.cross_validation import CrossValidation
 from iprior_pymc.errors import InputError
 from iprior_pymc.fit import Fit
 from iprior_pymc.matching import match_rows
@@ -22,7 +23,8 @@ def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:
     ----------
     *fits
         A dict of fits by name, a list of them, or several. Unnamed ones are named by their
-        formulas and methods. Their rows may be in different orders.
+        formulas and methods. Their rows may be in different orders. Results of `cross_validate`
+        on the same folds may take their place, and are ranked by their held-out ``elpd``.
     by : {"loo", "bic", "aic", "likelihood"}
         ``"loo"`` ranks any fits by leave-one-out accuracy. The others rank fits of one kind by
         their marginal likelihood: `Regression` after ``ml`` or ``em``, `Probit` after ``ep``, or
@@ -49,7 +51,9 @@ def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:
     require_choice("by", by, criteria.CRITERIA)
     named = _named(fits)
     positions = match_rows({name: fit.model for name, fit in named.items()})
-    if by == "loo":
+    if isinstance(next(iter(named.values())), CrossValidation):
+        table = _rank_held_out(named, positions, by)
+    elif by == "loo":
         scores = {name: _in_order(fit.loo(), positions[name]) for name, fit in named.items()}
         table = criteria.rank_by_elpd(scores)
     else:
@@ -62,13 +66,15 @@ def _named(given: tuple[Any, ...]) -> dict[Any, Any]:
     several = isinstance(only, Iterable) and not isinstance(only, str)
     fits = list(only.values() if isinstance(only, Mapping) else only if several else given)
     for fit in fits:
-        if not isinstance(fit, Fit):
+        if not isinstance(fit, Fit | CrossValidation):
             raise TypeError(
                 f"compare takes fits, such as model.fit() returns, not {type(fit).__name__}. "
                 "Give the criterion by name, as in by='bic'."
             )
     if len(fits) < 2:
         raise InputError(f"compare needs at least two fits; got {len(fits)}.")
+    if len({isinstance(fit, Fit) for fit in fits}) > 1:
+        raise TypeError("compare takes fits or results of cross_validate, but not both at once.")
     if isinstance(only, Mapping):
         return dict(only)
     mixed = len({criteria.kind_of(fit.model) for fit in fits}) > 1
@@ -83,6 +89,28 @@ def _named(given: tuple[Any, ...]) -> dict[Any, Any]:
 
 def _in_order(scores: Any, positions: np.ndarray) -> Any:
     return replace(scores, elpd_i=scores.elpd_i[positions])
+
+
+def _rank_held_out(
+    named: Mapping[Any, CrossValidation], positions: Mapping[Any, np.ndarray], by: str
+) -> pd.DataFrame:
+    if by != "loo":
+        raise InputError(f"Cross-validations are ranked by their elpd. Leave out by={by!r}.")
+    (first, reference), scores = next(iter(named.items())), {}
+    scored = reference.log_predictive.notna().to_numpy()
+    for name, each in named.items():
+        folds, densities = (s.iloc[positions[name]] for s in (each.folds, each.log_predictive))
+        alike = np.array_equal(folds.factorize()[0], reference.folds.factorize()[0])
+        if not (alike and np.array_equal(densities.notna(), scored)):
+            raise InputError(
+                f"{first!r} and {name!r} have different folds. Give the second the first's, as in "
+                "cross_validate(model, folds=first.folds)."
+            )
+        held_out = loo.result(densities.to_numpy()[scored], np.nan, np.flatnonzero(scored))
+        scores[name] = replace(held_out, se=each.scores["se"])
+    known = (e._groups[positions[name]] for name, e in named.items() if e._groups is not None)
+    units = next((np.unique(groups[scored], return_inverse=True)[1] for groups in known), None)
+    return criteria.rank_by_elpd(scores, units).drop(columns=["p", "diag_elpd"])
 
 
 def _evidence(named: Mapping[Any, Any]) -> dict[Any, criteria.Evidence]:
