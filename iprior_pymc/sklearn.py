@@ -1,0 +1,237 @@
+"""Estimators for scikit-learn, which is installed with the extra ``iprior_pymc[sklearn]``."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+import iprior_pymc as ip
+from iprior_pymc import table
+from iprior_pymc.errors import InputError
+from iprior_pymc.model import require_choice, require_probability
+
+__all__ = ["IPriorClassifier", "IPriorRegressor", "IPriorSelector"]
+
+KERNELS = ("linear", "fbm", "se", "poly")
+_ENUMERATED = 12  # columns, up to which enumeration is quicker than sampling
+
+
+def _seed(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+class _KernelEstimator(BaseEstimator):
+    """One kernel over all the columns of X, or a formula in their names."""
+
+    kernel: str
+    formula: str | None
+    method: str
+    model_options: Mapping[str, Any] | None
+    fit_options: Mapping[str, Any] | None
+    random_state: Any
+
+    def _validate(self, X: Any, y: Any, **checks: Any) -> tuple[pd.DataFrame, np.ndarray]:
+        if self.formula is None:
+            X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2, **checks)
+        else:  # the model reads the columns, which may hold labels or dates
+            validate_data(self, X, y, skip_check_array=True)
+            y = column_or_1d(y, warn=True)
+            check_consistent_length(X, y)
+        return self._frame(X), y
+
+    def _frame(self, X: Any) -> pd.DataFrame:
+        if self.formula is not None and hasattr(X, "columns"):
+            return table.tidy(X).set_axis(self._names(), axis=1).reset_index(drop=True)
+        return pd.DataFrame(np.asarray(X), columns=self._names()).infer_objects()
+
+    def _names(self) -> list[str]:
+        if self.formula is not None and hasattr(self, "feature_names_in_"):
+            return self.feature_names_in_.tolist()
+        return [f"x{at}" for at in range(self.n_features_in_)]
+
+    def _fit(self, kind: Any, frame: pd.DataFrame, y: Any) -> Self:
+        require_choice("kernel", self.kernel, KERNELS)
+        if self.formula is not None and "~" in self.formula:
+            raise InputError(f"formula is only the part after ~; got {self.formula!r}.")
+        response = "y"
+        while response in table.tidy(frame).columns:
+            response += "_"
+        terms = f"{self.kernel}(cols('x*'))" if self.formula is None else self.formula
+        data = frame.assign(**{response: y})
+        model = kind(f"{response} ~ {terms}", data, **(self.model_options or {}))
+        options = {"seed": _seed(self.random_state), "progressbar": False}
+        self.fit_ = model.fit(self.method, **options | dict(self.fit_options or {}))
+        return self
+
+    def _predict(self, X: Any, **options: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        by_name = self.formula is not None
+        X = validate_data(self, X, reset=False, skip_check_array=by_name, dtype=np.float64)
+        return self.fit_.predict(self._frame(X), new_groups="average", **options)
+
+
+class IPriorRegressor(RegressorMixin, _KernelEstimator):
+    """`iprior_pymc.Regression` as a scikit-learn regressor.
+
+    Parameters
+    ----------
+    kernel : {"linear", "fbm", "se", "poly"}
+        One kernel over all the columns, standardised.
+    formula : str, optional
+        Used instead of `kernel`: a formula's right-hand side, such as ``"id * fbm(time)"``, in
+        the names of a DataFrame's columns, or in ``x0``, ``x1``, ... for an array. A level that
+        training did not see gets the average over levels.
+    method : {"ml", "em", "advi", "nuts"}
+    model_options, fit_options : dict, optional
+        Further options of `Regression` and of its ``fit``.
+    random_state : int, RandomState or None
+        For ``advi`` and ``nuts``.
+
+    Attributes
+    ----------
+    fit_ : RegressionFit
+    """
+
+    def __init__(
+        self,
+        kernel: str = "linear",
+        *,
+        formula: str | None = None,
+        method: str = "ml",
+        model_options: Mapping[str, Any] | None = None,
+        fit_options: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel, self.formula, self.method = kernel, formula, method
+        self.model_options, self.fit_options = model_options, fit_options
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the model to the rows of `X` and the responses `y`."""
+        return self._fit(ip.Regression, *self._validate(X, y, y_numeric=True))
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Give the posterior mean and, with `return_std`, the sd of a new observation."""
+        predicted = self._predict(X, kind="response")
+        mean, sd = (predicted[name].to_numpy(copy=True) for name in ("mean", "sd"))
+        return (mean, sd) if return_std else mean
+
+
+class IPriorClassifier(ClassifierMixin, _KernelEstimator):
+    """`iprior_pymc.Probit` as a scikit-learn classifier.
+
+    Parameters
+    ----------
+    kernel, formula, model_options, fit_options, random_state
+        As for `IPriorRegressor`.
+    method : {"ep", "vem", "advi", "nuts"}
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    fit_ : ProbitFit
+        Its classes are positions in `classes_`.
+    """
+
+    def __init__(
+        self,
+        kernel: str = "linear",
+        *,
+        formula: str | None = None,
+        method: str = "ep",
+        model_options: Mapping[str, Any] | None = None,
+        fit_options: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel, self.formula, self.method = kernel, formula, method
+        self.model_options, self.fit_options = model_options, fit_options
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the model to the rows of `X` and the classes `y`."""
+        frame, y = self._validate(X, y)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        return self._fit(ip.Probit, frame, codes)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Give the probability of each of `classes_`, averaged over the posterior."""
+        predicted = self._predict(X).reindex(columns=range(len(self.classes_)), fill_value=0.0)
+        return predicted.to_numpy(copy=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Give each row's most probable class."""
+        probabilities = self.predict_proba(X)
+        if len(incomplete := np.flatnonzero(np.isnan(probabilities).any(axis=1))):
+            raise InputError(f"X has missing values in row(s) {table.listing(incomplete)}.")
+        return self.classes_[probabilities.argmax(axis=1)]
+
+
+class IPriorSelector(SelectorMixin, BaseEstimator):
+    """`iprior_pymc.Selection` as a scikit-learn feature selector, for a numeric response.
+
+    Parameters
+    ----------
+    threshold : float
+        The least inclusion probability of a column that is kept. The default gives the median
+        probability model.
+    method : {"auto", "exact", "gibbs"}
+        ``"auto"`` enumerates up to 12 columns, and samples beyond that.
+    model_options, fit_options : dict, optional
+        Further options of `Selection.from_arrays`, such as ``prior``, and of its ``fit``, such
+        as ``two_stage``. They name the columns ``x0``, ``x1``, and so on.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    inclusion_ : ndarray
+        Each column's posterior probability of being in the model.
+    fit_ : SelectionFit
+    """
+
+    def __init__(
+        self,
+        threshold: float = 0.5,
+        *,
+        method: str = "auto",
+        model_options: Mapping[str, Any] | None = None,
+        fit_options: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.threshold, self.method, self.random_state = threshold, method, random_state
+        self.model_options, self.fit_options = model_options, fit_options
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Find the inclusion probability of each column of `X`, as a predictor of `y`."""
+        require_probability("threshold", self.threshold)
+        require_choice("method", self.method, ("auto", "exact", "gibbs"))
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        method = self.method
+        if method == "auto":
+            method = "exact" if X.shape[1] <= _ENUMERATED else "gibbs"
+        model = ip.Selection.from_arrays(X, y, **(self.model_options or {}))
+        options = {"seed": _seed(self.random_state), "progressbar": False}
+        self.fit_ = model.fit(method, **options | dict(self.fit_options or {}))
+        self.inclusion_ = self.fit_.inclusion.to_numpy(copy=True)
+        return self
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.inclusion_ >= self.threshold
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
