@@ -1,5 +1,13 @@
 """The errors and warnings that are this package's own."""
 
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_REBUILDING = ContextVar("rebuilding", default=False)
+
 
 class InputError(ValueError):
     """A table, formula, option or file cannot be used. The message says which, and why."""
@@ -11,3 +19,22 @@ class InputWarning(UserWarning):
 
 class ConvergenceWarning(UserWarning):
     """A fit ended with ``converged`` False."""
+
+
+def advise(message: str, refuse: bool = False) -> None:
+    """Warn about a table or formula at the user's own line, or `refuse` it, unless `rebuilding`."""
+    if _REBUILDING.get():
+        return
+    if refuse:
+        raise InputError(message)
+    warnings.warn(message, InputWarning, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
+
+
+@contextmanager
+def rebuilding() -> Iterator[None]:
+    """Give no advice on input that was accepted before, as a saved model's or a fold's was."""
+    token = _REBUILDING.set(True)
+    try:
+        yield
+    finally:
+        _REBUILDING.reset(token)

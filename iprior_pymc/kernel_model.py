@@ -9,11 +9,11 @@ from typing import Any, Self, override
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import new_groups, table
+from iprior_pymc import missing, new_groups, table
 from iprior_pymc.basis import basis_size, require_size
 from iprior_pymc.design import Design, Inputs
 from iprior_pymc.effects import TermInputs
-from iprior_pymc.errors import InputError
+from iprior_pymc.errors import InputError, rebuilding
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.formula import parse
 from iprior_pymc.grids import Columns
@@ -36,7 +36,7 @@ class KernelModel(Model):
     ----------
     formula : Formula
     data : pandas.DataFrame
-        The columns that the model uses, without any wholly empty rows.
+        The columns that the model uses, without incomplete rows.
     design : Design
     parameters : Parameters
     """
@@ -47,15 +47,27 @@ class KernelModel(Model):
         self._row_options = {k: given for k, given in row_options.items() if given is not None}
         named = [given for given in self._row_options.values() if isinstance(given, str)]
         self.formula = parse(formula, frame, reserved=named)
-        self._filled = table.filled_rows(frame)
-        rows = slice(None) if self._filled.all() else self._filled
-        self._row_series = {
-            option: table.row_values(option, given, frame).iloc[rows].copy()
-            for option, given in self._row_options.items()
-        }
+        series = {k: table.row_values(k, given, frame) for k, given in self._row_options.items()}
         used = [*self.formula.response.columns, *self.formula.predictors, *named]
-        self.data = frame.iloc[rows, frame.columns.isin(used)]  # copied on write
+        gaps = missing.gaps_in(frame, used) | missing.gaps_of(series.values())
+        self._kept = missing.Kept.announced(len(frame), gaps)
+        self._row_series = {k: each.iloc[self._kept.rows].copy() for k, each in series.items()}
+        self.data = frame.iloc[self._kept.rows, frame.columns.isin(used)]  # copied on write
         self.index = self.data.index
+
+    @property
+    def _filled(self) -> np.ndarray:
+        """Which rows of the user's table are in `data`."""
+        return self._kept.mask
+
+    def _gaps(
+        self, new: Any, response: bool, options: list[str]
+    ) -> tuple[pd.DataFrame, missing.Gaps]:
+        """Tidy new rows, and find what they lack, also in the model's columns for `options`."""
+        frame = table.tidy(new)
+        named = [given for k in options if isinstance(given := self._row_options.get(k), str)]
+        used = [*self.formula.response.columns * response, *self.formula.predictors, *named]
+        return frame, missing.gaps_in(frame, used)
 
     def _specify(
         self,
@@ -153,9 +165,6 @@ class KernelModel(Model):
             require_choice("new_groups", groups, new_groups.CHOICES)
         frame = table.tidy(new)
         table.require_like(frame, self.data, self.formula.predictors)
-        filled = frame.notna().any(axis=1).to_numpy()
-        if frame.shape[1] > 1 and not filled.all():  # a lone empty cell is a missing value
-            frame = frame[filled]
         return frame, self.design.read(frame, {None: "", "error": new_groups.ADVICE}.get(groups))
 
     def _training_values(self, option: str, default: float) -> np.ndarray:
@@ -179,6 +188,7 @@ class KernelModel(Model):
         facts = {
             "formula": self.formula.text,
             "rows": f"{rows:,}" + (f", with {cells:,} distinct inputs" if cells < rows else ""),
+            **self._kept.facts(),
             "terms": self.design.describe(),
         }
         for option, given in self._row_options.items():
@@ -204,12 +214,13 @@ class KernelModel(Model):
 
     @classmethod
     def _from_recipe(cls, recipe: State) -> Self:
-        options = {key: given for key, given in recipe.options.items() if key != "features"}
+        options = {k: v for k, v in recipe.options.items() if k not in ("features", "dropped")}
         options["priors"] = {
             key: Prior(prior["family"], tuple(prior["parameters"]))
             for key, prior in options["priors"].items()
         }
-        return cls(data=recipe.data, **options, **recipe.arrays)  # type: ignore[call-arg]
+        with rebuilding():
+            return cls(data=recipe.data, **options, **recipe.arrays)  # type: ignore[call-arg]
 
     @override
     def _on_rows(self, rows: np.ndarray) -> Self:
@@ -224,6 +235,7 @@ class KernelModel(Model):
 
     def _state(self) -> State:
         state = self._recipe()
+        state.options.update(self._kept.options())
         if isinstance(features := self.features, NystromSet):
             state.options["features"] = [features.rank, features.anchor.tolist(), features.settled]
         return state
@@ -231,6 +243,7 @@ class KernelModel(Model):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         model, found = cls._from_recipe(state), state.options.get("features")
+        model._kept = missing.Kept.restored(state.options, len(model.data))
         model.features = FeatureSet(model.design)
         if found:
             model.features = NystromSet(model.design, found[0], np.array(found[1]))

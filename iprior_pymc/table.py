@@ -27,23 +27,36 @@ _MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "?", ".", "-", "--"}
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal"}
 
 
-def tidy(data: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
-    """Strip the space around column names, leaving the user's frame as it is."""
+def is_table(data: Any) -> bool:
+    """Say whether `tidy` can read something: a pandas, polars or Arrow table, or a mapping."""
+    foreign = hasattr(data, "to_pandas") and hasattr(data, "columns")
+    return foreign or isinstance(data, pd.DataFrame | Mapping)
+
+
+def tidy(data: Any) -> pd.DataFrame:
+    """Give a table as pandas, without space around its names, leaving the user's as it is."""
+    if not is_table(data):
+        raise TypeError(
+            f"The data must be a pandas or polars DataFrame, not {type(data).__name__}."
+        )
     if isinstance(data, Mapping):
-        data = pd.DataFrame(data)
-    if not isinstance(data, pd.DataFrame):
-        raise TypeError(f"The data must be a pandas DataFrame, not {type(data).__name__}.")
+        try:
+            data = pd.DataFrame(data)
+        except ValueError as error:
+            raise InputError(f"The data's columns do not make a table: {error}") from None
+    elif not isinstance(data, pd.DataFrame):
+        data = data.to_pandas()
     return data.set_axis([str(name).strip("\ufeff").strip() for name in data.columns], axis=1)
 
 
-def filled_rows(frame: pd.DataFrame) -> np.ndarray:
-    """Mark the rows that hold anything: spreadsheets leave wholly empty ones behind."""
-    filled = frame.iloc[:, :1].notna().any(axis=1).to_numpy()
-    if not filled.all():
-        filled = frame.notna().any(axis=1).to_numpy()
-    if filled.sum() < 2:
-        raise InputError(f"The data have {filled.sum()} row(s); a model needs at least 2.")
-    return filled
+def blanks(column: pd.Series) -> np.ndarray:
+    """Mark the text that is empty, or only space."""
+    try:
+        found = column.unique()
+    except (TypeError, NotImplementedError):
+        raise InputError(f"Column {column.name!r} holds lists or the like, not values.") from None
+    blank = [value for value in found.tolist() if isinstance(value, str) and not value.strip()]
+    return column.isin(blank).to_numpy() if blank else np.zeros(len(column), dtype=bool)
 
 
 def require_columns(names: Iterable[str], available: Sequence[str] | pd.Index) -> None:
@@ -223,4 +236,5 @@ def row_values(option: str, given: Any, frame: pd.DataFrame) -> pd.Series:
         given = given.loc[frame.index]
     if np.shape(given) not in ((), (len(frame),)):
         raise InputError(f"{option} has shape {np.shape(given)}; the data have {len(frame)} rows.")
-    return pd.Series(np.broadcast_to(given, len(frame)), index=frame.index, name=option)
+    values = given if np.ma.is_masked(given) else np.broadcast_to(given, len(frame))
+    return pd.Series(values, index=frame.index, name=option)

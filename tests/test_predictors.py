@@ -116,13 +116,13 @@ def test_a_frame_given_as_arrays_keeps_its_names_and_aligns_y(data):
 @pytest.mark.parametrize(
     ("X", "y", "message"),
     [
-        ([[1, np.nan], [2, 3]], [1, 2], "'x1' has missing"),
+        ([[1, np.nan], [2, 3]], [1, 2], "1 row.* missing values in 'x1'"),
         ([[1, np.inf], [2, -np.inf]], [1, 2], "'x1' has infinite"),
-        (np.ma.masked_equal([[1, 9], [2, 3]], 9), [1, 2], "'x1' has missing"),
+        (np.ma.masked_equal([[1, 9], [2, 3]], 9), [1, 2], "missing values in 'x1'"),
         ([["a", "1"], ["b", "3"]], [1, 2], "'x0' must hold real numbers"),
         ([[1, 2], [3]], [1, 2], "rows of one length"),
         ([[1e200], [3e200]], [1, 2], "'x0' varies by"),
-        ([[1], [2]], [1, None], "'y' has missing"),
+        ([[1], [2]], [1, None], "missing values in 'y'"),
         ([[1], [2]], [1, 2, 3], "2 rows and y has 3"),
         ([[1], [2]], [4, 4], "is constant"),
         ([[1]], [4], "at least 2 rows"),

@@ -28,7 +28,6 @@ def with_cell(column, value):
     [
         CLEAN.rename(columns={"y": "\ufeffy", "x": " x "}),
         with_cell("g", CLEAN["g"][4] + "\xa0 "),
-        pd.read_csv(io.StringIO(CLEAN.to_csv(index=False) + ",,,\n,,,\n")),
         CLEAN.convert_dtypes(),
         CLEAN.convert_dtypes(dtype_backend="pyarrow"),
         CLEAN.astype(object),
@@ -45,10 +44,7 @@ def test_harmless_variants(data):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (with_cell("x", np.nan), r"'x' has missing values in row\(s\) 4"),
         (with_cell("y", np.inf), r"'y' has infinite values in row\(s\) 4"),
-        (with_cell("g", None), "'g' has missing"),
-        (with_cell("g", " "), "'g' has missing"),
         (with_cell("g", "n/a"), "'g' holds 'n/a'"),
         (with_cell("g", "P"), "'g' holds .* differ only in case"),
         (with_cell("x", "?"), r"'x' is text that reads as numbers.*apart from '\?'"),

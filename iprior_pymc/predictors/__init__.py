@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import table
-from iprior_pymc.errors import InputError
+from iprior_pymc import missing, table
+from iprior_pymc.errors import InputError, rebuilding
 from iprior_pymc.formula import parse
 from iprior_pymc.model import State
-from iprior_pymc.predictors.arrays import FromArrays, float_copy, has_names
+from iprior_pymc.predictors.arrays import FromArrays, float_copy, has_names, matrix_gaps
 from iprior_pymc.predictors.base import Predictors
 from iprior_pymc.predictors.formulas import FromFormula
 
@@ -27,9 +27,9 @@ def from_formula(text: str, data: Any, centre_products: bool = True) -> Predicto
     frame = table.tidy(data)
     formula = parse(text, frame)
     used = frame[list(dict.fromkeys([*formula.response.columns, *formula.predictors]))]
-    filled = table.filled_rows(frame)
-    used = used.copy() if filled.all() else used[filled]
-    return FromFormula(formula, used, list(frame.columns), centre_products)
+    kept = missing.Kept.announced(len(used), missing.gaps_in(used))
+    read = FromFormula(formula, used.iloc[kept.rows].copy(), list(frame.columns), centre_products)
+    return read.keeping(kept)
 
 
 def from_arrays(X: Any, y: Any) -> Predictors:
@@ -38,8 +38,6 @@ def from_arrays(X: Any, y: Any) -> Predictors:
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else np.asanyarray(y)[:, 0]
     if np.ndim(y) != 1:
         raise InputError(f"y must have one value for each row, but has shape {np.shape(y)}.")
-    if isinstance(y, np.ma.MaskedArray):
-        y = np.ma.filled(y.astype(float), np.nan)
     if has_names(X):
         frame, name = table.tidy(X), "y"
         while name in frame.columns:
@@ -52,16 +50,22 @@ def from_arrays(X: Any, y: Any) -> Predictors:
     if len(y) != len(matrix):
         raise InputError(f"X has {len(matrix):,} rows and y has {len(y):,}.")
     index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(matrix))
-    if isinstance(X, pd.DataFrame):
-        y = table.row_values("y", y, X)
-    return FromArrays(matrix, table.numbers(pd.Series(y, name="y")).copy(), index)
+    if isinstance(y, pd.Series) and not isinstance(X, pd.DataFrame):
+        y = y.set_axis(index)
+    y = table.row_values("y", y, pd.DataFrame(index=index))
+    kept = missing.Kept.announced(len(y), missing.gaps_of([y]) | matrix_gaps(matrix))
+    y = y.iloc[kept.rows]
+    return FromArrays(matrix[kept.rows], table.numbers(y).copy(), y.index).keeping(kept)
 
 
 def from_state(state: State) -> Predictors:
     """Rebuild what `Predictors.state` described."""
-    saved = state.options["predictors"]
+    saved, arrays = state.options["predictors"], state.arrays
+    kept = missing.Kept.restored(saved, len(state.data))
     if "formula" not in saved:
-        arrays = state.arrays
-        return FromArrays(arrays["centred"], arrays["y"], state.data.index, arrays["means"])
-    formula = parse(saved["formula"], pd.DataFrame(columns=saved["header"]))
-    return FromFormula(formula, state.data, saved["header"], saved["centre_products"])
+        read = FromArrays(arrays["centred"], arrays["y"], state.data.index, arrays["means"])
+        return read.keeping(kept)
+    with rebuilding():
+        formula = parse(saved["formula"], pd.DataFrame(columns=saved["header"]))
+        header, centre_products = saved["header"], saved["centre_products"]
+        return FromFormula(formula, state.data, header, centre_products).keeping(kept)

@@ -5,7 +5,7 @@ from typing import Any, override
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import table
+from iprior_pymc import missing, table
 from iprior_pymc.errors import InputError
 from iprior_pymc.model import State
 from iprior_pymc.predictors.base import Predictors, finite_sums
@@ -28,40 +28,68 @@ class FromArrays(Predictors):
     @override
     def state(self, **options: Any) -> State:
         arrays = {"centred": self.centred, "y": self.y, "means": self.means}
-        return State(options | {"predictors": {}}, pd.DataFrame(index=self.index), arrays)
+        options |= {"predictors": self.kept.options()}
+        return State(options, pd.DataFrame(index=self.index), arrays)
 
-    def _read(self, new: Any) -> tuple[np.ndarray, pd.Index]:
-        if isinstance(new, dict) or has_names(new):
-            new = table.tidy(new)
-            table.require_columns(self.columns, new.columns)
-            new = new[self.columns]
-        matrix, width = float_copy(new, "The new rows"), len(self.columns)
+    @override
+    def _gaps(self, new: Any, response: bool, options: list[str]) -> tuple[Any, missing.Gaps]:
+        if has_names(new):
+            frame = table.tidy(new)
+            observed = [self.response] if response and "y" in options else []
+            return frame, missing.gaps_in(frame, [*self.columns, *observed])
+        if isinstance(new, pd.DataFrame):
+            return new, missing.gaps_in(new.add_prefix("x"))
+        matrix = self._shaped(new, copy=None)
+        return matrix, matrix_gaps(matrix)
+
+    def _shaped(self, new: Any, copy: bool | None = True) -> np.ndarray:
+        matrix, width = float_copy(new, "The new rows", copy), len(self.columns)
         if matrix.ndim == 1:
             matrix = matrix[:, None] if width == 1 else matrix[None]
         if matrix.ndim != 2 or matrix.shape[1] != width:
             raise InputError(f"The new rows have shape {np.shape(new)}; X had {width} column(s).")
+        return matrix
+
+    def _read(self, new: Any) -> tuple[np.ndarray, pd.Index]:
+        if has_names(new):
+            new = table.tidy(new)
+            table.require_columns(self.columns, new.columns)
+            new = new[self.columns]
+        matrix = self._shaped(new)
         finite_sums(matrix, self.columns)
         return matrix, new.index if isinstance(new, pd.DataFrame) else pd.RangeIndex(len(matrix))
 
 
 def has_names(X: Any) -> bool:
-    """Say whether X is a frame with named columns."""
-    return isinstance(X, pd.DataFrame) and any(isinstance(name, str) for name in X.columns)
+    """Say whether X is a table with named columns."""
+    if isinstance(X, pd.DataFrame):
+        return any(isinstance(name, str) for name in X.columns)
+    return table.is_table(X) and not hasattr(X, "toarray")
 
 
-def float_copy(X: Any, what: str) -> np.ndarray:
-    """Copy any dense matrix as floats, calling it `what` in an error."""
+def matrix_gaps(matrix: np.ndarray) -> missing.Gaps:
+    """Find a float matrix's missing values, in one pass if it has none."""
+    with np.errstate(all="ignore"):
+        suspects = np.flatnonzero(np.isnan(np.ones(len(matrix)) @ matrix))
+    return {f"x{j}": rows for j in suspects if (rows := np.isnan(matrix[:, j])).any()}
+
+
+def float_copy(X: Any, what: str, copy: bool | None = True) -> np.ndarray:
+    """Copy any dense matrix as floats, with NaN for what is missing; errors call it `what`."""
     if hasattr(X, "toarray"):
         raise TypeError(f"{what} must be dense, not sparse: use .toarray().")
     try:
         values = np.asarray(X)
     except ValueError:
         raise InputError(f"{what} must be a matrix, with rows of one length.") from None
-    if values.dtype.kind not in "biuf":
-        frame = pd.DataFrame(X).add_prefix("x")
-        read = np.array([table.numbers(frame[name]) for name in frame.columns])
-        return read.T.reshape(values.shape)
-    copy = np.array(values, dtype=float)
-    if np.ma.is_masked(X):
-        copy[X.mask] = np.nan
-    return copy
+    if values.dtype.kind in "biuf":
+        floats = np.array(values, dtype=float, copy=copy)
+        return np.where(X.mask, np.nan, floats) if np.ma.is_masked(X) else floats
+    if values.ndim not in (1, 2):
+        raise InputError(f"{what} must be a matrix of numbers, not {type(X).__name__}.")
+    frame = pd.DataFrame(X).add_prefix("x")
+    gaps, floats = missing.gaps_in(frame), np.full(frame.shape, np.nan)
+    for j, (name, column) in enumerate(frame.items()):
+        rows = ~gaps[name] if name in gaps else slice(None)
+        floats[rows, j] = table.numbers(column.iloc[rows])
+    return floats.reshape(values.shape)

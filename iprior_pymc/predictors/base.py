@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import table
+from iprior_pymc import missing, table
 from iprior_pymc.errors import InputError
 from iprior_pymc.model import State
 
@@ -41,6 +41,8 @@ class Predictors(ABC):
         The response's name, and the formula or its stand-in.
     index : pandas.Index
         The training rows.
+    kept : Kept
+        Which rows of the user's table those are.
     """
 
     columns: list[str]
@@ -50,6 +52,21 @@ class Predictors(ABC):
     response: str
     description: str
     index: pd.Index
+    kept: missing.Kept
+
+    def keeping(self, kept: missing.Kept) -> Self:
+        """Record which rows of the user's table were read."""
+        self.kept = kept
+        return self
+
+    @property
+    def filled(self) -> np.ndarray:
+        """The mask of `kept`."""
+        return self.kept.mask
+
+    @abstractmethod
+    def _gaps(self, new: Any, response: bool, options: list[str]) -> tuple[Any, missing.Gaps]:
+        """Give new rows as a tidy frame or a matrix, and find what they lack."""
 
     @abstractmethod
     def state(self, **options: Any) -> State:
@@ -79,6 +96,7 @@ class Predictors(ABC):
         matrix.flags.writeable = y.flags.writeable = False
         self.centred, self.y, self.means, self.sds = matrix, y, means, sds
         self.scales = np.where(sds > 0, sds, 1.0)
+        self.kept = missing.Kept.of(len(y), {})
 
 
 def finite_sums(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any, override
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import table
+from iprior_pymc import missing, table
 from iprior_pymc.errors import InputError
 from iprior_pymc.expressions import Expression
 from iprior_pymc.formula import Factor, Formula
@@ -94,7 +94,13 @@ class FromFormula(Predictors):
 
     @override
     def state(self, **options: Any) -> State:
-        return State(options | {"predictors": self._saved}, self._frame)
+        return State(options | {"predictors": self._saved | self.kept.options()}, self._frame)
+
+    @override
+    def _gaps(self, new: Any, response: bool, options: list[str]) -> tuple[Any, missing.Gaps]:
+        frame = table.tidy(new)
+        used = self._frame.columns if response and "y" in options else self._needed
+        return frame, missing.gaps_in(frame, used)
 
     def _refuse_huge(self, rows: int) -> None:
         if rows * sum(self._widths) > MAX_CELLS:
