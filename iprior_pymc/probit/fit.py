@@ -97,7 +97,7 @@ class ProbitFit(Classifier):
             As from ``arviz.loo``, and ready for ``arviz.compare``. After ``ep`` or ``vem`` the
             scales stay at their estimates.
         """
-        return loo.elpd(self.model, self._belief)
+        return loo.elpd(self)
 
     def residuals(self, seed: int | None = 0) -> pd.Series:
         """Give randomised quantile residuals, which are standard normal if the model is right.

@@ -1,148 +1,165 @@
 """Leave-one-out without refitting.
 
-Reweighting draws of f fails for a row that has many trials or a part of f to itself. So f is
-integrated out: at given scales, a Gaussian posterior with the row's own sites divided out (its
-*cavity*) is the posterior from the other rows. Only draws of the scales are ever reweighted.
+Reweighting draws of f fails for a row that has many trials or a part of f to itself. So `cavities`
+integrates f out, and only draws of the scales are reweighted, by ``1 / p(row | others, scales)``.
 """
 
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy import stats
+from scipy.special import log_expit, log_softmax, logsumexp
 
 from iprior_pymc import loo
-from iprior_pymc.probit import ep, pointwise, training
+from iprior_pymc.probit import ep
 from iprior_pymc.probit.beliefs import Belief, Propagated, Variational
-from iprior_pymc.probit.gaussian import Gaussian, cheaper
+from iprior_pymc.probit.cavities import TOLERANCE, Rows
+from iprior_pymc.probit.hyperprior import Hyperprior
 from iprior_pymc.probit.problem import Intercept, Problem
-from iprior_pymc.probit.sites import Sites, lead_moments
+from iprior_pymc.probit.sites import Sites
 from iprior_pymc.progress import progress
 from iprior_pymc.thinning import representative
 
 if TYPE_CHECKING:
-    from iprior_pymc.probit.model import Probit
+    from iprior_pymc.probit.fit import ProbitFit
 
-FEWEST_DRAWS, MOST_DRAWS = 32, 400
-_OPERATIONS = 2e10  # in one sweep of EP at each draw, between those bounds
-_TOLERANCE = 0.1
+FEWEST_DRAWS, MOST_DRAWS = 32, 128
 _EVEN = 3.0  # importance weights within this multiple of their mean have no tail to smooth
-
-type Moments = tuple[np.ndarray, np.ndarray]
-
-
-class Rows:
-    """The distinct training rows, and where their observations lie among the sites."""
-
-    def __init__(self, model: "Probit") -> None:
-        self.units, self.counts, self.copies = training.distinct_rows(model)
-        likelihood, link = model.problem.likelihood, model.problem.link
-        rows, labels = np.nonzero(self.counts)
-        self._sites = np.searchsorted(
-            likelihood.units * link.classes + likelihood.labels,
-            self.units[rows] * link.classes + labels,
-        )
-        self._leads, self._repeats = link.leads[labels], self.counts[rows, labels, None, None]
-        self._starts = np.flatnonzero(np.diff(rows, prepend=-1))
-
-    def posterior(self, problem: Problem, gaussian: Gaussian) -> Moments:
-        """Give each row's latent mean and covariance."""
-        mean = problem.offset + problem.intercept.mean + gaussian.design @ gaussian.mean
-        return mean[self.units], gaussian.covariances(gaussian.design)[self.units]
-
-    def cavity(self, sites: Sites, mean: np.ndarray, covariance: np.ndarray) -> Moments:
-        """Divide each row's own sites out of those moments."""
-        own = Sites(sites.precisions[self._sites], sites.shifts[self._sites]).in_latent(self._leads)
-        precision, shift = (np.add.reduceat(self._repeats * each, self._starts) for each in own)
-        widening = np.linalg.inv(np.eye(mean.shape[1]) - covariance @ precision)
-        return (widening @ (mean[..., None] - covariance @ shift))[..., 0], widening @ covariance
+_MISLED, _MOST_MISLED = 0.15, 3  # the error in nats of a cavity that misleads, and how many to mend
+_WIDENING, _DEGREES = 2.0, 4
+_UNLIKELY = 12.0  # in log prior density, below every posterior draw's
 
 
-def elpd(model: "Probit", belief: Belief) -> Any:
+def elpd(fit: "ProbitFit") -> Any:
     """Estimate the expected log predictive density of each row, given the others."""
-    rows = Rows(model)
+    model, belief, rows = fit.model, fit._belief, Rows(fit.model)
     if isinstance(belief, Propagated):
-        posterior = rows.posterior(model.problem, belief.gaussian)
-        cavity = rows.cavity(belief.sites, *posterior)
+        state = ep.State(belief.sites, belief.gaussian, fit.log_evidence, 0.0)
+        within, scores = rows.under_ep(model.problem, state)
+        scores = rows.refitted(model.problem, state, scores, rows.influential(within, scores))
     elif isinstance(belief, Variational):
-        posterior, cavity = _variational(rows, belief)
+        within, scores = rows.under_vem(belief)
     else:
-        return _over_scales(model, rows, belief)
-    scores, within = (belief.log_average(rows.counts, *each) for each in (cavity, posterior))
+        return OverScales(rows, belief).elpd(model._row_labels)
     return loo.result(scores[rows.copies], within[rows.copies].sum(), model._row_labels)
 
 
-def _variational(rows: Rows, belief: Variational) -> tuple[Moments, Moments]:
-    """Give each row's moments under ``vem``, and those that it would give without that row.
+class Scored(NamedTuple):
+    """EP's log evidence at each draw, and each row's log-density there as (rows, draws).
 
-    Its mean is the mode, which one Newton step moves. Its own covariance is too narrow for that
-    step, so the sites here are the likelihood's curvature at the mode.
+    Where EP failed, the evidence is minus infinity.
     """
-    problem, likelihood = belief.problem, belief.problem.likelihood
-    design = ep.design_matrix(problem, belief.operator)
-    mean = problem.offset + belief.intercepts + design[:, :-1] @ belief.weights[0]
-    shape = (len(likelihood.units), belief.link.functions)
-    certain = np.zeros((*shape, shape[1]))
-    leads = lead_moments(belief.link, likelihood.labels, mean[likelihood.units], certain)
-    sites = Sites(*np.zeros((2, *shape)))
-    for _ in range(1 if belief.link.binary else 5):
-        sites = sites.matched(*sites.margins(*leads))
-    curved = ep.condition(problem, design, sites).covariances(design)[rows.units]
-    mean, own = mean[rows.units], belief.covariances(design)[rows.units]
-    left = 1 - rows.counts.sum(axis=1)[:, None, None] * own[:, :1, :1]
-    return (mean, own), (rows.cavity(sites, mean, curved)[0], own / left)
+
+    evidence: np.ndarray
+    within: np.ndarray
+    left_out: np.ndarray
 
 
-def _typical_draws(belief: Belief) -> np.ndarray:
-    """Choose as many draws as their cost allows, in an order that keeps each near the last."""
-    problem, likelihood = belief.problem, belief.problem.likelihood
-    cost = cheaper(likelihood, problem.space.size)[1]
-    cost += 5e3 * len(likelihood.units) * belief.link.functions**2
-    traits = np.hstack([belief.logs, belief.signs])
-    if problem.intercept.other:
-        traits = np.hstack([traits, belief.intercepts])
-    if not np.ptp(traits, axis=0).any():
-        return np.zeros(1, dtype=int)
-    draws = representative(traits, int(np.clip(_OPERATIONS / cost, FEWEST_DRAWS, MOST_DRAWS)))
-    coefficients = problem.parameters.coefficients(belief.logs[draws], belief.signs[draws])
-    return draws[np.argsort(np.abs(coefficients) @ problem.space.norms, kind="stable")]
+class OverScales:
+    """Runs of EP at typical draws of the scales, as many as their cost allows."""
 
+    def __init__(self, rows: Rows, belief: Belief) -> None:
+        self.rows, self.problem = rows, belief.problem
+        # EP cannot integrate out an intercept whose prior is not normal, so it joins the scales.
+        self.drawn_intercept = self.problem.intercept.other is not None
+        traits = np.hstack([belief.logs, belief.signs, belief.intercepts * self.drawn_intercept])
+        count = min(max(rows.affordable, FEWEST_DRAWS), MOST_DRAWS)
+        draws = representative(traits, count) if np.ptp(traits, axis=0).any() else np.zeros(1, int)
+        draws = draws[self._by_size(belief.logs[draws], belief.signs[draws])]
+        self.logs, self.signs = belief.logs[draws], belief.signs[draws]
+        self.intercepts = belief.intercepts[draws]
+        shape = (2, len(self.problem.likelihood.units), belief.link.functions)
+        self._sites = Sites(*np.full(shape, 0.5))
+        self.misled = self._find_misled()
 
-def _over_scales(model: "Probit", rows: Rows, belief: Belief) -> Any:
-    """Run EP at draws of the scales, and reweight its cavities' densities."""
-    problem, draws, settled = model.problem, _typical_draws(belief), True
-    sites = Sites(*np.full((2, len(problem.likelihood.units), belief.link.functions), 0.5))
-    densities, within = np.empty((2, len(rows.units), len(draws)))
-    with progress("Leave-one-out", len(draws)) as advance:
-        for at, draw in enumerate(draws):
-            if model.problem.intercept.other:  # EP cannot integrate it, so it joins the scales
-                problem = replace(problem, intercept=Intercept(belief.intercepts[draw], 0.0))
-            operator = problem.space.at(belief.logs[draw], belief.signs[draw])
-            design = ep.design_matrix(problem, operator)
-            state = ep.propagate(problem, design, sites, _TOLERANCE, lambda: None)
-            sites, settled = state.sites, settled and state.error < _TOLERANCE
-            posterior = rows.posterior(problem, state.gaussian)
-            densities[:, at], within[:, at] = (
-                pointwise.averaged_log_likelihood(belief.link, rows.counts, *each)
-                for each in (rows.cavity(sites, *posterior), posterior)
-            )
-            advance()
-    scores, pareto_k = _reweighted(densities)
-    total = (logsumexp(within, axis=1) - np.log(len(draws)))[rows.copies].sum()
-    result = loo.result(
-        scores[rows.copies], total, model._row_labels, pareto_k[rows.copies], len(draws)
-    )
-    result.warning |= not settled
-    return result
+    def _by_size(self, logs: np.ndarray, signs: np.ndarray) -> np.ndarray:
+        """Order draws so that each run starts from sites near its own."""
+        sizes = np.abs(self.problem.parameters.coefficients(logs, signs)) @ self.problem.space.norms
+        return np.argsort(sizes, kind="stable")
 
+    def _run(self, logs: np.ndarray, at: int) -> tuple[Problem, ep.State]:
+        """Run EP at these `logs`, with the signs and any intercept of draw `at`."""
+        problem = self.problem
+        if self.drawn_intercept:
+            problem = replace(problem, intercept=Intercept(self.intercepts[at], 0.0))
+        design = ep.design_matrix(problem, problem.space.at(logs, self.signs[at]))
+        state = ep.propagate(problem, design, self._sites, TOLERANCE, lambda: None)
+        self._sites = state.sites if state.error < TOLERANCE else self._sites
+        return problem, state
 
-def _reweighted(densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Average each row's densities under the posterior without it, and give its Pareto k."""
-    from arviz_stats.base import array_stats
+    def _find_misled(self) -> np.ndarray:
+        """Find the rows to refit at every draw, by trying at large scales, where cavities fail."""
+        at, rows = 9 * len(self.logs) // 10, self.rows
+        most = min(rows.affordable // len(self.logs), _MOST_MISLED)
+        if not most:
+            return np.zeros(0, dtype=int)
+        run = self._run(self.logs[at], at)
+        within, left_out = rows.under_ep(*run)
+        errors = np.abs(
+            rows.refitted(*run, left_out, rows.influential(within, left_out)) - left_out
+        )
+        worst = np.argsort(-errors, kind="stable")[:most]
+        return worst[errors[worst] > _MISLED]
 
-    draws, pareto_k = densities.shape[1], np.zeros(len(densities))
-    log_weights = -densities - logsumexp(-densities, axis=1, keepdims=True)
-    uneven = log_weights.max(axis=1) > np.log(_EVEN / draws)
-    if uneven.any() and draws >= FEWEST_DRAWS:
-        log_weights[uneven], pareto_k[uneven] = array_stats.psislw(densities[uneven])
-    return logsumexp(densities + log_weights, axis=1), pareto_k
+    def _score(self, logs: np.ndarray) -> Scored:
+        rows = self.rows
+        scored = Scored(np.full(len(logs), -np.inf), *np.zeros((2, len(rows.units), len(logs))))
+        with progress("Leave-one-out", len(logs)) as advance:
+            for at, each in enumerate(logs):
+                with suppress(np.linalg.LinAlgError):  # scales so large that the prior is lost
+                    problem, state = self._run(each, at)
+                    scored.within[:, at], left_out = rows.under_ep(problem, state)
+                    scored.left_out[:, at] = rows.refitted(problem, state, left_out, self.misled)
+                    scored.evidence[at] = state.evidence if state.error < TOLERANCE else -np.inf
+                advance()
+        return scored
+
+    def _widened(self, scored: Scored) -> tuple[Scored, np.ndarray]:
+        """Add as many draws again from a wider distribution, and weight both to the posterior.
+
+        Without some row, the scales may go where no posterior draw has been.
+        """
+        hyperprior, count = Hyperprior(self.problem.space, self.problem.priors), len(self.logs)
+        free = np.array([hyperprior.coordinates.locate(each) for each in self.logs])
+        spread = _WIDENING**2 * (np.cov(free.T) + 1e-6 * np.eye(free.shape[1]))
+        wide = stats.multivariate_t(free.mean(axis=0), spread, _DEGREES, seed=0)
+        added = wide.rvs(20 * count).reshape(20 * count, -1)
+        added = added[representative(np.tanh(stats.zscore(added) / 3), count)]
+        added = added[self._by_size(hyperprior.coordinates.logs(added), self.signs)[::-1]]
+        free = np.vstack([free, added])
+        prior = np.array([hyperprior.logp(each)[0] for each in free])
+        possible = prior > prior[:count].min() - _UNLIKELY
+        free, prior = free[possible], prior[possible]
+        more = self._score(hyperprior.coordinates.logs(free[count:]))
+        both = Scored(*(np.hstack(pair) for pair in zip(scored, more, strict=True)))
+
+        kept = np.isfinite(both.evidence)
+        odds = (both.evidence + prior - wide.logpdf(free))[kept]
+        # The posterior's unknown constant is that at which it accounts for `count` of the draws.
+        odds -= np.median(odds[:count])
+        for _ in range(50):
+            odds -= logsumexp(log_expit(odds)) - np.log(count)
+        return Scored(*(each[..., kept] for each in both)), log_expit(odds)
+
+    def elpd(self, labels: np.ndarray) -> Any:
+        """Reweight the draws for each row, by PSIS if its weights are uneven."""
+        from arviz_stats.base import array_stats
+
+        count, copies = len(self.logs), self.rows.copies
+        scored, log_weights = self._score(self.logs), np.zeros(count)
+        failed, most = bool(np.isinf(scored.evidence).any()), np.log(_EVEN / count)
+        can_widen = not (failed or self.drawn_intercept or np.ptp(self.signs, axis=0).any())
+        if can_widen and log_softmax(-scored.left_out, axis=1).max() > most:
+            scored, log_weights = self._widened(scored)
+
+        ratios = log_softmax(log_weights - scored.left_out, axis=1)
+        uneven, pareto_k = ratios.max(axis=1) > most, np.zeros(len(ratios))
+        if uneven.any() and count >= FEWEST_DRAWS:
+            ratios[uneven], pareto_k[uneven] = array_stats.psislw(-ratios[uneven])
+        scores = logsumexp(scored.left_out + ratios, axis=1)[copies]
+        within = logsumexp(scored.within + log_softmax(log_weights), axis=1)[copies].sum()
+        result = loo.result(scores, within, labels, pareto_k[copies], len(log_weights))
+        result.warning |= failed
+        return result

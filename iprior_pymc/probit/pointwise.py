@@ -15,13 +15,17 @@ _DROP = 20.0  # an integrand this far below its peak, in log units, is negligibl
 _TINY = np.finfo(float).tiny
 
 
+def log_orders(counts: np.ndarray) -> np.ndarray:
+    """Give the log of the binomial coefficient of counts of two classes."""
+    return -np.log(counts.sum(axis=-1) + 1) - special.betaln(*(counts.T + 1))
+
+
 def _binomial(counts: np.ndarray, f: np.ndarray) -> np.ndarray:
     """Give the log-probability of each row's counts, with rows along the last axis of f."""
     others, events = counts.T
     if (others + events == 1).all():
         return special.log_ndtr((events - others) * f)
-    ways = -np.log(events + others + 1) - special.betaln(events + 1, others + 1)
-    return ways + events * special.log_ndtr(f) + others * special.log_ndtr(-f)
+    return log_orders(counts) + events * special.log_ndtr(f) + others * special.log_ndtr(-f)
 
 
 def log_likelihood(link: Link, counts: np.ndarray, latent: np.ndarray) -> np.ndarray:
