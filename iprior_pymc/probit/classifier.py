@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc import table
+from iprior_pymc import missing, table
 from iprior_pymc.design import Inputs
 from iprior_pymc.effects import STATISTICS
 from iprior_pymc.errors import InputError
@@ -53,6 +53,7 @@ class Classifier(KernelFit["Probit"]):
         totals = None if trials is None else table.row_values("trials", trials, frame)
         return model.response.count(model.formula.response(frame), totals)
 
+    @missing.in_place
     def predict(
         self,
         new: pd.DataFrame | None = None,
@@ -93,6 +94,7 @@ class Classifier(KernelFit["Probit"]):
         summary = predictive.predict(self._belief, inputs, shift, draws, prob)
         return pd.DataFrame(summary.reshape(len(frame), len(columns)), frame.index, columns)
 
+    @missing.in_place
     def classify(self, new: pd.DataFrame | None = None, **options: Any) -> pd.Series:
         """Give each row's most probable class.
 
@@ -110,6 +112,7 @@ class Classifier(KernelFit["Probit"]):
         labels = predicted.columns[predicted.to_numpy().argmax(axis=1)]
         return pd.Series(labels, predicted.index, name=self.model.formula.response.name)
 
+    @missing.in_place_with_response
     def log_predictive(
         self,
         new: pd.DataFrame,
@@ -149,10 +152,9 @@ class Classifier(KernelFit["Probit"]):
         if new is None and trials is None:
             return probabilities, model.counts
         frame = model._read_new(model.data if new is None else new, "average")[0]
-        if frame.empty:
-            raise InputError("There are no rows to score.")
         return probabilities, self._counts(frame, trials)
 
+    @missing.dropped
     def score(
         self, new: pd.DataFrame | None = None, *, trials: Any = None, **options: Any
     ) -> pd.Series:
@@ -175,12 +177,14 @@ class Classifier(KernelFit["Probit"]):
         """
         return scores.summarise(*self._against_truth(new, trials, options))
 
+    @missing.dropped
     def confusion_matrix(
         self, new: pd.DataFrame | None = None, *, trials: Any = None, **options: Any
     ) -> pd.DataFrame:
         """Count observed classes (rows) against predicted ones (columns); arguments as `score`."""
         return scores.confusion(*self._against_truth(new, trials, options), self.model.classes)
 
+    @missing.in_place
     def sample_f(
         self,
         new: pd.DataFrame | None = None,
@@ -213,6 +217,7 @@ class Classifier(KernelFit["Probit"]):
         columns = pd.MultiIndex.from_product([self.model.classes, range(draws)])
         return pd.DataFrame(means.mT.reshape(len(index), len(columns)), index, columns)
 
+    @missing.in_place
     def sample_probabilities(
         self,
         new: pd.DataFrame | None = None,

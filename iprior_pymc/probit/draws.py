@@ -13,8 +13,8 @@ from iprior_pymc.prior_draws import draw_given, draw_parameters
 from iprior_pymc.probit import vem
 from iprior_pymc.probit.beliefs import Normal, Variational
 from iprior_pymc.probit.problem import Problem
-from iprior_pymc.probit.space import Space
 
+MAX_SCALARS = 40  # the most panels that ArviZ draws
 SHOWN_WEIGHTS = 6
 _UNKNOWN_SD = 1.0  # for a parameter at an edge, which has no standard error
 _WIDEST_LOGIT = 3.0
@@ -25,23 +25,29 @@ def with_weights(draws: xr.Dataset, weights: xr.DataArray) -> xr.Dataset:
     return draws.drop_dims("basis").assign(w=weights)
 
 
-def few_weights(space: Space, draws: xr.Dataset) -> xr.Dataset:
-    """Keep the first few weights or, in a spectral basis, those of the largest eigenvalues."""
+def few_weights(problem: Problem, draws: xr.Dataset) -> xr.Dataset:
+    """Keep only a few weights, if a posterior with all would be too many scalars to plot."""
+    space, link, parameters = problem.space, problem.link, problem.parameters
+    working = len(parameters.keys) - len(parameters.fixed) + link.functions
+    natural = len(parameters.keys) + len(link.contrasts)
+    if working + natural + space.size * link.functions <= MAX_SCALARS:
+        return draws
+    # Those of the largest eigenvalues say most, where the basis has any.
     blocks = space.blocks(None) if space.diagonal else np.ones((1, space.size))
     sizes = (blocks / np.maximum(blocks.max(axis=1, keepdims=True), 1e-300)).sum(axis=0)
-    count = max(SHOWN_WEIGHTS // draws.sizes.get("contrast", 1), 1)
+    count = max(SHOWN_WEIGHTS // link.functions, 1)
     return draws.isel(basis=np.sort(np.argsort(-sizes, kind="stable")[:count]))
 
 
-def set_weights_apart(space: Space, results: xr.DataTree) -> xr.DataTree:
-    """Give sampled weights a group of their own, and leave a few in the posterior.
+def set_weights_apart(problem: Problem, results: xr.DataTree) -> xr.DataTree:
+    """Give sampled weights a group of their own, and leave `few_weights` in the posterior.
 
     With none left, PyMC would silently draw them from their prior. With too few, it fails.
     """
     posterior = results["posterior"].to_dataset()
     if "weights" not in results.children:
         results["weights"] = posterior[["w"]]
-    results["posterior"] = few_weights(space, with_weights(posterior, results["weights"]["w"]))
+    results["posterior"] = few_weights(problem, with_weights(posterior, results["weights"]["w"]))
     return results
 
 

@@ -78,7 +78,8 @@ class ProbitFit(Classifier):
     def idata_with_weights(self) -> xr.DataTree:
         """Give a copy of `idata` whose posterior holds every weight, for PyMC's own functions.
 
-        `idata` itself keeps all but a few in the group ``weights``, out of the way of ArviZ.
+        Past the 40 scalars that ArviZ will plot, the posterior of `idata` itself shows only a few
+        weights. The group ``weights`` always has them all.
         """
         if self._is_point:
             raise InputError(f"PyMC needs draws by nuts or advi, and this fit is by {self.method}.")

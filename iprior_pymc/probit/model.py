@@ -206,16 +206,15 @@ class Probit(KernelModel):
 
     @override
     def _make_fit(self, idata: xr.DataTree) -> ProbitFit:
-        space = self.problem.space
-        idata = aligned(space, idata)
+        idata = aligned(self.problem.space, idata)
         sampled = idata.attrs["method"] not in ProbitFit._POINT_METHODS
-        return ProbitFit(self, set_weights_apart(space, idata) if sampled else idata)
+        return ProbitFit(self, set_weights_apart(self.problem, idata) if sampled else idata)
 
     @override
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
         prior = from_prior(self.problem, draws, rng)
         responses = training.replicates(self, Sampled(self.problem, prior), np.arange(draws), rng)
-        return few_weights(self.problem.space, prior), responses
+        return few_weights(self.problem, prior), responses
 
     @property
     @override
