@@ -51,6 +51,12 @@ def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:
     require_choice("by", by, criteria.CRITERIA)
     named = _named(fits)
     positions = match_rows({name: fit.model for name, fit in named.items()})
+    for name, fit in named.items():
+        if criteria.interpolates(fit):
+            raise InputError(
+                f"{name!r} interpolates the data, so neither its likelihood nor its LOO means "
+                "anything. Leave it out, fit by nuts, or use cross_validate."
+            )
     if isinstance(next(iter(named.values())), CrossValidation):
         table = _rank_held_out(named, positions, by)
     elif by == "loo":
@@ -116,11 +122,6 @@ def _rank_held_out(
 def _evidence(named: Mapping[Any, Any]) -> dict[Any, criteria.Evidence]:
     for name, fit in named.items():
         criteria.require_likelihood(criteria.kind_of(fit.model), fit.method, repr(name))
-        if getattr(fit, "interpolates", False):
-            raise InputError(
-                f"{name!r} interpolates the data, so its likelihood has no maximum to compare. "
-                'Leave it out, or fit by nuts and use by="loo".'
-            )
     if len({criteria.kind_of(fit.model) for fit in named.values()}) > 1:
         raise InputError(
             "Ridge integrates its intercept over a flat prior, so its likelihood has an arbitrary "

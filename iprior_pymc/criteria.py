@@ -32,6 +32,11 @@ def kind_of(model: Any) -> str:
     return next(c.__name__ for c in type(model).__mro__ if c.__module__.startswith("iprior_pymc."))
 
 
+def interpolates(fit: Any) -> bool:
+    """Say whether a fit passes through its data, which leaves it with no score."""
+    return getattr(fit, "interpolates", False)
+
+
 def require_likelihood(kind: str, method: str, subject: str) -> None:
     """Refuse a kind of model, or a method, that gives no marginal likelihood to rank by."""
     if kind not in LIKELIHOOD_METHODS:
@@ -47,18 +52,18 @@ def require_likelihood(kind: str, method: str, subject: str) -> None:
 
 
 def evidence(fit: Any) -> Evidence:
-    """Read a fit that `require_likelihood` accepts. One that interpolates has no likelihood."""
+    """Read a fit that `require_likelihood` accepts."""
     model = fit.model
     if not hasattr(model, "parameters"):
         return Evidence(fit.log_evidence, [model.sigma_b, model.sigma].count(None), len(model.y))
     free = len(model.parameters.keys) - len(model.parameters.fixed)
     if hasattr(model, "classes"):
         return Evidence(fit.log_evidence, free, int(model.counts.sum()))
-    return Evidence(np.nan if fit.interpolates else fit.log_likelihood, free, len(model.y))
+    return Evidence(fit.log_likelihood, free, len(model.y))
 
 
 def rank_by_evidence(found: Mapping[Any, Evidence], by: str) -> pd.DataFrame:
-    """Rank by ``"bic"``, ``"aic"`` or ``"likelihood"``, with any NaN last."""
+    """Rank by ``"bic"``, ``"aic"`` or ``"likelihood"``."""
     table = pd.DataFrame(list(found.values()), pd.Index(list(found), tupleize_cols=False))
     deviance = -2 * table["log_likelihood"]
     table["aic"] = deviance + 2 * table["parameters"]

@@ -90,6 +90,12 @@ def _read_labels(
             f"{option} names {given!r}, but a model keeps only the columns that it uses. "
             f"Pass the column itself, as in {option}=data[{given!r}]."
         )
+    kept = model._predictors.filled if hasattr(model, "_predictors") else model._filled
+    if np.shape(given) == kept.shape and not kept.all():  # it is as long as the user's table
+        if not isinstance(given, pd.Series):
+            given = np.asarray(given)[kept]
+        elif given.index[kept].equals(frame.index):
+            given = given[kept]
     column = table.row_values(option, given, frame)
     codes = table.labels(column)[0]
     return codes, column.iloc[np.unique(codes, return_index=True)[1]].tolist()

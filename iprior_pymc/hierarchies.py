@@ -152,14 +152,20 @@ def search_interactions(
         progressbar=progressbar,
     )
     scores, held = (dict(zip(subsets, part, strict=True)) for part in zip(*found, strict=True))
+    unscored = [name for name, score in scores.items() if score is None]
+    scores = {name: score for name, score in scores.items() if score is not None}
+    if not scores:
+        raise InputError("Every model interpolates the data. Fit by nuts, with by='loo'.")
     ranked = criteria.rank_by_elpd(scores) if by == "loo" else criteria.rank_by_evidence(scores, by)
+    ranked = ranked.reindex([*ranked.index, *unscored]).assign(rank=range(len(subsets)))
+    ranked["weight"] = ranked["weight"].fillna(0.0)
     held = {name: held[name] for name in ranked.index}
     ranked["converged"] = [bool(results.attrs["converged"]) for _, results in held.values()]
     notes = []
     if failed := ranked.index[~ranked["converged"]].tolist():
         notes = [f"{len(failed)} model(s) did not converge: {table.listing(failed, 3)}."]
-        if by != "loo" and ranked["log_likelihood"].isna().any():
-            notes.append("Those that interpolate the data have no likelihood, and come last.")
+        if unscored:
+            notes.append("Those that interpolate the data have no score, and come last.")
         warnings.warn(" ".join(notes), ConvergenceWarning, stacklevel=2)
     within = [[term in subsets[name] for term in full.design.terms] for name in held]
     terms = pd.DataFrame(within, ranked.index, full.terms)
@@ -202,4 +208,7 @@ def _hierarchies(model: KernelModel, always: str | Sequence[str]) -> list[list[T
 
 
 def _read(fit: Any, by: str) -> tuple[Any, tuple[State, xr.DataTree]]:
-    return fit.loo() if by == "loo" else criteria.evidence(fit), (fit.model._state(), fit._results)
+    held = fit.model._state(), fit._results
+    if criteria.interpolates(fit):
+        return None, held
+    return fit.loo() if by == "loo" else criteria.evidence(fit), held

@@ -19,14 +19,15 @@ class _Rows:
     columns: pd.DataFrame
     responses: np.ndarray
     classes: list[str] | None
+    dropped: str
 
     @classmethod
     def of(cls, name: Any, model: Any) -> "_Rows":
-        columns = model._state().data
+        columns, dropped = model._state().data, model._facts().get("dropped", "")
         if not hasattr(model, "classes"):
-            return cls(name, columns, model.y[:, None], None)
+            return cls(name, columns, model.y[:, None], None, dropped)
         keys = model.response.keys
-        return cls(name, columns, model.counts[:, np.argsort(keys)], sorted(keys))
+        return cls(name, columns, model.counts[:, np.argsort(keys)], sorted(keys), dropped)
 
     def fingerprints(self, names: pd.Index) -> np.ndarray:
         """Hash each row's response and these columns."""
@@ -115,5 +116,5 @@ def _different_rows(a: _Rows, b: _Rows) -> str:
         labels = one.columns.index.to_flat_index()
         if len(own := labels[~labels.isin(other.columns.index.to_flat_index())]):
             parts.append(f"Only {one.name!r} has row(s) {table.listing(own)}.")
-    advice = "If missing values dropped them, drop those rows from the table first (dropna)."
-    return " ".join([*parts, advice])
+    parts += [f"{each.name!r} dropped {each.dropped}." for each in (a, b) if each.dropped]
+    return " ".join([*parts, "Fit both to the same complete rows."])

@@ -42,7 +42,9 @@ def with_terms[M: KernelModel](model: M, terms: Sequence[Term]) -> M:
 
     def build(formula: str, fixed: Mapping[str, float], priors: Mapping[str, Any]) -> M:
         options = recipe.options | {"formula": formula, "fixed": fixed, "priors": priors}
-        return model._from_recipe(replace(recipe, options=options))
+        built = model._from_recipe(replace(recipe, options=options))
+        built._kept = model._kept
+        return built
 
     given = recipe.options["fixed"], recipe.options["priors"]
     if not terms:

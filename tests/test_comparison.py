@@ -122,6 +122,13 @@ def test_different_rows_and_responses_are_refused(data, fits):
                 ip.compare(*pair, by=by)
 
 
+def test_rows_dropped_from_one_model_are_named(data, fits):
+    with pytest.warns(ip.InputWarning):
+        short = ml("y ~ x", data.assign(x=data["x"].mask(data.index == 9)))
+    with pytest.raises(ip.InputError, match=r"row\(s\) 9\..*missing values in 'x'"):
+        ip.compare(fits["z"], short)
+
+
 def test_likelihoods_that_do_not_compare_are_refused(data, fits):
     with pytest.warns(ip.ConvergenceWarning):
         exact = ml("y ~ x + twice", data.assign(twice=2 * data["y"]))
@@ -133,10 +140,15 @@ def test_likelihoods_that_do_not_compare_are_refused(data, fits):
     ]:
         with pytest.raises(ip.InputError, match=message):
             ip.compare(*pair, by="aic")
-    assert ip.compare({"z": fits["z"], "exact": exact})["converged"].to_dict() == {
-        "z": True,
-        "exact": False,
-    }
+    with pytest.raises(ip.InputError, match="'exact' interpolates"):
+        ip.compare({"z": fits["z"], "exact": exact})
+
+
+def test_a_fit_that_did_not_converge_is_flagged(data):
+    with pytest.warns(ip.ConvergenceWarning):
+        early = ip.Probit("label ~ se(x) + z", data).fit("ep", max_iter=1)
+    table = ip.compare({"early": early, "done": ep("label ~ x", data)})
+    assert table["converged"].to_dict() == {"early": False, "done": True}
 
 
 def test_bad_arguments_are_refused(data, fits):

@@ -120,6 +120,16 @@ def test_row_order_units_and_level_names_change_nothing(data, kind, response, gr
     assert np.allclose(one.scores, two.scores, rtol=1e-3)
 
 
+def test_groups_may_be_as_long_as_a_table_that_lost_rows(data):
+    gappy = data.assign(x=data["x"].mask(np.arange(48) % 10 == 0)).set_axis(np.arange(48) // 2)
+    with pytest.warns(ip.InputWarning):
+        model = ip.Regression("y ~ x", gappy)
+    whole = gappy.dropna()
+    expected = ip.cross_validate(ip.Regression("y ~ x", whole), 2, whole["g"]).predictions
+    for groups in (gappy["g"], gappy["g"].tolist()):
+        assert ip.cross_validate(model, 2, groups).predictions.equals(expected)
+
+
 def test_the_seed_chooses_the_folds_and_levels_are_spread(data):
     one, other = (ip.cross_validate(ip.Regression("y ~ g", data), 2, seed=s) for s in (1, 2))
     assert 0.2 < (one.folds == other.folds).mean() < 0.8

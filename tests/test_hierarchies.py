@@ -47,6 +47,14 @@ def test_each_row_is_the_fit_of_its_formula(data):
     assert "y ~ a * g" in repr(search) and "<table" in search._repr_html_()
 
 
+def test_every_model_has_the_rows_that_are_complete_for_the_largest(data):
+    gappy = data.assign(b=data["b"].mask(data.index < 7))
+    with pytest.warns(ip.InputWarning, match="7 of 80") as caught:
+        search = ip.search_interactions("y ~ a + b", gappy)
+    assert len(caught) == 1
+    assert search.table.equals(ip.search_interactions("y ~ a + b", data[7:]).table)
+
+
 def test_noise_gives_the_intercept_alone(data):
     assert ip.search_interactions("e ~ a * g", data).table.index[0] == "e ~ 1"
 
@@ -77,11 +85,12 @@ def test_awkward_names_and_patterns_are_written_back(data):
         assert ip.Regression(name, frame).terms == fit.model.terms
 
 
-def test_models_that_interpolate_come_last(data):
+@pytest.mark.parametrize(("by", "score"), [("bic", "bic"), ("loo", "elpd")])
+def test_models_that_interpolate_come_last(data, by, score):
     with pytest.warns(ip.ConvergenceWarning, match="2 model.*interpolate") as caught:
-        table = ip.search_interactions("y ~ a + b", data.assign(b=2 * data["y"])).table
+        table = ip.search_interactions("y ~ a + b", data.assign(b=2 * data["y"]), by=by).table
     assert len(caught) == 1 and table["converged"].tolist() == [True, True, False, False]
-    assert table["bic"][2:].isna().all() and table["weight"].sum() == pytest.approx(1)
+    assert table[score][2:].isna().all() and table["weight"].sum() == pytest.approx(1)
 
 
 def test_bad_searches_are_refused_before_any_fit(data, monkeypatch):
