@@ -160,5 +160,6 @@ def _row_products(factors: list[np.ndarray], rows: int) -> np.ndarray:
     if not factors:
         return np.ones((rows, 1))
     return reduce(
-        lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(rows, a.shape[1] * b.shape[1]), factors
+        lambda a, b: (a[:, :, None] * b[:, None, :]).reshape((rows, a.shape[1] * b.shape[1])),
+        factors,
     )

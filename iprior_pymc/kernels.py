@@ -1,15 +1,19 @@
 """The kernels. Each formula takes NumPy arrays or PyTensor tensors, as inputs or as parameters.
 
 Inputs are matrices with one row for each point; a vector is one column. Given any tensor, a
-kernel returns a tensor that is differentiable in the kernel's parameters.
+kernel returns a tensor that is differentiable in the kernel's parameters. Kernels add, multiply
+and take scales, as in ``a * FBM().on(0) + b * Pearson().on(1)``.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, override
 
 import numpy as np
+
+from iprior_pymc.errors import InputError
 
 __all__ = ["FBM", "Kernel", "Linear", "Pearson", "Polynomial", "SquaredExponential", "curve"]
 
@@ -56,6 +60,8 @@ def _matrix(x: Array) -> Array:
 class Kernel(ABC):
     """A kernel that is centred on its training inputs."""
 
+    __array_ufunc__ = None  # so that a NumPy scale defers to __rmul__
+
     @abstractmethod
     def cross(self, new: Array, train: Array) -> Array:
         """Evaluate between new and training points, centred on the training points.
@@ -72,6 +78,35 @@ class Kernel(ABC):
     def gram(self, train: Array) -> Array:
         """Evaluate among the training points."""
         return self.cross(train, train)
+
+    def on(self, *columns: int) -> "Kernel":
+        """Give the kernel that sees only the columns at these positions."""
+        return _Derived(
+            lambda new, train: self.cross(*(_matrix(x)[:, list(columns)] for x in (new, train)))
+        )
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        if not isinstance(other, Kernel):
+            return NotImplemented
+        return _Derived(lambda new, train: self.cross(new, train) + other.cross(new, train))
+
+    def __mul__(self, other: "Kernel | Array") -> "Kernel":
+        if isinstance(other, Kernel):
+            return _Derived(lambda new, train: self.cross(new, train) * other.cross(new, train))
+        if np.ndim(other):
+            raise InputError("A kernel's scale must be one number.")
+        return _Derived(lambda new, train: other * self.cross(new, train))
+
+    __rmul__ = __mul__
+
+
+@dataclass(frozen=True)
+class _Derived(Kernel):
+    formula: Callable[[Array, Array], Array]
+
+    @override
+    def cross(self, new: Array, train: Array) -> Array:
+        return self.formula(new, train)
 
 
 @dataclass(frozen=True)
@@ -100,15 +135,16 @@ class Polynomial(Kernel):
 
 @dataclass(frozen=True)
 class Pearson(Kernel):
-    """``[g == g'] / p_g - 1`` for vectors of labels, with ``p_g`` the level's share of the rows."""
+    """``[g == g'] / p_g - 1`` for labels, with ``p_g`` the level's share of the rows."""
 
     @override
     def cross(self, new: Array, train: Array) -> Array:
         xp = namespace(new, train)
         if xp is np:
             new, train = np.asarray(new), np.asarray(train)
-        same = xp.equal(new[:, None], train[None, :])
-        return self.of_matches(same, xp.equal(train[:, None], train[None, :]).mean(axis=0))
+        new, train = (x[:, None] if x.ndim == 1 else x for x in (new, train))
+        same, among = (xp.equal(x[:, None], train[None]).all(axis=2) for x in (new, train))
+        return self.of_matches(same, among.mean(axis=0))
 
     @staticmethod
     def of_matches(same: Array, shares: Array) -> Array:

@@ -128,6 +128,17 @@ def _standard_psi(name: str) -> Array:
     )
 
 
+def _add_dim(dim: str | None, keys: list[str]) -> str | None:
+    """Label a dimension by these keys. PyMC prefixes a nested model's variables, but not these."""
+    import pymc as pm
+
+    if dim is None:
+        return None
+    model = pm.modelcontext(None)
+    model.add_coord(model.name_for(dim), [label_of(key) for key in keys])
+    return model.name_for(dim)
+
+
 def declare(
     parameters: Parameters, norms: np.ndarray, priors: Mapping[str, Prior]
 ) -> tuple[Array, Array]:
@@ -139,7 +150,6 @@ def declare(
     import pymc as pm
     import pytensor.tensor as pt
 
-    model = pm.modelcontext(None)
     free, signs = {}, pt.as_tensor(parameters.signs)
     for key, prior in priors.items():
         name = key if GROUPS.get(group_of(key), GROUPS["sigma"]).dim is None else None
@@ -156,8 +166,7 @@ def declare(
     for group in dict.fromkeys(map(group_of, defaults)):
         keys = [key for key in defaults if group_of(key) == group]
         _, name, mean, sd = GROUPS[group]
-        if dim := _working_dim(group):
-            model.add_coord(dim, [label_of(key) for key in keys])
+        dim = _add_dim(_working_dim(group), keys)
         if group == "sigma":
             variable = -0.5 * pt.log(_standard_psi(name))
         else:
@@ -171,8 +180,7 @@ def declare(
     values = parameters.values(logs, signs)
     for group in dict.fromkeys(map(group_of, parameters.keys)):
         rows = [at for at, key in enumerate(parameters.keys) if group_of(key) == group]
-        if dim := GROUPS[group].dim:
-            model.add_coord(dim, [label_of(parameters.keys[at]) for at in rows])
+        dim = _add_dim(GROUPS[group].dim, [parameters.keys[at] for at in rows])
         if group not in priors:
             pm.Deterministic(group, values[rows] if dim else values[rows[0]], dims=dim)
     if parameters.response and "psi" not in priors:
