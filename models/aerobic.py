@@ -7,24 +7,30 @@ Reference: Jamil (2018).
 from pathlib import Path
 
 import pandas as pd
+from zoo import Row, chosen_terms, show
 
 import iprior_pymc as ip
+
+PUBLISHED = [0.69, 0.21, 1.00, 0.17, 0.66, 0.28]
 
 data = ip.datasets.load("aerobic")
 thesis = ip.Selection("oxygen ~ .", data, inclusion=0.5, kappa="vague")
 exact = thesis.fit("exact", seed=1)
 inclusion = {
-    "published": [0.69, 0.21, 1.00, 0.17, 0.66, 0.28],
     "exact": exact.inclusion,
     "gibbs": thesis.fit(seed=1).inclusion,
     "default priors": ip.Selection("oxygen ~ .", data).fit("exact").inclusion,
 }
-print(pd.DataFrame(inclusion).round(2))
+print(pd.DataFrame(inclusion).round(2), end="\n\n")
 
 best = thesis.fit("exact", two_stage=True).top_models(1).iloc[0]
-print("\nAfter two stages")
-print("published: ['age', 'run_time', 'run_pulse'], with probability 0.56")
-print(f"here:      {best['terms']}, with probability {best['probability']:.2f}")
+pairs = zip(exact.inclusion.items(), PUBLISHED, strict=True)
+rows = [Row(f"inclusion of {term}", published, found) for (term, found), published in pairs]
+rows += [
+    chosen_terms("best model after two stages", ["age", "run_time", "run_pulse"], best["terms"]),
+    Row("its probability", 0.56, best["probability"], note="exact here, sampled in the thesis"),
+]
+show(rows)
 
 Path("output").mkdir(exist_ok=True)
 for kind in ("inclusion", "models", "coef"):

@@ -7,7 +7,7 @@ Published figures: Jamil (2018), and its R package iprobit 0.1.0.
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from zoo import Row, show
 
 import iprior_pymc as ip
 
@@ -20,10 +20,12 @@ formula = "diagnosis ~ fbm(cols('*'))"
 fit = ip.Probit(formula, patients, event="arrhythmia").fit("vem")
 at_r = {"intercept": -0.090, "lambda[*]": 0.041}
 held = ip.Probit(formula, patients, event="arrhythmia", fixed=at_r).fit("vem")
-both = {"vem": fit, "iprobit's estimates": held}
-print(pd.DataFrame({k: {**f.estimates, "ELBO": f.elbo.iloc[-1]} for k, f in both.items()}).round(3))
+rows = [
+    Row(f"vem: {key}", at_r[key], fit.estimates[key], 3, "iprobit stops after 13 iterations")
+    for key in at_r
+]
+rows.append(Row("vem: ELBO", held.elbo.iloc[-1], fit.elbo.iloc[-1], 2, "at iprobit's estimates"))
 
-errors = {}
 for kernel, published in THESIS.items():
     for size, thesis in zip(SIZES, published, strict=True):
         found = []
@@ -31,9 +33,9 @@ for kernel, published in THESIS.items():
             train = patients.sample(size, random_state=split)
             model = ip.Probit(f"diagnosis ~ {kernel}(cols('*'))", train)
             found.append(100 * model.fit("ep").score(patients.drop(train.index))["error_rate"])
-        errors[kernel, size] = np.mean(found), np.std(found) / np.sqrt(SPLITS), thesis
-print(f"\nTest error (%) by kernel and training rows, over {SPLITS} random splits")
-print(pd.DataFrame(errors, ["ep", "standard error", "thesis"]).T.round(2))
+        note = f"by ep; standard error {np.std(found) / np.sqrt(SPLITS):.1f} over {SPLITS} splits"
+        rows.append(Row(f"{kernel}, {size} rows: test error (%)", thesis, np.mean(found), 1, note))
+show(rows)
 
 Path("output").mkdir(exist_ok=True)
 fit.plot("elbo").figure.savefig("output/arrhythmia_elbo.png")

@@ -7,6 +7,7 @@ crossed with time. Jamil (2018) publishes maps of each type's probability and no
 from pathlib import Path
 
 import pandas as pd
+from zoo import Row, show
 
 import iprior_pymc as ip
 
@@ -26,14 +27,11 @@ formulas = {
 fits = {
     name: ip.Probit(formula, cases, nystrom=100).fit("ep") for name, formula in formulas.items()
 }
-table = {
-    name: {**fit.score(), "log evidence": fit.log_evidence, "LOO": fit.loo().elpd}
-    for name, fit in fits.items()
-}
-print(pd.DataFrame(table).T.round(3))
-print(
-    f"Always guessing the commonest type has error {1 - cases.type.value_counts(True).max():.3f}."
-)
+rows = [Row("commonest type: error (%)", None, 100 - 100 * cases.type.value_counts(True).max(), 1)]
+for name, fit in fits.items():
+    rows.append(Row(f"{name}: error (%)", None, 100 * fit.score().error_rate, 1))
+    rows.append(Row(f"{name}: LOO", None, fit.loo().elpd, 0, "the thesis has only maps"))
+show(rows)
 
 Path("output").mkdir(exist_ok=True)
 fits["space"].plot("surface").savefig("output/btb.png")

@@ -8,7 +8,7 @@ rows, and its figure for the last is a local maximum.
 
 from pathlib import Path
 
-import pandas as pd
+from zoo import Row, show
 
 import iprior_pymc as ip
 
@@ -16,22 +16,19 @@ PUBLISHED = {
     "fbm(time)": (-2789.23, 16.33),
     "group * fbm(time)": (-2789.20, 16.32),
     "id * fbm(time)": (-2295.16, 3.68),
-    "id * fbm(time) + group * fbm(time)": (-2270.85, 3.39),
+    "(id + group) * fbm(time)": (-2270.85, 3.39),
     "id * group * fbm(time)": (-2249.26, None),
 }
 cattle = ip.datasets.load("cattle")
-rows = {}
+rows = []
 for terms, (log_likelihood, sigma) in PUBLISHED.items():
     product = ip.Regression(f"weight ~ {terms}", cattle, interactions="product").fit("ml")
     scaled = ip.Regression(f"weight ~ {terms}", cattle).fit("ml")
-    rows[terms] = {
-        "published": log_likelihood,
-        "product": product.log_likelihood,
-        "scaled": scaled.log_likelihood,
-        "sigma, published": sigma,
-        "sigma, product": product.estimates["sigma"],
-    }
-print(pd.DataFrame(rows).T.astype(float).round(2).to_string())
+    note = "a higher maximum; " * (product.log_likelihood > log_likelihood + 0.01)
+    note += f"{scaled.log_likelihood:.2f} with tau estimated"
+    rows.append(Row(f"{terms}: log-likelihood", log_likelihood, product.log_likelihood, 2, note))
+    rows.append(Row(f"{terms}: sigma", sigma, product.estimates["sigma"]))
+show(rows)
 
 Path("output").mkdir(exist_ok=True)
 scaled.plot(by="group").figure.savefig("output/cattle_treatments.png")

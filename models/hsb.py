@@ -8,17 +8,18 @@ itself does not analyse these data.
 from pathlib import Path
 
 import pandas as pd
+from zoo import Row, show
 
 import iprior_pymc as ip
 
 hsb = ip.datasets.load("hsb")
 point = ip.Regression("mathach ~ ses * school", hsb, interactions="product").fit("ml")
-keys = ["lambda[ses]", "lambda[school]", "psi"]
-columns = {
-    "reference": [-23317.74, -0.0622, -0.01232, 0.02703],
-    "ml": [point.log_likelihood, *point.estimates[keys]],
-}
-print(pd.DataFrame(columns, ["log-likelihood", *keys]).round(5), end="\n\n")
+reference = {"lambda[ses]": -0.0622, "lambda[school]": -0.01232, "psi": 0.02703}
+rows = [Row("log-likelihood", -23317.74, point.log_likelihood, 2, "against the dense formula")]
+for key, value in reference.items():  # H and -H are the same model
+    rows.append(Row(f"size of {key}", abs(value), abs(point.estimates[key]), 5))
+show(rows)
+print()
 
 fit = ip.Regression("mathach ~ ses * school", hsb).fit(seed=1)
 print(fit, "\n\nThe mean score in a school that is not among the 160:")

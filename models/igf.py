@@ -6,18 +6,19 @@ Reference: Jamil (2018), as R's iprior 0.7.4 fits it by EM.
 
 from pathlib import Path
 
-import pandas as pd
+from zoo import Row, show
 
 import iprior_pymc as ip
 
 model = ip.Regression("conc ~ age * lot", ip.datasets.load("igf"), interactions="product")
-columns = {"published": [-291.9033, 1.4576, 0.00072, 0.0]}
+published = {"psi": 1.4576, "lambda[lot]": 0.00072, "lambda[age]": 0.0}
+rows = []
 for method in ("ml", "em"):
     fit = model.fit(method)
-    sizes = fit.estimates[["psi", "lambda[lot]", "lambda[age]"]].abs()
-    columns[method] = [fit.log_likelihood, *sizes]
-rows = ["log-likelihood", "psi", "|lambda[lot]|", "|lambda[age]|"]
-print(pd.DataFrame(columns, rows).to_string(float_format="{:.5f}".format))
+    rows.append(Row(f"{method}: log-likelihood", -291.9033, fit.log_likelihood, 4))
+    for key, value in published.items():
+        rows.append(Row(f"{method}: size of {key}", value, abs(fit.estimates[key]), 5))
+show(rows)
 print("\nBoth scales are next to zero: the concentration is stable over age and lot.")
 
 Path("output").mkdir(exist_ok=True)

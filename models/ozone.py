@@ -10,16 +10,17 @@ model. From 90 terms no model has even 1% of the posterior, so only the fit can 
 
 from pathlib import Path
 
+from zoo import Row, chosen_terms, show
+
 import iprior_pymc as ip
 
 QUADRATIC = 'ozone ~ poly(cols("*"), degree=2)'
+BEST = ["month", "humidity", "temp_el_monte"]
 data = ip.datasets.load("ozone").dropna()
 
 
-def show(label, fit):
-    r_squared = 1 - (data.ozone - fit.predict()["mean"]).var() / data.ozone.var()
-    print(f"  {label:<20}R^2 {r_squared:.2f}, {len(fit.best_model)} terms: {fit.best_model}")
-    return fit
+def r_squared(fit):
+    return 1 - (data.ozone - fit.predict()["mean"]).var() / data.ozone.var()
 
 
 def two_stages(formula, method, kappa="vague"):
@@ -27,16 +28,21 @@ def two_stages(formula, method, kappa="vague"):
     return model.fit(method, two_stage=True, seed=1)
 
 
-print("From 12 terms")
-print("  published           R^2 0.71, 3 terms: ['month', 'humidity', 'temp_el_monte']")
-small = show("thesis's priors", two_stages("ozone ~ .", "exact"))
-show("kappa = 1", two_stages("ozone ~ .", "exact", kappa=1))
-print(small.top_models(3).to_string())
+small, held = two_stages("ozone ~ .", "exact"), two_stages("ozone ~ .", "exact", kappa=1)
+print(small.top_models(3).to_string(), end="\n\n")
+quadratic = two_stages(QUADRATIC, "gibbs")
+large = ip.Selection(QUADRATIC, data, hierarchy=True).fit(seed=1)
 
-print("\nFrom 90 terms")
-print("  published           R^2 0.81, 10 terms")
-show("thesis's priors", two_stages(QUADRATIC, "gibbs"))
-large = show("defaults, hierarchy", ip.Selection(QUADRATIC, data, hierarchy=True).fit(seed=1))
+rows = [
+    chosen_terms("12 terms: best model", BEST, small.best_model, "the choice turns on kappa"),
+    chosen_terms("12 terms, kappa = 1: best model", BEST, held.best_model),
+    Row("12 terms: R^2", 0.71, r_squared(small)),
+]
+for label, fit in {"90 terms": quadratic, "90 terms, defaults and hierarchy": large}.items():
+    note = f"its probability is {fit.top_models(1).probability.iloc[0]:.3f}"
+    rows.append(Row(f"{label}: best model", "10 terms", f"{len(fit.best_model)} terms", note=note))
+    rows.append(Row(f"{label}: R^2", 0.81, r_squared(fit)))
+show(rows)
 
 Path("output").mkdir(exist_ok=True)
 for kind in ("inclusion", "models", "coef"):

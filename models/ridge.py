@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import pyplot as plt
+from zoo import Row, show
 
 import iprior_pymc as ip
 
 N, P, SIGMA, SIGMA_B = 300, 200, 3.0, 0.5
+EXACT = "against the exact posterior"
 rng = np.random.default_rng(1)
 normals = rng.standard_normal((N, P))
 designs = {
@@ -24,6 +26,7 @@ designs = {
 truth, errors = rng.normal(0, SIGMA_B * SIGMA, P), rng.normal(0, SIGMA, N)
 Path("output").mkdir(exist_ok=True)
 
+rows = []
 for name, X in designs.items():
     y = 1 + X @ truth + errors
     model = ip.Ridge.from_arrays(X, y, sigma_b=SIGMA_B, sigma=SIGMA, standardize=False)
@@ -39,14 +42,25 @@ for name, X in designs.items():
         )
     print(comparison.table.to_string(float_format="{:.4g}".format))
 
+    exact, cavi = comparison.fits["exact"].coef, comparison.fits["cavi"].coef
+    for label, means in {"300 plain sweeps": plain.coef["mean"], "cavi": cavi["mean"]}.items():
+        error = np.linalg.norm(means - exact["mean"]) / np.linalg.norm(exact["mean"])
+        rows.append(Row(f"{name}: error in the means, {label}", 0, error, note=EXACT))
+    for label, sds in {"mean-field": cavi["sd_mean_field"], "corrected": cavi["sd"]}.items():
+        rows.append(
+            Row(f"{name}: {label} sd / exact sd", 1, (sds / exact["sd"]).mean(), note=EXACT)
+        )
+
     figure = comparison.plot()
-    means = comparison.fits["exact"].coef["mean"] * X.std(0), plain.coef["mean"] * X.std(0)
+    means = exact["mean"] * X.std(0), plain.coef["mean"] * X.std(0)
     figure.axes[0].plot(*means, "C3x", markersize=3, zorder=1, label="at most 300 plain sweeps")
     figure.axes[0].legend(fontsize="small")
     figure.suptitle(f"{name.capitalize()} columns")
     figure.savefig(f"output/ridge_{name}.png", dpi=120)
     plt.close(figure)
 
+print()
+show(rows)
 print("""
 The means fail only through slow convergence. Coordinate ascent's fixed point solves the same
 equations as the exact mean, on every design. But when columns are nearly equal, one coefficient

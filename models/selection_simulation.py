@@ -8,19 +8,18 @@ makes at most 2 false choices. With s = 0 the response is pure noise, and the sc
 of runs whose median model, after one stage, is empty.
 
 Every fit gets the same short run, 4 chains of 500 sweeps, so that the study takes minutes.
-
-Usage: python models/selection_simulation.py [runs, 100 by default]
 """
 
-import sys
+import argparse
 import warnings
 
 import numpy as np
-import pandas as pd
 from sklearn.linear_model import LassoCV
+from zoo import Row, show
 
 import iprior_pymc as ip
 
+RUNS = 100
 SIZES = [90, 75, 50, 25, 10]
 METHODS = ["iprior", "g", "independent", "lasso"]
 THESIS = {
@@ -36,7 +35,7 @@ def simulate(size, run):
     return X, X[:, :size].sum(1) + 2 * rng.normal(size=150)
 
 
-def trial(method, size, run):
+def false_choices(method, size, run):
     X, y = simulate(size, run)
     if method == "lasso":
         lasso = LassoCV(max_iter=20_000).fit(X / X.std(0), y)
@@ -46,22 +45,29 @@ def trial(method, size, run):
         with warnings.catch_warnings(action="ignore", category=ip.ConvergenceWarning):
             fit = model.fit(seed=run, two_stage=size > 0, draws=500, thin=1, progressbar=False)
         chosen = set(fit.best_model if size else fit.median_model)
-    wrong = len(chosen ^ {f"x{j}" for j in range(size)})
-    success = wrong <= (2 if size else 0)
-    return {"method": method, "s": size, "score": success, "wrong": wrong}
+    return len(chosen ^ {f"x{j}" for j in range(size)})
 
 
-def show(trials):
-    trials = pd.DataFrame(trials)
-    for value, title in (("score", "Score"), ("wrong", "Mean number of false choices")):
-        table = trials.pivot_table(value, "method", "s").loc[METHODS, [*SIZES, 0]]
-        if value == "score":
-            published = pd.DataFrame(THESIS, SIZES).T.add_prefix("thesis: ", axis=0)
-            table = pd.concat([table, published])
-        table.insert(len(SIZES), "mean", table[SIZES].mean(axis=1))
-        print(f"{title}\n{table.rename(columns={0: 'noise'}).round(2).to_string(na_rep='')}\n")
+def score(method, size, runs):
+    """Give the share of runs that succeed, and the mean number of false choices."""
+    wrong = np.array([false_choices(method, size, run) for run in range(runs)])
+    return np.mean(wrong <= (2 if size else 0)), wrong.mean()
 
 
-if __name__ == "__main__":
-    runs = int(sys.argv[1]) if len(sys.argv) > 1 else 100
-    show([trial(m, s, run) for m in METHODS for s in [*SIZES, 0] for run in range(runs)])
+parser = argparse.ArgumentParser(description="How often is the right model chosen?")
+parser.add_argument("runs", nargs="?", type=int, default=RUNS)
+parser.add_argument("--published-only", action="store_true", help="skip what the thesis lacks")
+options = parser.parse_args()
+runs = f"{options.runs} runs" + f", not the thesis's {RUNS}" * (options.runs != RUNS)
+
+rows = []
+for method in THESIS if options.published_only else METHODS:
+    published = THESIS.get(method)
+    shares, wrong = np.transpose([score(method, size, options.runs) for size in SIZES])
+    for at, size in enumerate(SIZES):
+        note = f"{runs}; {wrong[at]:.1f} false choices a run"
+        rows.append(Row(f"{method}, s = {size}", published and published[at], shares[at], 2, note))
+    rows.append(Row(f"{method}, mean", published and np.mean(published), shares.mean(), 2, runs))
+    if not options.published_only:
+        rows.append(Row(f"{method}, noise", None, score(method, 0, options.runs)[0], 2, runs))
+show(rows)

@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy.special import logit
+from zoo import Row, show
 
 import iprior_pymc as ip
 
@@ -31,14 +32,14 @@ ratios = ratios[ratios.median().sort_values(ascending=False).index]
 ratios["All patients"] = odds_ratios(pooled)[:, 0]
 
 full, alone = fit.score(), ip.Probit("quit ~ group", trials, trials="total").fit("ep").score()
-figures = {
-    "group * study: Brier score": (full.brier, 0.168),
-    "group * study: error (%)": (100 * full.error_rate, 23.5),
-    "group * study: overall odds ratio": (ratios["All patients"].median(), 1.66),
-    "group: Brier score": (alone.brier, 0.179),
-    "group: error (%)": (100 * alone.error_rate, 23.65),
-}
-print(pd.DataFrame(figures, ["measured", "thesis"]).T.round(3))
+rows = [
+    Row("group * study: Brier score", 0.168, full.brier, 3),
+    Row("group * study: error (%)", 23.5, 100 * full.error_rate, 1),
+    Row("group * study: overall odds ratio", 1.66, ratios["All patients"].median()),
+    Row("group: Brier score", 0.179, alone.brier, 3),
+    Row("group: error (%)", 23.65, 100 * alone.error_rate),
+]
+show(rows)
 
 lower, median, upper = ratios.quantile([0.05, 0.5, 0.95]).to_numpy()
 observed = odds_ratios((trials.quit / trials.total).to_numpy())

@@ -4,12 +4,12 @@ Data: simulated, two bumps and a ripple under noise of sd 0.9. Model: fBm with H
 Reference: the exact fit, by the banded solver, and the true function.
 """
 
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
+from zoo import Row, show
 
 import iprior_pymc as ip
 
@@ -24,21 +24,18 @@ data = pd.DataFrame({"x": x, "y": truth(x) + 0.9 * rng.normal(size=len(x))})
 grid = pd.DataFrame({"x": np.linspace(-1, 5.5, 2000)})
 
 _, ax = plt.subplots(figsize=(8, 4), layout="constrained")
-rows = {}
-for name, nystrom in {"exact": False, "20": 20, "50": 50, "200": 200, "automatic": True}.items():
-    start = time.perf_counter()
-    fit = ip.Regression("y ~ fbm(x)", data, nystrom=nystrom).fit("ml", progressbar=False)
-    seconds = time.perf_counter() - start
-    error = fit.predict(grid)["mean"] - truth(grid["x"])
-    rows[name] = {
-        "log-likelihood": round(fit.log_likelihood, 1),
-        "RMSE": round(np.sqrt(np.mean(error**2)), 4),
-        "seconds": round(seconds, 1),
-        "solver": fit.idata.attrs["solver"],
-    }
-    if name in ("exact", "50"):
-        ax.plot(grid["x"], error, label=name if name == "exact" else f"{name} landmarks")
-print(pd.DataFrame.from_dict(rows, orient="index").to_string())
+rows, fits = [], {}
+for nystrom in (False, 20, 50, 200, True):
+    name = {False: "exact", True: "automatic rank"}.get(nystrom, f"{nystrom} landmarks")
+    fits[name] = ip.Regression("y ~ fbm(x)", data, nystrom=nystrom).fit("ml", progressbar=False)
+    error = fits[name].predict(grid)["mean"] - truth(grid["x"])
+    rows.append(Row(f"{name}: RMSE from the truth", None, np.sqrt(np.mean(error**2)), 4))
+    if nystrom:
+        pair = fits["exact"].log_likelihood, fits[name].log_likelihood
+        rows.append(Row(f"{name}: log-likelihood", *pair, 1, "against the exact fit"))
+    if nystrom in (False, 50):
+        ax.plot(grid["x"], error, label=name)
+show(rows)
 
 ax.set(xlabel="x", ylabel="fitted less true function")
 ax.legend(frameon=False)

@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from zoo import Row, show
 
 import iprior_pymc as ip
 
@@ -26,18 +26,18 @@ PUBLISHED = {
 }
 tecator = ip.datasets.load("tecator")
 train, test = tecator[:172], tecator[172:]
-warnings.simplefilter("ignore", ip.ConvergenceWarning)  # the table has a column for it
-rows = {}
+warnings.simplefilter("ignore", ip.ConvergenceWarning)  # the table's notes say so
+rows = []
 for kernel, (log_likelihood, error) in PUBLISHED.items():
     fit = ip.Regression("fat ~ " + kernel.format("curve('absorbance_*')"), train).fit("ml")
-    rows[kernel.format("curve")] = {
-        "published": log_likelihood,
-        "log-likelihood": fit.log_likelihood,
-        "published RMSE": error,
-        "RMSE": np.sqrt(np.mean((fit.predict(test)["mean"] - test["fat"]) ** 2)),
-        "interpolates": fit.interpolates,
-    }
-print(pd.DataFrame.from_dict(rows, orient="index").round(3).to_string())
+    note = "a higher maximum" * (fit.log_likelihood > log_likelihood + 0.01)
+    if not fit.converged:
+        note = "no maximum: it interpolates" if fit.interpolates else "did not converge"
+    name = kernel.format("curve")
+    rmse = np.sqrt(np.mean((fit.predict(test)["mean"] - test["fat"]) ** 2))
+    rows.append(Row(f"{name}: log-likelihood", log_likelihood, fit.log_likelihood, 3, note))
+    rows.append(Row(f"{name}: test RMSE", error, rmse, 3))
+show(rows)
 
 Path("output").mkdir(exist_ok=True)
 fit.plot(kind="response").figure.savefig("output/tecator.png")

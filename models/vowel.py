@@ -6,7 +6,7 @@ Published figures: Jamil (2018), which fits by variational EM.
 
 from pathlib import Path
 
-import pandas as pd
+from zoo import Row, show
 
 import iprior_pymc as ip
 
@@ -19,13 +19,14 @@ STUDIES = {
 vowels = ip.datasets.load("vowel")
 train, test = vowels.query("subset == 'train'"), vowels.query("subset == 'test'")
 
-errors = {}
+rows = []
 for name, (term, thesis) in STUDIES.items():
     model = ip.Probit(f"vowel ~ {term}", train)
-    fits = {method: model.fit(method) for method in ("ep", "vem")}
-    errors[name] = {method: 100 * fit.score(test).error_rate for method, fit in fits.items()}
-    errors[name]["thesis"] = thesis
-print("Test error (%)", pd.DataFrame(errors).T.round(1), sep="\n")
+    fits = {method: model.fit(method) for method in ("vem", "ep")}
+    for method, fit in fits.items():
+        error = 100 * fit.score(test).error_rate
+        rows.append(Row(f"{name} by {method}: test error (%)", thesis, error, 1))
+show(rows)
 print("\nTest rows, with fBm by ep", fits["ep"].confusion_matrix(test), sep="\n")
 
 Path("output").mkdir(exist_ok=True)
