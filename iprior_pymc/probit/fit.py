@@ -1,5 +1,6 @@
 """A fitted probit model."""
 
+from functools import cached_property
 from typing import Any, ClassVar, override
 
 import numpy as np
@@ -100,6 +101,10 @@ class ProbitFit(Classifier):
         """
         return loo.elpd(self)
 
+    @cached_property
+    def _predicted(self) -> pd.DataFrame:
+        return self.predict()
+
     def residuals(self, seed: int | None = 0) -> pd.Series:
         """Give randomised quantile residuals, which are standard normal if the model is right.
 
@@ -118,7 +123,7 @@ class ProbitFit(Classifier):
         uniforms = np.empty(len(model.y))
         order = np.argsort(training.distinct_rows(model)[2], kind="stable")  # not the rows' own
         uniforms[order] = np.random.default_rng(seed).random(len(order))
-        values = pointwise.quantile_residuals(model.counts, self.predict().to_numpy(), uniforms)
+        values = pointwise.quantile_residuals(model.counts, self._predicted.to_numpy(), uniforms)
         return pd.Series(values, model.index, name="residual")
 
     @override
@@ -127,7 +132,7 @@ class ProbitFit(Classifier):
 
     @override
     def _fitted_values(self) -> pd.Series:
-        predicted = self.predict()
+        predicted = self._predicted
         if len(predicted.columns) == 2:
             return predicted.iloc[:, 1].rename(f"fitted {self.model._probability_name(1)}")
         return predicted.max(axis=1).rename("fitted probability of the most probable class")

@@ -113,7 +113,8 @@ def test_prior_draws_have_the_dense_model_s_moments(toy):
     model = ip.Probit("t ~ fbm(x) + g", toy, trials=5, **options)
     drawn = model.sample_prior_predictive(seed=0, draws=8000)["prior_predictive"]["t"][0]
     h = kernel_matrix("fbm x + pearson g", options["fixed"], toy, toy)
-    expected = special.ndtr((0.4 + toy.z) / np.sqrt(1 + 5 * np.diag(h @ h)))  # a row counts once a trial
+    variances = 5 * np.diag(h @ h)  # each trial has a weight of its own
+    expected = special.ndtr((0.4 + toy.z) / np.sqrt(1 + variances))
     assert_allclose(drawn.mean("draw") / 5, expected, atol=0.02)
 
 
