@@ -19,12 +19,13 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
-from iprior_pymc.errors import InputError
+from iprior_pymc.advice import on_ids, on_lone_rows
+from iprior_pymc.errors import InputError, advise
 from iprior_pymc.formula import Factor, Formula
 from iprior_pymc.kernels import Array
 from iprior_pymc.model import require_choice
 from iprior_pymc.rows import distinct
-from iprior_pymc.variables import Labels, Powers, Smooth, Variable, kernel_of, learn
+from iprior_pymc.variables import EXTREME_DIGITS, Labels, Powers, Smooth, Variable, kernel_of, learn
 
 MAX_TERMS = 256
 _DEFAULT_OPTIONS = {
@@ -119,6 +120,9 @@ class Design:
         terms: dict[frozenset[int], tuple[int, ...]] = {}
         for term in formula.terms:
             members = tuple(dict.fromkeys(factors.index(resolved[factor]) for factor in term))
+            if len(members) < len(term):
+                written = ":".join(factor.label for factor in term)
+                advise(f"{written} names one variable twice, and counts it once.")
             terms.setdefault(frozenset(members), members)
         self.terms = sorted(terms.values(), key=len)
         self.shaped = [k for k, variable in enumerate(self.variables) if variable.shape_key]
@@ -130,6 +134,21 @@ class Design:
         examples, self.cell_of_row = distinct(variable.codes for variable in self.variables)
         self.cell_codes = [variable.codes[examples] for variable in self.variables]
         self.cells = len(examples)
+        self._refuse_overflow()
+        on_ids(formula, frame)
+        for variable in self.variables:
+            if isinstance(variable, Labels) and not {"sigma", "psi"} & set(fixed or {}):
+                on_lone_rows(variable.factor.name, len(variable.levels), counts.sum())
+
+    def _refuse_overflow(self) -> None:
+        digits = [v.digits for v in self.variables]
+        for at, block in zip(self.term_of_block, self.blocks, strict=True):
+            if abs(size := sum(digits[k] for k in block.members)) > EXTREME_DIGITS:
+                advise(
+                    f"The kernel of {self.label(self.terms[at])} is near 1e{size:.0f}, too extreme "
+                    "to square. Change the unit of its columns.",
+                    refuse=True,
+                )
 
     def _expand_terms(self) -> None:
         mains = {term[0] for term in self.terms if len(term) == 1}
@@ -220,11 +239,10 @@ class Design:
     def read(self, frame: pd.DataFrame, advice: str | None = "") -> Inputs:
         """Read new rows. An unseen level is an error ending in `advice`, or -1 if that is None."""
         table.require_columns(self.formula.predictors, frame.columns)
-        inputs = tuple(variable.read(frame) for variable in self.variables)
-        for variable, codes in zip(self.variables, inputs, strict=True):
-            if advice is not None and isinstance(variable, Labels) and (codes < 0).any():
-                table.known_labels(variable.factor.inputs[0](frame), variable.levels, advice)
-        return inputs
+        return tuple(
+            v.read(frame, advice) if isinstance(v, Labels) else v.read(frame)
+            for v in self.variables
+        )
 
     def cross(self, inputs: Inputs, shape: Array) -> list[Array]:
         """Build each block's matrix between new rows and the cells."""

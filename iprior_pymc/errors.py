@@ -21,9 +21,14 @@ class ConvergenceWarning(UserWarning):
     """A fit ended with ``converged`` False."""
 
 
+def is_rebuilding() -> bool:
+    """Say whether this is within `rebuilding`."""
+    return _REBUILDING.get()
+
+
 def advise(message: str, refuse: bool = False) -> None:
     """Warn about a table or formula at the user's own line, or `refuse` it, unless `rebuilding`."""
-    if _REBUILDING.get():
+    if is_rebuilding():
         return
     if refuse:
         raise InputError(message)

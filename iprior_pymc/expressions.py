@@ -5,6 +5,7 @@ import keyword
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,17 +66,21 @@ class Expression:
             return cls.column(tree.id)
         columns: dict[str, None] = {}
         with np.errstate(all="ignore"):
-            _walk(tree, lambda name: columns.setdefault(name) or 1.0)
+            _walk(tree, lambda name, *less: columns.update(dict.fromkeys([name, *less])) or 1.0)
         if not columns:
             raise InputError(f"{ast.unparse(tree)!r} in the formula uses no column.")
         return cls(ast.unparse(tree), tuple(columns), tree)
+
+    def origin(self, frame: pd.DataFrame) -> table.Origin:
+        """Choose the point from which to measure it, given the training rows."""
+        return table.Origin.of(frame[self.name]) if self.tree is None else table.Origin()
 
     def __call__(self, frame: pd.DataFrame) -> pd.Series:
         """Evaluate on the rows of `frame`."""
         if self.tree is None:
             return frame[self.name]
         with np.errstate(all="ignore"):
-            values = _walk(self.tree, lambda name: table.numbers(frame[name]))
+            values = _walk(self.tree, partial(_read, frame))
         result = pd.Series(values, index=frame.index, name=self.name)
         table.refuse_rows(result, ~np.isfinite(values), "no finite value", "Check the transform.")
         return result
@@ -99,7 +104,7 @@ def read_tree(text: str) -> ast.expr:
 
     try:
         tree = ast.parse(_WORD.sub(hide, text).strip(), mode="eval").body
-    except SyntaxError:
+    except (SyntaxError, RecursionError):
         raise InputError(f"Cannot read {text!r} in the formula.") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
@@ -112,8 +117,20 @@ def called(tree: ast.expr) -> str | None:
     return ast.unparse(tree.func) if isinstance(tree, ast.Call) else None
 
 
-def _walk(tree: ast.expr, read: Callable[[str], Any]) -> Any:
+def _read(frame: pd.DataFrame, name: str, less: str | None = None) -> np.ndarray:
+    """Read a column, or the difference of two, which keeps the nanoseconds between dates."""
+    if less is None:
+        return table.numbers(frame[name])
+    pair = frame[name], frame[less]
+    if len(frame) and all(map(table.holds_dates, pair)):
+        return table.days_between(*pair)
+    return table.numbers(pair[0]) - table.numbers(pair[1])
+
+
+def _walk(tree: ast.expr, read: Callable[..., Any]) -> Any:
     match tree:
+        case ast.BinOp(left=ast.Name(id=name), op=ast.Sub(), right=ast.Name(id=less)):
+            return read(name, less)
         case ast.Name(id=name):
             return read(name)
         case ast.Constant(value=int() | float() as number):

@@ -3,19 +3,20 @@
 import ast
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import Any
 
-import formulaic
 import pandas as pd
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Token
 
 from iprior_pymc import table
-from iprior_pymc.errors import InputError
+from iprior_pymc.errors import InputError, advise, is_rebuilding
+from iprior_pymc.expansion import expand
 from iprior_pymc.expressions import Expression, called, read_tree
 
 KERNEL_OPTIONS = {
@@ -25,7 +26,6 @@ KERNEL_OPTIONS = {
     "poly": ("degree", "offset", "standardize"),
     "pearson": (),
 }
-MAX_EXPANSION = 1_000_000
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
 
 
@@ -103,8 +103,9 @@ def parse(text: str, frame: pd.DataFrame, reserved: Collection[str] = ()) -> For
         reason = str(error).splitlines()[0]
         raise InputError(f"Cannot read the formula {text!r}: {reason}") from None
     table.require_columns([*formula.response.columns, *formula.predictors], frame.columns)
-    if formula.response.name in formula.predictors:
-        raise InputError(f"Column {formula.response.name!r} is both response and predictor.")
+    name, *others = formula.response.columns
+    if not others and name in formula.predictors:
+        advise(f"Column {name!r} is both response and predictor.", refuse=True)
     return formula
 
 
@@ -139,7 +140,9 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
         factors = _factors(_tree(token), free) if _is_operand(token) else _dot(frame, free)
         names = [aliases.setdefault(factor, f"v{len(aliases)}") for factor in factors]
         pieces.append(f"({' + '.join(names)})")
-    table.require_columns((c for f in aliases for e in f.inputs for c in e.columns), frame.columns)
+    if not is_rebuilding():  # a model keeps no column that its formula only removes
+        named = (name for f in aliases for each in f.inputs for name in each.columns)
+        table.require_columns(named, frame.columns)
 
     expression = " ".join(pieces)
     if "|" in expression or "~" in expression or "[" in expression:
@@ -147,14 +150,9 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
             f"The formula {text!r} has more than one part. For an effect of x that varies by "
             "group g, write x * g."
         )
-    _refuse_huge(expression)
-    expanded = formulaic.Formula(expression)
-    assert isinstance(expanded, formulaic.SimpleFormula)
     factor_of = {alias: factor for factor, alias in aliases.items()}
-    products = [[factor.expr for factor in term.factors] for term in expanded]
-    if ["1"] not in products:
-        raise InputError("Every model has an intercept: remove '- 1' or '+ 0' from the formula.")
-    products.remove(["1"])
+    labels = {alias: factor.label for alias, factor in factor_of.items()}
+    products = expand(expression, labels, never_terms=taken)
     if not products or any(alias not in factor_of for each in products for alias in each):
         raise InputError(f"The formula {text!r} needs terms, each made of columns.")
     return Formula(text, response, tuple(tuple(factor_of[a] for a in each) for each in products))
@@ -168,15 +166,6 @@ def _tree(token: Token) -> ast.expr:
     if token.kind is Token.Kind.NAME:
         return ast.Name(token.token.strip())
     return read_tree(token.token)
-
-
-def _refuse_huge(expression: str) -> None:
-    """Bound the work of expanding ``**`` and ``*``, which grows exponentially."""
-    powers = re.findall(r"(?:\*\*|\^) (\d+)", expression)
-    size = max(expression.count("v"), 2) ** min(max(map(int, powers), default=1), 64)
-    crossed = max(part.count(") * (") for part in expression.split(") + ("))
-    if max(size, 4**crossed) > MAX_EXPANSION:
-        raise InputError(f"The formula's interactions expand past {MAX_EXPANSION:,} products.")
 
 
 def _dot(frame: pd.DataFrame, free: Sequence[str]) -> list[Factor]:
@@ -219,16 +208,20 @@ def _factors(tree: ast.expr, free: Sequence[str]) -> list[Factor]:
         if keyword.arg is None or keyword.arg not in KERNEL_OPTIONS[kernel]:
             known = ", ".join(KERNEL_OPTIONS[kernel]) or "none"
             raise InputError(f"{label}: there is no option {keyword.arg!r}. Options: {known}.")
+        if keyword.arg in options:
+            advise(f"{label} gives {keyword.arg} twice.", refuse=True)
         options[keyword.arg] = _literal(keyword.value, label)
+    if options.get("standardize") is True and (curve or len(inputs) == 1):
+        advise(f"{label}: standardize has no effect, as one column or a curve keeps its unit.")
     name = ", ".join(name for _, name in parts)
     return [Factor(tuple(inputs), kernel, tuple(sorted(options.items())), curve, name, label)]
 
 
 def _literal(tree: ast.expr, label: str) -> Any:
-    signed = tree.operand if isinstance(tree, ast.UnaryOp) else tree
-    if not isinstance(signed, ast.Constant):
-        raise InputError(f"{label}: an option must be a plain number, True, False or quoted text.")
-    return ast.literal_eval(tree)
+    if isinstance(tree, ast.Constant | ast.UnaryOp):
+        with suppress(ValueError):
+            return ast.literal_eval(tree)
+    raise InputError(f"{label}: an option must be a plain number, True, False or quoted text.")
 
 
 def _inputs(tree: ast.expr, free: Sequence[str]) -> tuple[list[Expression], str]:
@@ -242,6 +235,8 @@ def _inputs(tree: ast.expr, free: Sequence[str]) -> tuple[list[Expression], str]
         case _:
             raise InputError(f"{ast.unparse(tree)}: give one quoted pattern, such as 'band_*'.")
     least = 2 if called(tree) == "curve" else 1
+    if len(names) < least and is_rebuilding():  # the formula only removes them
+        return [Expression.column(pattern)], pattern
     if len(names) < least:
         raise InputError(f"{ast.unparse(tree)} matches {len(names)} column(s); it needs {least}.")
     if called(tree) == "curve":

@@ -17,6 +17,7 @@ from iprior_pymc.model import require_count
 from iprior_pymc.rows import distinct
 
 MAX_DEGREE = 10
+EXTREME_DIGITS = 140  # the square of 10 to this power leaves room for sums in a float
 ESTIMATE = "estimate"
 
 
@@ -35,9 +36,12 @@ class Variable(ABC):
         Each distinct input's share of the training rows.
     shape_key : str or None
         The key of its Hurst index or lengthscale, if that is estimated.
+    digits : float
+        About the log10 of its kernel's values.
     """
 
     values: np.ndarray
+    digits = 0.0
     shape_key: str | None = None
 
     def __init__(self, factor: Factor, name: str, codes: np.ndarray, counts: np.ndarray) -> None:
@@ -69,13 +73,14 @@ class Labels(Variable):
     """A factor under the Pearson kernel, whose inputs are positions in `levels`."""
 
     def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
-        codes, self.levels = table.labels(factor.inputs[0](frame))
+        self._known = table.Levels(factor.inputs[0](frame), declared=factor.label != factor.name)
+        self.levels = self._known.keys
         self.values = np.arange(len(self.levels))
-        super().__init__(factor, name, codes, counts)
+        super().__init__(factor, name, self._known.codes, counts)
 
-    def read(self, frame: pd.DataFrame) -> np.ndarray:
-        """Read new rows, giving -1 for an unseen level."""
-        return table.known_labels(self.factor.inputs[0](frame), self.levels, advice=None)
+    def read(self, frame: pd.DataFrame, advice: str | None = None) -> np.ndarray:
+        """Read new rows. An unseen level is an error ending in `advice`, or -1 if that is None."""
+        return self._known.read(self.factor.inputs[0](frame), advice)
 
     @override
     def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
@@ -101,6 +106,7 @@ class Numbers(Variable):
         standardize = self.options.get("standardize", True)
         if not isinstance(standardize, bool):
             raise InputError(f"{factor.label}: standardize must be True or False.")
+        self._origins = [each.origin(frame) for each in factor.inputs]
         raw = self._raw(frame)
         # Variation no larger than rounding error would otherwise be blown up into a signal.
         low, high = raw.min(axis=0), raw.max(axis=0)
@@ -109,24 +115,34 @@ class Numbers(Variable):
         examples, codes = distinct(raw.T)
         super().__init__(factor, name, codes, counts)
 
-        raw = raw[examples]
-        self._mean = np.where(flat, low, self.shares @ raw)
-        variances = self.shares @ (raw - self._mean) ** 2
+        if (extreme := ~flat & (np.abs(np.log10(high - low + flat)) > EXTREME_DIGITS)).any():
+            raise InputError(
+                f"Column {factor.name!r} varies by {(high - low)[extreme][0]:.1e}, too extreme to "
+                "square. Change its unit."
+            )
+
+        raw = raw[examples] - low  # exact far from zero, where a mean would be rounded
+        self._low, self._centre = low, self.shares @ raw
+        self._mean = low + self._centre + (0 if factor.curve else [o.value for o in self._origins])
+        variances = self.shares @ (raw - self._centre) ** 2
         self.standardized = standardize and raw.shape[1] > 1 and not factor.curve
         self._scale = np.ones(raw.shape[1])
         if self.standardized:
             sd = np.sqrt(variances * counts.sum() / (counts.sum() - 1))
             self._scale = np.where(flat, np.inf, sd)
-        self.values = (raw - self._mean) / self._scale
+        self.values = (raw - self._centre) / self._scale
         self.radius = float(np.sqrt((variances / self._scale**2).sum()))
+        self.digits = 2 * np.log10(self.radius)
 
     def _raw(self, frame: pd.DataFrame) -> np.ndarray:
-        raw = np.array([table.numbers(each(frame)) for each in self.factor.inputs]).T
-        return kernels.curve(raw) if self.factor.curve else raw
+        if self.factor.curve:
+            return kernels.curve(np.array([table.numbers(e(frame)) for e in self.factor.inputs]).T)
+        pairs = zip(self._origins, self.factor.inputs, strict=True)
+        return np.array([origin.measure(each(frame)) for origin, each in pairs]).T
 
     @override
     def read(self, frame: pd.DataFrame) -> np.ndarray:
-        return (self._raw(frame) - self._mean) / self._scale
+        return (self._raw(frame) - self._low - self._centre) / self._scale
 
     @override
     def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
@@ -187,6 +203,7 @@ class Smooth(Numbers):
         self.given = self._setting(self.option, 0.5 if self.is_fbm else ESTIMATE, fixed)
         self.shape_key = f"{self.option}[{self.name}]" if self.given is None else None
         self.shape = (self.given or 0.5) if self.is_fbm else np.log(self.given or self.radius)
+        self.digits *= (self.given or 1) if self.is_fbm else 0
 
     def raw(self, squared: np.ndarray, shape: Array = None, slope: bool = False) -> Array:
         """Evaluate the kernel, or its `slope` in the shape, at squared distances."""

@@ -62,7 +62,13 @@ def test_formulas_run_no_code(text, tmp_path):
         ("y ~ x - 1", "intercept"),
         ("y ~ 1", "needs terms"),
         ("y ~ x + (1 | g)", r"x \* g"),
+        ("y ~ 0 + x", "intercept"),
         ("y ~ y + x", "'y' is both"),
+        ("log(w) ~ x + w", "'w' is both"),
+        ("y ~ x + x:x", r"crosses 'x' with 'x'.*I\(x\*\*2\)"),
+        ("y ~ g * x * x", "adds nothing"),
+        ("y ~ fbm(x, hurst=0.3, hurst=0.4)", "hurst twice"),
+        ("y ~ fbm(x, hurst=-'a')", "plain number"),
         ("y ~ fbm(x, hurst=1.2)", r"hurst\[x\] must be a number between 0 and 1"),
         ("y ~ se(x, lengthscale=-1)", "positive"),
         ("y ~ se(x, hurst=0.5)", "no option 'hurst'"),
@@ -78,6 +84,28 @@ def test_formulas_run_no_code(text, tmp_path):
 def test_errors_name_the_cause(formula, message):
     with pytest.raises(ValueError, match=message):
         ip.Regression(formula, table(0))
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ("x + a - x:a", "removes 'x:a'"),
+        ("fbm(x) + a - x", "removes 'x'"),
+        ("linear(x, a) - a", "removes 'a'"),
+        ("-a + x + a", "removes 'a'"),
+        ("x + g:C(g)", "one variable twice"),
+        ("se(x, standardize=True)", "standardize has no effect"),
+    ],
+)
+def test_parts_that_come_to_nothing_are_reported(terms, message):
+    with pytest.warns(ip.InputWarning, match=message):
+        ip.Regression(f"y ~ {terms}", table(0))
+
+
+@pytest.mark.filterwarnings("error::iprior_pymc.InputWarning")
+@pytest.mark.parametrize("terms", [". - y - w", "x * .", "(x + g) * (x + a) - x:a", "1 + x"])
+def test_usual_idioms_are_not(terms):
+    assert "x" in ip.Regression(f"y ~ {terms}", table(0)[[*"yxagw"]], weights="w").terms
 
 
 @pytest.mark.parametrize(

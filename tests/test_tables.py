@@ -27,7 +27,7 @@ def with_cell(column, value):
     "data",
     [
         CLEAN.rename(columns={"y": "\ufeffy", "x": " x "}),
-        with_cell("g", CLEAN["g"][4] + "\xa0 "),
+        CLEAN.assign(g=CLEAN["g"] + "\xa0 "),
         CLEAN.convert_dtypes(),
         CLEAN.convert_dtypes(dtype_backend="pyarrow"),
         CLEAN.astype(object),

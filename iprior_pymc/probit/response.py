@@ -1,6 +1,6 @@
 """Reading a response: class labels, or counts of events out of trials."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -24,11 +24,13 @@ class Classes:
     """
 
     labels: list[Any]
+    _levels: table.Levels | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, column: pd.Series, event: Any = None) -> "Classes":
         """Learn the classes that occur in a column."""
-        codes, keys = table.labels(_unambiguous(column))
+        levels = table.Levels(_unambiguous(column))
+        codes, keys = levels.codes, levels.keys
         if len(keys) > MAX_CLASSES:
             raise InputError(
                 f"Column {column.name!r} has {len(keys):,} classes; the limit is {MAX_CLASSES}. "
@@ -38,7 +40,7 @@ class Classes:
         labels = [_label(example, key) for example, key in zip(examples, keys, strict=True)]
         values = pd.to_numeric(pd.Series(keys), errors="coerce")
         order = values.argsort(kind="stable") if values.notna().all() else range(len(keys))
-        classes = cls([labels[at] for at in order]).require_two(column, np.ones(len(keys)))
+        classes = cls([labels[at] for at in order], levels).require_two(column, np.ones(len(keys)))
         return classes.with_event(event)
 
     def require_two(self, column: pd.Series, totals: np.ndarray) -> "Classes":
@@ -58,7 +60,9 @@ class Classes:
             raise InputError(f"event needs two classes, and there are {len(self.labels)}.")
         if table.label_key(event) not in self.keys:
             raise InputError(f"event is {event!r}; the classes are {table.listing(self.labels)}.")
-        return Classes(self.labels[:: -1 if table.label_key(event) == self.keys[0] else 1])
+        return replace(
+            self, labels=self.labels[:: -1 if table.label_key(event) == self.keys[0] else 1]
+        )
 
     @property
     def keys(self) -> list[str]:
@@ -69,7 +73,10 @@ class Classes:
         """Count each row's observations of each class, as an array of shape (rows, classes)."""
         if trials is None:
             advice = f"The classes are {table.listing(self.labels)}."
-            return np.eye(len(self.labels))[table.known_labels(column, self.keys, advice)]
+            if self._levels is None:
+                return np.eye(2)[table.known_labels(column, self.keys, advice)]
+            matches = np.equal.outer(self._levels.keys, self.keys).astype(float)
+            return matches[self._levels.read(column, advice)]
         events, totals = table.numbers(column), table.numbers(trials)
         table.refuse_rows(
             trials,
@@ -90,7 +97,7 @@ def _label(example: Any, key: str) -> Any:
     if isinstance(example, bool | np.bool_):
         return bool(example)
     if isinstance(example, Real):
-        return int(key) if key.removeprefix("-").isdecimal() else float(example)
+        return int(key) if key.removeprefix("-").isdecimal() else float(key)
     return key
 
 
@@ -98,8 +105,8 @@ def _unambiguous(column: pd.Series) -> pd.Series:
     """Refuse measurements, and text whose classes could be read in more than one way."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column
-    found = pd.Series(column.dropna().unique()).map(table.label_key)
-    found = found[found != ""]
+    found = pd.Series(column.dropna().unique().tolist(), dtype=object).map(table.label_key)
+    found = found[found != ""].drop_duplicates()
     numbers = pd.to_numeric(found, errors="coerce")
     if numbers.notna().all():  # a response is labels, so even "0" and "1" can mean only one thing
         if (numbers % 1 != 0).any() or numbers.duplicated().any():
@@ -112,6 +119,6 @@ def _unambiguous(column: pd.Series) -> pd.Series:
     try:
         table.is_labels(column)
     except ValueError as error:
-        advice = str(error).replace(f"write C({column.name})", "make it categorical")
+        advice = str(error).replace(f"write C({table.quoted(column.name)})", "make it categorical")
         raise InputError(advice) from None
     return column
