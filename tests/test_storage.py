@@ -1,15 +1,20 @@
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import h5netcdf
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from every_model import CLEAN, build, every_model, means, run, silent
 from numpy.testing import assert_allclose
 from textbook import autoregressive, table
 
 import iprior_pymc as ip
+
+SAVED = Path(__file__).parent / "saved"
 
 
 @pytest.fixture
@@ -72,6 +77,81 @@ def test_other_files_are_refused(path):
         file["iprior_model"].attrs["format_version"] = 99
     with pytest.raises(ValueError, match="format version 99"):
         ip.load(path)
-    path.write_bytes(path.read_bytes()[:2000])
-    with pytest.raises(ValueError, match="damaged"):
+    xr.Dataset({"a": ("row", [1.0])}).to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(ip.InputError, match="not a fit saved by"):
         ip.load(path)
+    path.write_text("y,x\n1,2\n")
+    with pytest.raises(ip.InputError, match="not a fit saved by"):
+        ip.load(path)
+
+
+def test_a_file_cut_anywhere_is_refused(path):
+    whole = path.read_bytes()
+    for length in np.linspace(0, len(whole) - 1, 40).astype(int):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ip.InputError, match="damaged"):
+            ip.load(path)
+
+
+def test_a_damaged_header_is_refused(path):
+    with h5netcdf.File(path) as file:
+        text = file["iprior_model"].attrs["header"]
+    header = json.loads(text)
+    others = [[], header | {"model": "load"}, header | {"options": {}}, header | {"data": []}]
+    for damaged in (text[:50], *map(json.dumps, others)):
+        with h5netcdf.File(path, "a") as file:
+            file["iprior_model"].attrs["header"] = damaged
+        with pytest.raises(ip.InputError, match="is damaged"):
+            ip.load(path)
+
+
+def test_saving_keeps_a_link_and_the_files_permissions(path):
+    path.chmod(0o600)
+    (link := path.with_name("link.nc")).symlink_to(path)
+    ip.load(path).save(link)
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+@every_model
+def test_loading_is_quiet_and_needs_no_removed_column(kind, tmp_path):
+    data = CLEAN.assign(id=np.arange(60) // 5, s_1=0.0, g=CLEAN["g"].mask(CLEAN["a"] > 1, " p"))
+    with pytest.warns(ip.InputWarning):
+        fit = run(build(kind, ". - y - c - w - cols('s_*') - x:a", data))
+    fit.save(tmp_path / "fit.nc")
+    with silent():
+        assert_allclose(means(ip.load(tmp_path / "fit.nc")), means(fit))
+
+
+def test_any_index_survives(tmp_path):
+    days = pd.date_range("2020", periods=60)
+    for index in (
+        pd.Index(["é/1", "", None] * 20, name="a/b"),
+        pd.Index([1, "1", 2.5] * 20, name=7),
+        pd.Index([None, *range(59)], dtype="Int64"),
+        pd.CategoricalIndex(pd.cut(np.arange(60), 3)),
+        pd.interval_range(0, 60),
+        days.to_period("D"),
+        days.tz_localize("+05:30"),
+        pd.Index(days.date),
+        days - days[0],
+        pd.MultiIndex.from_arrays([days, [np.nan, 1.5] * 30], names=[("a", 1), None]),
+    ):
+        run(build("Ridge", "x", CLEAN.set_axis(index))).save(tmp_path / "fit.nc")
+        found = ip.load(tmp_path / "fit.nc").predict().index
+        assert found.equals(index)
+        assert found.names == index.names
+
+
+@pytest.mark.parametrize("old", sorted(SAVED.glob("v1_*_groups.nc")), ids=lambda old: old.stem)
+def test_version_1_keeps_every_group_and_gains_row_labels(old, tmp_path):
+    with silent():
+        ip.load(old).save(tmp_path / "again.nc")
+    written = xr.load_datatree(old, engine="h5netcdf")
+    for fit in (ip.load(old), ip.load(tmp_path / "again.nc")):
+        xr.testing.assert_equal(fit.idata["point_estimate"].dataset, written["posterior"].dataset)
+        assert fit.idata["posterior"].sizes["draw"] > 1
+        for group in ("log_likelihood", "posterior_predictive"):
+            found = fit.idata[group].to_dataset()
+            assert found["row"].to_numpy().tolist() == fit.model.index.tolist()
+            xr.testing.assert_equal(found.drop_vars("row"), written[group].to_dataset())
