@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from iprior_pymc.display import plain
 from iprior_pymc.errors import InputError
+from iprior_pymc.grids import axis_values
 
 MAX_PANELS = 12
 _MAX_NAMED = 10
@@ -60,7 +61,7 @@ def curves(effect: pd.DataFrame, along: int, ax: Axes, rug: np.ndarray | None = 
     parts = _split(effect, others)
     few = len(parts) <= _MAX_NAMED + 1
     for at, (name, part) in enumerate(parts):
-        x, colour = part.index.get_level_values(along), f"C{at}"
+        x, colour = axis_values(part.index.get_level_values(along).to_series()), f"C{at}"
         ax.plot(x, part["mean"], color=colour, lw=1.8 if few else 0.8, label=name)
         ax.fill_between(
             x, part["lower"], part["upper"], color=colour, alpha=0.2 if few else 0.04, lw=0
@@ -126,11 +127,12 @@ def intervals(effect: pd.DataFrame, ax: Axes, sort: bool = True, zero: bool = Tr
 def surface(effect: pd.DataFrame, ax: Axes) -> None:
     """Draw the mean over two numeric levels, hatched where the interval includes 0."""
     mean, lower, upper = (effect[name].unstack(0) for name in ("mean", "lower", "upper"))
+    x, y = (axis_values(each.to_series()) for each in (mean.columns, mean.index))
     reach = np.abs(mean.to_numpy()).max() or 1.0
     levels = MaxNLocator(14, symmetric=True).tick_values(-reach, reach)
-    filled = ax.contourf(mean.columns, mean.index, mean, levels, cmap="RdBu_r")
+    filled = ax.contourf(x, y, mean, levels, cmap="RdBu_r")
     unclear = np.minimum(-lower, upper)
-    ax.contourf(mean.columns, mean.index, unclear, [0, np.inf], colors="none", hatches=["//"]).set(
+    ax.contourf(x, y, unclear, [0, np.inf], colors="none", hatches=["//"]).set(
         edgecolor="0.6", linewidth=0
     )
     ax.figure.colorbar(filled, ax=ax, label="effect (hatched: interval includes 0)")

@@ -50,9 +50,7 @@ def tabulate(
 ) -> pd.DataFrame:
     """Lay out `STATISTICS` of shape (4, rows), or (4, rows, classes) with an index level more."""
     if summary.ndim == 3:
-        rows = index.to_frame(index=False, allow_duplicates=True).iloc[
-            np.repeat(np.arange(len(index)), summary.shape[2])
-        ]
-        levels = [*(column for _, column in rows.items()), list(classes or []) * len(index)]
+        rows = index.repeat(summary.shape[2])
+        levels = [*map(rows.get_level_values, range(rows.nlevels)), (classes or []) * len(index)]
         index = pd.MultiIndex.from_arrays(levels, names=[*index.names, "class"])
     return pd.DataFrame(summary.reshape(4, -1).T, index, STATISTICS, copy=False)

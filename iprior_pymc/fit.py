@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc import display, groups, table
+from iprior_pymc import display, groups, missing, table
 from iprior_pymc.errors import InputError
 from iprior_pymc.model import Model, require_choice, require_count, require_probability
 
@@ -174,13 +174,15 @@ class Fit[M: Model](ABC):
             `new` is. With more than two classes the index has a last level, ``class``.
         """
         require_probability("prob", prob)
-        inputs = self.model._term_inputs(self._find_term(term))
+        term = self._find_term(term)
+        inputs = self.model._term_inputs(term)
         if new is None:
-            new = inputs.grid() if inputs.has_grid else inputs.data
-        else:
-            new = table.tidy(new)
-            table.require_columns(inputs.data.columns, new.columns)
-        return self._effect(self._find_term(term), new[inputs.data.columns], prob)
+            return self._effect(term, inputs.grid() if inputs.has_grid else inputs.data, prob)
+        new = table.tidy(new)
+        table.require_columns(inputs.data.columns, new.columns)
+        rows = new[inputs.data.columns]
+        kept = missing.Kept.of(len(rows), missing.gaps_in(rows))
+        return kept.put_back(self._effect(term, rows[kept.rows], prob), rows.index)
 
     def plot_effects(
         self,

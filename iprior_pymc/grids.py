@@ -47,16 +47,29 @@ class Columns:
 
 
 def axis_values(column: pd.Series) -> np.ndarray:
-    """Read a numeric predictor for a plot's axis, on which dates stay dates."""
+    """Read a numeric predictor for a plot's axis, on which dates stay dates, in UTC."""
     if table.holds_dates(column):
-        return pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy("M8[us]")
+        dates = pd.to_datetime(column, utc=True).dt.tz_localize(None)
+        return dates.to_numpy("M8[ns]" if dates.dt.unit == "ns" else "M8[us]")
     return table.numbers(column)
+
+
+def like(column: pd.Series, values: Any) -> pd.Series:
+    """Turn places on an axis back into the values of a column of dates in a zone, or durations."""
+    values = pd.Series(values)
+    if column.dtype.kind == "m":
+        unit = "ns" if column.dt.unit == "ns" else "us"
+        return pd.to_timedelta(
+            (values * (pd.Timedelta(days=1) / pd.Timedelta(1, unit))).round(), unit
+        )
+    zone = getattr(column.iloc[0], "tzinfo", None)
+    return values if zone is None else values.dt.tz_localize("UTC").dt.tz_convert(zone)
 
 
 def span(column: pd.Series, points: int = POINTS) -> pd.Series:
     """Spread values evenly over the range of a column of numbers or dates."""
     values = axis_values(column)
-    return pd.Series(values.min() + np.ptp(values) * np.linspace(0, 1, points))
+    return like(column, values.min() + np.ptp(values) * np.linspace(0, 1, points))
 
 
 def complete(data: pd.DataFrame, columns: Columns, given: pd.DataFrame) -> pd.DataFrame:
@@ -64,7 +77,7 @@ def complete(data: pd.DataFrame, columns: Columns, given: pd.DataFrame) -> pd.Da
     rest: dict[str, Any] = {}
     for name in (name for name in [*columns.numeric, *columns.labels] if name not in given):
         if name in columns.numeric:
-            rest[name] = pd.Series(axis_values(data[name])).median()
+            rest[name] = like(data[name], [pd.Series(axis_values(data[name])).median()])[0]
         elif name in columns.both:  # a number cannot be unseen, so it takes its commonest value
             rest[name] = data[name].mode().iloc[0]
         else:
@@ -118,7 +131,7 @@ class Curves:
             self.positions, self.levels = axis_values(data[x]), []
             points = max(POINTS // len(self.groups), 40)
             self.spans = [_dense_span(self.positions[rows], points) for _, rows in self.groups]
-            given = {x: np.concatenate(self.spans)}
+            given = {x: like(data[x], np.concatenate(self.spans)).array}
         if by:
             firsts = [rows[0] for _, rows in self.groups]
             given[by] = data[by].array[np.repeat(firsts, list(map(len, self.spans)))]

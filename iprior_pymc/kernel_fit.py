@@ -44,13 +44,6 @@ class KernelFit[M: KernelModel](Fit[M]):
         ends = np.where(estimates.index.str.match("hurst"), ends.clip(0, 1), ends)
         return pd.DataFrame({"mean": estimates, "sd": sd, "lower": ends[0], "upper": ends[1]})
 
-    def _by_row(self, values: np.ndarray) -> xr.Dataset:
-        """Lay values of shape (draws, rows) out by chain, under the observed variable's name."""
-        chains = self._fitted.sizes["chain"]
-        values = values.reshape(chains, -1, values.shape[1])
-        coords = {"chain": np.arange(chains), "draw": np.arange(values.shape[1])}
-        return xr.Dataset({self.model.observed: (("chain", "draw", "row"), values)}, coords)
-
     def _rows(
         self, new: pd.DataFrame | None, new_groups: str | None, offset: Any
     ) -> tuple[pd.DataFrame, Inputs, np.ndarray]:

@@ -13,6 +13,10 @@ from iprior_pymc.rows import CHUNK_VALUES, chunks
 MAX_VALUES = 20_000_000
 _ENOUGH_VALUES = 2_000_000
 _FEWEST_DRAWS = 200
+_ALWAYS_SMOOTHED = 500
+_EVEN_RATIO = 3.0
+_TIES = 5
+_SHORTEST_TAIL = 25  # draws; with fewer, ArviZ fits no tail
 
 
 def stride(draws: int, rows: int) -> int:
@@ -27,20 +31,44 @@ def row_chunks(rows: int, draws: int) -> Iterator[slice]:
 
 def by_importance(pointwise: Callable[[slice], np.ndarray], draws: int, rows: np.ndarray) -> Any:
     """Reweight posterior draws by PSIS. `pointwise` gives log-densities as (draws, some rows)."""
-    from arviz_stats.base import array_stats
-
     scores, pareto_k = np.zeros((2, len(rows)))
     within = 0.0
     with progress("Leave-one-out", len(rows)) as advance:
         for part in row_chunks(len(rows), draws):
             densities = pointwise(part).T
-            scores[part] = densities[:, 0]
-            if draws > 1:
-                log_weights, pareto_k[part] = array_stats.psislw(densities)
-                scores[part] = logsumexp(densities + log_weights, axis=1)
+            scores[part], pareto_k[part] = _reweighted(densities)
             within += (logsumexp(densities, axis=1) - np.log(draws)).sum()
             advance(len(densities))
     return result(scores, within, rows, pareto_k, draws)
+
+
+def _reweighted(densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give each row's score and Pareto k from its log-densities, as (rows, draws).
+
+    ArviZ smooths row by row, which is slow. So beyond the most uneven rows, those whose weights
+    are nearly even keep them, with a k of 0.
+    """
+    draws, lowest = densities.shape[1], densities.min(axis=1, keepdims=True)
+    weights = np.exp(lowest - densities)  # the largest in each row is 1
+    average = weights.mean(axis=1)
+    scores, pareto_k = lowest[:, 0] - np.log(average), np.zeros(len(weights))
+    if draws < _SHORTEST_TAIL:  # one draw needs no weights, and a few cannot be trusted
+        return scores, pareto_k + (draws > 1)
+    uneven = average < 1 / _EVEN_RATIO
+    uneven[np.argsort(average)[:_ALWAYS_SMOOTHED]] = True
+    # A largest weight that many draws share is the end of a bounded tail, with nothing to fit.
+    uneven &= np.count_nonzero(weights > 1 - 1e-9, axis=1) < _TIES
+    if uneven.any():
+        from arviz_stats.base import array_stats
+
+        with np.errstate(all="ignore"):
+            log_weights, found = array_stats.psislw(densities[uneven])
+        fitted = np.isfinite(found) & np.isfinite(log_weights).all(axis=1)
+        smoothed = logsumexp(densities[uneven] + log_weights, axis=1)
+        scores[uneven] = np.where(fitted, smoothed, scores[uneven])
+        effective = weights[uneven].sum(axis=1) ** 2 / (weights[uneven] ** 2).sum(axis=1)
+        pareto_k[uneven] = np.where(fitted, found, effective < 100)
+    return scores, pareto_k
 
 
 def result(

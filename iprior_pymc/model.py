@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from inspect import signature
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -158,7 +159,7 @@ def require_choice(option: str, given: Any, choices: Collection[Any]) -> None:
 
 def require_probability(option: str, given: float) -> None:
     """Refuse a probability outside the open unit interval."""
-    if not 0 < given < 1:
+    if not (isinstance(given, Real) and 0 < given < 1):
         raise InputError(f"{option} must lie between 0 and 1; got {given!r}.")
 
 

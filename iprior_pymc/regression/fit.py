@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc import effects, table
+from iprior_pymc import effects, missing, table
 from iprior_pymc.design import Inputs
 from iprior_pymc.errors import InputError
 from iprior_pymc.fit import DEFAULT_PROB, scalars, summarise_draws
@@ -96,6 +96,7 @@ class RegressionFit(KernelFit["Regression"]):
             return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
         return self._wald_table(self.standard_errors, prob, unlogged="intercept|lambda|hurst")
 
+    @missing.in_place
     def predict(
         self,
         new: pd.DataFrame | None = None,
@@ -112,7 +113,7 @@ class RegressionFit(KernelFit["Regression"]):
         Parameters
         ----------
         new : pandas.DataFrame, optional
-            By default the training rows.
+            By default the training rows. A row with a missing value gives NaN.
         kind : {"mean", "response"}
             ``"response"`` adds the error of a new, independent observation.
         prob : float
@@ -142,6 +143,7 @@ class RegressionFit(KernelFit["Regression"]):
         summary[[0, 2, 3]] += shift
         return effects.tabulate(summary, frame.index)
 
+    @missing.in_place_with_response
     def log_predictive(
         self,
         new: pd.DataFrame,
@@ -269,6 +271,7 @@ class RegressionFit(KernelFit["Regression"]):
         kind = "weighted" if observations.correlation is None else "decorrelated"
         return pd.Series(whitened, residuals.index, name=f"{kind} residual")
 
+    @missing.in_place
     def sample_f(
         self,
         new: pd.DataFrame | None = None,

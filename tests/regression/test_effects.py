@@ -169,3 +169,34 @@ def test_every_kind_of_term_has_a_plot(terms):
     panels = [ax for ax in figure.axes if ax.get_title()]
     assert [ax.get_title() for ax in panels] == fit.model.terms
     assert all(ax.has_data() and ax.get_xlabel() and ax.get_ylabel() for ax in panels)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.Timestamp("2024-03-30", tz="Europe/Paris") + pd.to_timedelta(DATA["t"], "D"),
+        pd.Timestamp("2024-03-30").as_unit("ns") + pd.to_timedelta(DATA["t"] * 1000, "ns"),
+        pd.to_timedelta(DATA["t"], "h"),
+    ],
+)
+@pytest.mark.filterwarnings("error::iprior_pymc.InputWarning")
+def test_grids_keep_the_type_of_times(times):
+    fit = ip.Regression("y ~ fbm(when) + a", DATA.assign(when=times)).fit("ml")
+    effect = fit.effect("fbm(when)")
+    assert effect.index.is_unique
+    assert effect.index[[0, -1]].tolist() == [times.min(), times.max()]
+    for ax in (
+        fit.plot(),
+        fit.plot("a"),
+        fit.plot_effects("fbm(when)"),
+        fit.plot_residuals("when"),
+    ):
+        assert ax.has_data()
+
+
+def test_incomplete_rows_give_nan_in_place(fit):
+    new = DATA[:4].assign(x=[4.0, np.nan, 5.0, 6.0], y=[1.0, 1.0, np.nan, 1.0]).set_axis([7] * 4)
+    assert fit.effect("x", new)["mean"].isna().tolist() == [False, True, False, False]
+    assert fit.effect("g", new)["mean"].notna().all()
+    assert fit.sample_f(new)[0].isna().tolist() == [False, True, False, False]
+    assert fit.log_predictive(new).isna().tolist() == [False, True, True, False]

@@ -53,7 +53,8 @@ def test_a_new_animal_is_averaged_within_its_treatment():
 
 def test_levels_match_however_they_are_typed(growth):
     new = pd.DataFrame({"id": np.array([7, 7.0, "7", " 7 "], dtype=object), "time": 20})
-    assert growth.predict(new)["mean"].nunique() == 1
+    with pytest.warns(ip.InputWarning, match="was read as"):
+        assert growth.predict(new)["mean"].nunique() == 1
 
 
 def test_an_offset_given_as_an_array_is_asked_for_again():
