@@ -6,11 +6,13 @@ marginal one, so the search and the measurement take turns.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.pytensorf import compile, join_nonshared_inputs, rewrite_pregrad
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from scipy import optimize
@@ -61,11 +63,13 @@ def _measure(model: pm.Model, terms: list[MeasuredCentring], data: int) -> None:
         for term in terms:  # the model's log-density then takes the plain weights
             term.strength, term.watched = 0.0, None
         pairs = [each[1:] for each in watched if each]
-        with np.errstate(all="ignore"):
+        # A likelihood with no gradient cannot use NUTS, and keeps the guesses.
+        with np.errstate(all="ignore"), suppress(NotImplementedError, NullTypeGradError):
             guesses, modes = _alternate(*_functions(model, pairs), np.array(guesses))
-        for term, logs, strength in zip(terms, modes, guesses, strict=True):
+            for term, logs, strength in zip(terms, modes, guesses, strict=True):
+                term.review(logs, strength)
+        for term in terms:
             term._data_seen = data
-            term.review(logs, strength)
     finally:
         for term, strength, each in zip(terms, guesses, watched, strict=True):
             term.strength, term.watched = strength, each

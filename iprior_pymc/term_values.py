@@ -48,6 +48,8 @@ def read(space: Space, name: str, trace: Any) -> Draws:
             f"The trace lacks {', '.join(missing)}. Give the draws of the model that holds the "
             "term: what pm.sample returned, or trace.prior."
         )
+    if "sample" in trace.dims:  # as az.extract gives
+        trace = trace.drop_vars(["sample", "chain", "draw"]).rename_dims(sample="draw")
     trace = trace.expand_dims([dim for dim in ("chain", "draw") if dim not in trace.dims])
     own = trace[needed].transpose("chain", "draw", ...)
     prefixed = [str(each) for each in own.variables if str(each).startswith(f"{name}::")]

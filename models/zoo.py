@@ -8,6 +8,7 @@ import contextlib
 import io
 import runpy
 import sys
+import time
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from matplotlib import pyplot as plt
 HERE = Path(__file__).parent
 LONGEST_FIRST = ["selection_simulation", "vowel", "btb", "arrhythmia"]
 SIMULATION_RUNS = 25
+FAILED = "FAILED"
 
 
 class Row(NamedTuple):
@@ -59,7 +61,7 @@ def studies():
 
 def run(study, full):
     """Run a study without its own printing, and give its lines of the table."""
-    sys.argv = [study]
+    sys.argv, start = [study], time.process_time()
     if study == "selection_simulation":
         sys.argv += ["--published-only", *([] if full else [str(SIMULATION_RUNS)])]
     with (
@@ -67,10 +69,13 @@ def run(study, full):
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),
     ):
-        rows = runpy.run_path(str(HERE / f"{study}.py"), run_name="__main__")["rows"]
+        try:
+            rows = runpy.run_path(str(HERE / f"{study}.py"), run_name="__main__")["rows"]
+        except Exception as error:  # the other studies' minutes are not thrown away
+            rows = [Row(FAILED, None, "-", note=repr(error))]
     plt.close("all")
     rows += [Row(each.category.__name__, None, "raised", note=str(each.message)) for each in caught]
-    print(f"{study} is done", file=sys.stderr)
+    print(f"{study} took {time.process_time() - start:.0f} s of CPU", file=sys.stderr)
     return [[study, *row.cells()] for row in rows]
 
 
@@ -86,4 +91,6 @@ if __name__ == "__main__":
     pool = Parallel(n_jobs=-1, batch_size=1)
     found = dict(zip(order, pool(delayed(run)(each, options.full) for each in order), strict=True))
     header = ["study", "figure", "published", "measured", "note"]
-    print_table([header, *(line for study in wanted for line in found[study])])
+    lines = [line for study in wanted for line in found[study]]
+    print_table([header, *lines])
+    sys.exit(any(figure == FAILED for _, figure, *_ in lines))

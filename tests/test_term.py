@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 import pytest
 import textbook
 import xarray as xr
@@ -99,6 +100,15 @@ def test_each_terms_information_is_measured_once_its_data_arrive():
     assert np.isfinite(model.compile_logp()(model.initial_point()))
 
 
+def test_a_likelihood_with_no_gradient_is_still_evaluated():
+    black_box = pytensor.wrap_py([pt.dvector], [pt.dscalar])(
+        lambda f: np.array(-((f - 1) @ (f - 1)))
+    )
+    with pm.Model() as model:
+        pm.Potential("score", black_box(ip.IPrior("f", "x", DATA).f))
+    assert model.compile_logp(model["score"])(model.initial_point()) == -len(DATA)
+
+
 def test_terms_in_one_model_keep_their_own_names_and_labels():
     data = DATA.set_axis([f"case {at}" for at in range(40)])
     with pm.Model(coords={"obs": range(40)}) as model:
@@ -111,6 +121,7 @@ def test_terms_in_one_model_keep_their_own_names_and_labels():
     assert trace["inner::x"].dims[-1] == "obs"
     assert_allclose(trace["inner::x::lambda"], -2)
     assert_allclose(other.predict(trace)["mean"], trace["inner::x"].mean(["chain", "draw"]))
+    assert_allclose(other.predict(trace.stack(sample=["chain", "draw"])), other.predict(trace))
     assert "fBm" in repr(other)
 
 
