@@ -76,7 +76,7 @@ def compare(model: "Ridge", options: Mapping[str, Mapping[str, Any]]) -> Compari
     for method, own in options.items():
         # A new model each time, so that no method is timed on another's factorisation.
         start = time.perf_counter()
-        fits[method] = model.__new__(type(model))._hold(model._predictors, held).fit(method, **own)
+        fits[method] = model._of(model._predictors, **held).fit(method, **own)
         seconds[method] = time.perf_counter() - start
 
     exact, evidence = fits["exact"].coef, fits["exact"].log_evidence

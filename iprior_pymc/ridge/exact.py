@@ -16,6 +16,7 @@ class FromSpectrum:
     """The posterior for any shape and conditioning of Z."""
 
     def __init__(self, spectrum: Spectrum, sigma_b: float) -> None:
+        self._spectrum, self._sigma_b = spectrum, sigma_b
         self._axes, self._prior = spectrum.axes, sigma_b**2
         self._along = 1 / (spectrum.values + sigma_b**-2)
         # Off the axes, the posterior is the prior.
@@ -34,18 +35,17 @@ class FromSpectrum:
             if self._prior > MAX_CONDITION * variances.min() and len(close):
                 units = np.zeros((len(close), len(variances)))
                 units[np.arange(len(close)), close] = 1
-                outside[close] = self._outside(units, self._axes[close])
+                outside[close] = self._spectrum.outside(units, self._axes[close])
             variances += self._prior * np.maximum(outside, 0)
         return variances
 
     def row_variances(self, rows: np.ndarray) -> np.ndarray:
         """Give ``z' inv(A) z`` for each row z."""
-        along = rows @ self._axes
-        variances = along**2 @ self._along
-        return variances + (0 if self._spans_all else self._prior * self._outside(rows, along))
+        return self._spectrum.at_rows(rows, np.array([self._sigma_b]))[1][0]
 
-    def _outside(self, rows: np.ndarray, along: np.ndarray) -> np.ndarray:
-        return np.sum((rows - along @ self._axes.T) ** 2, axis=1)
+    def departures(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw from N(0, inv(A))."""
+        return self._spectrum.departures(np.full((count, 1), self._sigma_b), rng)
 
 
 class FromCholesky:
@@ -82,6 +82,10 @@ class FromCholesky:
         """Give ``z' inv(A) z`` for each row z."""
         whitened = blas.dtrmm(1, self._inverse, (rows / self._norms).T, lower=True)
         return np.einsum("ij,ij->j", whitened, whitened)
+
+    def departures(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw from N(0, inv(A))."""
+        return rng.standard_normal((count, len(self._norms))) @ self._inverse / self._norms
 
 
 type Posterior = FromSpectrum | FromCholesky

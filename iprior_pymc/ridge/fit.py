@@ -1,15 +1,20 @@
 """A fitted ridge model."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar, override
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import ndtri
 
-from iprior_pymc.fit import DEFAULT_PROB, Fit, summarise_draws
-from iprior_pymc.model import require_choice, require_probability
-from iprior_pymc.ridge.system import blocks
+from iprior_pymc import effects, groups
+from iprior_pymc.fit import DEFAULT_PROB, summarise_draws
+from iprior_pymc.linear.beliefs import Belief
+from iprior_pymc.linear.fit import LinearFit
+from iprior_pymc.model import require_probability
+from iprior_pymc.ridge import layout
+from iprior_pymc.ridge.belief import Mixed, Normal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,9 +24,11 @@ if TYPE_CHECKING:
 # Past this many rows and columns, showing a fit does not wait for its sds.
 _QUICK_SDS = 2000
 _REPORTED = ["intercept", "coef", "sigma_b", "sigma"]
+# A saved fit without this attribute predicts at its own scales, and from its own draws if any.
+WIDENED = "widened"
 
 
-class RidgeFit(Fit["Ridge"]):
+class RidgeFit(LinearFit["Ridge"]):
     """The result of `Ridge.fit`.
 
     After ``cavi``, standard deviations carry the linear-response correction. Tilting the
@@ -29,6 +36,12 @@ class RidgeFit(Fit["Ridge"]):
     derivative is the corrected covariance: in this model, the exact one. It needs a
     factorisation, which waits until an sd is asked for. `estimates` never needs it.
     """
+
+    _COEFFICIENTS = "coef"
+    _POINT_METHODS: ClassVar = {
+        "cavi": "CAVI's means and the linear-response covariance, with sigma_b and sigma held",
+        "exact": "The exact posterior, with sigma_b and sigma held",
+    }
 
     @property
     def estimates(self) -> pd.Series:
@@ -41,7 +54,7 @@ class RidgeFit(Fit["Ridge"]):
     def coef(self) -> pd.DataFrame:
         """The ``mean`` and ``sd`` of each coefficient; after ``cavi``, also ``sd_mean_field``."""
         draws = self._draws("coef")
-        columns = {"mean": draws.mean(0), "sd": draws.std(0) if self._sampled else self._sds}
+        columns = {"mean": draws.mean(0), "sd": draws.std(0) if self._sampled else self._belief.sds}
         if self.method == "cavi":
             columns["sd_mean_field"] = self._mean_field_sds
         return pd.DataFrame(columns, index=self.model._predictors.columns)
@@ -78,53 +91,18 @@ class RidgeFit(Fit["Ridge"]):
             scale that is held at one value has only its ``mean``.
         """
         require_probability("prob", prob)
-        if self._sampled:
-            draws = self._fitted[_REPORTED]
-            summary = summarise_draws(draws, prob, diagnose=self.method == "nuts")
-            held = [name for name in ("sigma_b", "sigma") if np.ptp(self._draws(name)) == 0]
-            summary.loc[held, "sd":] = np.nan
-            return summary
         estimates = self.estimates
-        origin = np.sqrt(self._variances(-self.model._predictors.means[None]))
-        sds = np.concatenate([origin, self._sds, [np.nan, np.nan]])
-        return _table(_normal(estimates.to_numpy(), sds, prob), estimates.index)
-
-    def predict(
-        self, new: Any = None, kind: str = "mean", prob: float = DEFAULT_PROB
-    ) -> pd.DataFrame:
-        """Predict at new rows.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame or array-like, optional
-            Rows in the form that the model was built from; by default, the training rows.
-        kind : {"mean", "response"}
-            Whether to describe the mean of y, or a new observation with its error.
-        prob : float
-            The probability of the central interval.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Columns ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`.
-        """
-        require_choice("kind", kind, ("mean", "response"))
-        require_probability("prob", prob)
-        rows, index = self.model._predictors.encode(new)
-        coef, centre, sigma = map(self._draws, ("coef", "centred_intercept", "sigma"))
-        noise = sigma if kind == "response" else 0 * sigma
-        # The same errors serve each row, so that a row predicts the same alone as in a batch.
-        normals = ndtri((np.arange(len(sigma)) + 0.5) / len(sigma))
-        errors = noise * np.random.default_rng(0).permutation(normals)
-        values = np.empty((len(rows), 4))
-        for block in blocks(len(rows), max(coef.shape)):
-            means = centre + rows[block] @ coef.T
-            variances = means.var(1) if self._sampled else self._variances(rows[block])
-            values[block] = _normal(means.mean(1), np.sqrt(variances + np.mean(noise**2)), prob)
-            if self._sampled:
-                ends = [(1 - prob) / 2, (1 + prob) / 2]
-                values[block, 2:] = np.quantile(np.sort(means + errors), ends, axis=1).T
-        return _table(values, index)
+        if self._sampled:
+            moving = [name for name in _REPORTED if np.ptp(self._draws(name), axis=0).any()]
+            summary = summarise_draws(self._fitted[moving], prob, diagnose=self.method == "nuts")
+            return summary.reindex(estimates.index).assign(mean=estimates)
+        origin = -self.model._predictors.means[None]
+        at_origin = self._belief.spread(origin, slice(None), "mean", np.zeros(1), prob)[0]
+        means, sds = estimates.to_numpy(), np.r_[at_origin, self._belief.sds, np.nan, np.nan]
+        reach = ndtri((1 + prob) / 2) * sds
+        return effects.tabulate(
+            np.array([means, sds, means - reach, means + reach]), estimates.index
+        )
 
     def plot(
         self, kind: str = "coef", ax: "Axes | None" = None, prob: float = DEFAULT_PROB
@@ -152,26 +130,34 @@ class RidgeFit(Fit["Ridge"]):
     def _sampled(self) -> bool:
         return self.method in ("advi", "nuts")
 
-    def _draws(self, name: str) -> np.ndarray:
-        values = self._fitted.variables[name].values
-        return values.reshape(-1, *values.shape[2:])
+    @override
+    def _believe(self) -> Belief:
+        widened = WIDENED in self._results.attrs
+        if self.method == "nuts" or (self.method == "advi" and not widened):
+            return Mixed(self)
+        return Normal(self, widened)
+
+    @override
+    def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
+        (chains, draws), system = groups.APPROXIMATE_SHAPE, self.model._system
+        shape = chains, int(np.clip(layout.MAX_DRAWN // (4 * chains * system.p), 4, draws))
+        levels, coef = self._belief.draw(shape[0] * shape[1], rng)
+        coef *= system.scales
+        held = (np.full(shape, self._draws(name)) for name in ("sigma_b", "sigma"))
+        drawn = layout.report(self.model, coef.reshape(*shape, -1), levels.reshape(shape), *held)
+        return drawn.drop_vars(layout.SCALES)
+
+    @override
+    def _leading_terms(self) -> list[str]:
+        read = self.model._predictors
+        sizes = np.bincount(read.term_of, (self._belief.means * read.sds) ** 2)
+        return [read.terms[at] for at in np.argsort(-sizes, kind="stable")]
 
     @cached_property
     def _mean_field_sds(self) -> np.ndarray:
         system = self.model._system
         diagonal = system.squares + self._draws("sigma_b") ** -2
         return self._draws("sigma") / np.sqrt(diagonal) / system.scales
-
-    @cached_property
-    def _sds(self) -> np.ndarray:
-        scaled = self._draws("sigma") * np.sqrt(self.model._posterior.variances())
-        return scaled / self.model._system.scales
-
-    def _variances(self, rows: np.ndarray) -> np.ndarray:
-        """Give the variance of the mean of y at centred rows."""
-        system = self.model._system
-        from_b = self.model._posterior.row_variances(rows / system.scales)
-        return self._draws("sigma") ** 2 * (1 / system.n + from_b)
 
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()
@@ -186,12 +172,3 @@ class RidgeFit(Fit["Ridge"]):
             facts = self._facts() | {"sds": "see summary() or coef, which compute them"}
             return "Ridge fit", facts, self.estimates.to_frame("mean")
         return super()._display()
-
-
-def _normal(means: np.ndarray, sds: np.ndarray, prob: float) -> np.ndarray:
-    reach = ndtri((1 + prob) / 2) * sds
-    return np.column_stack([means, sds, means - reach, means + reach])
-
-
-def _table(values: np.ndarray, index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame(values, index, ["mean", "sd", "lower", "upper"])

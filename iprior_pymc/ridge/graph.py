@@ -1,28 +1,25 @@
 """The ridge model in PyMC."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from iprior_pymc.ridge.scales import even_sigma_b
-from iprior_pymc.ridge.system import System
+
+if TYPE_CHECKING:
+    from iprior_pymc.ridge.model import Ridge
 
 # In sds of y. Flat in effect, as the other methods take it, but open to prior predictive checks.
 INTERCEPT_SPREAD = 100
 
 
-def build(
-    system: System,
-    means: np.ndarray,
-    columns: list[str],
-    observed: tuple[str, np.ndarray],
-    sigma_b: float | None,
-    sigma: float | None,
-) -> pm.Model:
-    """Build the model, with a prior on each scale that is None. `observed` is y with its name."""
-    name, y = observed
+def build(ridge: "Ridge") -> pm.Model:
+    """Build the model, with a prior on each scale that was not given."""
+    system, read, sigma_b, sigma = ridge._system, ridge._predictors, ridge.sigma_b, ridge.sigma
     spread = system.y.std()
-    with pm.Model(coords={"predictor": columns, "row": np.arange(system.n)}) as model:
+    with pm.Model(coords={"predictor": read.columns, "row": ridge._row_labels}) as model:
         centre = pm.Normal(
             "centred_intercept", system.y_mean, INTERCEPT_SPREAD * max(spread, sigma or 0)
         )
@@ -34,6 +31,8 @@ def build(
         else:
             ratio = np.float64(sigma_b)
         coef = pm.Normal("coef", 0, ratio * noise / system.scales, dims="predictor")
-        pm.Deterministic("intercept", centre - pt.dot(means, coef))
-        pm.Normal(name, centre + pt.dot(system.X, coef), noise, observed=y, dims="row")
+        pm.Deterministic("intercept", centre - pt.dot(read.means, coef))
+        pm.Normal(
+            ridge.observed, centre + pt.dot(system.X, coef), noise, observed=ridge.y, dims="row"
+        )
     return model

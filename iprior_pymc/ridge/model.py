@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, override
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,11 @@ import xarray as xr
 
 from iprior_pymc import predictors, table
 from iprior_pymc.errors import InputError
-from iprior_pymc.fit import results
-from iprior_pymc.model import Model, State, observed_name, require_choice, require_options
-from iprior_pymc.ridge import cavi, scales
+from iprior_pymc.linear.model import LinearModel
+from iprior_pymc.model import require_choice
+from iprior_pymc.ridge import layout, point, scales
 from iprior_pymc.ridge.exact import FromCholesky, FromSpectrum, Posterior
-from iprior_pymc.ridge.fit import RidgeFit
+from iprior_pymc.ridge.fit import WIDENED, RidgeFit
 from iprior_pymc.ridge.spectrum import Spectrum
 from iprior_pymc.ridge.system import System
 
@@ -26,10 +26,9 @@ if TYPE_CHECKING:
     from iprior_pymc.ridge.comparison import Comparison
 
 METHODS = ("cavi", "exact", "advi", "nuts")
-_NAMES = ("intercept", "centred_intercept", "coef", "sigma", "sigma_b", "signal_share")
 
 
-class Ridge(Model):
+class Ridge(LinearModel):
     """Bayesian ridge regression.
 
     The model is ``y = intercept + Z b + e``, with ``e ~ N(0, sigma^2)``,
@@ -55,6 +54,8 @@ class Ridge(Model):
     >>> fit.coef
     """
 
+    _KEY, _NAMES = "ridge", layout.NAMES
+
     def __init__(
         self,
         formula: str,
@@ -65,7 +66,7 @@ class Ridge(Model):
         standardize: bool = True,
     ) -> None:
         options = _checked(sigma_b, sigma, standardize)
-        self._hold(predictors.from_formula(formula, data), options)
+        self._start(predictors.from_formula(formula, data), **options)
 
     @classmethod
     def from_arrays(
@@ -92,16 +93,14 @@ class Ridge(Model):
         Ridge
         """
         options = _checked(sigma_b, sigma, standardize)
-        return cls.__new__(cls)._hold(predictors.from_arrays(X, y), options)
+        return cls._of(predictors.from_arrays(X, y), **options)
 
-    def _hold(self, columns: predictors.Predictors, options: Mapping[str, Any]) -> Self:
+    def _set_up(self, **options: Any) -> None:
+        columns, self._options = self._predictors, options
         if not columns.sds.any():
             raise InputError(f"Every predictor is constant: {table.listing(columns.columns)}.")
-        self._predictors, self._options = columns, dict(options)
-        self.y, self.index, self.observed = columns.y, columns.index, self._observed_name
         divisors = columns.scales if self.standardize else np.ones(len(columns.sds))
         self._system = System(columns.centred, columns.sds, divisors, columns.y)
-        return self
 
     @property
     def sigma_b(self) -> float | None:
@@ -140,16 +139,15 @@ class Ridge(Model):
         """
         require_choice("method", method, METHODS)
         options["seed"] = seed
-        if method == "cavi":
-            require_options(method, cavi.ascend, options)
-            return self._announce(self._cavi(**options))
-        if method == "exact":
-            require_options(method, self._exact, options)
-            return self._announce(self._exact(**options))
-        from iprior_pymc.ridge import sampling
+        if method in ("cavi", "exact"):
+            run = point.by_cavi if method == "cavi" else point.by_exact
+        else:
+            from iprior_pymc.ridge import sampling
 
-        run = sampling.by_advi if method == "advi" else sampling.by_nuts
-        return self._announce(run(self, options))
+            run = sampling.by_advi if method == "advi" else sampling.by_nuts
+        idata = run(self, options)
+        idata.attrs[WIDENED] = 1
+        return self._announce(idata)
 
     def compare(
         self,
@@ -189,37 +187,7 @@ class Ridge(Model):
         """
         from iprior_pymc.ridge.graph import build
 
-        columns = self._predictors
-        observed = self._observed_name, columns.y
-        return build(
-            self._system, columns.means, columns.columns, observed, self.sigma_b, self.sigma
-        )
-
-    def _cavi(self, **options: Any) -> xr.DataTree:
-        sigma_b, notes = self._chosen_sigma_b
-        ascent = cavi.ascend(
-            self._system,
-            sigma_b,
-            self.sigma,
-            solution=lambda: self._posterior.mean,
-            has_gram=self.sigma_b is None,
-            **options,
-        )
-        if not ascent.converged:
-            shortfall = (
-                f"After {len(ascent.elbo):,} steps the means are {100 * ascent.distance:.2g}% from "
-                "the solution. Raise max_iter, or leave accelerate on."
-            )
-            notes = [shortfall, *notes]
-        groups = {
-            "posterior": self._point(ascent.mean, ascent.sigma),
-            "trace": xr.Dataset({"elbo": ("step", ascent.elbo)}),
-        }
-        return results(groups, "cavi", ascent.converged, notes, distance=ascent.distance)
-
-    def _exact(self, *, seed: int | None = None, progressbar: bool = True) -> xr.DataTree:
-        groups = {"posterior": self._point(self._posterior.mean, self._scales()[1])}
-        return results(groups, "exact", True, self._chosen_sigma_b[1])
+        return build(self)
 
     def _scales(self) -> tuple[float, float]:
         """Give sigma_b and sigma, as given or estimated."""
@@ -244,52 +212,24 @@ class Ridge(Model):
                 return FromCholesky(self._system, self.sigma_b)
         return FromSpectrum(self._spectrum, self._chosen_sigma_b[0])
 
-    @property
-    def _observed_name(self) -> str:
-        return observed_name(self._predictors.response, (*_NAMES, "predictor", "row"))
-
-    def _point(self, b: np.ndarray, sigma: float) -> xr.Dataset:
-        one = partial(np.full, (1, 1))
-        centre, sigma_b = self._system.y_mean, self._chosen_sigma_b[0]
-        return self._report(b[None, None], one(centre), one(sigma_b), one(sigma))
-
-    def _report(
-        self, b: np.ndarray, centre: np.ndarray, sigma_b: np.ndarray, sigma: np.ndarray
-    ) -> xr.Dataset:
-        """Put draws in the data's units, under the names that `to_pymc` uses."""
-        coef, each = b / self._system.scales, ("chain", "draw")
-        odds = (sigma_b / scales.even_sigma_b(self._system)) ** 2
-        variables = {
-            "intercept": (each, centre - coef @ self._predictors.means),
-            "coef": ((*each, "predictor"), coef),
-            "sigma_b": (each, sigma_b),
-            "sigma": (each, sigma),
-            "signal_share": (each, odds / (1 + odds)),
-            "centred_intercept": (each, centre),
-        }
-        # Indexing a lone chain and draw would cost a fifth of a small fit's time.
-        coords = {dim: np.arange(size) for dim, size in zip(each, b.shape, strict=False)}
-        coords = coords if sigma.size > 1 else {}
-        return xr.Dataset(variables, coords | {"predictor": self._predictors.columns})
+    @override
+    def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
+        """Draw from the priors of `to_pymc`, but hold the flat intercept at the mean of y."""
+        system = self._system
+        sigma_b, sigma = scales.draw_prior(system, self.sigma_b, self.sigma, (1, draws), rng)
+        b = (sigma_b * sigma)[..., None] * rng.standard_normal((1, draws, system.p))
+        responses = rng.normal(system.y_mean + system.times(b[0].T).T, sigma.T)
+        prior = layout.report(self, b, np.full((1, draws), system.y_mean), sigma_b, sigma)
+        return prior.drop_vars(["centred_intercept", *layout.given(self)]), responses
 
     def _facts(self) -> dict[str, str]:
         columns, units = self._predictors, "standardised" if self.standardize else "as given"
-        facts = {
-            "formula": columns.description,
-            "data": f"{self._system.n:,} rows, {self._system.p:,} columns ({units})",
-        }
+        facts = self._data_facts(f"{self._system.p:,} columns ({units})")
         if constant := [columns.columns[k] for k in np.flatnonzero(columns.sds == 0)]:
             facts["constant"] = f"{table.listing(constant)}: the data leave these at their prior"
         for name, given in (("sigma_b", self.sigma_b), ("sigma", self.sigma)):
             facts[name] = "estimated" if given is None else f"{given:.4g} (given)"
         return facts
-
-    def _state(self) -> State:
-        return self._predictors.state(ridge=self._options)
-
-    @classmethod
-    def _from_state(cls, state: State) -> Self:
-        return cls.__new__(cls)._hold(predictors.from_state(state), state.options["ridge"])
 
     def _make_fit(self, idata: xr.DataTree) -> RidgeFit:
         return RidgeFit(self, idata)

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
-from iprior_pymc.display import plain
+from iprior_pymc.display import dots, plain, shown_rows
 from iprior_pymc.errors import InputError
 from iprior_pymc.model import require_choice, require_probability
 
@@ -26,6 +26,8 @@ def draw_fit(fit: "RidgeFit", kind: str, ax: Axes | None, prob: float) -> Axes:
     require_probability("prob", prob)
     if kind == "elbo" and fit.method not in ("cavi", "advi"):
         raise InputError(f"plot('elbo') is for cavi and advi; this fit is by {fit.method}.")
+    if kind == "residuals":
+        return fit.plot_residuals(ax=ax)
     if ax is None:
         height = 1.6 + 0.2 * min(fit.model._system.p, MAX_SHOWN) if kind == "coef" else 4.2
         ax = plt.subplots(figsize=(6.4, height), layout="constrained")[1]
@@ -35,7 +37,7 @@ def draw_fit(fit: "RidgeFit", kind: str, ax: Axes | None, prob: float) -> Axes:
         ax.plot(np.arange(1, len(fit.elbo) + 1), fit.elbo, marker=".", markersize=4)
         ax.set(xlabel="step", ylabel="ELBO")
     else:
-        _fitted(fit, ax, residuals=kind == "residuals")
+        _fitted(fit, ax)
     return ax
 
 
@@ -58,16 +60,12 @@ def _coefficients(fit: "RidgeFit", ax: Axes, prob: float) -> None:
     ax.legend(fontsize="small")
 
 
-def _fitted(fit: "RidgeFit", ax: Axes, residuals: bool) -> None:
-    columns = fit.model._predictors
-    fitted = fit._draws("centred_intercept").mean() + columns.centred @ fit._draws("coef").mean(0)
-    heights = columns.y - fitted if residuals else columns.y
-    ax.plot(fitted, heights, ".", alpha=0.6, rasterized=len(fitted) > 10_000)
-    if residuals:
-        ax.axhline(0, **_GUIDE)
-    else:
-        ax.axline((fitted.mean(), fitted.mean()), slope=1, **_GUIDE)
-    ax.set(xlabel="fitted value", ylabel="residual" if residuals else plain(columns.response))
+def _fitted(fit: "RidgeFit", ax: Axes) -> None:
+    fitted, y = fit._fitted_values(), fit.model.y
+    rows = shown_rows(len(y))
+    ax.scatter(fitted.iloc[rows], y[rows], color="0.3", **dots(len(rows)))
+    ax.axline((y.mean(), y.mean()), slope=1, **_GUIDE)
+    ax.set(xlabel=plain(fitted.name), ylabel=plain(f"observed {fit._effect_scale}"))
 
 
 def draw_comparison(fits: Mapping[str, "RidgeFit"], kind: str, ax: Axes | None) -> Axes | Figure:

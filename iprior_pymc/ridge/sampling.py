@@ -1,5 +1,6 @@
 """The two methods that give draws: ADVI and NUTS."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,13 +9,12 @@ import xarray as xr
 from iprior_pymc.errors import InputError
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.model import require_count, require_options
-from iprior_pymc.ridge import densities
+from iprior_pymc.ridge import densities, layout
 
 if TYPE_CHECKING:
     from iprior_pymc.ridge.model import Ridge
 
 MAX_ADVI_COLUMNS = 1000
-MAX_DRAWN = 200_000_000
 
 
 def by_advi(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
@@ -30,7 +30,7 @@ def by_advi(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
     helped = (unit < 0.03 * np.sqrt(posterior.variances())).any()
     helped |= (np.abs(posterior.mean) > 500 * sigma * unit).any()
     density = densities.of_coefficients(
-        system, sigma_b, sigma, helped * posterior.mean, model._report
+        system, sigma_b, sigma, helped * posterior.mean, partial(layout.report, model)
     )
     # With this many points, their average of a quadratic log-density is exact.
     defaults = {"full_rank": False, "points": 2 * (system.p + 1)}
@@ -39,9 +39,11 @@ def by_advi(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
     if helped:
         notes.append("ADVI started at the exact means, which are too hard for it to reach from 0.")
     if not options.get("full_rank"):
-        notes.append("These sds are mean field's, which ignores correlation; cavi corrects them.")
+        notes.append(
+            "These sds are mean field's, which ignores correlation; predictions correct them."
+        )
     idata.attrs["notes"] = "\n".join(notes)
-    return _with_data(model, idata)
+    return layout.set_aside(idata, layout.SCALES)
 
 
 def by_nuts(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
@@ -51,11 +53,10 @@ def by_nuts(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
     free = model.sigma_b is None, model.sigma is None
     rng = np.random.default_rng(options["seed"]).spawn(1)[0]
     density = densities.of_scales(
-        model._system, model._spectrum, model._scales(), free, model._report, rng
+        model._system, model._spectrum, model._scales(), free, partial(layout.report, model), rng
     )
-    return _with_data(
-        model, nuts.sample(density, ["centred_intercept", "sigma_b", "sigma"], **options)
-    )
+    idata = nuts.sample(density, ["centred_intercept", "sigma_b", "sigma"], **options)
+    return layout.set_aside(idata, layout.given(model))
 
 
 def require_advi_size(columns: int) -> None:
@@ -71,16 +72,8 @@ def _refuse_huge(columns: int, draws: int | None, chains: int) -> None:
     draws = nuts.DRAWS if draws is None else draws
     require_count("draws", draws)
     require_count("chains", chains)
-    if columns * draws * chains > MAX_DRAWN:
+    if columns * draws * chains > layout.MAX_DRAWN:
         raise InputError(
             f"{draws * chains:,} draws of {columns:,} coefficients are past the limit of "
-            f"{MAX_DRAWN:,} values. Ask for fewer draws, or use fit('cavi')."
+            f"{layout.MAX_DRAWN:,} values. Ask for fewer draws, or use fit('cavi')."
         )
-
-
-def _with_data(model: "Ridge", idata: xr.DataTree) -> xr.DataTree:
-    y = model._predictors.y
-    idata["observed_data"] = xr.Dataset(
-        {model._observed_name: ("row", y)}, {"row": np.arange(len(y))}
-    )
-    return idata

@@ -51,6 +51,11 @@ class Spectrum:
         """V, of shape (p, len(values))."""
         return self._system.transpose_times(self._left / np.sqrt(self.values))
 
+    @property
+    def real(self) -> np.ndarray:
+        """Which of the `values` are more than rounding error."""
+        return self.values > _NULL * self._system.smallest
+
     def misfit(self, sigma_b: float) -> float:
         """Give the least penalised sum of squares."""
         return self.leftover + float(self.scores**2 @ (1 / (1 + sigma_b**2 * self.values)))
@@ -82,16 +87,32 @@ class Spectrum:
         """Give V' E[b]; a column of values of `sigma_b` gives a row for each."""
         return np.sqrt(self.values) * self.scores / (self.values + sigma_b**-2.0)
 
+    def outside(self, rows: np.ndarray, along: np.ndarray) -> np.ndarray:
+        """Give the squared length of rows off the axes, where the posterior is the prior."""
+        if len(self.values) == self._system.p:
+            return np.zeros(len(rows))
+        return np.sum((rows - along @ self.axes.T) ** 2, axis=1)
+
+    def at_rows(self, rows: np.ndarray, sigma_b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give ``z' E[b]`` and ``z' inv(A) z``, for each sigma_b and each row z."""
+        along, sigma_b = rows @ self.axes, sigma_b[:, None]
+        variances = 1 / (self.values + sigma_b**-2) @ along.T**2
+        variances += sigma_b**2 * self.outside(rows, along)
+        return self.means_on_axes(sigma_b) @ along.T, variances
+
+    def departures(self, sigma_b: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw from N(0, inv(A)), once for each of a column of values of `sigma_b`."""
+        normals = rng.standard_normal((len(sigma_b), self._system.p))
+        along = normals @ self.axes
+        draws = along / np.sqrt(self.values + sigma_b**-2) @ self.axes.T
+        if len(self.values) < self._system.p:  # Off the axes, the posterior is the prior.
+            draws += sigma_b * (normals - along @ self.axes.T)
+        return draws
+
     def draw(self, sigma_b: np.ndarray, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw b from its exact posterior, once for each pair of scales."""
-        sigma_b, sigma = sigma_b[:, None], sigma[:, None]
-        normals = rng.standard_normal((len(sigma), self._system.p))
-        along = normals @ self.axes
-        spread = sigma / np.sqrt(self.values + sigma_b**-2)
-        draws = (self.means_on_axes(sigma_b) + spread * along) @ self.axes.T
-        if len(self.values) < self._system.p:  # Off the axes, the posterior is the prior.
-            draws += sigma * sigma_b * (normals - along @ self.axes.T)
-        return draws
+        means = self.means_on_axes(sigma_b[:, None]) @ self.axes.T
+        return means + sigma[:, None] * self.departures(sigma_b[:, None], rng)
 
 
 def _svd(system: System) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

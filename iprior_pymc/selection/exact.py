@@ -103,11 +103,12 @@ def enumerate_models(
     beta, sigma, log_kappa = np.zeros((*shape, problem.width)), np.empty(shape), np.empty(shape)
     grid = slabs.quadrature(problem.slab, problem.width, refine=2)
     for number in np.unique(drawn):
-        single, at = SingleModel(problem, every[number], grid), np.nonzero(drawn == number)
-        coefficients, sigma[at], log_kappa[at] = single.draw(len(at[0]), rng)
+        single, at = SingleModel(problem, every[number]), np.nonzero(drawn == number)
+        coefficients, sigma[at], log_kappa[at] = single.draw(grid, len(at[0]), rng)
         beta[at[0][:, None], at[1][:, None], single.columns] = coefficients
     beta = np.array([problem.in_data_units(each) for each in beta])
-    groups = posterior.draw_groups(problem, every[drawn], beta, sigma, log_kappa, rng)
+    level = posterior.draw_level(problem, sigma, rng)
+    groups = {"posterior": posterior.dataset(problem, every[drawn], beta, sigma, log_kappa, level)}
     groups["averages"] = posterior.averages(problem, inclusion, 0 * inclusion, beta_mean)
     groups["models"] = xr.Dataset(
         {"probability": ("model", probability), "log_bayes_factor": ("model", log_factor)}

@@ -1,16 +1,19 @@
 """The results of variable selection."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, override
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from iprior_pymc import table
-from iprior_pymc.fit import DEFAULT_PROB, Fit, summarise_draws
+from iprior_pymc.fit import DEFAULT_PROB, summarise_draws
+from iprior_pymc.linear.beliefs import Belief, interval
+from iprior_pymc.linear.fit import LinearFit
 from iprior_pymc.model import require_choice, require_count, require_probability
+from iprior_pymc.rows import chunks
 from iprior_pymc.selection import ranking
+from iprior_pymc.selection.belief import Averaged
 from iprior_pymc.selection.problem import Problem
 
 if TYPE_CHECKING:
@@ -18,10 +21,8 @@ if TYPE_CHECKING:
 
     from iprior_pymc.selection.model import Selection  # noqa: F401
 
-_CHUNK_CELLS = 1_000_000
 
-
-class SelectionFit(Fit["Selection"]):
+class SelectionFit(LinearFit["Selection"]):
     """A posterior over models and their coefficients.
 
     Attributes
@@ -30,6 +31,8 @@ class SelectionFit(Fit["Selection"]):
         ``posterior`` holds draws of ``gamma``, ``beta`` (0 where a term is out), ``intercept``,
         ``sigma`` and ``kappa``. ``averages`` holds the exact or Rao-Blackwellised means.
     """
+
+    _COEFFICIENTS = "beta"
 
     def _average(self, name: str, group: str = "averages") -> pd.Series:
         return self._results[group][name].to_series().copy()
@@ -103,22 +106,25 @@ class SelectionFit(Fit["Selection"]):
         }
         return pd.DataFrame(columns, index=pd.RangeIndex(1, len(gamma) + 1, name="rank"))
 
-    def _draws(self, name: str) -> np.ndarray:
-        values = self._fitted[name].to_numpy()
-        return values.reshape(-1, *values.shape[2:])
+    @override
+    def _believe(self) -> Belief:
+        return Averaged(self, self._fitted, self._average("beta").to_numpy())
+
+    @override
+    def _leading_terms(self) -> list[str]:
+        ranked = self.inclusion.sort_values(ascending=False, kind="stable")
+        return ranked.index[: max(len(self.median_model), 3)].tolist()
 
     def _coefficients(self, prob: float) -> pd.DataFrame:
         beta, mean = self._draws("beta"), self._average("beta")
-        sd, bounds = np.zeros(len(mean)), np.zeros((2, len(mean)))
-        step = max(_CHUNK_CELLS // len(beta), 1)
-        for start in range(0, len(mean), step):
-            block = beta[:, start : start + step]
-            sd[start : start + step] = block.std(0)
+        bounds = np.zeros((2, len(mean)))
+        for part in chunks(len(mean), len(beta)):
+            block = beta[:, part]
             # The interval of a column that is nearly always out is the spike itself.
             moving = np.flatnonzero(((block != 0).sum(0) + 1) / len(beta) >= (1 - prob) / 2)
-            bounds[:, start + moving] = _interval(block.T[moving], prob)
+            bounds[:, part.start + moving] = interval(block.T[moving], prob)
         terms = self.model._predictors.term_of
-        columns = {"mean": mean, "sd": sd, "lower": bounds[0], "upper": bounds[1]}
+        columns = {"mean": mean, "sd": self._belief.sds, "lower": bounds[0], "upper": bounds[1]}
         return pd.DataFrame(columns).assign(
             inclusion=self.inclusion.to_numpy()[terms], mcse=self.inclusion_mcse.to_numpy()[terms]
         )
@@ -156,49 +162,6 @@ class SelectionFit(Fit["Selection"]):
         rows = pd.concat([rows[:1], self._coefficients(prob), rows[1:]])
         return rows.set_axis(estimates.index).assign(mean=estimates)
 
-    def predict(
-        self, new: Any = None, kind: str = "mean", prob: float = DEFAULT_PROB
-    ) -> pd.DataFrame:
-        """Predict, averaging over models.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame or array, optional
-            The rows; by default the training rows. An array suits `Selection.from_arrays`.
-        kind : {"mean", "response"}
-            The regression function, or a new observation with its error.
-        prob : float
-            The probability of the central intervals.
-
-        Returns
-        -------
-        pandas.DataFrame
-            ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`.
-        """
-        require_choice("kind", kind, ("mean", "response"))
-        require_probability("prob", prob)
-        predictors, beta = self.model._predictors, self._draws("beta")
-        X, index = predictors.encode(new)
-        mean = self._average("beta").to_numpy()
-        used = np.flatnonzero(beta.any(0))
-        # Given sigma, the level at the centre and the error are normal and independent of beta.
-        # One fixed set of normal scores serves every row, so a row's result is its own.
-        scores = np.random.default_rng(0).permutation(
-            ndtri((np.arange(len(beta)) + 0.5) / len(beta))
-        )
-        noise = self._draws("sigma") * np.sqrt(1 / len(predictors.y) + (kind == "response"))
-        slopes, out = beta[:, used] - mean[used], np.empty((4, len(X)))
-        out[0] = predictors.y.mean() + X @ mean
-        step = max(_CHUNK_CELLS // len(beta), 1)
-        for start in range(0, len(X), step):
-            rows = slice(start, start + step)
-            departures = X[rows, used] @ slopes.T
-            squares = np.einsum("ij,ij->i", departures, departures) + noise @ noise
-            out[1, rows] = np.sqrt(squares / len(beta))
-            departures += noise * scores
-            out[2:, rows] = out[0, rows] + _interval(departures, prob)
-        return pd.DataFrame(out.T, index=index, columns=["mean", "sd", "lower", "upper"])
-
     def plot(self, kind: str = "inclusion", ax: "Axes | None" = None, n: int = 25) -> "Axes":
         """Draw the fit.
 
@@ -233,12 +196,3 @@ class SelectionFit(Fit["Selection"]):
             keep = rows["inclusion"].fillna(2).rank(method="first", ascending=False) <= 33
             rows, facts = rows[keep], facts | {"shown": "the 30 most probable columns"}
         return title, facts, rows
-
-
-def _interval(draws: np.ndarray, prob: float) -> np.ndarray:
-    """Give each row's central interval, sorting in place, which is far faster than np.quantile."""
-    draws.sort(axis=1)
-    last = draws.shape[1] - 1
-    at = np.clip(np.array([1 - prob, 1 + prob]) / 2 * (last + 1) - 0.5, 0, last)
-    below, above = draws[:, np.floor(at).astype(int)], draws[:, np.ceil(at).astype(int)]
-    return (below + at % 1 * (above - below)).T

@@ -1,7 +1,9 @@
 """Running the collapsed Gibbs sampler until its inclusion probabilities are precise."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -93,7 +95,7 @@ def sample(
     starts = zip(np.linspace(0, 1, chains), rng.spawn(chains), strict=True)
     walkers = [_Walker(problem, share, each) for share, each in starts]
 
-    with ThreadPoolExecutor(min(cores, chains)) as pool:
+    with _threads(walkers, min(cores, chains)) as pool:
         with progress("Warm-up", tune, progressbar) as advance:
             for done in range(0, tune, 25):
                 list(pool.map(partial(_Walker.walk, draws=1, thin=min(25, tune - done)), walkers))
@@ -112,13 +114,25 @@ def sample(
             del run
 
     sigma, log_kappa, log_marginal = np.moveaxis(run.scalars, -1, 0)
-    groups = posterior.draw_groups(problem, run.gamma, run.beta, sigma, log_kappa, rng)
+    level = posterior.draw_level(problem, sigma, rng)
+    groups = {"posterior": posterior.dataset(problem, run.gamma, run.beta, sigma, log_kappa, level)}
     groups["averages"] = posterior.averages(problem, run.inclusion, run.mcse, run.beta_mean)
     groups["sample_stats"] = xr.Dataset(
         {"log_bayes_factor": (("chain", "draw"), log_marginal)}, groups["posterior"]["sigma"].coords
     )
     advice = [f"Give a larger thin= than {sweeps}, or more draws."] if problems else []
     return results(groups, "gibbs", not problems, problems + advice, thin=int(sweeps))
+
+
+@contextmanager
+def _threads(walkers: list[_Walker], count: int) -> Iterator[ThreadPoolExecutor]:
+    """Give a pool whose chains stop at once on Ctrl-C, which only the main thread hears."""
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            yield pool
+        finally:
+            for walker in walkers:
+                walker.chain.now["stopped"] = True
 
 
 def _work(walkers: list[_Walker]) -> float:
@@ -133,7 +147,7 @@ def _run(
     thin: int,
     progressbar: bool,
 ) -> _Run:
-    """Advance the chains in short strides, so that they show progress and can be interrupted."""
+    """Advance the chains in short strides, so that they show progress."""
     shape, free = (len(walkers), draws), len(problem.space.free)
     gamma, scalars = np.empty((*shape, free), bool), np.empty((*shape, 3))
     beta, beta_sum = np.empty((*shape, len(problem.predictors.columns))), np.zeros(problem.width)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, override
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,10 @@ import xarray as xr
 
 from iprior_pymc import predictors as readers
 from iprior_pymc import table
-from iprior_pymc.model import Model, State, require_choice, require_options
-from iprior_pymc.predictors import Predictors
+from iprior_pymc.linear.model import LinearModel
+from iprior_pymc.model import require_choice, require_options
+from iprior_pymc.selection import posterior
+from iprior_pymc.selection import prior as priors
 from iprior_pymc.selection import slab as slabs
 from iprior_pymc.selection.fit import SelectionFit
 from iprior_pymc.selection.problem import Problem, cross_products
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from iprior_pymc.selection.step import CollapsedGibbs
 
 
-class Selection(Model):
+class Selection(LinearModel):
     """Linear regression in which each term is in or out.
 
     ``y = intercept + X (gamma * beta) + e``, with ``X`` standardised, a flat prior on the intercept
@@ -62,6 +64,8 @@ class Selection(Model):
     >>> fit.inclusion, fit.median_model, fit.top_models(), fit.coef
     """
 
+    _KEY, _NAMES = "selection", posterior.NAMES
+
     def __init__(
         self,
         formula: str,
@@ -76,8 +80,9 @@ class Selection(Model):
         centre_products: bool = True,
     ) -> None:
         require_choice("centre_products", centre_products, (True, False))
-        predictors = readers.from_formula(formula, data, centre_products)
-        self._set_up(predictors, prior, inclusion, always, hierarchy, kappa, max_size)
+        options = {"inclusion": inclusion, "always": always, "kappa": kappa, "max_size": max_size}
+        read = readers.from_formula(formula, data, centre_products)
+        self._start(read, prior=prior, hierarchy=hierarchy, **options)
 
     @classmethod
     def from_arrays(
@@ -105,13 +110,11 @@ class Selection(Model):
         -------
         Selection
         """
-        model = cls.__new__(cls)
-        model._set_up(readers.from_arrays(X, y), prior, inclusion, always, False, kappa, max_size)
-        return model
+        options = {"inclusion": inclusion, "always": always, "kappa": kappa, "max_size": max_size}
+        return cls._of(readers.from_arrays(X, y), prior=prior, hierarchy=False, **options)
 
     def _set_up(
         self,
-        predictors: Predictors,
         prior: str,
         inclusion: Any,
         always: Any,
@@ -121,8 +124,7 @@ class Selection(Model):
     ) -> None:
         require_choice("prior", prior, slabs.PRIORS)
         require_choice("hierarchy", hierarchy, (True, False))
-        self._predictors = predictors
-        self.y, self.index = predictors.y, predictors.index
+        predictors = self._predictors
         self._slab = slabs.read_slab(prior, kappa, *predictors.centred.shape)
         self._space = space = read_space(predictors, inclusion, always, hierarchy, max_size)
         self._options = {
@@ -133,18 +135,6 @@ class Selection(Model):
             "kappa": np.asarray(kappa).tolist(),
             "max_size": max_size,
         }
-
-    @cached_property
-    def observed(self) -> str:  # type: ignore[override]
-        """The name of the observed variable in PyMC and ArviZ."""
-        from iprior_pymc.selection.posterior import response_name
-
-        return response_name(self._problem(self._space))
-
-    @property
-    def terms(self) -> list[str]:
-        """The names of the terms, in the order that `inclusion` takes them."""
-        return list(self._predictors.terms)
 
     def fit(
         self,
@@ -182,7 +172,10 @@ class Selection(Model):
         require_options(method, run, options)
         rng = np.random.default_rng(seed)
         idata = run(self._problem(self._space), seed=rng, **options)
-        notes = [*idata.attrs["notes"].splitlines(), *self._cautions(idata)]
+        notes = [
+            *idata.attrs["notes"].splitlines(),
+            *posterior.cautions(self._predictors, self._space, idata),
+        ]
         if two_stage:
             first, converged = idata["averages"].to_dataset(), idata.attrs["converged"]
             del idata
@@ -195,20 +188,6 @@ class Selection(Model):
         idata.attrs["notes"] = "\n".join(notes)
         return self._announce(idata)
 
-    def _cautions(self, idata: xr.DataTree) -> list[str]:
-        predictors, space, draws = self._predictors, self._space, idata["posterior"]
-        notes = []
-        constant = np.flatnonzero(np.bincount(predictors.term_of, predictors.sds) == 0)
-        if len(constant):
-            names = table.listing([predictors.terms[term] for term in constant])
-            notes.append(f"Constant, and so without effect: {names}.")
-        sizes = draws["gamma"].to_numpy().sum(-1) - len(space.forced)
-        if space.max_size < len(space.free) and (share := (sizes == space.max_size).mean()) > 0.05:
-            notes.append(f"{share:.0%} of draws are at the limit max_size={space.max_size}.")
-        if np.median(draws["sigma"]) < 1e-5 * predictors.y.std():
-            notes.append("The response is fitted exactly, so sigma reflects only rounding.")
-        return notes
-
     def to_pymc(self) -> "pm.Model":
         """Build the spike-and-slab model, with nothing integrated out.
 
@@ -219,7 +198,7 @@ class Selection(Model):
         """
         from iprior_pymc.selection.pymc_model import build
 
-        return build(self._problem(self._space))
+        return build(self._problem(self._space), self.observed, self._row_labels)
 
     def step_method(self, model: "pm.Model | None" = None) -> "CollapsedGibbs":
         """Give the collapsed sampler as a PyMC step method, for ``pm.sample(step=...)``.
@@ -244,6 +223,10 @@ class Selection(Model):
     def _problem(self, space: Space) -> Problem:
         return Problem(self._predictors, self._cross, space, self._slab)
 
+    @override
+    def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
+        return priors.draw(self._problem(self._space), draws, rng)
+
     def _facts(self) -> dict[str, str]:
         predictors, space = self._predictors, self._space
         chances = np.unique(space.probability[space.free])
@@ -253,23 +236,12 @@ class Selection(Model):
             inclusion += f"; at most {space.max_size:,} terms"
         if space.parents:
             inclusion += "; a product needs its lower-order terms"
-        facts = {
-            "formula": predictors.description,
-            "data": f"{len(predictors.y):,} rows, {len(predictors.terms):,} linear terms",
+        facts = self._data_facts(f"{len(predictors.terms):,} linear terms") | {
             "prior": f"{slabs.PRIORS[str(self._options['prior'])]}, {slabs.describe(self._slab)}",
             "inclusion": inclusion,
         }
         forced = [predictors.terms[term] for term in space.forced]
         return facts | ({"always": table.listing(forced, 10)} if forced else {})
-
-    def _state(self) -> State:
-        return self._predictors.state(selection=self._options)
-
-    @classmethod
-    def _from_state(cls, state: State) -> Self:
-        model = cls.__new__(cls)
-        model._set_up(readers.from_state(state), **state.options["selection"])
-        return model
 
     def _make_fit(self, idata: xr.DataTree) -> SelectionFit:
         return SelectionFit(self, idata)

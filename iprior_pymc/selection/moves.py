@@ -16,7 +16,7 @@ from iprior_pymc.selection.conditionals import draw_coefficients, draw_kappa
 from iprior_pymc.selection.problem import Problem
 from iprior_pymc.selection.tableau import Tableau, entry, kernel, reciprocal, squared
 
-_SCALARS = np.dtype([("size", "i8"), ("eligible", "i8"), ("log_kappa", "f8")])
+_SCALARS = np.dtype([("size", "i8"), ("eligible", "i8"), ("log_kappa", "f8"), ("stopped", "i8")])
 
 
 class Chain(NamedTuple):
@@ -75,7 +75,7 @@ def new_chain(problem: Problem) -> tuple[Tableau, Chain]:
         missing=missing,
         members=np.zeros(free, int),
         scratch=np.empty((capacity + 2, capacity + 1)),
-        now=np.array([(0, (missing == 0).sum(), 0)], _SCALARS),
+        now=np.array([(0, (missing == 0).sum(), 0, 0)], _SCALARS),
     )
 
 
@@ -205,6 +205,7 @@ def advance(
     """Fill a trace, with `thin` sweeps to a draw.
 
     Unless `start` is NaN, the chain first goes to that ``log(kappa)`` and the model of `terms`.
+    Another thread may set ``stopped``, to abandon the work.
     """
     slab, now = t.slab, c.now[0]
     if not np.isnan(start):
@@ -212,6 +213,8 @@ def advance(
     for draw in range(len(trace.scalars)):
         for _ in range(thin):
             for term in range(len(c.gamma)):
+                if now.stopped:
+                    return
                 chance = _flip_probability(t, c, term)
                 trace.inclusion_sum[term] += 1 - chance if c.gamma[term] else chance
                 if rng.random() < chance:

@@ -3,13 +3,20 @@
 import numpy as np
 import xarray as xr
 
+from iprior_pymc import table
 from iprior_pymc.errors import InputError
-from iprior_pymc.model import observed_name, require_count
+from iprior_pymc.model import require_count
+from iprior_pymc.predictors import Predictors
 from iprior_pymc.selection.problem import Problem
+from iprior_pymc.selection.space import Space
 
 DRAWS = 1000
 MAX_DRAWN_CELLS = 400_000_000
-VARIABLES = ("gamma", "beta", "intercept", "sigma", "kappa")
+# The names of variables and dimensions, here and in the PyMC model.
+NAMES = (
+    *("gamma", "beta", "intercept", "sigma", "kappa", "signal_share", "term", "column"),
+    *("switch", "pi", "slab", "level", "log_sigma", "size_limit", "full_rank"),
+)
 
 
 def count_draws(problem: Problem, draws: int | None, chains: int) -> int:
@@ -26,30 +33,32 @@ def count_draws(problem: Problem, draws: int | None, chains: int) -> int:
     return draws
 
 
-def draw_groups(
+def dataset(
     problem: Problem,
     gamma: np.ndarray,
     beta: np.ndarray,
     sigma: np.ndarray,
     log_kappa: np.ndarray,
-    rng: np.random.Generator,
-) -> dict[str, xr.Dataset]:
-    """Add the intercept to (chain, draw, ...) arrays, where only `beta` has the data's units."""
-    predictors, sample = problem.predictors, ("chain", "draw")
-    sigma = problem.y_sd * sigma
-    level = rng.normal(problem.y_mean, sigma / np.sqrt(problem.slab.n))
-    posterior = xr.Dataset(
+    level: np.ndarray,
+) -> xr.Dataset:
+    """Name (chain, draw, ...) arrays, of which `sigma` alone is still in sds of y."""
+    sample = ("chain", "draw")
+    return xr.Dataset(
         {
-            "gamma": ((*sample, "term"), problem.space.widen(gamma.view(np.int8))),
+            # Floats, because ArviZ's rank plot fails on an integer that never changes.
+            "gamma": ((*sample, "term"), problem.space.widen(gamma).astype(np.float32)),
             "beta": ((*sample, "column"), beta),
-            "intercept": (sample, level - beta @ predictors.means),
-            "sigma": (sample, sigma),
+            "intercept": (sample, level - beta @ problem.predictors.means),
+            "sigma": (sample, problem.y_sd * sigma),
             "kappa": (sample, np.exp(log_kappa)),
         },
         {"chain": range(len(sigma)), "draw": range(sigma.shape[1]), **_labels(problem)},
     )
-    observed = xr.Dataset({response_name(problem): ("row", predictors.y)})
-    return {"posterior": posterior, "observed_data": observed}
+
+
+def draw_level(problem: Problem, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw the mean of y at the columns' means, given sigma in sds of y."""
+    return rng.normal(problem.y_mean, problem.y_sd * sigma / np.sqrt(problem.slab.n))
 
 
 def averages(
@@ -67,12 +76,19 @@ def averages(
     )
 
 
-def response_name(problem: Problem) -> str:
-    """Name the observed variable, clear of every other name in the PyMC model."""
-    latent = ("switch", "pi", "slab", "level", "log_sigma", "size_limit", "full_rank")
-    return observed_name(
-        problem.predictors.response, (*VARIABLES, *latent, "term", "column", "row")
-    )
+def cautions(predictors: Predictors, space: Space, idata: xr.DataTree) -> list[str]:
+    """Say what a reader of these results should know."""
+    draws, notes = idata["posterior"], []
+    constant = np.flatnonzero(np.bincount(predictors.term_of, predictors.sds) == 0)
+    if len(constant):
+        names = table.listing([predictors.terms[term] for term in constant])
+        notes.append(f"Constant, and so without effect: {names}.")
+    sizes = draws["gamma"].to_numpy().sum(-1) - len(space.forced)
+    if space.max_size < len(space.free) and (share := (sizes == space.max_size).mean()) > 0.05:
+        notes.append(f"{share:.0%} of draws are at the limit max_size={space.max_size}.")
+    if np.median(draws["sigma"]) < 1e-5 * predictors.y.std():
+        notes.append("The response is fitted exactly, so sigma reflects only rounding.")
+    return notes
 
 
 def _labels(problem: Problem) -> dict[str, list[str]]:

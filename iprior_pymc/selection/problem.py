@@ -54,10 +54,13 @@ class Problem:
                 names = table.listing([predictors.terms[term] for term in space.forced])
                 raise InputError(f"The g-prior cannot hold {names} together: they are collinear.")
 
+    def mask(self, gamma: np.ndarray) -> np.ndarray:
+        """Mark the working columns of the model with these boolean indicators of free terms."""
+        return np.repeat(np.append(gamma, True), np.diff(self.starts, append=self.width))
+
     def columns(self, gamma: np.ndarray) -> np.ndarray:
-        """List the working columns of the model with these boolean indicators of free terms."""
-        free = np.flatnonzero(np.repeat(gamma, np.diff(self.starts)))
-        return np.concatenate([free, np.arange(self.starts[-1], self.width)])
+        """List them."""
+        return np.flatnonzero(self.mask(gamma))
 
     def block(self, columns: np.ndarray) -> np.ndarray:
         """Give the cross-products of some working columns and, last, ``y``."""

@@ -10,7 +10,6 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from iprior_pymc.errors import InputError
-from iprior_pymc.selection.posterior import response_name
 from iprior_pymc.selection.problem import MAX_GRAM_COLUMNS, Problem
 from iprior_pymc.selection.slab import FLAT, LEAST_PIVOT
 
@@ -19,8 +18,8 @@ LEVEL_BOUND = 1e4
 LOG_SIGMA_BOUND = 20.0
 
 
-def build(problem: Problem) -> pm.Model:
-    """Build the model."""
+def build(problem: Problem, observed: str, rows: np.ndarray) -> pm.Model:
+    """Build the model, with this name for the response and these labels for its rows."""
     predictors, space = problem.predictors, problem.space
     if not 0 < problem.width <= MAX_GRAM_COLUMNS:
         raise InputError(
@@ -28,7 +27,7 @@ def build(problem: Problem) -> pm.Model:
             f"{problem.width:,}. Use fit()."
         )
     coords = {"term": predictors.terms, "column": predictors.columns}
-    with pm.Model(coords=coords | {"row": np.arange(len(predictors.y))}) as model:
+    with pm.Model(coords=coords | {"row": rows}) as model:
         free = _indicators(problem)
         gamma = pt.as_tensor(space.widen(np.zeros(len(space.free), int)))[space.free].set(free)
         pm.Deterministic("gamma", gamma, dims="term")
@@ -45,7 +44,7 @@ def build(problem: Problem) -> pm.Model:
         centre = problem.y_mean + problem.y_sd * level
         pm.Deterministic("intercept", centre - predictors.means @ beta)
         pm.Normal(
-            response_name(problem),
+            observed,
             centre + (predictors.centred @ basis) @ working,
             pm.Deterministic("sigma", problem.y_sd * sigma),
             observed=predictors.y,

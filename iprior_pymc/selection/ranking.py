@@ -35,6 +35,13 @@ def rank(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
         return _rank_draws(problem, idata, count)
 
 
+def first_visits(drawn: np.ndarray) -> np.ndarray:
+    """Give, for each row of boolean indicators, the first row with the same model."""
+    seen: dict[bytes, int] = {}
+    packed = np.packbits(drawn, axis=1)
+    return np.array([seen.setdefault(row.tobytes(), at) for at, row in enumerate(packed)])
+
+
 def _rank_draws(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
     """Weigh a shortlist of the visited models exactly, and estimate only their common total.
 
@@ -44,9 +51,7 @@ def _rank_draws(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
     space = problem.space
     drawn = idata["posterior"]["gamma"].to_numpy()[..., space.free].astype(bool)
     drawn = drawn.reshape(drawn.shape[0] * drawn.shape[1], -1)
-    seen: dict[bytes, int] = {}
-    packed = np.packbits(drawn, axis=1)
-    first = np.array([seen.setdefault(row.tobytes(), at) for at, row in enumerate(packed)])
+    first = first_visits(drawn)
     score = space.log_prior(drawn) + idata["sample_stats"]["log_bayes_factor"].to_numpy().ravel()
 
     halves, length = np.array_split(np.arange(len(drawn)), 2), max(count, SHORTLIST)
@@ -63,7 +68,7 @@ def _rank_draws(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
 
     widest = max(len(problem.columns(each)) for each in gamma)
     grid = slabs.quadrature(problem.slab, widest)
-    factors = np.array([SingleModel(problem, each, grid).log_bayes_factor for each in gamma])
+    factors = np.array([SingleModel(problem, each).log_bayes_factor(grid) for each in gamma])
     weights = factors + space.log_prior(gamma)
     pairs = zip(shortlists, halves[::-1], strict=True)
     share = sum(np.isin(first[half], models).sum() for models, half in pairs) / (len(drawn) / 2)

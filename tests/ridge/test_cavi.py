@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge as PeerRidge
 
 import iprior_pymc as ip
 
-ALLOW_UNCONVERGED = pytest.mark.filterwarnings("ignore::iprior_pymc.fit.ConvergenceWarning")
+ALLOW_UNCONVERGED = pytest.mark.filterwarnings("ignore::iprior_pymc.errors.ConvergenceWarning")
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])

@@ -34,10 +34,43 @@ def test_intervals_are_those_of_the_joint_posterior_with_the_intercept(shape, si
     mean, cov = np.linalg.solve(precision, ones.T @ y), 9 * np.linalg.inv(precision)
     assert_allclose(fit.summary()["sd"][:-2], np.sqrt(np.diag(cov)), rtol=1e-7)
     new = np.column_stack([np.ones(5), np.random.default_rng(0).normal(3, 1, (5, shape[1]))])
-    for kind, noise in (("mean", 0), ("response", 9)):
+    for kind, noise in [("mean", 0), ("response", 9)][: 2 if sigma_b else 1]:
         law = stats.norm(new @ mean, np.sqrt(np.diag(new @ cov @ new.T) + noise))
         expected = np.column_stack([law.mean(), law.std(), *law.interval(0.8)])
         assert_allclose(fit.predict(new[:, 1:], kind, prob=0.8), expected, atol=1e-5)
+
+
+def test_a_new_response_has_students_law_when_sigma_is_estimated():
+    X, y = simulate(n=10, p=3)
+    fit = ip.Ridge.from_arrays(X, y, sigma_b=0.5, standardize=False).fit()
+    cov = np.eye(10) + (X - X.mean(0)) @ (X - X.mean(0)).T / 4
+    scale = np.sqrt((y - y.mean()) @ np.linalg.solve(cov, y - y.mean()) / 9)
+    exact, new = textbook(X, y, sigma=scale), X[0] + 1 - X.mean(0)
+    spread = np.sqrt(1.1 * scale**2 + new @ exact.cov @ new)
+    law = stats.t(9, y.mean() + new @ exact.mean, spread)
+    assert_allclose(
+        fit.predict(X[0] + 1, "response"), [[law.mean(), law.std(), *law.interval(0.9)]]
+    )
+    assert_allclose(fit.log_predictive(X[0] + 1, [2.0]), law.logpdf(2))
+
+
+@pytest.mark.parametrize("method", ["cavi", "advi"])
+@pytest.mark.parametrize("sigma", [None, 3])
+def test_a_new_responses_scale_is_averaged_over_an_estimated_sigma_b(sigma, method):
+    X, y = simulate(n=14, p=10)
+    fit = ip.Ridge.from_arrays(X, y, sigma=sigma, standardize=False).fit(method, seed=1)
+    shares, new, heights, logs = (np.arange(400) + 0.5) / 400, np.ones(10), [], []
+    for sigma_b in np.sqrt(shares / (1 - shares) / X.var(0, ddof=1).sum()):
+        b = textbook(X, y, sigma_b).mean
+        best = np.sqrt((14 * np.var(y - X @ b) + b @ b / sigma_b**2) / 13)
+        cov = textbook(X, y, sigma_b, sigma or best).cov
+        heights.append(log_evidence(X, y, sigma_b, sigma or best))
+        logs.append(np.log(15 / 14 * (sigma or best) ** 2 + new @ cov @ new) / 2)
+    reach = np.exp(np.average(logs, weights=np.exp(heights))) * stats.t.ppf(
+        0.95, 1e9 if sigma else 13
+    )
+    found = fit.predict(X.mean(0) + new, "response")
+    assert_allclose(found["upper"] - found["mean"], reach, rtol=0.005)
 
 
 @pytest.mark.parametrize("given", [{}, {"sigma": 2.5}, {"sigma_b": 0.3}])

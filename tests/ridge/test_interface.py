@@ -122,8 +122,8 @@ def test_bad_calls_get_clear_errors(frame, call, error, message):
 def test_bad_data_get_clear_errors(frame):
     with pytest.raises(ValueError, match="Every predictor is constant: 'a'"):
         ip.Ridge("y ~ a", frame.assign(a=1))
-    with pytest.raises(ValueError, match="'x1' has missing"):
-        ip.Ridge.from_arrays([[1, 2], [2, np.nan], [3, 1]], [1, 2, 4])
+    with pytest.raises(ValueError, match="'x1' has infinite"):
+        ip.Ridge.from_arrays([[1, 2], [2, np.inf], [3, 1]], [1, 2, 4])
 
 
 def test_size_limits_are_refused(monkeypatch):
