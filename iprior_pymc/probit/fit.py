@@ -16,6 +16,7 @@ from iprior_pymc.probit import loo, pointwise, predictive, training
 from iprior_pymc.probit.beliefs import Normal
 from iprior_pymc.probit.classifier import DRAWS, Classifier
 from iprior_pymc.probit.draws import around_estimate, with_weights
+from iprior_pymc.thinning import PREDICTION_DRAWS
 
 
 class ProbitFit(Classifier):
@@ -144,12 +145,17 @@ class ProbitFit(Classifier):
             return f"probit of {self.model._probability_name(1)}"
         return "latent score"
 
+    @property
+    def _grid_draws(self) -> int:
+        """The draws for effects and plots: few, if each needs a kernel matrix of its own."""
+        return PREDICTION_DRAWS if self.model.design.shaped and not self._is_point else DRAWS
+
     @override
     def _partial(
         self, inputs: Inputs, blocks: np.ndarray, intercept: bool, prob: float
     ) -> np.ndarray:
         part = self._belief.part(blocks, intercept)
-        summary = predictive.latent_summary(part, inputs, DRAWS, prob)
+        summary = predictive.latent_summary(part, inputs, self._grid_draws, prob)
         return summary[..., 0] if part.link.binary else summary
 
     @override

@@ -78,6 +78,9 @@ def predict(
     functions = belief.functions(draws) if drawn else None
     for batch in _batches(belief, inputs, draws * bool(drawn)):
         rows, shift = batch.rows, offset[batch.sources]
+        if functions and belief.link.binary and not (closed or batch.mixed):
+            summary[rows] = _binary_summary(functions(batch.inputs)[..., 0] + shift, prob)
+            continue
         if functions:
             probabilities = belief.link.probabilities(functions(batch.inputs) + shift[:, None])
         if isinstance(belief, Normal):
@@ -156,6 +159,17 @@ def _spread(drawn: np.ndarray, prob: float) -> list[np.ndarray]:
     """Give the sd and interval of draws along the second axis."""
     ordered = np.sort(drawn.swapaxes(1, 2))  # NumPy sorts faster than it selects
     return [ordered.std(axis=2), *np.quantile(ordered, [(1 - prob) / 2, (1 + prob) / 2], axis=2)]
+
+
+def _binary_summary(latent: np.ndarray, prob: float | None) -> np.ndarray:
+    """Summarise (rows, draws) for the rarer class, whose precision matters, and mirror that."""
+    signs = np.where(latent.mean(axis=1) > 0, -1.0, 1.0)[:, None]
+    chances = ndtr(signs * latent)[..., None]
+    rare = np.stack([chances.mean(axis=1), *(_spread(chances, prob) if prob else [])], axis=1)
+    common = 1 - rare
+    if prob:
+        common[:, 1:] = np.stack([rare[:, 1], common[:, 3], common[:, 2]], axis=1)
+    return np.where(signs[..., None] == [-1, 1], rare, common)
 
 
 def _binary_spread(mean: np.ndarray, variance: np.ndarray, prob: float) -> np.ndarray:
