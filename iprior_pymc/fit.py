@@ -303,8 +303,7 @@ class Fit[M: Model](ABC):
         ----------
         seed : int, optional
         draws : int, optional
-            The most posterior draws to use. By default all, unless the rows are very many or each
-            draw is slow to use; then no fewer than 100.
+            The most posterior draws to use, as in `add_log_likelihood`.
 
         Returns
         -------
@@ -320,7 +319,8 @@ class Fit[M: Model](ABC):
         Parameters
         ----------
         draws : int, optional
-            As in `sample_posterior_predictive`.
+            The most posterior draws to use. By default all, unless the rows are very many or each
+            draw is slow to use; then no fewer than 100.
 
         Returns
         -------

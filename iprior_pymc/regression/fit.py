@@ -235,6 +235,41 @@ class RegressionFit(KernelFit["Regression"]):
         summary = loo.predictions(self.model, self._representative(), prob)
         return effects.tabulate(summary, self.model.index)
 
+    def sample_posterior_predictive(
+        self, seed: int | None = None, *, draws: int | None = None, left_out: bool | None = None
+    ) -> xr.DataTree:
+        """Add replicates of the training responses to `idata`, for ArviZ's predictive checks.
+
+        Parameters
+        ----------
+        seed : int, optional
+        draws : int, optional
+            The most posterior draws to use, as in `add_log_likelihood`.
+        left_out : bool, optional
+            Whether each row is drawn given the other rows only. The log-likelihood has f
+            integrated out, so ArviZ cannot itself take a row's pull on f out of its LOO-PIT. By
+            default rows are left out if that pull is strong enough to show.
+
+        Returns
+        -------
+        xarray.DataTree
+            `idata`, with the group ``posterior_predictive``. Its attribute ``left_out`` says which.
+        """
+        require_choice("left_out", left_out, (None, True, False))
+        model, rng = self.model, np.random.default_rng(seed)
+        if left_out is None:
+            left_out = not self.interpolates and loo.own_rows_matter(model, self._representative(5))
+        if left_out:
+            self._require_noise()
+            values = model.parameters.from_dataset
+            self._add(
+                "posterior_predictive", lambda at: loo.replicates(model, values(at), rng), draws
+            )
+        else:
+            super().sample_posterior_predictive(seed, draws=draws)
+        self.idata["posterior_predictive"].attrs["left_out"] = int(left_out)
+        return self.idata
+
     def _require_noise(self) -> None:
         if self.interpolates:
             raise InputError(

@@ -67,3 +67,19 @@ def elpd(model: "Regression", draws: np.ndarray) -> Any:
     """Estimate the expected log predictive density, reweighting any posterior draws by PSIS."""
     draws = draws[:: loo.stride(len(draws), len(model.y))]
     return loo.by_importance(partial(pointwise, model, draws), len(draws), model._row_labels)
+
+
+def replicates(model: "Regression", draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw each response given the others, once for each draw, as (draws, rows)."""
+    residuals, variances = conditionals(model, draws)
+    return rng.normal(model.y - residuals, np.sqrt(variances))
+
+
+def own_rows_matter(model: "Regression", draws: np.ndarray) -> bool:
+    """Say whether rows pull the fit toward themselves enough to distort a predictive check.
+
+    With mean leverage h, ordinary replicates bend the distribution of the PIT values by about
+    h / 4. That shows once it passes their own noise, which is about 1 / (2 sqrt(rows)).
+    """
+    variances = conditionals(model, draws)[1] * model.observations.weights / draws[:, -1:] ** 2
+    return bool(np.abs(np.log(variances)).mean() * np.sqrt(len(model.y)) > 2)

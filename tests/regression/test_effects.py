@@ -200,3 +200,27 @@ def test_incomplete_rows_give_nan_in_place(fit):
     assert fit.effect("g", new)["mean"].notna().all()
     assert fit.sample_f(new)[0].isna().tolist() == [False, True, False, False]
     assert fit.log_predictive(new).isna().tolist() == [False, True, True, False]
+
+
+def test_loo_pit_is_right_for_a_flexible_fit():
+    """Each calf's curve follows its own weights, so ordinary replicates give ArviZ a wrong PIT."""
+    import arviz as az
+
+    cattle = ip.datasets.load("cattle")
+    fit = ip.Regression("weight ~ id * fbm(time)", cattle).fit("ml")
+    book = Textbook(
+        "pearson id + fbm time + pearson id * fbm time",
+        cattle,
+        fit.estimates.to_dict(),
+        None,
+        "weight",
+    )
+    precision = np.linalg.inv(book.v)
+    exact = stats.norm.cdf(precision @ book.r / np.sqrt(precision.diagonal()))
+    fit.add_log_likelihood()
+    for left_out, right in ((None, True), (False, False)):
+        idata = fit.sample_posterior_predictive(seed=1, left_out=left_out)
+        assert (abs(az.loo_pit(idata)["weight"] - exact).mean() < 0.02) == right
+        assert idata["posterior_predictive"].attrs["left_out"] == right
+    means = idata["posterior_predictive"]["weight"].mean(["chain", "draw"])
+    assert_allclose(means, fit.predict()["mean"], atol=0.8)
