@@ -86,7 +86,9 @@ def test_a_normal_likelihood_gives_regressions_posterior():
     data, f = simulate("x * g", rng)
     data["y"] = f + rng.normal(0, 0.5, ROWS)
     fixed = {"intercept": 0.0, "sigma": 0.5}
-    expected = ip.Regression("y ~ x * g", data, fixed=fixed).fit(seed=1).predict()
+    expected = (
+        ip.Regression("y ~ x * g", data, fixed=fixed).fit(seed=1, progressbar=False).predict()
+    )
     with pm.Model():
         term = ip.IPrior("f", "x * g", data, scale=data.y.std())
         pm.Normal("y", term.f, 0.5, observed=data.y)
