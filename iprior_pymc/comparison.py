@@ -68,7 +68,7 @@ def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:
 
 
 def _named(given: tuple[Any, ...]) -> dict[Any, Any]:
-    only = given[0] if len(given) == 1 else None
+    only: Any = given[0] if len(given) == 1 else None
     several = isinstance(only, Iterable) and not isinstance(only, str)
     fits = list(only.values() if isinstance(only, Mapping) else only if several else given)
     for fit in fits:

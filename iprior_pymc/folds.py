@@ -113,7 +113,7 @@ def _read_pairs(pairs: list[Any], rows: int) -> tuple[np.ndarray, list[np.ndarra
                 f"Fold {fold} must be a pair (training rows, held-out rows) of positions, from 0 "
                 f"to {rows - 1:,}, among the rows that the model kept."
             )
-        if np.intersect1d(*sides).size:
+        if np.intersect1d(sides[0], sides[1]).size:
             raise InputError(f"Fold {fold} trains on rows that it also holds out.")
         if (of_row[sides[1]] >= 0).any():
             raise InputError(f"Fold {fold} holds out rows that an earlier fold did.")

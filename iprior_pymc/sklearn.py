@@ -173,7 +173,7 @@ class IPriorClassifier(ClassifierMixin, _KernelEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Give each row's most probable class."""
         probabilities = self.predict_proba(X)
-        if len(incomplete := np.flatnonzero(np.isnan(probabilities).any(axis=1))):
+        if incomplete := np.flatnonzero(np.isnan(probabilities).any(axis=1)).tolist():
             raise InputError(f"X has missing values in row(s) {table.listing(incomplete)}.")
         return self.classes_[probabilities.argmax(axis=1)]
 
