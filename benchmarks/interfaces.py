@@ -68,18 +68,18 @@ def time_case(case, method, clock_name):
         return getattr(ip, kind)(formula, data).fit(method, seed=1, progressbar=False)
 
     warnings.simplefilter("ignore", ip.ConvergenceWarning)  # the table marks those fits
-    fit_to(simulate(rows, seed=0))
+    first_fit = fit_to(simulate(rows, seed=0))
     first = clock() - start
 
     # Paid once in a session, these would otherwise hide the growth of the calls that need them.
     import arviz_stats  # noqa: F401
-    import h5netcdf  # noqa: F401
     import matplotlib
 
     matplotlib.use("Agg")
     import matplotlib.pyplot as plt
 
     plt.subplots()[0].canvas.draw()
+    first_fit.model.sample_prior_predictive(draws=1)
 
     def time_calls(size, path):
         data, new, seconds = simulate(size, seed=1), simulate(size, seed=2), {}
@@ -103,6 +103,7 @@ def time_case(case, method, clock_name):
         return seconds | {"converged": fit.converged}
 
     with tempfile.TemporaryDirectory() as folder:
+        first_fit.save(Path(folder, "first.nc"))
         return first, *(time_calls(size, Path(folder, "fit.nc")) for size in (rows, 10 * rows))
 
 

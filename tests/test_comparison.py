@@ -43,6 +43,17 @@ def test_unnamed_fits_are_named_by_formula_and_method(fits):
     assert ip.compare(list(fits.values())).equals(ip.compare(*fits.values()))
 
 
+def test_different_kinds_of_model_compare_by_loo(data, fits):
+    shuffled = data.sample(frac=1, random_state=0, ignore_index=True)
+    ridge = ip.Ridge.from_arrays(shuffled[["x", "z"]].to_numpy(), shuffled["y"].to_numpy()).fit()
+    selection = ip.Selection("y ~ x + z", data).fit("exact", seed=1)
+    table = ip.compare(fits["both"], ridge, selection)
+    assert table.index[0] == "y ~ fbm(x) + z (Regression, ml)"
+    gaps = ip.Ridge("y ~ x + z", data).fit().loo().elpd_i - fits["both"].loo().elpd_i
+    found = table.loc["y ~ x0 + x1 (Ridge, cavi)"]
+    assert np.allclose(found[["elpd_diff", "dse"]].tolist(), [gaps.sum(), 60**0.5 * gaps.std()])
+
+
 def test_aic_and_bic_count_only_free_parameters(data, fits):
     held = ml("y ~ fbm(x) + z", data, fixed={"psi": 9.0, "hurst[x]": 0.7})
     chosen = fits | {"held": held, "se": ml("y ~ se(x)", data)}

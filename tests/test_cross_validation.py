@@ -208,3 +208,25 @@ def test_bad_folds_are_refused(data):
         ip.cross_validate(ip.Probit("y ~ x", data.assign(y=rows == 0)))
     with pytest.raises(TypeError, match=r"fit\.model"):
         ip.cross_validate(model.fit("ml"))
+
+
+@pytest.mark.parametrize("kind", [ip.Ridge, ip.Selection])
+def test_linear_models_are_scored_as_by_refits(data, kind):
+    def predict(train, test):
+        fit = kind("y ~ x + z + g", train).fit("exact", seed=0)
+        predicted = fit.predict(test, "response", new_groups="average")
+        return predicted.assign(density=fit.log_predictive(test, new_groups="average"))
+
+    cv = ip.cross_validate(kind("y ~ x + z + g", data), 2, groups="g", method="exact")
+    expected = by_hand(cv, data, predict)
+    assert np.allclose(cv.predictions["mean"], expected["mean"])
+    assert np.allclose(cv.log_predictive, expected["density"], atol=0.1)  # Selection's are of draws
+
+
+def test_arrays_are_cross_validated_like_a_table(data):
+    columns = data[["x", "z"]].assign(flag=np.arange(48.0) == 0)
+    from_arrays = ip.cross_validate(ip.Ridge.from_arrays(columns.to_numpy(float), data["y"].array))
+    from_table = ip.cross_validate(
+        ip.Ridge("y ~ .", columns.assign(y=data["y"])), from_arrays.folds.to_numpy()
+    )
+    assert np.allclose(from_arrays.predictions, from_table.predictions)
