@@ -7,9 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from iprior_pymc.kernels import Array
 from iprior_pymc.parameters import Coordinates, Parameters, bounded
 from iprior_pymc.regression.observations import Observations
 from iprior_pymc.solvers.base import Point, Solver, Terms
+
+MIN_NOISE_DOF = 1.0  # a fit that leaves the noise less than this interpolates
+SCANT_NOISE_DOF = 6.0  # with less, a slow rise towards interpolation can pass for a summit
 
 
 class Chart(NamedTuple):
@@ -58,6 +62,11 @@ def pull_back(
     blocks = len(chart.factors)
     gradient = np.concatenate((gradient[:blocks] * packed[:blocks], gradient[blocks:]))
     return (gradient @ chart.matrix) * slopes
+
+
+def noise_dof(rows: int, coefficients: np.ndarray, log_det_gradient: np.ndarray) -> Array:
+    """Give ``trace(inv(V))``, the degrees of freedom that f leaves to the noise."""
+    return rows - np.vecdot(coefficients, log_det_gradient[..., : coefficients.shape[-1]]) / 2
 
 
 def unpack(packed: np.ndarray, blocks: int) -> Point:
@@ -115,10 +124,11 @@ class Likelihood:
         """Give the map for parameters with these signs."""
         return Chart(*self._map, self.parameters.block_factors(signs))
 
-    def _log_sigma(self, packed: np.ndarray, quadratic: float) -> float:
+    def log_sigma(self, packed: np.ndarray, quadratic: Array) -> Array:
+        """Give log sigma at a point from `place`, or at each column of such points."""
         if not self.profiled:
             return packed[-1]
-        return 0.5 * np.log(max(quadratic / self.rows, (1e-16 * self.unit) ** 2))
+        return 0.5 * np.log(np.maximum(quadratic / self.rows, (1e-16 * self.unit) ** 2))
 
     def _terms(self, packed: np.ndarray, blocks: int) -> Terms:
         """Evaluate, remembering the last point, at which each climb begins and ends."""
@@ -133,7 +143,7 @@ class Likelihood:
         """Give the value and its gradient."""
         packed, slopes = place(free, chart)
         terms = self._terms(packed, len(chart.factors))
-        value, gradient = gaussian(*terms, self._log_sigma(packed, terms.quadratic), self.rows)
+        value, gradient = gaussian(*terms, self.log_sigma(packed, terms.quadratic), self.rows)
         return value + self.unit_shift, pull_back(gradient, packed, slopes, chart)
 
     def widths(self, free: np.ndarray, chart: Chart) -> np.ndarray:
@@ -147,6 +157,14 @@ class Likelihood:
         information = np.abs(pull_back(np.append(gradient, 0.0), packed, slopes, chart))
         return (1 + information + 2 * self.rows * chart.matrix[-1] ** 2) ** -0.5
 
+    def leaves_under(self, dof: float, free: np.ndarray, chart: Chart) -> bool:
+        """Say whether f leaves the noise fewer degrees of freedom than this."""
+        if self.rows - self.solver.size >= dof:
+            return False
+        packed, blocks = place(free, chart)[0], len(chart.factors)
+        gradient = self._terms(packed, blocks).log_det_gradient
+        return noise_dof(self.rows, packed[:blocks], gradient) < dof
+
     def value(self, free: np.ndarray, chart: Chart) -> tuple[float, float]:
         """Give the value alone, and the log of sigma over the spread of y."""
         packed, _ = place(free, chart)
@@ -155,7 +173,7 @@ class Likelihood:
             log_det, quadratic = terms[:2]
         else:
             log_det, quadratic = self.solver.value(unpack(packed, len(chart.factors)))
-        log_sigma = self._log_sigma(packed, quadratic)
+        log_sigma = self.log_sigma(packed, quadratic)
         value = log_density(log_det, quadratic, log_sigma, self.rows)
         return value + self.unit_shift, log_sigma - np.log(self.unit)
 

@@ -1,24 +1,38 @@
 """A deterministic search for the highest interior mode of the likelihood.
 
 Each pattern of signs of the scales is a region of its own, and one region can hold several modes.
-The search climbs from the peaks along the ray on which all amplitudes are equal, then from other
-sign patterns and scattered starts, then from peaks along each axis through the best mode, until
-nothing improves. How much it tries depends on the solver's nominal cost, never on the clock.
+The search climbs from the peaks along the ray on which all amplitudes are equal. Where likelihoods
+are cheap, a `Swarm` then looks further. Otherwise it climbs from other sign patterns, then from
+peaks along each axis through the best mode, until nothing improves.
+How much it tries depends on the solver's nominal cost, never on the clock.
 """
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from itertools import combinations, cycle, islice
+from functools import partial
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from iprior_pymc.inference.density import climb
 from iprior_pymc.parameters import group_of
-from iprior_pymc.regression.likelihood import Chart, Likelihood, place, unpack
+from iprior_pymc.regression.climbs import MIN_LOG_NOISE
+from iprior_pymc.regression.likelihood import (
+    MIN_NOISE_DOF,
+    SCANT_NOISE_DOF,
+    Chart,
+    Likelihood,
+    place,
+    unpack,
+)
+from iprior_pymc.regression.stacked import Together
+from iprior_pymc.regression.swarm import Swarm
 
 NO_NOISE = np.log(1e-8)  # a smaller sigma / sd(y) is rounding error
 _BETTER = 2e-4
+_SWARM_COST = 2.5e-3
+_FEW_SCALES = 4  # with more, a swarm cannot be relied on to try each single change
 _SHAPE_GRIDS = {
     "hurst": (0.0, -1.5, 0.8, 1.6, 3.0),
     "lengthscale": (-0.5, -1.5, -2.5, -3.5, 0.5, 1.5, -4.5),
@@ -78,6 +92,10 @@ class Search:
             self._search_shapes()
         else:
             self._search_scales(np.zeros(len(self.groups)))
+        return self.polished()
+
+    def polished(self) -> Mode:
+        """Finish the climb to the best mode."""
         return self._plainest(self.climb(self.best.free, self.best.signs, polish=True))
 
     def _plainest(self, mode: Mode) -> Mode:
@@ -116,10 +134,13 @@ class Search:
         value, log_noise = self.likelihood.value(free, chart)
         # A direction with no residual adds 1 to the slope in log amplitude, however far one goes.
         runaway = log_noise < NO_NOISE / 2 and slope[self.is_amplitude[self.moving]].sum() > 0.5
+        # Without one, the likelihood levels off as sigma falls, at a height that is no maximum.
+        leaves_under = partial(self.likelihood.leaves_under, free=free, chart=chart)
+        runaway = runaway or log_noise < NO_NOISE or leaves_under(MIN_NOISE_DOF)
         held = "sigma" in self.likelihood.parameters.fixed
-        self.modes.append(
-            Mode(value, free, signs, log_noise, held or not (runaway or log_noise < NO_NOISE))
-        )
+        if not (polish or held or runaway) and leaves_under(SCANT_NOISE_DOF):
+            return self.climb(free, signs, polish=True)
+        self.modes.append(Mode(value, free, signs, log_noise, held or not runaway))
         return self.modes[-1]
 
     def _search_shapes(self) -> None:
@@ -192,27 +213,28 @@ class Search:
     def _explore(self) -> None:
         """Look beyond the best mode so far, when several parameters compete."""
         competing = (self.is_amplitude | (self.groups == "offset")).sum()
-        patterns = list(islice(self.patterns(self.best.signs), 64))
+        patterns = list(islice(self.patterns(self.best.signs), 8))
         if competing < 2 and len(patterns) < 2:
             return
-        origin = self.best
-        cost = self.likelihood.solver.cost
+        origin, solver = self.best, self.likelihood.solver
+        cost = min(solver.cost, Together.cost_of(solver))
         # Many rows in many dimensions smooth out the modes within a pattern of signs.
-        rugged = self.likelihood.rows <= 2000 or cost < 3e-4
-        seconds = 0.03 * min(2.0 ** len(self.signed), 30) * rugged
-        affordable = int(seconds / (20 * cost))
-        for signs in patterns[1 : max(8 if cost < 0.01 else 4, affordable)]:
-            self.climb(self.revived(origin.free), signs)
-        rng = np.random.default_rng(0)
-        spread = np.where(self.is_shape | (self.groups == "sigma"), 0.0, 2.0)
-        for signs in islice(cycle(patterns), affordable):
-            self.climb(
-                self.revived(self.best.free) + spread * rng.standard_normal(len(spread)), signs
-            )
+        rugged = self.likelihood.rows <= 2000 or cost < 1e-4
+        precise = origin.bounded and origin.log_noise < MIN_LOG_NOISE + 2
+        if rugged and not precise and cost < _SWARM_COST:
+            summits = Swarm(self).run()
+            for value, free, signs in islice(zip(*summits, strict=True), 3):
+                if not self.best.bounded or value > self.best.value - 0.1:
+                    self.climb(free, signs)
+            if len(self.signed) <= _FEW_SCALES or not self.best.bounded:
+                return
+        else:
+            for signs in patterns[1 : 8 if solver.cost < 0.01 else 4]:
+                self.climb(self.revived(origin.free), signs)
         for _ in range(20):
             origin = self.best
             self._try_neighbours()
-            if not self.best.beats(origin):
+            if not (self.best.bounded and self.best.beats(origin)):
                 break
 
     def _try_neighbours(self) -> None:

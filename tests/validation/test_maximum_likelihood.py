@@ -1,0 +1,45 @@
+"""`ml` against the best interior maximum of 200 random starts, on 100 random designs."""
+
+import numpy as np
+import pytest
+from textbook import Textbook
+from validation.calibration import report
+from validation.random_designs import formula, random_design, textbook_terms
+
+import iprior_pymc as ip
+
+pytestmark = [pytest.mark.validation, pytest.mark.filterwarnings("ignore:.*interpolates")]
+
+SEEDS = range(1000, 1100)  # the search was developed on seeds 0 to 99
+TOLERANCE = 0.01
+
+
+@pytest.mark.parametrize("interactions", ["scaled", "product"])
+def test_ml_reaches_the_best_of_200_random_starts(interactions):
+    from validation.random_starts import Problem
+
+    gaps, rare, apart = {}, 0, []
+    for seed in SEEDS:
+        terms, data = random_design(seed)
+        maxima = Problem(terms, data, interactions).maxima(200, np.random.default_rng(seed))
+        best, values = maxima[0]
+        rare += sum(height > best - TOLERANCE for height, _ in maxima) <= 10
+        model = ip.Regression(formula(terms), data, interactions=interactions)
+        fit = model.fit("ml", progressbar=False)
+        for height, at in ((best, values), (fit.log_likelihood, fit.estimates.to_dict())):
+            if fit.converged or at is values:
+                dense = Textbook(textbook_terms(terms), data, at).log_likelihood()
+                assert height == pytest.approx(dense, abs=TOLERANCE / 10)
+        gaps[seed] = fit.log_likelihood - best if fit.converged else -np.inf
+        if seed % 4 == 0:
+            apart.append(model.fit("em", progressbar=False).log_likelihood - fit.log_likelihood)
+
+    missed = {seed: round(float(gap), 2) for seed, gap in gaps.items() if gap < -TOLERANCE}
+    higher, same = sum(gap > TOLERANCE for gap in gaps.values()), np.abs(apart) < TOLERANCE
+    report(
+        f"ml, {interactions}",
+        f"reached {len(gaps) - len(missed)} of {len(gaps)}, higher on {higher}, missed {missed}; "
+        f"on {rare} at most 10 starts found the best; em agreed on {same.sum()} of {len(same)}",
+    )
+    assert len(missed) <= 2
+    assert min(apart) > -TOLERANCE
