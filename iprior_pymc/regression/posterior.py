@@ -5,6 +5,7 @@ graph is compiled. Other priors go through the compiled `to_pymc` model. The tes
 equal.
 """
 
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,10 @@ from iprior_pymc.inference.density import Density, climb
 from iprior_pymc.regression.likelihood import Likelihood
 from iprior_pymc.regression.ml import objective
 from iprior_pymc.regression.search import Search
+from iprior_pymc.solvers.base import Solver
+from iprior_pymc.solvers.dense import Dense
+from iprior_pymc.solvers.interpolated import Interpolated
+from iprior_pymc.solvers.panelled import Panelled
 
 if TYPE_CHECKING:
     from iprior_pymc.regression.model import Regression
@@ -26,12 +31,14 @@ FAR = 100.0  # the prior has no mass this far from its centre, and the likelihoo
 
 def density(model: "Regression") -> Density:
     """Give the posterior density, in coordinates whitened at its mode."""
-    parameters, solver = model.parameters, model.solver
+    parameters, solver = model.parameters, for_sampling(model.solver)
     if len(parameters.fixed) == len(parameters.keys):
         raise InputError("Every parameter is fixed, so there is nothing to sample: use fit('ml').")
-    threads = solver.cost > 5e-3
+    threads = solver is model.solver and solver.cost > 5e-3
     if model.priors:
-        return replace(Density.from_pymc(model.to_pymc()), threads=threads).whitened()
+        twin = copy(model)
+        twin.solver = solver
+        return replace(Density.from_pymc(twin.to_pymc()), threads=threads).whitened()
 
     coordinates = parameters.coordinates(model.sizes(solver))
     likelihood = Likelihood(solver, model.observations, parameters, coordinates)
@@ -63,9 +70,18 @@ def density(model: "Regression") -> Density:
     return Density(logp, start, expand, threads=threads, native=fast).whitened()
 
 
+def for_sampling(solver: Solver) -> Solver:
+    """Spare a sampler the factorisation that each new shape costs, where a stand-in can."""
+    if isinstance(solver, Dense) and solver.design.shaped:
+        for kind in (Interpolated, Panelled):
+            if kind.suits(solver):
+                return kind(solver)
+    return solver
+
+
 def _starts(model: "Regression", likelihood: Likelihood) -> list[np.ndarray]:
     """Give the likelihood's modes among positive scales, from which to look for the posterior's."""
-    search = Search(objective(model, likelihood.solver), lambda: None)
+    search = Search(objective(model, model.solver), lambda: None)
     search.signed = []
     search.run()
     modes = [search.best, *(mode for mode in search.modes if not mode.bounded)][:2]

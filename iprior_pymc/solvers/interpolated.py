@@ -1,0 +1,101 @@
+"""The likelihood of one estimated shape, interpolated between shapes at which it is spectral.
+
+Each node of a grid in the shape is diagonalised once, when first needed. After that a likelihood
+costs O(size): its terms at the eight nearest nodes, and the polynomial through them. Eigenvalues
+themselves are never interpolated, since they cross. Every evaluation checks its own error, and
+moves to a finer grid, or at last to the exact solver, if that is too large.
+"""
+
+from functools import cache
+from math import floor
+from typing import override
+
+import numpy as np
+from scipy.special import expit, logit
+
+from iprior_pymc.factorisations import triangle
+from iprior_pymc.solvers.base import Point, Terms
+from iprior_pymc.solvers.dense import Dense
+from iprior_pymc.solvers.stand_in import REACH, StandIn
+
+TOLERANCE = 4e-3  # for the estimated error of the log-likelihood; the true one can reach 0.01
+_NODES = np.arange(-3, 5)
+_POWERS = np.arange(len(_NODES))
+_LAGRANGE = np.linalg.inv((_NODES[:, None] - 0.5) ** _POWERS)
+# Sixth differences bound what the outer two nodes add, which stands for the error.
+_OUTER_TERMS = np.diff(np.eye(len(_NODES)), 6, axis=0) * 5 / 2048
+_HALVINGS = 3
+
+
+class Interpolated(StandIn):
+    """A stand-in for a solver with one shape, whose blocks commute at every shape."""
+
+    def __init__(self, exact: Dense) -> None:
+        super().__init__(exact)
+        variable = self.design.smooth(self.design.shaped[0])
+        self.is_fbm, self.rows = variable.is_fbm, self.design.counts.sum()
+        # A position is a logit Hurst index, or a log lengthscale less the reference.
+        self.origin, self.spacing = (0.0, 0.4) if self.is_fbm else (variable.shape, 0.2)
+        self._node, self._stencil = cache(self._diagonalise), cache(self._gather)
+
+    @staticmethod
+    def suits(solver: Dense) -> bool:
+        """Say whether a solver has one shape, and is spectral at an arbitrary value of it."""
+        shape = solver.design.reference_shape - 0.1
+        return len(shape) == 1 and solver.frozen(shape).spectrum is not None
+
+    def _diagonalise(self, position: float) -> np.ndarray | None:
+        """Stack the blocks' eigenvalues on the two targets, with the part outside as null axes."""
+        shape = expit(position) if self.is_fbm else self.origin + position
+        solver = self.exact.frozen(np.array([shape]))
+        if solver.spectrum is None:
+            return None
+        targets = np.vstack([solver.targets, triangle(solver.outside)]).T
+        padding = targets.shape[1] - solver.size
+        return np.vstack([np.pad(solver.spectrum, ((0, 0), (0, padding))), targets])
+
+    def _gather(self, spacing: float, cell: int) -> np.ndarray | None:
+        nodes = [each for k in _NODES if (each := self._node(spacing * (cell + k))) is not None]
+        if len(nodes) < len(_NODES):
+            return None
+        size = max(each.shape[1] for each in nodes)
+        return np.stack([np.pad(each, ((0, 0), (0, size - each.shape[1]))) for each in nodes], 1)
+
+    @override
+    def evaluate(self, point: Point) -> Terms:
+        shape = point.shape[0]
+        position = logit(shape) if self.is_fbm else shape - self.origin
+        for halvings in range(_HALVINGS + 1 if abs(position) < REACH else 0):
+            spacing = self.spacing / 2**halvings
+            cell = floor(position / spacing)
+            if (stencil := self._stencil(spacing, cell)) is None:
+                break
+            rate = 1 / (spacing * (shape * (1 - shape) if self.is_fbm else 1))
+            if terms := self._interpolate(point, stencil, position / spacing - cell - 0.5, rate):
+                return terms
+        return self.exact.evaluate(point)
+
+    def _interpolate(
+        self, point: Point, stencil: np.ndarray, offset: float, rate: float
+    ) -> Terms | None:
+        """Give the terms at `offset` from the stencil's middle, unless their error is too large."""
+        spectrum, ones = stencil[:-2].reshape(len(stencil) - 2, -1), stencil[-1]
+        a = point.coefficients.dot(spectrum).reshape(ones.shape)
+        v, r = 1 + a * a, stencil[-2] - point.intercept * ones
+        g = r / v
+        log_dets, quadratics = np.log(v).sum(axis=1), np.vecdot(r, g)
+        powers = offset**_POWERS
+        weights = powers.dot(_LAGRANGE)
+        quadratic = weights.dot(quadratics)
+        # Wherever the posterior has mass, psi is near rows / quadratic.
+        error = abs(_OUTER_TERMS.dot(log_dets + self.rows / abs(quadratic) * quadratics)).sum() / 2
+        if not error < TOLERANCE:
+            return None
+        slopes = rate * (_POWERS[1:] * powers[:-1]).dot(_LAGRANGE[1:])
+        a *= 2 * weights[:, None]
+        gradients = np.zeros((2, len(spectrum) + 2))
+        gradients[0, :-2] = spectrum.dot((a / v).ravel())
+        gradients[1, :-2] = -spectrum.dot((a * g * g).ravel())
+        gradients[:, -2] = slopes.dot(log_dets), slopes.dot(quadratics)
+        gradients[1, -1] = -2 * weights.dot(np.vecdot(g, ones))
+        return Terms(weights.dot(log_dets), quadratic, *gradients)

@@ -1,0 +1,28 @@
+"""What the solvers that stand in for a dense one during sampling share."""
+
+from functools import cached_property
+from typing import override
+
+import numpy as np
+
+from iprior_pymc.solvers.base import Point, Resolvent, Solver
+from iprior_pymc.solvers.dense import Dense
+
+REACH = 7.0  # from the reference shape; the default priors have next to no mass beyond it
+
+
+class StandIn(Solver):
+    """A quicker `evaluate` where shapes are estimated; everything else is the `exact` solver's."""
+
+    def __init__(self, exact: Dense) -> None:
+        super().__init__(exact.design, exact.targets, exact.outside, exact._width)
+        self.exact, self.name, self.cost = exact, exact.name, exact.cost
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """Each block's Frobenius norm, at the design's reference shape."""
+        return self.exact.norms
+
+    @override
+    def resolvent(self, point: Point) -> Resolvent:
+        return self.exact.resolvent(point)
