@@ -12,11 +12,11 @@ from iprior_pymc.display import plain, shown_rows
 from iprior_pymc.errors import InputError
 
 if TYPE_CHECKING:
-    from iprior_pymc.fit import Fit
+    from iprior_pymc.reporting import Reporting
 
 
-def plot_effects(fit: "Fit[Any]", terms: Sequence[str], prob: float, ax: Any) -> Any:
-    """Draw a panel for each term; see `Fit.plot_effects`."""
+def plot_effects(fit: "Reporting", terms: Sequence[str], prob: float, ax: Any) -> Any:
+    """Draw a panel for each term; see `Reporting.plot_effects`."""
     if not 0 < len(terms) <= effect_plots.MAX_PANELS:
         raise InputError(
             f"One plot shows 1 to {effect_plots.MAX_PANELS} terms, not {len(terms):,}. Name some."
@@ -24,7 +24,7 @@ def plot_effects(fit: "Fit[Any]", terms: Sequence[str], prob: float, ax: Any) ->
     return effect_plots.panels(terms, lambda term, each: _draw(fit, term, prob, each), ax)
 
 
-def _draw(fit: "Fit[Any]", term: str, prob: float, ax: Axes) -> None:
+def _draw(fit: "Reporting", term: str, prob: float, ax: Axes) -> None:
     inputs = fit.model._term_inputs(term)
     label, numeric = f"effect on {plain(fit._effect_scale)}", inputs.numeric
     ax.set_title(plain(term), fontsize="medium", wrap=True)
