@@ -26,12 +26,6 @@ def fit(request, toy):
     return ip.Probit(formula, toy, **options).fit(method, seed=0, **more)
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def test_predictions_sum_to_one_keep_the_index_and_ignore_other_rows(fit, toy):
     new = toy.head(9).set_axis(list("aabcdefgh"))
     result = fit.predict(new, prob=0.9)
@@ -169,3 +163,17 @@ def test_every_plot_renders_with_awkward_names(toy):
     assert isinstance(fit.plot(x="z"), Figure)
     for number in plt.get_fignums():
         plt.figure(number).canvas.draw()
+
+
+def test_counts_are_plotted_by_their_shares_and_rare_events_fill_the_axis(toy):
+    fit = ip.Probit("t ~ x", toy, trials=500).fit("ep")
+    points = fit.plot("fitted").collections[0].get_offsets().data
+    assert points == pytest.approx(np.column_stack([fit.predict()[1], toy.t / 500]))
+    assert 0.005 < fit.plot().get_ylim()[1] < 0.02
+
+
+def test_intervals_of_two_classes_are_those_of_the_draws(toy):
+    fit = ip.Probit("y ~ x", toy).fit("advi", seed=0, draws=200)
+    drawn, result = fit.sample_probabilities(draws=200), fit.predict(prob=0.8)
+    expected = [drawn.mean("draw"), drawn.std("draw"), *drawn.quantile([0.1, 0.9], "draw")]
+    assert result.to_numpy() == pytest.approx(np.hstack(expected))
