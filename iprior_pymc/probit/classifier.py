@@ -46,8 +46,10 @@ class Classifier(KernelFit["Probit"]):
         """Count the observations in new rows, as (rows, classes)."""
         model = self.model
         table.require_columns(model.formula.response.columns, frame.columns)
-        if trials is None and np.ndim(trials := model._row_options.get("trials")):
-            raise InputError("The model's trials were an array: pass trials= for new rows.")
+        if trials is None and "trials" in model._row_options:
+            trials = model._row_options["trials"]
+            if np.ndim(trials):
+                raise InputError("The model's trials were an array: pass trials= for new rows.")
         if trials is not None and len(model.classes) > 2:
             raise InputError(f"trials needs two classes, and there are {len(model.classes)}.")
         totals = None if trials is None else table.row_values("trials", trials, frame)

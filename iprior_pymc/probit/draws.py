@@ -47,7 +47,9 @@ def set_weights_apart(problem: Problem, results: xr.DataTree) -> xr.DataTree:
     posterior = results["posterior"].to_dataset()
     if "weights" not in results.children:
         results["weights"] = posterior[["w"]]
-    results["posterior"] = few_weights(problem, with_weights(posterior, results["weights"]["w"]))
+    results["posterior"] = few_weights(
+        problem, with_weights(posterior, results["weights"].dataset["w"])
+    )
     return results
 
 

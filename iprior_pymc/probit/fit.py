@@ -32,7 +32,7 @@ class ProbitFit(Classifier):
     def _fitted(self) -> xr.Dataset:
         if self._is_point:
             return super()._fitted
-        return with_weights(super()._fitted, self._results["weights"]["w"])
+        return with_weights(super()._fitted, self._results["weights"].dataset["w"])
 
     @property
     def _errors(self) -> pd.Series:
