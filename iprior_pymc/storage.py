@@ -124,11 +124,12 @@ def _rebuild(tree: xr.DataTree, stored: xr.Dataset, version: int) -> Fit[Any]:
 
 
 def _with_dates_as_fitted(data: pd.DataFrame) -> pd.DataFrame:
-    """Version 1 rounded dates to floats, so its results are for times that this merged."""
-    for name, dtype in data.dtypes.items():
-        if dtype.kind == "M":
-            days = (pd.to_datetime(data[name], utc=True) - pd.Timestamp(0, tz="UTC")) / _DAY
-            data[name] = data[name].groupby(days.to_numpy()).transform("min")
+    """Version 1 rounded dates to floats. Where that merged times, its results are for those."""
+    for name in data.columns[[dtype.kind == "M" for dtype in data.dtypes]]:
+        days = (pd.to_datetime(data[name], utc=True) - pd.Timestamp(0, tz="UTC")) / _DAY
+        if days.nunique() < data[name].nunique():
+            nanoseconds = ((days - days.iloc[0]) * 86_400e9).round().to_numpy()
+            data[name] = data[name].iloc[0] + pd.to_timedelta(nanoseconds, "ns")
     return data
 
 

@@ -14,7 +14,6 @@ from iprior_pymc.linear.beliefs import Belief, flat
 from iprior_pymc.linear.model import LinearModel
 from iprior_pymc.linear.scores import log_density
 from iprior_pymc.model import require_choice, require_count, require_probability
-from iprior_pymc.predictors import terms
 
 
 class LinearFit[M: LinearModel](Fit[M]):
@@ -74,7 +73,7 @@ class LinearFit[M: LinearModel](Fit[M]):
         require_choice("new_groups", unseen, new_groups.CHOICES)
         read, belief = self.model._predictors, self._belief
         X, index, weights = (
-            terms.encode_unseen(read, new) if unseen == "average" else (*read.encode(new), None)
+            read.encode_unseen(new) if unseen == "average" else (*read.encode(new), None)
         )
         if weights is None:
             return X, index, np.zeros(len(X))
@@ -106,7 +105,7 @@ class LinearFit[M: LinearModel](Fit[M]):
         """
         X, index, between = self._rows(new, new_groups)
         if y is None:
-            y = terms.responses(self.model._predictors, new)
+            y = self.model._predictors.responses(new)
         else:
             y = y if isinstance(new, pd.DataFrame) else np.asarray(y)
             y = table.numbers(table.row_values("y", y, pd.DataFrame(index=index)))
@@ -148,17 +147,17 @@ class LinearFit[M: LinearModel](Fit[M]):
 
     @override
     def _effect(self, term: str, rows: pd.DataFrame, prob: float) -> pd.DataFrame:
-        X = terms.encode_term(self.model._predictors, self.model._positions[term], rows)
+        X = self.model._predictors.encode_term(self.model._positions[term], rows)
         return self._term_table(term, X, rows.index, prob)
 
     @override
     def _term_slopes(self, term: str, prob: float) -> pd.DataFrame:
         read = self.model._predictors
-        names = pd.Index(read.columns[terms.span(read, self.model._positions[term])], name="column")
+        names = pd.Index(read.columns[read.span(self.model._positions[term])], name="column")
         return self._term_table(term, np.eye(len(names)), names, prob)
 
     def _term_table(self, term: str, X: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
-        own = terms.span(self.model._predictors, self.model._positions[term])
+        own = self.model._predictors.span(self.model._positions[term])
         return effects.tabulate(self._summarise(X, own, "effect", np.zeros(len(X)), prob), index)
 
     @property

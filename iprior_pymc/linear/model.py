@@ -10,7 +10,7 @@ import pandas as pd
 from iprior_pymc import predictors
 from iprior_pymc.effects import TermInputs
 from iprior_pymc.model import Model, State, observed_name
-from iprior_pymc.predictors import Predictors, terms
+from iprior_pymc.predictors import Predictors
 
 
 class LinearModel(Model):
@@ -46,20 +46,20 @@ class LinearModel(Model):
 
     @override
     def _term_inputs(self, term: str) -> TermInputs:
-        names, labels = terms.inputs(self._predictors, self._positions[term])
+        names, labels = self._predictors.inputs(self._positions[term])
         return TermInputs(pd.concat(map(self._column, names), axis=1), labels)
 
     @override
     def _column(self, name: str) -> pd.Series:
-        return terms.column(self._predictors, name)
+        return self._predictors.column(name)
 
     @override
     def _on_rows(self, rows: np.ndarray) -> Self:
-        return self._of(terms.on_rows(self._predictors, rows), **self._options)
+        return self._of(self._predictors.on_rows(rows), **self._options)
 
     @override
     def _as_new(self, rows: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:
-        return terms.as_table(self._predictors, rows), {"new_groups": "average"}
+        return self._predictors.as_table(rows), {"new_groups": "average"}
 
     @property
     def _draw_seconds(self) -> float:

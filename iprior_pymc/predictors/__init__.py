@@ -9,8 +9,8 @@ from iprior_pymc import missing, table
 from iprior_pymc.errors import InputError, rebuilding
 from iprior_pymc.formula import parse
 from iprior_pymc.model import State
-from iprior_pymc.predictors.arrays import FromArrays, float_copy, has_names, matrix_gaps
-from iprior_pymc.predictors.base import Predictors
+from iprior_pymc.predictors.arrays import FromArrays, float_copy, matrix_gaps
+from iprior_pymc.predictors.base import Predictors, has_names
 from iprior_pymc.predictors.formulas import FromFormula
 
 __all__ = ["Predictors", "from_arrays", "from_formula", "from_state"]
@@ -49,8 +49,9 @@ def from_arrays(X: Any, y: Any) -> Predictors:
         raise InputError(f"X must be a matrix of at least 2 rows, but has shape {matrix.shape}.")
     if len(y) != len(matrix):
         raise InputError(f"X has {len(matrix):,} rows and y has {len(y):,}.")
-    index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(matrix))
-    if isinstance(y, pd.Series) and not isinstance(X, pd.DataFrame):
+    indexed = isinstance(X, pd.DataFrame | pd.Series)
+    index = X.index if indexed else pd.RangeIndex(len(matrix))
+    if isinstance(y, pd.Series) and not indexed:
         y = y.set_axis(index)
     y = table.row_values("y", y, pd.DataFrame(index=index))
     kept = missing.Kept.announced(len(y), missing.gaps_of([y]) | matrix_gaps(matrix))

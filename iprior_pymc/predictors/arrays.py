@@ -8,7 +8,7 @@ import pandas as pd
 from iprior_pymc import missing, table
 from iprior_pymc.errors import InputError
 from iprior_pymc.model import State
-from iprior_pymc.predictors.base import Predictors, finite_sums
+from iprior_pymc.predictors.base import Predictors, finite_sums, has_names, require_predictor
 
 
 class FromArrays(Predictors):
@@ -59,12 +59,33 @@ class FromArrays(Predictors):
         finite_sums(matrix, self.columns)
         return matrix, new.index if isinstance(new, pd.DataFrame) else pd.RangeIndex(len(matrix))
 
+    @override
+    def encode_term(self, term: int, frame: pd.DataFrame) -> np.ndarray:
+        values = table.numbers(frame[self.columns[term]])
+        return self._centre(values[:, None].copy(), self.span(term))
 
-def has_names(X: Any) -> bool:
-    """Say whether X is a table with named columns."""
-    if isinstance(X, pd.DataFrame):
-        return any(isinstance(name, str) for name in X.columns)
-    return table.is_table(X) and not hasattr(X, "toarray")
+    @override
+    def _response_in(self, frame: pd.DataFrame) -> pd.Series:
+        return table.row_values("y", self.response, frame)
+
+    @override
+    def inputs(self, term: int) -> tuple[list[str], list[str]]:
+        return [self.columns[term]], []
+
+    @override
+    def column(self, name: str) -> pd.Series:
+        require_predictor(name, self.columns)
+        at = self.columns.index(name)
+        return pd.Series(self.centred[:, at] + self.means[at], self.index, name=name)
+
+    @override
+    def as_table(self, rows: np.ndarray) -> pd.DataFrame:
+        values = np.column_stack([self.centred[rows] + self.means, self.y[rows]])
+        return pd.DataFrame(values, self.index[rows], [*self.columns, self.response], copy=False)
+
+    @override
+    def on_rows(self, rows: np.ndarray) -> Predictors:
+        return FromArrays(self.centred[rows] + self.means, self.y[rows], self.index[rows])
 
 
 def matrix_gaps(matrix: np.ndarray) -> missing.Gaps:

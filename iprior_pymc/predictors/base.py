@@ -81,9 +81,54 @@ class Predictors(ABC):
         if new is None:
             return self.centred, self.index
         matrix, index = self._read(new)
-        matrix -= self.means
-        matrix[:, self.sds == 0] = 0
-        return matrix, index
+        return self._centre(matrix), index
+
+    def encode_unseen(self, new: Any) -> tuple[np.ndarray, pd.Index, np.ndarray | None]:
+        """Do as `encode` does, but with an unseen level at its factor's average.
+
+        If there is one, the last result holds weights: times the squared coefficients, they give
+        each row's variance between the levels that it might have had.
+        """
+        return *self.encode(new), None
+
+    @abstractmethod
+    def encode_term(self, term: int, frame: pd.DataFrame) -> np.ndarray:
+        """Give a term's centred columns, from a table of just its `inputs`."""
+
+    def _centre(self, matrix: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
+        matrix -= self._read_means[columns]
+        matrix[:, self.sds[columns] == 0] = 0
+        return matrix
+
+    def responses(self, new: Any) -> np.ndarray:
+        """Read the response of new rows."""
+        if not has_names(new):
+            raise InputError("A matrix of new rows holds no response. Give that as y=.")
+        return table.numbers(self._response_in(table.tidy(new)))
+
+    @abstractmethod
+    def _response_in(self, frame: pd.DataFrame) -> pd.Series:
+        """Find the response in a tidy frame."""
+
+    def span(self, term: int) -> slice:
+        """Give the positions of a term's columns."""
+        return slice(*np.searchsorted(self.term_of, [term, term + 1]).tolist())
+
+    @abstractmethod
+    def inputs(self, term: int) -> tuple[list[str], list[str]]:
+        """Name the predictors that a term reads, and those of them that are labels."""
+
+    @abstractmethod
+    def column(self, name: str) -> pd.Series:
+        """Give a predictor's training values."""
+
+    @abstractmethod
+    def as_table(self, rows: np.ndarray) -> pd.DataFrame:
+        """Give some training rows as a user would, with their response."""
+
+    @abstractmethod
+    def on_rows(self, rows: np.ndarray) -> "Predictors":
+        """Read some of the training rows afresh."""
 
     def _hold(self, matrix: np.ndarray, y: np.ndarray, means: np.ndarray | None = None) -> None:
         """Take over `matrix`, and centre it in place unless its `means` are already off."""
@@ -95,8 +140,22 @@ class Predictors(ABC):
             sds = _root_mean_squares(matrix)
         matrix.flags.writeable = y.flags.writeable = False
         self.centred, self.y, self.means, self.sds = matrix, y, means, sds
+        self._read_means = means  # unlike `means`, these stay measured from a date's origin
         self.scales = np.where(sds > 0, sds, 1.0)
         self.kept = missing.Kept.of(len(y), {})
+
+
+def has_names(X: Any) -> bool:
+    """Say whether X is a table with named columns."""
+    if isinstance(X, pd.DataFrame):
+        return any(isinstance(name, str) for name in X.columns)
+    return table.is_table(X) and not hasattr(X, "toarray")
+
+
+def require_predictor(name: str, names: list[str]) -> None:
+    """Refuse a name that is not among a model's predictors."""
+    if name not in names:
+        raise InputError(f"There is no predictor {name!r}. The model has {table.listing(names)}.")
 
 
 def finite_sums(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
