@@ -48,7 +48,8 @@ def _split(effect: pd.DataFrame, levels: list[int]) -> list[tuple[str | None, pd
 def _finish(effect: pd.DataFrame, levels: list[int], ax: Axes) -> None:
     if levels and ax.get_legend_handles_labels()[0]:
         title = ", ".join(str(effect.index.names[level]) for level in levels)
-        ax.legend(title=plain(title), frameon=False, fontsize="small")
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        ax.legend(title=plain(title), frameon=False, fontsize="small", **beside)
 
 
 def _zero(ax: Axes) -> None:

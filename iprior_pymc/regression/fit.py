@@ -13,7 +13,7 @@ from iprior_pymc.errors import InputError
 from iprior_pymc.fit import DEFAULT_PROB, scalars, summarise_draws
 from iprior_pymc.kernel_fit import KernelFit
 from iprior_pymc.model import require_choice, require_count, require_probability
-from iprior_pymc.regression import loo, predictive
+from iprior_pymc.regression import loo, ml, predictive
 from iprior_pymc.regression.laplace import Laplace
 from iprior_pymc.regression.observations import read_weights
 from iprior_pymc.thinning import PREDICTION_DRAWS, representative
@@ -140,6 +140,9 @@ class RegressionFit(KernelFit["Regression"]):
         if kind == "response":
             noise = self._noise(frame, new is None, weights)
         summary = predictive.predict(self.model, self._representative(draws), inputs, noise, prob)
+        if self._is_point and kind == "response":
+            reach = ml.response_reach(self._results.attrs, prob)
+            summary[2:] = summary[0] + np.outer([-reach, reach], summary[1])
         summary[[0, 2, 3]] += shift
         return effects.tabulate(summary, frame.index)
 
