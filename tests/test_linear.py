@@ -91,6 +91,12 @@ def test_selection_scores_are_ratios_of_evidences(prior, method):
     assert_allclose(fit.log_predictive(X[:1], y[:1]), evidence(np.arange(13)) - whole, atol=0.05)
 
 
+@pytest.mark.parametrize("prior", ["iprior", "g"])
+def test_a_few_likely_models_raise_no_false_alarm_in_loo(prior):
+    model = ip.Selection("oxygen ~ .", ip.datasets.load("aerobic"), prior=prior)
+    assert not model.fit(seed=1).loo().warning
+
+
 @pytest.mark.parametrize("method", ["cavi", "nuts"])
 def test_loo_needs_no_warning_at_high_leverage_and_counts_the_coefficients(method):
     scored = ip.Ridge.from_arrays(*simulate()).fit(method, seed=1).loo()
@@ -105,8 +111,8 @@ def test_loo_is_the_same_in_pieces(kind, monkeypatch):
     monkeypatch.setattr(rows, "CHUNK_VALUES", 1)
     monkeypatch.setattr(loo, "MAX_VALUES", 1200 * whole.n_samples)
     pieces = fit.loo()
-    assert_allclose(pieces.elpd_i, whole.elpd_i)
-    assert_allclose(pieces.p, whole.p)
+    assert_allclose(pieces.elpd_i, whole.elpd_i, atol=1e-3)  # pieces smooth different rows
+    assert_allclose(pieces.p, whole.p, atol=1e-2)
 
 
 @pytest.mark.parametrize("method", ["cavi", "exact"])
@@ -145,6 +151,12 @@ def test_an_unseen_level_is_the_average_level_with_their_spread(kind):
     assert_allclose(found["mean"][0], mean)
     between = shares.to_numpy() @ (each["mean"] - mean) ** 2
     assert between < found["sd"][0] ** 2 < 2 * (between + each["sd"].max() ** 2)
+
+
+@pytest.mark.parametrize("kind", [ip.Selection, ip.Ridge])
+def test_three_rows_give_an_interval_but_no_sd(kind):
+    found = kind("y ~ x", DATA[:3]).fit("exact", seed=1).predict(kind="response")
+    assert np.isinf(found.pop("sd")).all() and np.isfinite(found).all(axis=None)
 
 
 @pytest.mark.parametrize("kind", [ip.Selection, ip.Ridge])

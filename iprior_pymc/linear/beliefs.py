@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -62,19 +62,26 @@ class Belief(ABC):
 
 
 class Sampled(Belief):
-    """A posterior that is known by its draws."""
+    """A posterior that is known by its draws.
+
+    Without draws of the `levels`, it uses their exact law given sigma.
+    """
+
+    _QUANTILES: ClassVar[str] = "hazen"
 
     def __init__(
         self,
         model: "LinearModel",
-        level: float,
         means: np.ndarray,
         coefficients: np.ndarray,
         sigma: np.ndarray,
+        levels: np.ndarray | None = None,
     ) -> None:
-        super().__init__(model, level, means)
+        super().__init__(model, (model.y if levels is None else levels).mean(), means)
         self.coefficients = coefficients
         self.sigma = np.broadcast_to(sigma, len(coefficients))
+        self._offsets = np.zeros(len(coefficients)) if levels is None else levels - self.level
+        self._level_variances = (levels is None) * self.sigma**2 / len(model.y)
 
     @abstractmethod
     def given(self, X: np.ndarray, y: np.ndarray, step: int, training: bool) -> scores.Given:
@@ -101,21 +108,23 @@ class Sampled(Belief):
         # Given sigma, the level and the error are normal and independent of the coefficients.
         # One fixed set of normal scores serves every row, so a row's result is its own.
         normals = np.random.default_rng(0).permutation(ndtri((np.arange(count) + 0.5) / count))
-        noise = self.sigma**2 * ((kind != "effect") / len(self.model.y) + (kind == "response"))
+        noise = (kind != "effect") * self._level_variances + (kind == "response") * self.sigma**2
         out = np.empty((3, len(X)))
         for rows in chunks(len(X), 2 * max(count, len(used))):
             departures, extra = X[rows, used] @ slopes.T, between[rows]
+            if kind != "effect" and self._offsets.any():
+                departures += self._offsets
             squares = np.einsum("ij,ij->i", departures, departures) / count
             out[0, rows] = np.sqrt(squares + noise.mean() + extra)
             departures += np.sqrt(noise + extra[:, None] if extra.any() else noise) * normals
-            out[1:, rows] = interval(departures, prob)
+            out[1:, rows] = interval(departures, prob, self._QUANTILES)
         return out
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Choose among the draws."""
         chosen = rng.choice(len(self.sigma), count, replace=count > len(self.sigma))
-        levels = rng.normal(self.level, self.sigma[chosen] / np.sqrt(len(self.model.y)))
-        return levels, self.coefficients[chosen]
+        offsets = rng.normal(self._offsets[chosen], np.sqrt(self._level_variances[chosen]))
+        return self.level + offsets, self.coefficients[chosen]
 
     def log_predictive(self, X: np.ndarray, y: np.ndarray, between: np.ndarray) -> np.ndarray:
         """Average exact densities over the draws."""
@@ -138,10 +147,10 @@ def flat(draws: xr.Dataset, name: str) -> np.ndarray:
     return values.reshape(-1, *values.shape[2:])
 
 
-def interval(draws: np.ndarray, prob: float) -> np.ndarray:
-    """Give each row's central interval, sorting in place, which is far faster than np.quantile."""
+def interval(draws: np.ndarray, prob: float, method: str = "hazen") -> np.ndarray:
+    """Give each row's central interval as np.quantile would, but far faster, sorting in place."""
     draws.sort(axis=1)
-    last = draws.shape[1] - 1
-    at = np.clip(np.array([1 - prob, 1 + prob]) / 2 * (last + 1) - 0.5, 0, last)
+    last, ends = draws.shape[1] - 1, np.array([1 - prob, 1 + prob]) / 2
+    at = np.clip(ends * (last + 1) - 0.5 if method == "hazen" else ends * last, 0, last)
     below, above = draws[:, np.floor(at).astype(int)], draws[:, np.ceil(at).astype(int)]
     return (below + at % 1 * (above - below)).T

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaln, logsumexp
+from scipy.special import betaln, logsumexp, softmax
 
 from iprior_pymc import loo
 from iprior_pymc.errors import InputError
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from iprior_pymc.linear.model import LinearModel
 
 _ROUNDING = 1e-14
+_EFFICIENT = 0.5
 
 
 class Given(NamedTuple):
@@ -80,20 +81,31 @@ def leave_one_out(
     """Score every training row, from a function of centred rows and their responses."""
     if len(model.y) < 3:
         raise InputError(f"loo() needs at least 3 rows; the model has {len(model.y)}.")
-    within = []
+    X, y, within = model._predictors.centred, model.y, []
 
     def pointwise(rows: slice) -> np.ndarray:
-        X, y = model._predictors.centred[rows], model.y[rows]
-        densities = np.empty((draws, len(y)))
-        for run in runs(X, draws):
-            found = given(X[run], y[run])
+        densities = np.empty((draws, len(y[rows])))
+        for run in runs(X[rows], draws):
+            found = given(X[rows][run], y[rows][run])
             densities[:, run] = found.left_out()
             within.append(log_mean(found.predictive()).sum())
         return densities
 
     scored = loo.by_importance(pointwise, draws, model._row_labels)
-    # The effective number of parameters must count the coefficients too.
-    return replace(scored, p=float(sum(within) - scored.elpd))
+    # Weights come in clusters, one for each model, and the gaps pass for a heavy tail even when
+    # all the weights are nearly equal.
+    pareto_k = scored.pareto_k.to_numpy().copy()
+    flagged = np.flatnonzero(pareto_k > scored.good_k)
+    for run in chunks(len(flagged), max(draws, X.shape[1])):
+        rows = flagged[run]
+        weights = softmax(-given(X[rows], y[rows]).left_out(), axis=0)
+        pareto_k[rows[1 / (weights**2).sum(0) > max(_EFFICIENT * draws, 50)]] = 0
+    return replace(
+        scored,
+        p=float(sum(within) - scored.elpd),  # which must count the coefficients too
+        pareto_k=scored.pareto_k.copy(data=pareto_k),
+        warning=bool((pareto_k > scored.good_k).any()),
+    )
 
 
 def log_mean(densities: np.ndarray) -> np.ndarray:

@@ -100,10 +100,11 @@ class Mixed(Sampled):
     """Draws of the scales, at each of which the coefficients are normal."""
 
     model: "Ridge"
+    _QUANTILES = "linear"  # as in the fit's summary
 
     def __init__(self, fit: "RidgeFit") -> None:
-        coef, level = fit._draws("coef"), fit._draws("centred_intercept").mean()
-        super().__init__(fit.model, level, coef.mean(0), coef, fit._draws("sigma"))
+        coef, sigma, levels = map(fit._draws, ("coef", "sigma", "centred_intercept"))
+        super().__init__(fit.model, coef.mean(0), coef, sigma, levels)
         self.sigma_b = np.broadcast_to(fit._draws("sigma_b"), len(coef))
 
     def given(self, X: np.ndarray, y: np.ndarray, step: int, training: bool) -> scores.Given:

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
     from iprior_pymc.ridge.model import Ridge  # noqa: F401
 
-# Past this many rows and columns, showing a fit does not wait for its sds.
+# Past this many rows and columns, showing a fit does not wait for its sds, or for its R-hats.
 _QUICK_SDS = 2000
+_QUICK_DIAGNOSTICS = 100
 _REPORTED = ["intercept", "coef", "sigma_b", "sigma"]
 # A saved fit without this attribute predicts at its own scales, and from its own draws if any.
 WIDENED = "widened"
@@ -91,10 +92,13 @@ class RidgeFit(LinearFit["Ridge"]):
             scale that is held at one value has only its ``mean``.
         """
         require_probability("prob", prob)
+        return self._summary(prob, diagnose=self.method == "nuts")
+
+    def _summary(self, prob: float, diagnose: bool = False) -> pd.DataFrame:
         estimates = self.estimates
         if self._sampled:
             moving = [name for name in _REPORTED if np.ptp(self._draws(name), axis=0).any()]
-            summary = summarise_draws(self._fitted[moving], prob, diagnose=self.method == "nuts")
+            summary = summarise_draws(self._fitted[moving], prob, diagnose)
             return summary.reindex(estimates.index).assign(mean=estimates)
         origin = -self.model._predictors.means[None]
         at_origin = self._belief.spread(origin, slice(None), "mean", np.zeros(1), prob)[0]
@@ -149,9 +153,11 @@ class RidgeFit(LinearFit["Ridge"]):
 
     @override
     def _leading_terms(self) -> list[str]:
+        from iprior_pymc.effect_plots import MAX_PANELS
+
         read = self.model._predictors
         sizes = np.bincount(read.term_of, (self._belief.means * read.sds) ** 2)
-        return [read.terms[at] for at in np.argsort(-sizes, kind="stable")]
+        return [read.terms[at] for at in np.sort(np.argsort(-sizes, kind="stable")[:MAX_PANELS])]
 
     @cached_property
     def _mean_field_sds(self) -> np.ndarray:
@@ -171,4 +177,6 @@ class RidgeFit(LinearFit["Ridge"]):
         if self.method == "cavi" and min(self.model._system.X.shape) > _QUICK_SDS:
             facts = self._facts() | {"sds": "see summary() or coef, which compute them"}
             return "Ridge fit", facts, self.estimates.to_frame("mean")
+        if self.model._system.p > _QUICK_DIAGNOSTICS:
+            return "Ridge fit", self._facts(), self._summary(DEFAULT_PROB)
         return super()._display()

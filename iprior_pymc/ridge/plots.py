@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from iprior_pymc.display import dots, plain, shown_rows
@@ -34,20 +35,26 @@ def draw_fit(fit: "RidgeFit", kind: str, ax: Axes | None, prob: float) -> Axes:
     if kind == "coef":
         _coefficients(fit, ax, prob)
     elif kind == "elbo":
-        ax.plot(np.arange(1, len(fit.elbo) + 1), fit.elbo, marker=".", markersize=4)
-        ax.set(xlabel="step", ylabel="ELBO")
+        _elbo(fit, ax)
     else:
         _fitted(fit, ax)
     return ax
 
 
+def _elbo(fit: "RidgeFit", ax: Axes) -> None:
+    ax.plot(np.arange(1, len(fit.elbo) + 1), fit.elbo, marker=".", markersize=4)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set(xlabel=f"{fit.method.upper()} step", ylabel="ELBO")
+
+
 def _coefficients(fit: "RidgeFit", ax: Axes, prob: float) -> None:
     columns = fit.model._predictors
-    effects = fit.summary(prob).iloc[1:-2][["mean", "lower", "upper"]].mul(columns.sds, axis=0)
+    effects = fit._summary(prob).iloc[1:-2][["mean", "lower", "upper"]].mul(columns.sds, axis=0)
     shown = np.argsort(effects["mean"].abs().to_numpy(), kind="stable")[-MAX_SHOWN:]
     (mean, lower, upper), places = effects.to_numpy()[shown].T, np.arange(len(shown))
     ax.axvline(0, **_GUIDE)
-    ax.hlines(places, lower, upper, color="C0", label=f"{100 * prob:g}% interval")
+    label = f"{100 * prob:g}% interval" + " from ADVI, uncorrected" * (fit.method == "advi")
+    ax.hlines(places, lower, upper, color="C0", label=label)
     if fit.method == "cavi":
         reach = ndtri((1 + prob) / 2) * (fit._mean_field_sds * columns.sds)[shown]
         label = "mean field, uncorrected"
@@ -89,7 +96,7 @@ def draw_comparison(fits: Mapping[str, "RidgeFit"], kind: str, ax: Axes | None) 
         ax.plot(exact["sd"], cavi["sd"], "C2+", label="CAVI, corrected")
         top = 1.1 * max(exact["sd"].max(), advi["sd"].max())
         ax.set(xlim=(0, top), ylim=(0, top))
-    ax.axline((0, 0), slope=1, **_GUIDE)
+    ax.axline((0, 0), slope=1, label="no error", **_GUIDE)
     ax.set(xlabel=f"exact {kind}, per sd of the column", ylabel=f"variational {kind}")
     ax.legend(fontsize="small")
     return ax

@@ -20,8 +20,7 @@ class Averaged(Sampled):
     """Draws of models and of kappa."""
 
     def __init__(self, fit: "SelectionFit", draws: xr.Dataset, means: np.ndarray) -> None:
-        model = fit.model
-        super().__init__(model, model.y.mean(), means, flat(draws, "beta"), flat(draws, "sigma"))
+        super().__init__(fit.model, means, flat(draws, "beta"), flat(draws, "sigma"))
         self._fit, self._draws = fit, draws
 
     @cached_property
@@ -34,8 +33,19 @@ class Averaged(Sampled):
 
     @property
     def least_step(self) -> int:
-        """Each distinct model needs a factorisation."""
-        return max(len(np.unique(self._first)) // SCORED_DRAWS, 1)
+        """Each distinct model needs a factorisation, so many large ones are thinned."""
+        sizes = self._gamma[np.unique(self._first)].sum(1)
+        seconds = np.sum(2e-4 + 1e-7 * sizes**2)
+        return max(min(int(seconds), len(self._first) // SCORED_DRAWS), 1)
+
+    def spread(
+        self, X: np.ndarray, columns: slice, kind: str, between: np.ndarray, prob: float
+    ) -> np.ndarray:
+        """Summarise the draws, whose sd means nothing where the posterior has none."""
+        out = super().spread(X, columns, kind, between, prob)
+        if len(self.model.y) <= 3:
+            out[0, out[0] > 0] = np.inf
+        return out
 
     def given(self, X: np.ndarray, y: np.ndarray, step: int, training: bool) -> Given:
         """Work in each model's eigenbasis, where every kappa costs one pass over the rows."""

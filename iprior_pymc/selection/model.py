@@ -60,7 +60,7 @@ class Selection(LinearModel):
 
     Examples
     --------
-    >>> fit = Selection("oxygen ~ .", ip.datasets.load("aerobic")).fit(seed=1)
+    >>> fit = ip.Selection("oxygen ~ .", ip.datasets.load("aerobic")).fit(seed=1)
     >>> fit.inclusion, fit.median_model, fit.top_models(), fit.coef
     """
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from iprior_pymc.selection.fit import SelectionFit
 
 SHOWN_MODELS = 20
-_IN, _OUT, _SPIKE = "C0", "0.7", "C1"
+_IN, _OUT, _BLANK, _SPIKE = "C0", "0.7", "0.93", "C1"
 
 
 def _leading(inclusion: np.ndarray, n: int) -> np.ndarray:
@@ -32,6 +32,11 @@ def _rows(ax: Axes | None, names: list[str], shown: np.ndarray, height: float = 
     return ax
 
 
+def _key(ax: Axes, colours: dict[str, str]) -> None:
+    handles = [Patch(color=colour, label=label) for label, colour in colours.items()]
+    ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+
+
 def plot_inclusion(fit: "SelectionFit", ax: Axes | None, n: int) -> Axes:
     """Draw a bar for each term, with two Monte Carlo errors either side."""
     inclusion, errors = fit.inclusion.to_numpy(), 2 * fit.inclusion_mcse.to_numpy()
@@ -42,6 +47,7 @@ def plot_inclusion(fit: "SelectionFit", ax: Axes | None, n: int) -> Axes:
     ax.barh(range(len(shown)), inclusion[shown], xerr=bars, color=colours)
     ax.axvline(0.5, color="black", linestyle=":", linewidth=1)
     ax.set(xlim=(0, 1), xlabel="posterior inclusion probability")
+    _key(ax, {"in the median model": _IN, "out of it": _OUT})
     return ax
 
 
@@ -57,14 +63,15 @@ def plot_models(fit: "SelectionFit", ax: Axes | None, n: int) -> Axes:
         edges,
         np.arange(len(shown) + 1) - 0.5,
         np.array(inside, float),
-        cmap=ListedColormap(["0.93", _IN]),
+        cmap=ListedColormap([_BLANK, _IN]),
         vmin=0,
         vmax=1,
         edgecolors="white",
         linewidth=0.6,
     )
-    ax.set_xlabel("cumulative posterior probability" if known else "rank")
-    ax.set_title(f"Terms in the {len(top)} most probable models")
+    scale = "as wide as it is probable (cumulative probability)" if known else "by rank"
+    ax.set_xlabel(f"each of the {len(top)} leading models, {scale}")
+    _key(ax, {"in": _IN, "out": _BLANK})
     return ax
 
 
@@ -85,8 +92,7 @@ def plot_coef(fit: "SelectionFit", ax: Axes | None, n: int) -> Axes:
         ax.axhline(base, color="0.85", linewidth=0.6, zorder=0)
         ax.vlines(0, base, base - 0.9 * (1 - inclusion[at]), color=_SPIKE, linewidth=3)
     ax.set_xlabel(plain(f"change in {predictors.response} for one sd of the column"))
-    handles = [Patch(color=_SPIKE, label="out: spike at 0"), Patch(color=_IN, label="in: slab")]
-    ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    _key(ax, {"out: spike at 0": _SPIKE, "in: slab": _IN})
     return ax
 
 
