@@ -45,6 +45,7 @@ def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:
 
     Examples
     --------
+    >>> cattle = ip.datasets.load("cattle")
     >>> formulas = ["weight ~ fbm(time)", "weight ~ id * fbm(time)"]
     >>> ip.compare([ip.Regression(each, cattle).fit("ml") for each in formulas], by="bic")
     """

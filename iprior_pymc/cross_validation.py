@@ -121,6 +121,7 @@ def cross_validate(
 
     Examples
     --------
+    >>> cattle = ip.datasets.load("cattle")
     >>> model = ip.Regression("weight ~ group * fbm(time)", cattle)
     >>> ip.cross_validate(model, folds=5, groups=cattle["id"]).scores
     """

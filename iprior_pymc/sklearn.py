@@ -20,6 +20,7 @@ import iprior_pymc as ip
 from iprior_pymc import table
 from iprior_pymc.errors import InputError
 from iprior_pymc.model import require_choice, require_probability
+from iprior_pymc.refits import default_method
 
 __all__ = ["IPriorClassifier", "IPriorRegressor", "IPriorSelector"]
 
@@ -34,12 +35,19 @@ def _seed(random_state: Any) -> int:
 class _KernelEstimator(BaseEstimator):
     """One kernel over all the columns of X, or a formula in their names."""
 
-    kernel: str
-    formula: str | None
-    method: str
-    model_options: Mapping[str, Any] | None
-    fit_options: Mapping[str, Any] | None
-    random_state: Any
+    def __init__(
+        self,
+        kernel: str = "linear",
+        *,
+        formula: str | None = None,
+        method: str | None = None,
+        model_options: Mapping[str, Any] | None = None,
+        fit_options: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel, self.formula, self.method = kernel, formula, method
+        self.model_options, self.fit_options = model_options, fit_options
+        self.random_state = random_state
 
     def _validate(self, X: Any, y: Any, **checks: Any) -> tuple[pd.DataFrame, np.ndarray]:
         if self.formula is None:
@@ -71,7 +79,8 @@ class _KernelEstimator(BaseEstimator):
         data = frame.assign(**{response: y})
         model = kind(f"{response} ~ {terms}", data, **(self.model_options or {}))
         options = {"seed": _seed(self.random_state), "progressbar": False}
-        self.fit_ = model.fit(self.method, **options | dict(self.fit_options or {}))
+        method = self.method or default_method(model)
+        self.fit_ = model.fit(method, **options | dict(self.fit_options or {}))
         return self
 
     def _predict(self, X: Any, **options: Any) -> pd.DataFrame:
@@ -92,7 +101,8 @@ class IPriorRegressor(RegressorMixin, _KernelEstimator):
         Used instead of `kernel`: a formula's right-hand side, such as ``"id * fbm(time)"``, in
         the names of a DataFrame's columns, or in ``x0``, ``x1``, ... for an array. A level that
         training did not see gets the average over levels.
-    method : {"ml", "em", "advi", "nuts"}
+    method : {"ml", "em", "advi", "nuts"}, optional
+        By default ``ml``, but ``nuts`` if the model has priors.
     model_options, fit_options : dict, optional
         Further options of `Regression` and of its ``fit``.
     random_state : int, RandomState or None
@@ -102,20 +112,6 @@ class IPriorRegressor(RegressorMixin, _KernelEstimator):
     ----------
     fit_ : RegressionFit
     """
-
-    def __init__(
-        self,
-        kernel: str = "linear",
-        *,
-        formula: str | None = None,
-        method: str = "ml",
-        model_options: Mapping[str, Any] | None = None,
-        fit_options: Mapping[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.kernel, self.formula, self.method = kernel, formula, method
-        self.model_options, self.fit_options = model_options, fit_options
-        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the model to the rows of `X` and the responses `y`."""
@@ -135,7 +131,8 @@ class IPriorClassifier(ClassifierMixin, _KernelEstimator):
     ----------
     kernel, formula, model_options, fit_options, random_state
         As for `IPriorRegressor`.
-    method : {"ep", "vem", "advi", "nuts"}
+    method : {"ep", "vem", "advi", "nuts"}, optional
+        By default ``ep``.
 
     Attributes
     ----------
@@ -143,20 +140,6 @@ class IPriorClassifier(ClassifierMixin, _KernelEstimator):
     fit_ : ProbitFit
         Its classes are positions in `classes_`.
     """
-
-    def __init__(
-        self,
-        kernel: str = "linear",
-        *,
-        formula: str | None = None,
-        method: str = "ep",
-        model_options: Mapping[str, Any] | None = None,
-        fit_options: Mapping[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.kernel, self.formula, self.method = kernel, formula, method
-        self.model_options, self.fit_options = model_options, fit_options
-        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the model to the rows of `X` and the classes `y`."""
