@@ -31,6 +31,7 @@ from iprior_pymc.regression.swarm import Swarm
 
 NO_NOISE = np.log(1e-8)  # a smaller sigma / sd(y) is rounding error
 _BETTER = 2e-4
+_SHOULDER = 0.01  # a polish that gains more did not start at a summit
 _SWARM_COST = 2.5e-3
 _FEW_SCALES = 4  # with more, a swarm cannot be relied on to try each single change
 _SHAPE_GRIDS = {
@@ -95,8 +96,17 @@ class Search:
         return self.polished()
 
     def polished(self) -> Mode:
-        """Finish the climb to the best mode."""
-        return self._plainest(self.climb(self.best.free, self.best.signs, polish=True))
+        """Finish the climb to the best mode, or to the next best if it was only a shoulder."""
+        path = [self.best]
+        while len(path) == 1 or (path[-1].bounded and path[-1].value > path[-2].value + _SHOULDER):
+            path.append(self.climb(path[-1].free, path[-1].signs, polish=True))
+        if path[-1].bounded or not path[0].bounded:
+            return self._plainest(path[-1])
+        self.modes = [
+            mode._replace(bounded=False) if any(mode is each for each in path) else mode
+            for mode in self.modes
+        ]
+        return self.polished()
 
     def _plainest(self, mode: Mode) -> Mode:
         """Report negative scales only where the sign matters: in a balanced design it may not."""

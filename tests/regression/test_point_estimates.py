@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
-from scipy import optimize
+from scipy import optimize, stats
 from textbook import Textbook, autoregressive, table
 
 import iprior_pymc as ip
@@ -50,7 +50,9 @@ def test_general_model_against_the_dense_formula(correlated):
     sd = np.sqrt(covariance.diagonal() + fit.estimates["sigma"] ** 2 / new["w"])
     assert_allclose(predicted["mean"], mean + 1.5)
     assert_allclose(predicted["sd"], sd)
-    assert_allclose(predicted["upper"] - predicted["mean"], 1.959963985 * sd)
+    dof = np.trace(np.linalg.inv(book.psi @ book.v)) - 1
+    reach = stats.t(dof).ppf(0.975) * np.sqrt((60 + 4) / (60 - 4))  # the intercept and three scales
+    assert_allclose(predicted["upper"] - predicted["mean"], reach * sd)
     expected = np.array([book.left_out(row) for row in range(60)])
     assert_allclose(fit.loo_predictions()["mean"], expected[:, 0] + data["prior"])
     squares = (less["y"] - expected[:, 0]) ** 2 / expected[:, 1]

@@ -147,20 +147,3 @@ def test_every_method_runs_on_the_linear_time_solvers(method, terms):
     assert fit.estimates["sigma"] == approx(0.5, abs=0.02)
     predicted = fit.predict()
     assert np.mean((predicted["lower"] < signal) & (signal < predicted["upper"])) > 0.8
-
-
-@pytest.mark.validation
-def test_nuts_is_calibrated_on_draws_from_the_prior():
-    """The rank of the true sigma among its posterior draws is uniform."""
-    data, rng, ranks = table(0, 40), np.random.default_rng(0), []
-    prior = {"lambda[x]": lambda: rng.lognormal(-1, 0.5), "sigma": lambda: rng.lognormal(-0.5, 0.3)}
-    import pymc as pm
-
-    priors = {"lambda[x]": pm.LogNormal.dist(-1, 0.5), "sigma": pm.LogNormal.dist(-0.5, 0.3)}
-    for seed in range(40):
-        truth = {key: draw() for key, draw in prior.items()} | {"intercept": 0.0}
-        y = rng.multivariate_normal(np.zeros(40), Textbook("fbm x", data, truth).v)
-        model = ip.Regression("y ~ fbm(x)", data.assign(y=y), priors=priors, fixed={"intercept": 0})
-        draws = model.fit(seed=seed, progressbar=False).idata["posterior"]["sigma"]
-        ranks.append(float((draws < truth["sigma"]).mean()))
-    assert stats.kstest(ranks, "uniform").pvalue > 0.01

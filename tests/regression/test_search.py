@@ -58,6 +58,11 @@ def test_a_likelihood_that_levels_off_as_sigma_falls_has_no_maximum_there():
         assert ip.Regression("y ~ fbm(x):fbm(a, b)", data).fit("ml").interpolates
 
 
+def test_a_shoulder_on_the_way_to_interpolation_gives_way_to_a_true_maximum():
+    terms, data = random_design(1076)
+    assert ip.Regression(formula(terms), data).fit("ml").converged
+
+
 def test_the_response_interval_of_a_clear_line_is_that_of_least_squares():
     data = table(0, 20).assign(y=lambda frame: frame["y"] + 100 * frame["x"])
     fit = ip.Regression("y ~ x", data).fit("ml")

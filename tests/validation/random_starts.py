@@ -218,6 +218,7 @@ class Problem:
     def block_signs(self, signs):
         return (signs ** self.arrays.powers[:, : len(signs)]).prod(axis=1)
 
+    @np.errstate(over="ignore", invalid="ignore")  # a shape can run far along a level ridge
     def values(self, at, signs):
         """Name the natural values, as the package and `Textbook` do."""
         values = dict(

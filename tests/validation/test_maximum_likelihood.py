@@ -2,16 +2,24 @@
 
 import numpy as np
 import pytest
-from textbook import Textbook
+from scipy.stats import norm
+from textbook import kernel_matrix
 from validation.calibration import report
 from validation.random_designs import formula, random_design, textbook_terms
 
 import iprior_pymc as ip
 
-pytestmark = [pytest.mark.validation, pytest.mark.filterwarnings("ignore:.*interpolates")]
+pytestmark = [pytest.mark.validation, pytest.mark.filterwarnings("ignore:.* did not converge")]
 
 SEEDS = range(1000, 1100)  # the search was developed on seeds 0 to 99
 TOLERANCE = 0.01
+
+
+def dense_log_likelihood(terms, data, values):
+    """Use the eigenvalues of H, since V can be too ill-conditioned for SciPy's normal density."""
+    eigenvalues, axes = np.linalg.eigh(kernel_matrix(textbook_terms(terms), values, data, data))
+    sds = np.hypot(eigenvalues / values["sigma"], values["sigma"])
+    return norm.logpdf((data["y"].to_numpy() - values["intercept"]) @ axes, scale=sds).sum()
 
 
 @pytest.mark.parametrize("interactions", ["scaled", "product"])
@@ -28,7 +36,7 @@ def test_ml_reaches_the_best_of_200_random_starts(interactions):
         fit = model.fit("ml", progressbar=False)
         for height, at in ((best, values), (fit.log_likelihood, fit.estimates.to_dict())):
             if fit.converged or at is values:
-                dense = Textbook(textbook_terms(terms), data, at).log_likelihood()
+                dense = dense_log_likelihood(terms, data, at)
                 assert height == pytest.approx(dense, abs=TOLERANCE / 10)
         gaps[seed] = fit.log_likelihood - best if fit.converged else -np.inf
         if seed % 4 == 0:
