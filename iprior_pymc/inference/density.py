@@ -34,6 +34,8 @@ class Density:
     native : callable, optional
         Gives `logp` as a C callback for nutpie, and its data. Before `whitened`, it takes the shift
         and matrix of the change of coordinates.
+    envelope : callable, optional
+        A log-density that NUTS finds easier, and that is nowhere below `logp` and mostly equal.
     """
 
     logp: ValueAndGradient
@@ -42,6 +44,7 @@ class Density:
     jitter: float = 1.0
     threads: bool = False
     native: Callable[..., tuple[Any, np.ndarray]] | None = None
+    envelope: ValueAndGradient | None = None
 
     @classmethod
     def from_pymc(cls, model: "pm.Model") -> "Density":

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from iprior_pymc.fit import results
 from iprior_pymc.inference.density import Density
+from iprior_pymc.inference.resampling import log_weights, resampled
 from iprior_pymc.model import require_count, require_probability
 from iprior_pymc.progress import progress
 from iprior_pymc.threads import one_blas_thread
@@ -17,7 +20,8 @@ if TYPE_CHECKING:
     import pymc as pm
 
 DRAWS = 1000
-TARGET_ACCEPTS = (0.8, 0.95, 0.99)
+_RUNS, _TARGET_ACCEPTS = 3, (0.95, 0.99, 0.998)
+_LEAST_WEIGHT = 0.2  # on average, of the draws from an envelope
 _STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -30,13 +34,25 @@ _STATISTICS = {
 }
 
 
+class Run(NamedTuple):
+    """The settings of a run that the user leaves open."""
+
+    draws: int = DRAWS
+    tune: int = 400
+    target_accept: float = 0.8
+
+
+USUAL = Run()
+
+
 def sample(
     target: "Density | pm.Model",
     checked: Sequence[str] | None = None,
     adaptation: str = "diag",
+    first: Run = USUAL,
     *,
     draws: int | None = None,
-    tune: int = 400,
+    tune: int | None = None,
     chains: int = 4,
     cores: int | None = None,
     target_accept: float | None = None,
@@ -55,6 +71,7 @@ def sample(
         The variables whose R-hat and ESS count; all by default.
     adaptation : str
         nutpie's kind of mass matrix.
+    first : Run
     draws, tune, chains, cores, target_accept, seed, progressbar
         As in ``pymc.sample``.
 
@@ -67,8 +84,9 @@ def sample(
 
     from iprior_pymc.inference.diagnostics import mixing_problems
 
-    length = DRAWS if draws is None else draws
-    accept = TARGET_ACCEPTS[0] if target_accept is None else target_accept
+    length = first.draws if draws is None else draws
+    tune = first.tune if tune is None else tune
+    accept = first.target_accept if target_accept is None else target_accept
     for option, count in (("draws", length), ("tune", tune), ("chains", chains)):
         require_count(option, count)
     require_probability("target_accept", accept)
@@ -79,7 +97,8 @@ def sample(
     cores = min(cores or os.cpu_count() or 1, chains) if parallel else 1
     rng = np.random.default_rng(seed)
 
-    for _ in TARGET_ACCEPTS:
+    runs = 0
+    while runs < _RUNS:
         with one_blas_thread(cores > 1):
             trace = _run(
                 compiled,
@@ -93,21 +112,29 @@ def sample(
                 seed=int(rng.integers(2**63)),
             )
         posterior = trace["posterior"].to_dataset()
+        statistics = trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_STATISTICS)
+        divergences = int(statistics["diverging"].sum())
         if isinstance(target, Density):
-            posterior = target.expand(posterior["position"].to_numpy())
+            positions = posterior["position"].to_numpy()
+            if target.envelope:
+                logs = log_weights(positions, target.logp, target.envelope)
+                if np.exp(logs).mean(axis=1).min() < _LEAST_WEIGHT:
+                    target = replace(target, envelope=None)  # a chain strayed, so do without
+                    compiled = _wrap(target)
+                    continue
+                positions, statistics = resampled(positions, statistics, logs, rng)
+            posterior = target.expand(positions)
         problems = mixing_problems(posterior if checked is None else posterior[list(checked)])
-        divergences = int(trace["sample_stats"]["diverging"].sum())
         longer = bool(problems) and draws is None
         finer = divergences > 0 and target_accept is None
         if not (longer or finer):
             break
         length *= 2 if longer else 1
-        tune *= 2
-        accept = min((each for each in TARGET_ACCEPTS if finer and each > accept), default=accept)
+        tune, runs = 2 * tune, runs + 1
+        accept = min((each for each in _TARGET_ACCEPTS if finer and each > accept), default=accept)
 
     if divergences:
         problems.append(f"{divergences} transition(s) diverged.")
-    statistics = trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_STATISTICS)
     groups = {"posterior": posterior, "sample_stats": statistics}
     return results(groups, "nuts", not problems, problems)
 
@@ -121,25 +148,26 @@ def _run(compiled: Any, progressbar: bool, **settings: Any) -> xr.DataTree:
     def count(chains: Sequence[Any]) -> None:
         done[0] = sum(chain.finished_draws for chain in chains)
 
-    run = nutpie.sample(
-        compiled,
-        blocking=False,
-        save_warmup=False,
-        progress_bar=False,
-        progress_callback=count,
-        **settings,
-    )
     shown = 0
     with progress("NUTS", total, progressbar) as advance:
-        while True:
-            try:
-                return run.wait(timeout=0.25)
-            except TimeoutError:
-                advance(done[0] - shown)
-                shown = done[0]
-            except KeyboardInterrupt:
-                run.cancel()
-                raise
+        run = nutpie.sample(
+            compiled,
+            blocking=False,
+            save_warmup=False,
+            progress_bar=False,
+            progress_callback=count,
+            **settings,
+        )
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    return run.wait(timeout=0.25)
+                now = done[0]
+                advance(now - shown)
+                shown = now
+        except KeyboardInterrupt:
+            run.cancel()
+            raise
 
 
 def _wrap(density: Density) -> Any:
@@ -156,7 +184,7 @@ def _wrap(density: Density) -> Any:
         return as_nutpie_model(*density.native(), size, initial_point)
     return from_pyfunc(
         ndim=size,
-        make_logp_fn=lambda: density.logp,
+        make_logp_fn=lambda: density.envelope or density.logp,
         make_expand_fn=lambda *_: lambda position: {"position": position},
         expanded_dtypes=[np.dtype(float)],
         expanded_shapes=[(size,)],

@@ -5,17 +5,18 @@ import xarray as xr
 
 from iprior_pymc.inference.density import Density
 from iprior_pymc.parameters import group_of
-from iprior_pymc.priors import working_dataset
 from iprior_pymc.probit import ep
 from iprior_pymc.probit.chart import Chart
 from iprior_pymc.probit.gaussian import Gaussian
 from iprior_pymc.probit.problem import Problem
+from iprior_pymc.probit.products import combine, project
 from iprior_pymc.probit.space import Operator, times
+from iprior_pymc.probit.walls import Walls
 from iprior_pymc.progress import progress
 
 FAR = 20.0
 _MIXED = 512
-UNIT = 0.3  # a typical posterior sd of a working coordinate
+_UNIT = 0.3  # a typical posterior sd of a working coordinate
 
 
 def _blunting(evidence: ep.Evidence, centre: np.ndarray) -> np.ndarray:
@@ -45,13 +46,6 @@ def whitener(weights: np.ndarray, latent: np.ndarray, precisions: np.ndarray) ->
     return np.linalg.inv(np.linalg.cholesky(precision)).T
 
 
-def project(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Give ``vectors.T @ scores``. With separable classes most rows have no score to add."""
-    near = np.flatnonzero(np.vecdot(scores, scores))
-    rows = near if 2 * len(near) < len(scores) else slice(None)
-    return vectors[rows].T @ scores[rows]
-
-
 class Posterior:
     """The log-density of a position: the free parameters, about EP's estimate, and then z.
 
@@ -64,6 +58,7 @@ class Posterior:
             self.centre = evidence.maximise(max_iter=20).position
             self.blunting = _blunting(evidence, self.centre)
         self.problem, self.hyperprior = problem, evidence.hyperprior
+        self.units = np.minimum(_UNIT, self.hyperprior.widths)
         operator = self.hyperprior.operator(self.centre)
         self.chart = Chart(operator, evidence.state.gaussian, problem.intercept.sd)
         self.size = len(self.centre) + evidence.state.gaussian.mean.size
@@ -90,7 +85,7 @@ class Posterior:
         count = len(self.centre)
         z = position[count:].reshape(-1, self.problem.link.functions).copy()
         z[self._mixed] = (self._mixing @ z[self._mixed].ravel()).reshape(-1, z.shape[1])
-        return self.centre + UNIT * position[:count], z
+        return self.centre + self.units * position[:count], z
 
     def _sharpness(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the chart's sharpness, and the gradient of its log.
@@ -106,16 +101,25 @@ class Posterior:
         free, z = self._split(position)
         return free, self.chart(self.hyperprior.operator(free), z, self._sharpness(free)[0])[0]
 
-    def logp(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+    def _latent(self, operator: Operator, weights: np.ndarray) -> np.ndarray:
+        latent = combine(self.problem.space.vectors, times(operator.matrix, weights[1:]))
+        return latent + (self._base + self.problem.intercept.sd * weights[0])
+
+    def latent(self, position: np.ndarray) -> np.ndarray:
+        """Give the latent values of the units."""
+        free, z = self._split(position)
+        operator = self.hyperprior.operator(free)
+        return self._latent(operator, self.chart(operator, z, self._sharpness(free)[0])[0])
+
+    def logp(self, position: np.ndarray, walls: Walls | None = None) -> tuple[float, np.ndarray]:
         """Give the log-density, up to a constant, and its gradient."""
         problem, (free, z) = self.problem, self._split(position)
-        if not np.abs(free).max(initial=0) < FAR:
+        if not np.abs(free - self.centre).max(initial=0) < FAR:
             return -np.inf, np.zeros(self.size)
         operator, vectors = self.hyperprior.operator(free), problem.space.vectors
         sharpness, sharpening = self._sharpness(free)
         weights, jacobian, pullback = self.chart(operator, z, sharpness)
-        latent = vectors @ times(operator.matrix, weights[1:])
-        value, scores = problem.likelihood(latent + self._base + problem.intercept.sd * weights[0])
+        value, scores, in_walls = self.likelihood(self._latent(operator, weights), free, walls)
         prior, in_free = self.hyperprior.logp(free)
         value += prior + jacobian - 0.5 * np.vdot(weights, weights)
 
@@ -124,9 +128,15 @@ class Posterior:
         gradient[1:] += times(operator.matrix, projected)
         in_z, in_logs, in_sharpness = pullback(gradient, operator.outer(projected, weights[1:]))
         in_free += self.hyperprior.pullback(free, in_logs)
-        in_free += in_sharpness * sharpening
+        in_free += in_sharpness * sharpening + in_walls
         in_z[self._mixed] = (in_z[self._mixed].ravel() @ self._mixing).reshape(-1, z.shape[1])
-        return float(value), np.concatenate([UNIT * in_free, in_z.ravel()])
+        return float(value), np.concatenate([self.units * in_free, in_z.ravel()])
+
+    def likelihood(
+        self, latent: np.ndarray, free: np.ndarray, walls: Walls | None
+    ) -> tuple[float, np.ndarray, np.ndarray | float]:
+        """Give the log-likelihood, and its gradients in the latent values and the parameters."""
+        return walls(latent, free - self.centre) if walls else (*self.problem.likelihood(latent), 0)
 
     def expand(self, positions: np.ndarray) -> xr.Dataset:
         """Name draws of shape (chain, draw, size) as `to_pymc`'s variables are named."""
@@ -145,13 +155,7 @@ class Posterior:
         if problem.intercept.sd:
             standard = xr.DataArray(weights[:, :, 0], dims=("chain", "draw", "contrast"))
             posterior["standard_intercept"] = standard[..., 0] if problem.link.binary else standard
-        keys = self.hyperprior.coordinates.keys
-        return posterior.merge(working_dataset(keys, free)) if keys else posterior
-
-    @property
-    def is_walled(self) -> bool:
-        """Whether thousands of weights meet separable classes, whose likelihood is all walls."""
-        return self.size > 1000 and self.blunting.sum() > 0.9
+        return posterior.merge(self.hyperprior.free_variables(free))
 
     def density(self) -> Density:
         """Wrap for the samplers."""

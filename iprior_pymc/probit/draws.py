@@ -84,7 +84,7 @@ def around_estimate(belief: Normal, errors: pd.Series, rng: np.random.Generator)
 
     if isinstance(belief, Variational):
         state = vem.State(belief.operator, belief.intercepts[0], belief.weights[0])
-        covariance = vem._intercept_covariance(problem, state)
+        covariance = vem.intercept_covariance(problem, state)
         intercepts = rng.multivariate_normal(
             state.intercept, covariance, count, check_valid="ignore"
         )

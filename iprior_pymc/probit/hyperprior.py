@@ -1,12 +1,13 @@
 """The free scales and kernel parameters as one unconstrained vector, with its log prior."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
+import xarray as xr
 from scipy import interpolate, special
 
-from iprior_pymc.parameters import bounded, group_of
-from iprior_pymc.priors import Prior, default_logp, normal_priors
+from iprior_pymc.parameters import GROUPS, bounded, group_of
+from iprior_pymc.priors import Prior, default_logp, normal_priors, working_dataset
 from iprior_pymc.probit.space import Operator, Space
 
 
@@ -19,17 +20,23 @@ class Hyperprior:
         The centre of the prior.
     signs : ndarray
         The parameters' signs, which no position changes.
+    widths : ndarray
+        Roughly the prior's standard deviations.
+    is_whole : bool
+        Whether positions cover the priors, which then have neither two signs nor an edge.
     """
 
     def __init__(self, space: Space, priors: Mapping[str, Prior] | None = None) -> None:
         self.space, self.signs = space, space.parameters.signs.copy()
         self.coordinates = space.parameters.coordinates(space.norms, natural=list(priors or {}))
         self._means, self._precisions = normal_priors(self.coordinates.keys)
-        self.start, self._own = self._means.copy(), {}
+        self.start, self.widths, self._own = self._means.copy(), self._precisions**-0.5, {}
         for key, prior in (priors or {}).items():
             at = self.coordinates.keys.index(key)
-            self._own[at], self.start[at], sign = _tabulate(prior, group_of(key) == "hurst")
-            self._precisions[at], self.signs[space.parameters.keys.index(key)] = 0.0, sign
+            own = self._own[at] = _Tabulated(prior, group_of(key) == "hurst")
+            self.start[at], self.widths[at], self._precisions[at] = own.median, own.width, 0.0
+            self.signs[space.parameters.keys.index(key)] = own.sign
+        self.is_whole = all(own.is_whole for own in self._own.values())
 
     def operator(self, free: np.ndarray) -> Operator:
         """Give A at a position."""
@@ -38,6 +45,18 @@ class Hyperprior:
     def values(self, free: np.ndarray) -> np.ndarray:
         """Map positions, along the last axis, to natural parameters."""
         return self.space.parameters.values(self.coordinates.logs(free), self.signs)
+
+    def free_variables(self, free: np.ndarray) -> xr.Dataset:
+        """Name draws of positions as the free variables of `to_pymc` are named."""
+        keys, natural = self.coordinates.keys, self.space.parameters.keys
+        default = [at for at in range(len(keys)) if at not in self._own]
+        named = xr.Dataset()
+        if default:
+            named = working_dataset([keys[at] for at in default], free[..., default])
+        for key in (keys[at] for at in self._own if GROUPS[group_of(keys[at])].dim):
+            at = natural.index(key)
+            named[f"{group_of(key)}_{at}"] = ("chain", "draw"), self.values(free)[..., at]
+        return named
 
     def pullback(self, free: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Turn a gradient in the parameters' logs into one in the position."""
@@ -56,38 +75,41 @@ class Hyperprior:
         return value, gradient
 
 
-def _tabulate(
-    prior: Prior, is_hurst: bool
-) -> tuple[Callable[[float], tuple[float, float]], float, float]:
-    """Turn a prior into a spline in the log (or logit), so that nothing has to be compiled.
+class _Tabulated:
+    """A prior as a spline in the log (or logit), so that nothing has to be compiled.
 
-    Returns the log density with its derivative, the median, and the sign of most of the mass.
+    It describes the `sign` that has most of the mass.
     """
-    import pymc as pm
 
-    with pm.Model(model=None):
-        variable = prior.register("parameter")
+    def __init__(self, prior: Prior, is_hurst: bool) -> None:
+        import pymc as pm
 
-    def log_density(grid: np.ndarray, sign: float) -> np.ndarray:
-        values = special.expit(grid) if is_hurst else np.exp(grid)
-        with np.errstate(all="ignore"):
-            logp = pm.logp(variable, sign * values).eval(mode="FAST_COMPILE")
-            return np.nan_to_num(logp + np.log(values * (1 - values * is_hurst)), nan=-np.inf)
+        with pm.Model(model=None):
+            variable = prior.register("parameter")
 
-    wide = np.linspace(-70, 70, 140_001)
-    above, below = log_density(wide, 1.0), log_density(wide, -1.0)
-    sign = 1.0 if special.logsumexp(above) > special.logsumexp(below) - 0.1 else -1.0
-    mass = np.cumsum(special.softmax(above if sign > 0 else below))
-    low, median, high = wide[np.searchsorted(mass, [0.1, 0.5, 0.9])] + [-1e-3, 0, 1e-3]
-    grid = median + min(high - low, 3.0) * np.linspace(-10, 10, 8001)
-    logp = log_density(grid, sign)
-    inside = logp > np.nanmax(logp) - 1e6
-    spline = interpolate.PchipInterpolator(grid[inside], logp[inside])
-    stiffness = (100 / (high - low)) ** 2
+        def log_density(grid: np.ndarray, sign: float) -> np.ndarray:
+            values = special.expit(grid) if is_hurst else np.exp(grid)
+            with np.errstate(all="ignore"):
+                logp = pm.logp(variable, sign * values).eval(mode="FAST_COMPILE")
+                return np.nan_to_num(logp + np.log(values * (1 - values * is_hurst)), nan=-np.inf)
 
-    def density(at: float) -> tuple[float, float]:
-        edge = np.clip(at, spline.x[0], spline.x[-1])  # past the support, a steep wall
-        slope, past = spline(edge, 1), at - edge
-        return spline(edge) + past * (slope - stiffness * past / 2), slope - stiffness * past
+        wide = np.linspace(-70, 70, 140_001)
+        above, below = log_density(wide, 1.0), log_density(wide, -1.0)
+        odds = special.logsumexp(above) - special.logsumexp(below)
+        self.sign = 1.0 if odds > -0.1 else -1.0
+        mass = np.cumsum(special.softmax(above if self.sign > 0 else below))
+        low, self.median, high = wide[np.searchsorted(mass, [0.1, 0.5, 0.9])] + [-1e-3, 0, 1e-3]
+        self.width, step = (high - low) / 2.56, min(high - low, 3.0)
+        grid = self.median + step * np.sinh(np.arcsinh(40 / step) * np.linspace(-1, 1, 8001))
+        logp = log_density(grid, self.sign)
+        inside = logp > logp.max() - 1e6
+        self._spline = interpolate.PchipInterpolator(grid[inside], logp[inside])
+        self._stiffness = (100 / (high - low)) ** 2
+        self.is_whole = abs(odds) > 30 and logp[inside][[0, -1]].max() < logp.max() - 15
 
-    return density, median, sign
+    def __call__(self, at: float) -> tuple[float, float]:
+        """Give the log density and its derivative. Past the support there is a steep wall."""
+        edge = np.clip(at, self._spline.x[0], self._spline.x[-1])
+        slope, past = self._spline(edge, 1), at - edge
+        push = self._stiffness * past
+        return self._spline(edge) + past * (slope - push / 2), slope - push

@@ -92,3 +92,25 @@ class Likelihood:
         values, slopes = quadrature.log_probability(means, self.labels, self.units)
         slopes = self.by_unit(slopes * self.counts[:, None])
         return self.counts @ values, slopes @ self.link.contrasts
+
+    def leads(self, latent: np.ndarray) -> np.ndarray:
+        """Map (units, functions, draws) to (sites * rivals, draws), in sds of the leads' noise."""
+        leads = (self.link.leads[self.labels] @ latent[self.units]).reshape(-1, latent.shape[2])
+        return leads if self.link.binary else leads / np.sqrt(2)
+
+    def tempered(
+        self, latent: np.ndarray, powers: np.ndarray
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """Raise each lead's Phi to a power. Give the log, and its gradients in both arguments."""
+        if self.link.binary:
+            logs, slopes = log_phi(self._signs * latent[self.units, 0])
+            counts = self.counts * powers
+            slopes = self.by_unit(slopes * self._signs * counts)[:, None]
+            return counts @ logs, slopes, self.counts * logs
+        from iprior_pymc.probit import quadrature
+
+        means, counts = (latent @ self.link.contrasts.T)[self.units], self.counts[:, None]
+        powers = powers.reshape(len(means), -1)
+        values, slopes, logs = quadrature.log_tempered(means, self.labels, powers)
+        slopes = self.by_unit(slopes * counts) @ self.link.contrasts
+        return self.counts @ values, slopes, (logs * counts).ravel()

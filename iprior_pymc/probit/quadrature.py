@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from scipy import interpolate, special
 
 _LOW, _HIGH, _STEPS = -40.0, 9.0, 64
@@ -43,22 +44,70 @@ def _log_phi(x: float) -> tuple[float, float]:
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-def _mode(leads: np.ndarray, count: int) -> float:
+def _mode(leads: np.ndarray, powers: np.ndarray, count: int) -> float:
     """Find the integrand's peak, roughly. Newton's method approaches it from below."""
     z = 0.0
     for _ in range(50):
         gradient, curvature = -z, 1.0
         for k in range(count):
             slope = _log_phi(z + leads[k])[1]
-            gradient += slope
-            curvature += 1.0 if z + leads[k] < _LOW else slope * (slope + z + leads[k])
+            bend = 1.0 if z + leads[k] < _LOW else slope * (slope + z + leads[k])
+            gradient += powers[k] * slope
+            curvature += powers[k] * bend
         z += gradient / curvature
         if not gradient > 0.3 * curvature:
             break
     return z
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy", inline="always")
+def _integrate(
+    means: np.ndarray,
+    label: int,
+    powers: np.ndarray,
+    in_means: np.ndarray,
+    in_powers: np.ndarray,
+    work: np.ndarray,
+    rivals: np.ndarray,
+) -> float:
+    """Give one row's log integral, and fill in its gradients. The last two arrays are scratch."""
+    leads, own, values, slopes, logs, sums = work[0], work[1], work[2], work[3], work[4], work[5]
+    count = 0
+    for k in range(len(means)):
+        lead = means[label] - means[k]
+        if k != label and not lead > _HIGH:
+            rivals[count], leads[count], own[count] = k, lead, powers[k - (k > label)]
+            logs[count] = sums[count] = 0.0
+            count += 1
+    if count == 0:
+        return 0.0
+    mode, step = _mode(leads, own, count), 0.95 / math.sqrt(1 + count)
+    peak = total = 0.0
+    for direction in (1, -1):
+        for node in range(direction < 0, int(8 / step)):
+            z = mode + direction * node * step
+            height = -0.5 * z * z
+            for k in range(count):
+                values[k], slopes[k] = _log_phi(z + leads[k])
+                height += own[k] * values[k]
+            if node == 0:
+                peak = height
+            if height < peak - _NEGLIGIBLE:
+                break
+            weight = math.exp(height - peak)
+            total += weight
+            for k in range(count):
+                logs[k] += weight * values[k]
+                sums[k] += weight * slopes[k]
+    for k in range(count):
+        in_means[rivals[k]] = -own[k] * sums[k] / total
+        in_means[label] += own[k] * sums[k] / total
+        in_powers[rivals[k] - (rivals[k] > label)] = logs[k] / total
+    return peak + math.log(total * step) - _LOG_ROOT_2PI
+
+
+# Compiled functions fill their results in: Ctrl-C while returning two arrays is a SystemError.
+@register_jitable
 def log_probability(
     means: np.ndarray, labels: np.ndarray, kinds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -66,11 +115,23 @@ def log_probability(
 
     Rows of one kind (a number below the count of rows) have equal means, and share the work.
     """
+    values, gradients = np.empty(len(means)), np.zeros(means.shape)
+    _fill_exact(means, labels, kinds, values, gradients)
+    return values, gradients
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def _fill_exact(
+    means: np.ndarray,
+    labels: np.ndarray,
+    kinds: np.ndarray,
+    values: np.ndarray,
+    gradients: np.ndarray,
+) -> None:
     rows, classes = means.shape
-    values, gradients = np.empty(rows), np.zeros((rows, classes))
     done = np.full((rows, classes), -1)
-    leads, slopes, sums = np.empty(classes), np.empty(classes), np.empty(classes)
-    rivals = np.empty(classes, np.int64)
+    ones, logs = np.ones(classes), np.empty(classes)
+    work, rivals = np.empty((6, classes)), np.empty(classes, np.int64)
     for row in range(rows):
         label = labels[row]
         if label < 0 or label >= classes:
@@ -84,37 +145,31 @@ def log_probability(
             continue
         done[kinds[row], label] = row
 
-        count = 0
-        for k in range(classes):
-            lead = means[row, label] - means[row, k]
-            if k != label and not lead > _HIGH:
-                rivals[count], leads[count], sums[count] = k, lead, 0.0
-                count += 1
-        if count == 0:
-            values[row] = 0.0
-            continue
-        mode, step = _mode(leads, count), 0.95 / math.sqrt(1 + count)
-        peak = total = 0.0
-        for direction in (1, -1):
-            for node in range(direction < 0, int(8 / step)):
-                z = mode + direction * node * step
-                height = -0.5 * z * z
-                for k in range(count):
-                    value, slopes[k] = _log_phi(z + leads[k])
-                    height += value
-                if node == 0:
-                    peak = height
-                if height < peak - _NEGLIGIBLE:
-                    break
-                weight = math.exp(height - peak)
-                total += weight
-                for k in range(count):
-                    sums[k] += weight * slopes[k]
-        values[row] = peak + math.log(total * step) - _LOG_ROOT_2PI
-        for k in range(count):
-            gradients[row, rivals[k]] = -sums[k] / total
-            gradients[row, label] += sums[k] / total
-    return values, gradients
+        values[row] = _integrate(means[row], label, ones, gradients[row], logs, work, rivals)
+
+
+def log_tempered(
+    means: np.ndarray, labels: np.ndarray, powers: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Like `log_probability`, with each rival's Phi raised to a power, and the gradient in that."""
+    values, gradients, logs = np.empty(len(means)), np.zeros(means.shape), np.zeros(powers.shape)
+    _fill_tempered(means, labels, powers, values, gradients, logs)
+    return values, gradients, logs
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def _fill_tempered(
+    means: np.ndarray,
+    labels: np.ndarray,
+    powers: np.ndarray,
+    values: np.ndarray,
+    gradients: np.ndarray,
+    logs: np.ndarray,
+) -> None:
+    rows, classes = means.shape
+    work, rivals = np.empty((6, classes)), np.empty(classes, np.int64)
+    for i in range(rows):
+        values[i] = _integrate(means[i], labels[i], powers[i], gradients[i], logs[i], work, rivals)
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")

@@ -18,8 +18,10 @@ from scipy import linalg
 
 from iprior_pymc.inference.density import Density
 from iprior_pymc.probit import ep
-from iprior_pymc.probit.density import FAR, UNIT, Posterior, project, whitener
+from iprior_pymc.probit.density import FAR, Posterior, whitener
+from iprior_pymc.probit.products import combine, project
 from iprior_pymc.probit.space import times
+from iprior_pymc.probit.walls import Walls
 
 _MAX_TRIES = 1 << 20
 
@@ -35,6 +37,7 @@ def suits(posterior: Posterior) -> bool:
         and space.size + 1 == problem.likelihood.totals.sum()
         and values.min() > 1e-5 * values.max()
         and problem.intercept.sd
+        and posterior.hyperprior.signs.min() > 0
         and not (problem.offset + problem.intercept.mean).any()
     )
 
@@ -83,22 +86,26 @@ class Softened:
     def _split(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z = position[1:].reshape(self._mean.shape) * self._sds
         z[: self._mixed] = (self._mixing @ z[: self._mixed].ravel()).reshape(self._mixed, -1)
-        return self.posterior.centre + UNIT * position[:1], self._mean + z
+        return self.posterior.centre + self.posterior.units * position[:1], self._mean + z
 
     def _latent(self, weights: np.ndarray, *parts: np.ndarray) -> np.ndarray:
         first, amplitudes, gains = parts
-        return times(
-            gains, np.outer(first, weights[0]) + self._axes @ times(amplitudes, weights[1:])
-        )
+        along = combine(self._axes, times(amplitudes, weights[1:]))
+        return times(gains, np.outer(first, weights[0]) + along)
 
-    def logp(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+    def latent(self, position: np.ndarray) -> np.ndarray:
+        """Give the softened latent values of the rows."""
+        free, weights = self._split(position)
+        return self._latent(weights, *self._parts(free)[2:])
+
+    def logp(self, position: np.ndarray, walls: Walls | None = None) -> tuple[float, np.ndarray]:
         """Give the log-density, up to a constant, and its gradient."""
         free, weights = self._split(position)
-        if not abs(free[0]) < FAR:
+        if not abs(free[0] - self.posterior.centre[0]) < FAR:
             return -np.inf, np.zeros_like(position)
         square, t, first, amplitudes, gains = self._parts(free)
         latent = self._latent(weights, first, amplitudes, gains)
-        value, scores = self.problem.likelihood(latent)
+        value, scores, in_walls = self.posterior.likelihood(latent, free, walls)
         prior, in_free = self.hyperprior.logp(free)
         pulls = times(gains, scores)
         projected, gradient = project(self._axes, pulls), -weights
@@ -111,10 +118,12 @@ class Softened:
         in_log += (first - 2 * sd * self._null) @ (pulls @ weights[0]) * half / sd**2
         in_log -= half * gains**2 @ np.vecdot(scores, latent)
         in_free += self.hyperprior.pullback(free, in_log * self.problem.parameters.exponents[0])
+        in_free += in_walls
         mixed = gradient[: self._mixed]
         mixed[:] = (mixed.ravel() @ self._mixing).reshape(mixed.shape)
         value += prior - 0.5 * np.vdot(weights, weights)
-        return float(value), np.concatenate([UNIT * in_free, (gradient * self._sds).ravel()])
+        gradient *= self._sds
+        return float(value), np.concatenate([self.posterior.units * in_free, gradient.ravel()])
 
     def _errors(self, latent: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw the standard normal errors with which each row's own class wins, by rejection."""

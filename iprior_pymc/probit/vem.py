@@ -180,7 +180,7 @@ def _best_signs(
     return profile, summit
 
 
-def _intercept_covariance(problem: Problem, state: State) -> np.ndarray:
+def intercept_covariance(problem: Problem, state: State) -> np.ndarray:
     """Invert the curvature of the log-likelihood in the intercepts, with the function held."""
     latent, nudges = _latent(problem, state), 1e-4 * np.eye(problem.link.functions)
     slopes = [problem.likelihood(latent + nudge)[1].sum(axis=0) for nudge in nudges]
@@ -238,7 +238,7 @@ def estimate(
     point = (each[None, None] for each in (values, state.intercept, state.weights))
     groups = {
         "posterior": problem.to_dataset(*point),
-        "approximation": problem.errors(_intercept_covariance(problem, state), errors),
+        "approximation": problem.errors(intercept_covariance(problem, state), errors),
         "trace": xr.Dataset({"elbo": ("step", trace)}),
     }
     notes = [] if converged else [f"The ELBO was still rising after {len(trace)} steps."]

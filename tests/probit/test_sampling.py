@@ -11,6 +11,7 @@ from iprior_pymc.inference import nuts
 from iprior_pymc.kernels import Linear
 from iprior_pymc.probit import chart, softened
 from iprior_pymc.probit.density import Posterior
+from iprior_pymc.probit.hyperprior import Hyperprior
 
 PYTHON = {"mode": "FAST_COMPILE"}
 CASES = [
@@ -19,11 +20,25 @@ CASES = [
     ("c ~ poly(x)", {}),
     ('c ~ fbm(t, hurst="estimate") * g', {}),
     ("t ~ fbm(x) + g", {"trials": 5, "nystrom": 8}),
+    ("y ~ x + z", {"priors": {"lambda[z]": pm.HalfCauchy.dist(0.1)}}),
+    (
+        'y ~ fbm(t, hurst="estimate") * g',
+        {"priors": {"hurst[t]": pm.Beta.dist(2, 3), "lambda[g]": pm.Gamma.dist(2, 4)}},
+    ),
 ]
 
 
 def point_of(model, posterior):
-    return {each.name: posterior[each.name].to_numpy()[0, 0] for each in model.value_vars}
+    point = {}
+    for variable in model.free_RVs:
+        value, transform = (
+            posterior[variable.name].to_numpy()[0, 0],
+            model.rvs_to_transforms[variable],
+        )
+        if transform:
+            value = transform.forward(value, *variable.owner.inputs).eval(**PYTHON)
+        point[model.rvs_to_values[variable].name] = value
+    return point
 
 
 @pytest.mark.parametrize(("formula", "options"), CASES)
@@ -75,13 +90,14 @@ def test_predictive_sampling_and_log_likelihood_are_on_the_original_rows(toy, fo
         pointwise = pm.compute_log_likelihood(fit.idata, extend_inferencedata=False, **common)
     name, predicted = model.observed, fit.predict().to_numpy()
     assert prior["prior_predictive"][name].shape == (1, 20, 60)
-    drawn, likelihood = replicates["posterior_predictive"][name][0], np.exp(pointwise[name][0])
+    drawn, likelihood = replicates["posterior_predictive"][name], np.exp(pointwise[name])
+    draws = ("chain", "draw")
     if options:
-        assert drawn.mean("draw").to_numpy() == pytest.approx(5 * predicted[:, 1], abs=0.25)
+        assert drawn.mean(draws).to_numpy() == pytest.approx(5 * predicted[:, 1], abs=0.25)
     else:
-        assert (drawn == 2).mean("draw").to_numpy() == pytest.approx(predicted[:, 2], abs=0.1)
+        assert (drawn == 2).mean(draws).to_numpy() == pytest.approx(predicted[:, 2], abs=0.1)
         own = predicted[np.arange(60), model.y]
-        assert likelihood.mean("draw").to_numpy() == pytest.approx(own, abs=1e-6)
+        assert likelihood.mean(draws).to_numpy() == pytest.approx(own, abs=1e-6)
     ours = fit.add_log_likelihood()["log_likelihood"][name]
     assert ours.to_numpy() == pytest.approx(pointwise[name].to_numpy(), abs=1e-6)
 
@@ -160,7 +176,7 @@ def test_advi_is_close_to_ep(toy):
 
 @pytest.mark.validation
 @pytest.mark.parametrize("method", ["nuts", "advi"])
-def test_user_priors_go_through_the_compiled_model(toy, method):
+def test_user_priors_are_sampled(toy, method):
     priors = {"lambda[x]": pm.LogNormal.dist(-4, 0.01)}
     fit = ip.Probit("c ~ x", toy, priors=priors).fit(method, seed=1)
     held = ip.Probit("c ~ x", toy, fixed={"lambda[x]": np.exp(-4)}).fit("ep")
@@ -168,6 +184,20 @@ def test_user_priors_go_through_the_compiled_model(toy, method):
     assert (fit.predict() - held.predict()).abs().max().max() < 0.02
     options = {"priors": {"intercept": pm.Uniform.dist(1, 2)}, "fixed": {"lambda[x]": 0.02}}
     assert 1 < ip.Probit("y ~ x", toy, **options).fit(method, seed=1).estimates["intercept"] < 1.3
+
+
+@pytest.mark.parametrize(
+    ("prior", "whole"),
+    [
+        (pm.HalfNormal.dist(1e-9), True),
+        (pm.LogNormal.dist(-4, 0.01), True),
+        (pm.Normal.dist(1, 1), False),
+        (pm.Uniform.dist(0, 1), False),
+    ],
+)
+def test_only_priors_with_two_signs_or_an_edge_need_the_compiled_model(toy, prior, whole):
+    problem = ip.Probit("y ~ x", toy, priors={"lambda[x]": prior}).problem
+    assert Hyperprior(problem.space, problem.priors).is_whole == whole
 
 
 @pytest.mark.validation

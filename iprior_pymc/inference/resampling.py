@@ -1,0 +1,35 @@
+"""Turning chains on an envelope of the posterior into chains on the posterior."""
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from iprior_pymc.inference.density import ValueAndGradient
+
+
+def log_weights(
+    positions: np.ndarray, logp: ValueAndGradient, envelope: ValueAndGradient
+) -> np.ndarray:
+    """Give the log importance weights of positions of shape (chain, draw, size)."""
+    return np.array([[logp(each)[0] - envelope(each)[0] for each in chain] for chain in positions])
+
+
+def resampled(
+    positions: np.ndarray, statistics: xr.Dataset, logs: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, xr.Dataset]:
+    """Resample each chain systematically and in order, with its sampler's statistics.
+
+    Equal weights change nothing. Unequal ones repeat some draws and drop others, which R-hat and
+    the effective sample size then see. Every divergence stays, even if its draw is dropped.
+    """
+    chains, draws = positions.shape[:2]
+    ends = draws * np.cumsum(special.softmax(logs, axis=1), axis=1)[:, :-1]
+    kept = np.array([np.searchsorted(each, np.arange(draws) + rng.random()) for each in ends])
+    at = np.arange(chains)[:, None], kept
+
+    moved = {name: each.to_numpy()[at] for name, each in statistics.data_vars.items()}
+    moved["diverging"] = np.zeros((chains, draws), dtype=bool)
+    for chain, draw in np.argwhere(statistics["diverging"].to_numpy()):
+        unmarked = np.flatnonzero(~moved["diverging"][chain])
+        moved["diverging"][chain, unmarked[np.abs(kept[chain, unmarked] - draw).argmin()]] = True
+    return positions[at], statistics.copy(data=moved)
