@@ -47,32 +47,36 @@ class MeasuredCentring(Centring):
             model = self.watched[0]
             data = [*model.observed_RVs, *model.potentials]
             if len(data) != self._data_seen:
-                upstream = set(ancestors(data))
-                terms = [t for w, t in model.rvs_to_transforms.items() if w in upstream]
-                _measure(model, [t for t in terms if isinstance(t, MeasuredCentring)], len(data))
+                _measure(model, data)
                 self._data_seen = len(data)
         return self.strength
 
 
-def _measure(model: pm.Model, terms: list[MeasuredCentring], data: int) -> None:
-    """Set the strengths of these terms together."""
-    guesses, watched = [t.strength for t in terms], [t.watched for t in terms]
-    if not terms or not all(watched):
+def _measure(model: pm.Model, data: list[Array]) -> None:
+    """Set together the strengths of the terms that were made in this model and reach its data."""
+    upstream = set(ancestors(data))
+    watched = {
+        term: term.watched
+        for term in model.rvs_to_transforms.values()
+        if isinstance(term, MeasuredCentring) and term.watched and term.watched[1] in upstream
+    }
+    if not watched:
         return
+    terms, guesses = list(watched), [term.strength for term in watched]
     try:
         for term in terms:  # the model's log-density then takes the plain weights
             term.strength, term.watched = 0.0, None
-        pairs = [each[1:] for each in watched if each]
+        pairs = [each[1:] for each in watched.values()]
         # A likelihood with no gradient cannot use NUTS, and keeps the guesses.
         with np.errstate(all="ignore"), suppress(NotImplementedError, NullTypeGradError):
             guesses, modes = _alternate(*_functions(model, pairs), np.array(guesses))
             for term, logs, strength in zip(terms, modes, guesses, strict=True):
                 term.review(logs, strength)
         for term in terms:
-            term._data_seen = data
+            term._data_seen = len(data)
     finally:
-        for term, strength, each in zip(terms, guesses, watched, strict=True):
-            term.strength, term.watched = strength, each
+        for term, strength in zip(terms, guesses, strict=True):
+            term.strength, term.watched = strength, watched[term]
 
 
 def _functions(

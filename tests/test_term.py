@@ -100,6 +100,14 @@ def test_each_terms_information_is_measured_once_its_data_arrive():
     assert np.isfinite(model.compile_logp()(model.initial_point()))
 
 
+def test_a_term_can_be_added_to_a_copy_of_a_model_that_has_one():
+    with pm.Model() as model:
+        ip.IPrior("f", "x", DATA)
+    with model.copy() as copied:
+        pm.Normal("y", copied["f"] + ip.IPrior("other", "a", DATA).f, 0.5, observed=DATA.y - 3)
+    assert strength(copied, "other") == pytest.approx(2, rel=1e-3)
+
+
 def test_a_likelihood_with_no_gradient_is_still_evaluated():
     black_box = pytensor.wrap_py([pt.dvector], [pt.dscalar])(
         lambda f: np.array(-((f - 1) @ (f - 1)))
