@@ -249,9 +249,9 @@ class IPrior:
         return 1.0 * (owners == self.terms.index(term))
 
     def _facts(self) -> dict[str, str]:
-        space, features = self._space, self._features
-        exact = not (isinstance(features, NystromSet) and features.approximate)
-        kind = "exact" if exact else f"Nystrom with {features.rank:,} landmarks"
+        space, features, kind = self._space, self._features, "exact"
+        if isinstance(features, NystromSet) and features.approximate:
+            kind = f"Nystrom with {features.rank:,} landmarks"
         return {
             "rows": f"{len(self.data):,}",
             "terms": space.design.describe(),

@@ -67,7 +67,8 @@ def read(space: Space, name: str, trace: Any) -> Draws:
     if name in trace:
         recorded = trace[name].isel(chain=0, draw=0).to_numpy()[:_CHECKED_ROWS]
         inputs = take(space.design.inputs, space.design.cell_of_row[:_CHECKED_ROWS])
-        found = Draws(*(each[:1] for each in draws[:3]), coords).values(space, inputs)[0]
+        first = Draws(draws.coefficients[:1], draws.shapes[:1], w[:1], coords)
+        found = first.values(space, inputs)[0]
         if found.shape != recorded.shape or abs(found - recorded).max() > 1e-4 * abs(found).max():
             raise foreign
     return draws

@@ -15,7 +15,7 @@ for python in "$@"; do
         "$python" -m venv --without-pip "$folder/venv"
         "$UV" pip install --quiet --python "$folder/venv" "$source"
         cp "$checkout/tests/shipping/use.py" "$folder"
-        (cd "$folder" && MPLBACKEND=Agg venv/bin/python use.py)
+        (cd "$folder" && MPLBACKEND=Agg TQDM_DISABLE=1 venv/bin/python use.py)
     done
 done
 echo "Every install works."
