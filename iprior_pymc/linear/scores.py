@@ -82,13 +82,15 @@ def leave_one_out(
     if len(model.y) < 3:
         raise InputError(f"loo() needs at least 3 rows; the model has {len(model.y)}.")
     X, y, within = model._predictors.centred, model.y, []
+    step = min(draws * len(y) // loo.MAX_VALUES + 1, 5)  # many rows need few draws in sample
 
     def pointwise(rows: slice) -> np.ndarray:
         densities = np.empty((draws, len(y[rows])))
         for run in runs(X[rows], draws):
             found = given(X[rows][run], y[rows][run])
             densities[:, run] = found.left_out()
-            within.append(log_mean(found.predictive()).sum())
+            few = Given(*(each[::step] for each in found[:3]), found.degrees)
+            within.append(log_mean(few.predictive()).sum())
         return densities
 
     scored = loo.by_importance(pointwise, draws, model._row_labels)
