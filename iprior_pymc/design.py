@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
-from iprior_pymc.advice import on_ids, on_lone_rows
+from iprior_pymc.advice import on_defaults, on_lone_rows
 from iprior_pymc.errors import InputError, advise
 from iprior_pymc.formula import Factor, Formula
 from iprior_pymc.kernels import Array
@@ -135,7 +135,7 @@ class Design:
         self.cell_codes = [variable.codes[examples] for variable in self.variables]
         self.cells = len(examples)
         self._refuse_overflow()
-        on_ids(formula, frame)
+        on_defaults(formula, frame)
         for variable in self.variables:
             if isinstance(variable, Labels) and not {"sigma", "psi"} & set(fixed or {}):
                 on_lone_rows(variable.factor.name, len(variable.levels), counts.sum())

@@ -1,12 +1,11 @@
 """Expanding a formula's operators into products, and noticing the parts that come to nothing."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-import formulaic
 from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.types import ASTNode
+from formulaic.parser.types import ASTNode, Operator, OrderedSet, Term
 
 from iprior_pymc import table
 from iprior_pymc.errors import InputError, advise
@@ -28,36 +27,49 @@ def expand(
         Labels that ``.`` leaves out, so that removing them is no mistake.
     """
     _refuse_huge(expression)
-    expanded = formulaic.Formula(expression)
-    assert isinstance(expanded, formulaic.SimpleFormula)
-    products = [[factor.expr for factor in term.factors] for term in expanded]
+    root = DefaultFormulaParser().get_ast(expression)
+    nodes = [root] if isinstance(root, ASTNode) else []
+    for node in nodes:  # a walk without recursion, as a sum can be thousands deep
+        nodes += [each for each in node.args if isinstance(each, ASTNode)]
+    found: dict[int, dict[Term, None]] = {}
+
+    def terms_of(part: Any) -> dict[Term, None]:
+        return found.pop(id(part)) if isinstance(part, ASTNode) else dict.fromkeys(part.to_terms())
+
+    for node in reversed(nodes):
+        found[id(node)] = _apply(node.operator, list(map(terms_of, node.args)), labels, never_terms)
+    terms = terms_of(root)
+    products = sorted(([factor.expr for factor in term.factors] for term in terms), key=len)
     if ["1"] not in products:
         raise InputError("Every model has an intercept: remove '- 1' or '+ 0' from the formula.")
     products.remove(["1"])
-    if re.search(r"[-:*/]", expression):
-        for symbol, *parts in _steps(DefaultFormulaParser().get_ast(expression)):
-            if symbol in "-:*/":
-                _review(symbol, [_named(each, labels) for each in parts], never_terms)
     return products
 
 
-def _steps(root: Any) -> Iterator[tuple[Any, ...]]:
-    """Yield each operator with its operands' terms and its own, without recursion."""
-    nodes = [root]
-    for node in nodes:
-        nodes += [each for each in node.args if isinstance(each, ASTNode)]
-    found: dict[int, Any] = {}
-    for node in reversed(nodes):
-        operands = [found.pop(id(a)) if isinstance(a, ASTNode) else a.to_terms() for a in node.args]
-        found[id(node)] = node.operator.to_terms(*operands)
-        yield node.operator.symbol, *operands, found[id(node)]
+def _apply(
+    operator: Operator,
+    operands: list[dict[Term, None]],
+    labels: Mapping[str, str],
+    never_terms: Collection[str],
+) -> dict[Term, None]:
+    if operator.symbol == "+":  # in place, or a long sum would take quadratic time
+        operands[0].update(operands[-1])
+        return operands[0]
+    if operator.symbol in ("/", "in") and not all(operands):
+        raise InputError("The formula nests terms in a part that comes to nothing.")
+    result = dict.fromkeys(operator.to_terms(*map(OrderedSet, operands)))
+    if operator.symbol in ("-", ":", "*", "/"):
+        _review(
+            operator.symbol, [_named(each, labels) for each in (*operands, result)], never_terms
+        )
+    return result
 
 
-def _named(terms: Iterable[Any], labels: Mapping[str, str]) -> dict[Any, str]:
+def _named(terms: Iterable[Term], labels: Mapping[str, str]) -> dict[Term, str]:
     return {term: ":".join(labels.get(f.expr, f.expr) for f in term.factors) for term in terms}
 
 
-def _review(symbol: str, parts: list[dict[Any, str]], never_terms: Collection[str]) -> None:
+def _review(symbol: str, parts: list[dict[Term, str]], never_terms: Collection[str]) -> None:
     *operands, result = parts
     left, right = operands if len(operands) == 2 else ({}, *operands)
     if symbol == "-":
@@ -65,7 +77,7 @@ def _review(symbol: str, parts: list[dict[Any, str]], never_terms: Collection[st
         if idle:
             advise(f"The formula removes {table.listing(idle)}, which it has not added by then.")
     elif result.keys() in (left.keys(), right.keys()):
-        a, b = (table.listing(list(each.values())) for each in operands)
+        a, b = (table.listing(list(each.values())) or "nothing" for each in operands)
         advise(
             f"The formula crosses {a} with {b}, which adds nothing: a variable counts once in a "
             "term. For a power, write it as in I(x**2).",

@@ -71,10 +71,6 @@ class Expression:
             raise InputError(f"{ast.unparse(tree)!r} in the formula uses no column.")
         return cls(ast.unparse(tree), tuple(columns), tree)
 
-    def origin(self, frame: pd.DataFrame) -> table.Origin:
-        """Choose the point from which to measure it, given the training rows."""
-        return table.Origin.of(frame[self.name]) if self.tree is None else table.Origin()
-
     def __call__(self, frame: pd.DataFrame) -> pd.Series:
         """Evaluate on the rows of `frame`."""
         if self.tree is None:
@@ -134,7 +130,7 @@ def _walk(tree: ast.expr, read: Callable[..., Any]) -> Any:
         case ast.Name(id=name):
             return read(name)
         case ast.Constant(value=int() | float() as number):
-            return float(number)
+            return float(number) if number < 1e308 else np.inf
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
             return _OPERATORS[type(op)](_walk(left, read), _walk(right, read))
         case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:

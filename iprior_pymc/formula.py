@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -69,12 +70,12 @@ class Formula:
     response: Expression
     terms: tuple[tuple[Factor, ...], ...]
 
-    @property
+    @cached_property
     def factors(self) -> list[Factor]:
         """The distinct factors, in order of first use."""
         return list(dict.fromkeys(factor for term in self.terms for factor in term))
 
-    @property
+    @cached_property
     def predictors(self) -> list[str]:
         """The columns that the terms read."""
         inputs = (expression for factor in self.factors for expression in factor.inputs)

@@ -26,6 +26,16 @@ from iprior_pymc.priors import Prior, read_priors
 MAX_GROWN_SIZE = MAX_RANK + 200  # the largest rank, with room for low-rank terms beside it
 
 
+def by_parameter(option: str, given: Any) -> dict[str, Any]:
+    """Copy an option that maps parameters' names to values, such as a fit's ``estimates``."""
+    if not isinstance(given, Mapping | pd.Series | None):
+        raise TypeError(
+            f"{option} must be a dict by parameter, as in {{'intercept': ...}}, "
+            f"not {type(given).__name__}."
+        )
+    return {} if given is None else dict(given)
+
+
 class KernelModel(Model):
     """A model whose function has an I-prior.
 
@@ -83,10 +93,10 @@ class KernelModel(Model):
             require_count("nystrom", nystrom, least=2)
             if nystrom > MAX_RANK:
                 raise InputError(f"nystrom can be at most {MAX_RANK:,}; got {nystrom:,}.")
-        self.nystrom, self.fixed = nystrom, dict({} if fixed is None else fixed)
+        self.nystrom, self.fixed = nystrom, by_parameter("fixed", fixed)
         self.design = Design(self.formula, self.data, interactions, self.fixed, counts)
         self.parameters = Parameters(self.design, self.fixed, response)
-        self.priors = read_priors(self.parameters, priors)
+        self.priors = read_priors(self.parameters, by_parameter("priors", priors))
         if nystrom is False:
             require_size(self.design, self._exact_size(), "Leave nystrom at its default.")
 

@@ -24,6 +24,8 @@ def gaps_in(frame: pd.DataFrame, names: Collection[str] | None = None) -> Gaps:
     for at, dtype in enumerate(frame.dtypes):
         if dtype.kind in "OU":
             absent[:, at] |= table.blanks(frame.iloc[:, at])
+        elif dtype.kind == "f" and not isinstance(dtype, np.dtype):  # it tells NaN from missing
+            absent[:, at] |= np.isnan(frame.iloc[:, at].to_numpy(dtype=float))
     return {frame.columns[at]: absent[:, at] for at in np.flatnonzero(absent.any(axis=0))}
 
 

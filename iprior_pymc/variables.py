@@ -1,7 +1,7 @@
 """A variable is one factor of a formula, with its kernel and what the training rows taught it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from numbers import Real
 from typing import Any, override
@@ -106,8 +106,10 @@ class Numbers(Variable):
         standardize = self.options.get("standardize", True)
         if not isinstance(standardize, bool):
             raise InputError(f"{factor.label}: standardize must be True or False.")
-        self._origins = [each.origin(frame) for each in factor.inputs]
-        raw = self._raw(frame)
+        columns = [each(frame) for each in factor.inputs]
+        # A curve's columns are subtracted from each other, so they share the origin 0.
+        self._origins = [table.Origin() if factor.curve else table.Origin.of(c) for c in columns]
+        raw = self._raw(columns)
         # Variation no larger than rounding error would otherwise be blown up into a signal.
         low, high = raw.min(axis=0), raw.max(axis=0)
         flat = high - low <= 4 * np.finfo(float).eps * np.abs(high)
@@ -134,15 +136,15 @@ class Numbers(Variable):
         self.radius = float(np.sqrt((variances / self._scale**2).sum()))
         self.digits = 2 * np.log10(self.radius)
 
-    def _raw(self, frame: pd.DataFrame) -> np.ndarray:
-        if self.factor.curve:
-            return kernels.curve(np.array([table.numbers(e(frame)) for e in self.factor.inputs]).T)
-        pairs = zip(self._origins, self.factor.inputs, strict=True)
-        return np.array([origin.measure(each(frame)) for origin, each in pairs]).T
+    def _raw(self, columns: Iterable[pd.Series]) -> np.ndarray:
+        pairs = zip(self._origins, columns, strict=True)
+        raw = np.array([origin.measure(column) for origin, column in pairs]).T
+        return kernels.curve(raw) if self.factor.curve else raw
 
     @override
     def read(self, frame: pd.DataFrame) -> np.ndarray:
-        return (self._raw(frame) - self._low - self._centre) / self._scale
+        raw = self._raw(each(frame) for each in self.factor.inputs)
+        return (raw - self._low - self._centre) / self._scale
 
     @override
     def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:

@@ -121,6 +121,8 @@ def test_text_never_becomes_a_level_for_each_value(kind):
                 build(kind, "x", CLEAN.assign(x=values))
     with warned("'x' has 60 levels in 60 rows"):
         build(kind, "x", CLEAN.assign(x=[f"note {i}" for i in range(60)]))
+    with warned("'x' is categorical, but .* such as '0,5'"):
+        build(kind, "x", CLEAN.assign(x=pd.Categorical([f"{i // 2},5" for i in range(60)])))
     for form in ("S{:03}", "plot-{}", "#{}"):
         build(kind, "x", CLEAN.assign(x=[form.format(i // 2) for i in range(60)]))
 

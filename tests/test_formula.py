@@ -63,6 +63,8 @@ def test_formulas_run_no_code(text, tmp_path):
         ("y ~ 1", "needs terms"),
         ("y ~ x + (1 | g)", r"x \* g"),
         ("y ~ 0 + x", "intercept"),
+        ("y ~ 0", "intercept"),
+        ("y ~ (x - x) / g", "comes to nothing"),
         ("y ~ y + x", "'y' is both"),
         ("log(w) ~ x + w", "'w' is both"),
         ("y ~ x + x:x", r"crosses 'x' with 'x'.*I\(x\*\*2\)"),

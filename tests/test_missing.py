@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from every_model import CLEAN, build, every_model, fit, means, response, run, silent, warned
 from numpy.testing import assert_allclose, assert_array_equal
@@ -83,6 +84,12 @@ def test_probit_classes_scores_and_trials():
     counts = CLEAN.assign(c=np.arange(60) % 3, n=pd.array([None, *[4] * 59], "Int64"))
     with warned(r"1 of 60 .*'n' \(1\)"):
         assert build("Probit", "x", counts, trials="n").counts.sum() == 4 * 59
+
+
+def test_nan_is_missing_in_types_that_tell_it_from_null():
+    x = pd.arrays.ArrowExtensionArray(pa.array([np.nan, None, *CLEAN["x"][2:]]))
+    with warned("2 of 60"):
+        build("Ridge", "x", CLEAN.assign(x=x))
 
 
 def test_gaps_do_not_turn_classes_into_floats():

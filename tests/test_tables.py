@@ -104,6 +104,7 @@ def test_series_and_frames_are_aligned_by_their_index():
         ({"weights": [1, 2]}, "weights has shape"),
         ({"offset": "g"}, "'g' must hold real numbers"),
         ({"error_correlation": np.eye(3)}, "has shape"),
+        ({"error_correlation": np.full((60, 60), "a")}, "only numbers"),
         ({"error_correlation": 2 * np.eye(60)}, "ones on its diagonal"),
         ({"error_correlation": np.ones((60, 60))}, "not positive definite"),
         ({"fixed": {"lambda": 1}}, r"lambda\[x\]"),
@@ -115,6 +116,12 @@ def test_series_and_frames_are_aligned_by_their_index():
 )
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
+        score(CLEAN, **options)
+
+
+@pytest.mark.parametrize("options", [{"fixed": [1]}, {"priors": "flat"}, {"weights": {"a": 1}}])
+def test_options_of_the_wrong_type(options):
+    with pytest.raises(TypeError, match=f"{next(iter(options))} must be"):
         score(CLEAN, **options)
 
 

@@ -73,7 +73,7 @@ class FromFormula(Predictors):
                     read = self._variables.get(Factor.plain(each))
                     if read and read.levels and each(self._frame).dtype.kind != "b":
                         advise(f"{factor.label}: column {each.name!r} holds labels.", refuse=True)
-        advice.on_ids(self._formula, self._frame)
+        advice.on_defaults(self._formula, self._frame)
         for variable in self._variables.values():
             if variable.levels:
                 advice.on_lone_rows(variable.name, len(variable.levels.keys), len(self._frame))

@@ -21,7 +21,8 @@ class Variable:
     """
 
     def __init__(self, factor: Factor, frame: pd.DataFrame) -> None:
-        self.inputs, self.levels = factor.inputs, None
+        self.inputs, self._training = factor.inputs, frame
+        self.levels: table.Levels | None = None
         self.name = factor.label if len(factor.inputs) > 1 else factor.inputs[0].name
         self.names = [each.name for each in factor.inputs]
         column, declared = factor.inputs[0](frame), factor.kernel == "pearson"
@@ -33,7 +34,9 @@ class Variable:
             self.shares = np.bincount(self.levels.codes)[self.first :] / len(frame)
             self.zeros = np.zeros(len(self.names))
         else:
-            self._origins = [each.origin(frame) for each in self.inputs]
+            self._origins = [
+                table.Origin.of(c) for c in (column, *(e(frame) for e in self.inputs[1:]))
+            ]
             self.zeros = np.array([origin.value for origin in self._origins])
         several = self.levels and len(self.names) > 1
         self.rests = 1 - self.shares if several else np.ones(len(self.names))
@@ -46,9 +49,10 @@ class Variable:
         if self.levels is None:
             pairs = zip(self._origins, self.inputs, strict=True)
             return np.array([origin.measure(each(frame)) for origin, each in pairs])
-        codes = self.levels.read(
-            self.inputs[0](frame), new_groups.ADVICE if unseen is None else None
-        )
+        codes = self.levels.codes
+        if frame is not self._training:
+            advice = new_groups.ADVICE if unseen is None else None
+            codes = self.levels.read(self.inputs[0](frame), advice)
         indicators = np.arange(self.first, len(self.levels.keys))[:, None] == codes
         if unseen is None:
             return indicators

@@ -42,7 +42,10 @@ def read_correlation(given: Any, index: pd.Index, filled: np.ndarray) -> np.ndar
         raise InputError(
             f"error_correlation has shape {np.shape(given)}; the data have {rows} rows."
         )
-    matrix = np.asarray(given, dtype=float)[np.ix_(filled, filled)]
+    try:
+        matrix = np.asarray(given, dtype=float)[np.ix_(filled, filled)]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"error_correlation must hold only numbers: {error}") from None
     if not np.isfinite(matrix).all():
         raise InputError("error_correlation has missing or infinite values.")
     if not np.allclose(matrix, matrix.T, atol=1e-8):

@@ -10,7 +10,7 @@ from iprior_pymc.table.frames import (
     row_values,
     tidy,
 )
-from iprior_pymc.table.guesses import is_labels, likely_ids
+from iprior_pymc.table.guesses import categories_of_text, is_labels, likely_ids
 from iprior_pymc.table.levels import Levels, known_labels, label_key, labels
 from iprior_pymc.table.measures import Origin, days_between, holds_dates, numbers, require_like
 
@@ -18,6 +18,7 @@ __all__ = [
     "Levels",
     "Origin",
     "blanks",
+    "categories_of_text",
     "days_between",
     "holds_dates",
     "is_labels",

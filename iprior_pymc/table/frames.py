@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ def tidy(data: Any) -> pd.DataFrame:
 
 def blanks(column: pd.Series) -> np.ndarray:
     """Mark the text that is empty, or only space."""
+    if isinstance(column.dtype, pd.StringDtype) and column.dtype.storage == "pyarrow":
+        return (column.str.isspace() | (column == "")).to_numpy(dtype=bool, na_value=False)
     try:
         found = column.unique()
     except (TypeError, NotImplementedError):
@@ -53,7 +55,7 @@ def require_columns(names: Iterable[str], available: Sequence[str] | pd.Index) -
             lower = {column.lower(): column for column in counts}
             close = difflib.get_close_matches(name.lower(), lower, n=1)
             hint = f"Did you mean {lower[close[0]]!r}?" if close else ""
-            hint = hint or f"The columns are {listing(list(counts))}."
+            hint = hint or f"The columns are {listing(list(counts)) or 'none'}."
             if len(counts) == 1 and re.search(r"[;\t|,]", next(iter(counts))):
                 hint = f"Its only column is {listing(list(counts))}: check the file's separator."
             raise InputError(f"Column {name!r} is not in the data. {hint}")
@@ -91,6 +93,10 @@ def row_values(option: str, given: Any, frame: pd.DataFrame) -> pd.Series:
         if not (given.index.is_unique and frame.index.isin(given.index).all()):
             raise InputError(f"{option} is a Series whose index does not match the data's.")
         given = given.loc[frame.index]
+    if isinstance(given, Mapping | Set | Iterator) or callable(given):
+        raise TypeError(
+            f"{option} must be a column's name, a number or an array, not {type(given).__name__}."
+        )
     if np.shape(given) not in ((), (len(frame),)):
         raise InputError(f"{option} has shape {np.shape(given)}; the data have {len(frame)} rows.")
     values = given if np.ma.is_masked(given) else np.broadcast_to(given, len(frame))

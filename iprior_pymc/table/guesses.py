@@ -80,6 +80,8 @@ def _refuse_ambiguous_text(column: pd.Series) -> None:
     if len(texts) > _FEW_LEVELS:
         tests |= {_LOOSE_DATE: dates} | ({_LOOSE_NUMBER: amounts} if _one_unit(texts) else {})
     for pattern, (what, fix) in tests.items():
+        if not any(map(pattern.fullmatch, texts[:500] + texts[:: len(texts) // 500 + 1])):
+            continue  # the commonest and an even sample settle it for most columns
         match = np.array([bool(pattern.fullmatch(text)) for text in texts], dtype=bool)
         if match.any() and max(match.mean(), counts[match].sum() / counts.sum()) >= 0.5:
             others = counts.index[~match]
@@ -102,6 +104,15 @@ def _refuse_ambiguous_text(column: pd.Series) -> None:
                 f"Column {column.name!r} holds {spellings[text.casefold()]!r} and {text!r}, which "
                 f"differ only in case. Spell them alike, {keep}"
             )
+
+
+def categories_of_text(column: pd.Series) -> str:
+    """Quote a categorical's levels if they are many, and read as fractions or dates."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return ""
+    texts = [each for each in column.unique()[:1000] if isinstance(each, str)]
+    found = [t for t in texts if not t.isdecimal() and (_NUMBER.fullmatch(t) or _DATE.fullmatch(t))]
+    return listing(found[:2]) if len(found) > max(_FEW_LEVELS, len(texts) / 2) else ""
 
 
 def _one_unit(texts: list[str]) -> bool:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Number
 from typing import Any
 
@@ -21,7 +22,7 @@ def label_key(value: Any) -> str:
     """Give the text by which a label is matched, so that 7, 7.0 and " 7" are one level."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
-    return " ".join(str(value).split())
+    return " ".join(str(value).replace("\0", " ").split())
 
 
 def _likeness(key: str) -> str:
@@ -29,7 +30,7 @@ def _likeness(key: str) -> str:
     if not key.isascii():
         key = unicodedata.normalize("NFKC", key).translate(_INVISIBLE)
     key = key.casefold()
-    padded = _PADDED.fullmatch(key)
+    padded = key[:1].isdigit() and _PADDED.fullmatch(key)
     return padded[1] if padded else {"false": "0", "true": "1"}.get(key, key)
 
 
@@ -98,15 +99,22 @@ class Levels:
                 "levels. If they are one, spell them alike."
             )
 
+    @cached_property
+    def _spellings(self) -> set[Any]:
+        return set(map(_spelling, self._values))
+
+    @cached_property
+    def _position_of(self) -> dict[str, int]:
+        return _numbered(self.keys)
+
     def read(self, column: pd.Series, advice: str | None = "") -> np.ndarray:
         """Code a new column as `known_labels` does, saying where it is spelt another way."""
         codes, values, keys = _found(column)
-        position = _positions(keys, self.keys)
+        position = _positions(keys, self._position_of)
         if (position < 0).any():
             self._question_unseen(column, keys, position, advice)
-        spellings = set(map(_spelling, self._values))
         for value, key, at in zip(values, keys, position, strict=True):
-            if at >= 0 and _spelling(value) not in spellings:
+            if at >= 0 and _spelling(value) not in self._spellings:
                 example = [each for each in self._values if label_key(each) == self.keys[at]]
                 advise(
                     f"Column {column.name!r} holds {listing([value])}, which was read as the "
@@ -142,8 +150,11 @@ def _alike(values: Sequence[Any], keys: Sequence[str]) -> str:
     return " and ".join(listing([values[at]]) for at in pairs[0]) + more
 
 
-def _positions(keys: Sequence[str], levels: Sequence[str]) -> np.ndarray:
-    known = {level.removesuffix(_MIDNIGHT): at for at, level in enumerate(levels)}
+def _numbered(levels: Sequence[str]) -> dict[str, int]:
+    return {level.removesuffix(_MIDNIGHT): at for at, level in enumerate(levels)}
+
+
+def _positions(keys: Sequence[str], known: dict[str, int]) -> np.ndarray:
     return np.array([known.get(key.removesuffix(_MIDNIGHT), -1) for key in keys], dtype=np.intp)
 
 
@@ -164,6 +175,6 @@ def known_labels(column: pd.Series, levels: Sequence[str], advice: str | None = 
     An unseen level is an error that ends with `advice`; with ``advice=None`` it gets code -1.
     """
     codes, _, keys = _found(column)
-    position = _positions(keys, levels)
+    position = _positions(keys, _numbered(levels))
     _refuse_unseen(column, keys, position, advice)
     return position[codes]

@@ -30,7 +30,9 @@ def _instants(column: pd.Series) -> np.ndarray:
 
 
 def _days(end: Any, start: Any) -> np.ndarray:
-    """Subtract whole seconds apart from the rest, since nanoseconds overflow in 292 years."""
+    if end.dtype == start.dtype and min(end.min(), start.min()) >= _EPOCH:
+        return (end - start) / np.timedelta64(1, "D")
+    # Whole seconds are kept apart, since a count of nanoseconds overflows in 292 years.
     ends, starts = end.astype("M8[s]"), start.astype("M8[s]")
     seconds = (ends - starts) / _SECOND
     return (seconds * 1e9 + ((end - ends) - (start - starts)) / _NANOSECOND) / 86_400e9
