@@ -36,10 +36,12 @@ def save(fit: Fit[Any], path: str | os.PathLike[str]) -> None:
     undrawn = fit._is_point and "idata" not in vars(fit)
     tree = (fit._results if undrawn else fit.idata).copy()
     tree[_GROUP] = _describe(fit.model)
+    content = tree.to_netcdf(engine="h5netcdf")  # in memory, since HDF5 crashes on a full disk
     with TemporaryDirectory(dir=path.parent) as folder:
         written = Path(folder, "fit.nc")
-        tree.to_netcdf(written, engine="h5netcdf")
-        with written.open("r+b") as file:
+        with written.open("wb") as file:
+            file.write(content)
+            file.flush()
             os.fsync(file)
         if path.exists():
             shutil.copymode(path, written)

@@ -63,6 +63,23 @@ def test_a_failed_save_keeps_the_old_file(path):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_full_disk_keeps_the_old_file(path):
+    resource = pytest.importorskip("resource")
+    fit, before, limits = (
+        ip.load(path),
+        path.read_bytes(),
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            fit.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
 def test_an_edited_formula_runs_no_code(path):
     with h5netcdf.File(path, "a") as file:
         attrs = file["iprior_model"].attrs
