@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import refits, table
+from iprior_pymc.display import Displayed
 from iprior_pymc.errors import ConvergenceWarning, InputError, InputWarning
 from iprior_pymc.fit import DEFAULT_PROB, Fit
 from iprior_pymc.folds import Folds, make_folds
@@ -29,7 +30,7 @@ class _Scored(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class CrossValidation(refits.Report):
+class CrossValidation(Displayed):
     """The result of `cross_validate`.
 
     Attributes

@@ -1,5 +1,6 @@
 """Text, notebook and plot displays, in which users' text stays text."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from html import escape
 from typing import Any
@@ -9,6 +10,19 @@ import pandas as pd
 
 MAX_ROWS = 40
 MAX_POINTS = 20_000
+
+
+class Displayed(ABC):
+    """Anything that is shown as a title, named facts and perhaps a table."""
+
+    @abstractmethod
+    def _display(self) -> tuple[str, dict[str, str], pd.DataFrame | None]: ...
+
+    def __repr__(self) -> str:
+        return as_text(*self._display())
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._display())
 
 
 def plain(text: object) -> str:

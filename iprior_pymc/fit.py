@@ -72,7 +72,7 @@ def summarise_draws(draws: xr.Dataset, prob: float, diagnose: bool) -> pd.DataFr
     return pd.DataFrame(columns, index=list(keys))
 
 
-class Fit[M: Model](Reporting):
+class Fit[M: Model](Reporting, display.Displayed):
     """A fitted model.
 
     Attributes
@@ -231,9 +231,3 @@ class Fit[M: Model](Reporting):
 
     def _display(self) -> tuple[str, dict[str, str], pd.DataFrame]:
         return f"{type(self.model).__name__} fit", self._facts(), self.summary()
-
-    def __repr__(self) -> str:
-        return display.as_text(*self._display())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(*self._display())

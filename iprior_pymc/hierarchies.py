@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc import criteria, refits, table
+from iprior_pymc.display import Displayed
 from iprior_pymc.errors import ConvergenceWarning, InputError
 from iprior_pymc.kernel_model import KernelModel
 from iprior_pymc.model import State, require_choice
@@ -43,7 +44,7 @@ class _Fits(Mapping[str, Any]):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class InteractionSearch(refits.Report):
+class InteractionSearch(Displayed):
     """The result of `search_interactions`.
 
     Attributes

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -32,7 +32,7 @@ class State:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-class Model(ABC):
+class Model(display.Displayed):
     """A design, priors and a likelihood.
 
     Attributes
@@ -144,11 +144,8 @@ class Model(ABC):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return fit
 
-    def __repr__(self) -> str:
-        return display.as_text(type(self).__name__, self._facts())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(type(self).__name__, self._facts())
+    def _display(self) -> tuple[str, dict[str, str], None]:
+        return type(self).__name__, self._facts(), None
 
 
 def require_choice(option: str, given: Any, choices: Collection[Any]) -> None:

@@ -1,32 +1,17 @@
 """Fitting many models through joblib, for cross-validation and the search of interactions."""
 
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import pandas as pd
 from joblib import Parallel, delayed
 
-from iprior_pymc import display, progress
+from iprior_pymc import progress
 from iprior_pymc.criteria import kind_of
 from iprior_pymc.errors import ConvergenceWarning, InputError, InputWarning
 
 FAST_METHODS = {"Regression": "ml", "Probit": "ep", "Selection": "gibbs", "Ridge": "exact"}
-
-
-class Report(ABC):
-    """What many refits found, shown as a title, facts and a table."""
-
-    @abstractmethod
-    def _display(self) -> tuple[str, dict[str, str], pd.DataFrame]: ...
-
-    def __repr__(self) -> str:
-        return display.as_text(*self._display())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(*self._display())
 
 
 def default_method(model: Any) -> str:

@@ -16,7 +16,6 @@ from iprior_pymc.probit import ep, pointwise
 from iprior_pymc.probit.problem import Problem
 from iprior_pymc.probit.sites import Sites, averaged_probabilities
 from iprior_pymc.probit.space import times
-from iprior_pymc.thinning import representative
 
 type Functions = Callable[[Inputs], np.ndarray]
 """Draws of the latent functions, intercept included: from inputs to (rows, draws, functions)."""
@@ -44,7 +43,7 @@ class Belief(ABC):
 
     @abstractmethod
     def functions(self, draws: int, rng: np.random.Generator | None = None) -> Functions:
-        """Draw functions at random or, without `rng`, at most so many fixed, typical ones."""
+        """Draw functions at random or, without `rng`, at most so many fixed ones."""
 
     @abstractmethod
     def coordinates(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -60,21 +59,12 @@ class Belief(ABC):
 class Sampled(Belief):
     """Draws from NUTS, ADVI or the prior."""
 
-    def __init__(self, problem: Problem, found: xr.Dataset) -> None:
-        super().__init__(problem, found)
-        self._typical: dict[int, np.ndarray] = {}
-
     @override
     def functions(self, draws: int, rng: np.random.Generator | None = None) -> Functions:
         if rng is not None:
             return self._chosen(rng.choice(len(self.logs), draws, replace=draws > len(self.logs)))
-        if draws not in self._typical:
-            # The weights along the leading directions are what predictions depend on most.
-            flat = self.weights.reshape(len(self.logs), -1)
-            leading = np.argsort(flat.var(axis=0), kind="stable")[:40]
-            traits = np.hstack([self.logs, self.intercepts, flat[:, leading]])
-            self._typical[draws] = representative(traits, draws)
-        return self._chosen(self._typical[draws])
+        count = min(draws, len(self.logs))
+        return self._chosen(np.arange(count) * len(self.logs) // count)
 
     def _chosen(self, draws: np.ndarray) -> Functions:
         logs, signs, weights = self.logs[draws], self.signs[draws], self.weights[draws]

@@ -7,42 +7,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc import effects, missing, table
-from iprior_pymc.design import Inputs
+from iprior_pymc import effects
 from iprior_pymc.errors import InputError
 from iprior_pymc.fit import DEFAULT_PROB, scalars, summarise_draws
-from iprior_pymc.kernel_fit import KernelFit
-from iprior_pymc.model import require_choice, require_count, require_probability
-from iprior_pymc.regression import loo, ml, predictive
+from iprior_pymc.model import require_choice, require_probability
+from iprior_pymc.regression import loo
 from iprior_pymc.regression.laplace import Laplace
-from iprior_pymc.regression.observations import read_weights
-from iprior_pymc.thinning import PREDICTION_DRAWS, representative
+from iprior_pymc.regression.predictor import Predictor
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from iprior_pymc.regression.model import Regression
 
-
-class RegressionFit(KernelFit["Regression"]):
+class RegressionFit(Predictor):
     """The result of `Regression.fit`."""
-
-    model: "Regression"
 
     _POINT_METHODS: ClassVar = dict.fromkeys(
         ("ml", "em"), "A normal approximation at the maximum likelihood estimate"
     )
-
-    @cached_property
-    def _draws(self) -> np.ndarray:
-        return self.model.parameters.from_dataset(self._natural)
-
-    def _representative(self, count: int | None = None) -> np.ndarray:
-        if count is None:  # with few rows the parameters are uncertain enough to need more draws
-            count = PREDICTION_DRAWS * (5 if len(self.model.y) <= 100 else 1)
-        require_count("draws", count)
-        logs, signs = self.model.parameters.split(self._draws)
-        return self._draws[representative(np.hstack([logs, signs]), count)]
 
     @property
     def log_likelihood(self) -> float:
@@ -95,95 +77,6 @@ class RegressionFit(KernelFit["Regression"]):
         if not self._is_point:
             return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
         return self._wald_table(self.standard_errors, prob, unlogged="intercept|lambda|hurst")
-
-    @missing.in_place
-    def predict(
-        self,
-        new: pd.DataFrame | None = None,
-        kind: str = "mean",
-        prob: float = DEFAULT_PROB,
-        *,
-        new_groups: str = "error",
-        offset: Any = None,
-        weights: Any = None,
-        draws: int | None = None,
-    ) -> pd.DataFrame:
-        """Predict the regression function, or a new observation.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-            By default the training rows. A row with a missing value gives NaN.
-        kind : {"mean", "response"}
-            ``"response"`` adds the error of a new, independent observation.
-        prob : float
-            The probability of the intervals.
-        new_groups : {"error", "average"}
-            For a level that training did not see, ``"average"`` gives the population curve, with
-            the spread between groups in its interval.
-        offset, weights : str, float or array_like, optional
-            By default the model's own columns, read from `new`. Without a column of weights, a
-            new observation has the mean training weight.
-        draws : int, optional
-            How many posterior draws to average over, after ``nuts`` or ``advi``. By default 200
-            that represent them all, or 1,000 for a model of up to 100 rows.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Columns ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`.
-        """
-        require_choice("kind", kind, ("mean", "response"))
-        require_probability("prob", prob)
-        frame, inputs, shift = self._rows(new, new_groups, offset)
-        noise = np.zeros(len(frame))
-        if kind == "response":
-            noise = self._noise(frame, new is None, weights)
-        summary = predictive.predict(self.model, self._representative(draws), inputs, noise, prob)
-        if self._is_point and kind == "response":
-            reach = ml.response_reach(self._results.attrs, prob)
-            summary[2:] = summary[0] + np.outer([-reach, reach], summary[1])
-        summary[[0, 2, 3]] += shift
-        return effects.tabulate(summary, frame.index)
-
-    @missing.in_place_with_response
-    def log_predictive(
-        self,
-        new: pd.DataFrame,
-        *,
-        new_groups: str = "error",
-        offset: Any = None,
-        weights: Any = None,
-        draws: int | None = None,
-    ) -> pd.Series:
-        """Give the log-density of each new row's response, averaged over the posterior.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame
-            Rows that include the response.
-        new_groups, offset, weights, draws
-            As in `predict`.
-
-        Returns
-        -------
-        pandas.Series
-        """
-        frame, inputs, shift = self._rows(new, new_groups, offset)
-        response = self.model.formula.response
-        table.require_columns(response.columns, frame.columns)
-        y, noise = table.numbers(response(frame)) - shift, self._noise(frame, False, weights)
-        scores = predictive.log_density(self.model, self._representative(draws), inputs, noise, y)
-        return pd.Series(scores, frame.index, name="log_predictive")
-
-    def _noise(self, frame: pd.DataFrame, training: bool, weights: Any) -> np.ndarray:
-        """Give each row's error variance over sigma squared."""
-        known = self.model.observations.weights
-        if weights is None:
-            column = self.model._row_options.get("weights")
-            named = isinstance(column, str) and column in frame.columns
-            weights = known if training else column if named else known.mean()
-        return 1 / read_weights(table.row_values("weights", weights, frame))
 
     def plot(
         self,
@@ -294,13 +187,6 @@ class RegressionFit(KernelFit["Regression"]):
         return self.model.replicates(self.model.parameters.from_dataset(draws), rng)
 
     @override
-    def _partial(
-        self, inputs: Inputs, blocks: np.ndarray, intercept: bool, prob: float
-    ) -> np.ndarray:
-        draws, noise = self._representative(), np.zeros(len(inputs[0]))
-        return predictive.predict(self.model, draws, inputs, noise, prob, blocks, intercept)
-
-    @override
     def _even_residuals(self) -> pd.Series:
         residuals, observations = self.residuals(), self.model.observations
         if observations.correlation is None and np.ptp(observations.weights) == 0:
@@ -308,37 +194,6 @@ class RegressionFit(KernelFit["Regression"]):
         whitened = observations.whiten(residuals.to_numpy()[:, None])[:, 0]
         kind = "weighted" if observations.correlation is None else "decorrelated"
         return pd.Series(whitened, residuals.index, name=f"{kind} residual")
-
-    @missing.in_place
-    def sample_f(
-        self,
-        new: pd.DataFrame | None = None,
-        draws: int = 100,
-        seed: int | None = None,
-        *,
-        offset: Any = None,
-    ) -> pd.DataFrame:
-        """Draw whole regression functions from the posterior, intercept and offset included.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-            By default the training rows.
-        draws : int
-        seed : int, optional
-        offset : str, float or array_like, optional
-            As in `predict`.
-
-        Returns
-        -------
-        pandas.DataFrame
-            One column for each draw, with the index of `new`.
-        """
-        require_count("draws", draws)
-        model, rng = self.model, np.random.default_rng(seed)
-        frame, inputs, shift = self._rows(new, None, offset)
-        chosen = rng.choice(self._draws, draws, replace=draws > len(self._draws))
-        return pd.DataFrame((predictive.draw(model, chosen, inputs, rng) + shift).T, frame.index)
 
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()

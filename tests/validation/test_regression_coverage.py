@@ -1,7 +1,6 @@
 """The coverage of 90% intervals for new responses, after every regression method."""
 
 import pytest
-
 from validation.calibration import Coverage, report
 from validation.truths import BEYOND_THE_SPAN, TRUTHS, covered
 

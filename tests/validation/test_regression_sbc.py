@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from textbook import kernel_matrix, table
+from validation.calibration import Ranks, report
 
 import iprior_pymc as ip
 from iprior_pymc.parameters import Parameters, ResponseScale
-from validation.calibration import Ranks, report
 
 pytestmark = [pytest.mark.validation, pytest.mark.filterwarnings("ignore:nuts did not converge")]
 
