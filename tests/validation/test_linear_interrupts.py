@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -10,16 +11,9 @@ from validation.calibration import report
 
 pytestmark = pytest.mark.validation
 SCRIPT = """
-import signal, time
 import numpy as np
 import iprior_pymc as ip
 
-def interrupted(*_):
-    global heard
-    heard = time.process_time()
-    raise KeyboardInterrupt
-
-signal.signal(signal.SIGINT, interrupted)
 rng = np.random.default_rng(0)
 X = rng.standard_normal((500, 400)) + 30 * rng.standard_normal((500, 1))
 y = X @ rng.standard_normal(400)
@@ -28,7 +22,7 @@ print("ready", flush=True)
 try:
     {long}
 except KeyboardInterrupt:
-    print(time.process_time() - heard)
+    print("stopped", flush=True)
 """
 GIBBS = "ip.Selection.from_arrays(X[:, :50], y).fit(progressbar=False, "
 SWEEPS = "ip.Ridge.from_arrays(X, y, sigma_b=9).fit(accelerate=False, progressbar=False, "
@@ -43,13 +37,15 @@ def test_ctrl_c_stops_a_compiled_loop(method):
     short, long = FITS[method]  # the first compiles
     command = [sys.executable, "-W", "ignore", "-c", SCRIPT.format(short=short, long=long)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        watchdog = threading.Timer(60, child.kill)
         try:
             assert child.stdout.readline() == "ready\n"
             time.sleep(2)
             child.send_signal(signal.SIGINT)
             sent = time.perf_counter()
-            seconds = float(child.communicate(timeout=60)[0])
+            watchdog.start()
+            assert child.stdout.readline() == "stopped\n"
+            report(f"Ctrl-C, {method}", f"stopped after {time.perf_counter() - sent:.2f} s")
         finally:
+            watchdog.cancel()
             child.kill()
-    waited = time.perf_counter() - sent
-    report(f"Ctrl-C, {method}", f"{seconds:.3f} CPU seconds to unwind; exit after {waited:.1f} s")
