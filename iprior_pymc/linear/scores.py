@@ -46,10 +46,10 @@ class Given(NamedTuple):
     degrees: float
     rests: np.ndarray | None = None
 
-    def predictive(self, between: np.ndarray | float = 0.0) -> np.ndarray:
+    def predictive(self, between: np.ndarray | float = 0.0, step: int = 1) -> np.ndarray:
         """Give the log-density of new responses, which have the further variance `between`."""
-        variances = self.noise * (1 + self.leverages) + between
-        return log_density(self.residuals, variances, self.degrees)
+        variances = self.noise[::step] * (1 + self.leverages[::step]) + between
+        return log_density(self.residuals[::step], variances, self.degrees)
 
     def left_out(self) -> np.ndarray:
         """Give the log-density of each training response, given all the others."""
@@ -89,8 +89,7 @@ def leave_one_out(
         for run in runs(X[rows], draws):
             found = given(X[rows][run], y[rows][run])
             densities[:, run] = found.left_out()
-            few = Given(*(each[::step] for each in found[:3]), found.degrees)
-            within.append(log_mean(few.predictive()).sum())
+            within.append(log_mean(found.predictive(step=step)).sum())
         return densities
 
     scored = loo.by_importance(pointwise, draws, model._row_labels)

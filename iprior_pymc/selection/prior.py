@@ -35,10 +35,8 @@ def draw(problem: Problem, draws: int, rng: np.random.Generator) -> tuple[xr.Dat
     responses = signal + rng.normal(0, problem.y_sd, signal.shape)
     sigma, shift = problem.y_sd / responses.std(1), responses.mean(1)
     responses = problem.y_mean + sigma[:, None] * (responses - shift[:, None])
-    chain = (gamma, sigma[:, None] * beta, sigma, log_kappa)
-    prior = posterior.dataset(
-        problem, *(each[None] for each in chain), level=(problem.y_mean - sigma * shift)[None]
-    )
+    chain = gamma, sigma[:, None] * beta, sigma, log_kappa, problem.y_mean - sigma * shift
+    prior = posterior.dataset(problem, *(each[None] for each in chain))
     share = signal.var(1) / (signal.var(1) + problem.y_sd**2)
     return prior.assign(signal_share=(("chain", "draw"), share[None])), responses
 
