@@ -31,7 +31,8 @@ def gaps_in(frame: pd.DataFrame, names: Collection[str] | None = None) -> Gaps:
 
 def gaps_of(columns: Iterable[pd.Series]) -> Gaps:
     """Find the gaps of separate, named columns."""
-    return {name: rows for each in columns for name, rows in gaps_in(each.to_frame()).items()}
+    suspects = (c for c in columns if c.dtype != np.float64 or np.isnan(c.to_numpy()).any())
+    return {name: rows for each in suspects for name, rows in gaps_in(each.to_frame()).items()}
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,8 @@ def test_labels_that_look_alike_are_never_merged_or_passed_over(kind):
         ("C(g)", cased),
         ("g", cased.astype({"g": "category"})),
         ("C(g)", respelt(CODED, "g", "0{}".format)),
+        ("g", respelt(CLEAN, "g", "{}.".format)),
+        ("g", CLEAN.assign(g=["New York", "NewYork", "z"] * 20)),
         ("g", CLEAN.assign(g=["\xe9", "e\u0301", "z"] * 20)),
     ]:
         with warned("'g' holds .* kept as separate levels"):
@@ -171,9 +173,11 @@ def test_origins_and_units_cost_no_accuracy(kind, tmp_path):
     terms = "fbm(x)" if kind in ("Regression", "Probit") else "x * a"
     expected = means(fit(kind, terms, CLEAN.assign(x=STEPS)[:40]), CLEAN.assign(x=STEPS))
     for name, x in EXACT.items():
-        fit(kind, terms, CLEAN.assign(x=x)[:40]).save(tmp_path / "fit.nc")
-        found = means(ip.load(tmp_path / "fit.nc"), CLEAN.assign(x=x))
-        assert_allclose(found, expected, rtol=1e-7, err_msg=name)
+        fitted = fit(kind, terms, CLEAN.assign(x=x)[:40])
+        if kind == "Ridge":  # one format holds every model's table
+            fitted.save(tmp_path / "fit.nc")
+            fitted = ip.load(tmp_path / "fit.nc")
+        assert_allclose(means(fitted, CLEAN.assign(x=x)), expected, rtol=1e-7, err_msg=name)
 
 
 def test_a_difference_of_dates_keeps_its_nanoseconds():

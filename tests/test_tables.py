@@ -48,6 +48,7 @@ def test_harmless_variants(data):
         (with_cell("g", "n/a"), "'g' holds 'n/a'"),
         (with_cell("g", "P"), "'g' holds .* differ only in case"),
         (with_cell("x", "?"), r"'x' is text that reads as numbers.*apart from '\?'"),
+        (with_cell("x", "\u22121.5").astype({"x": str}), "'x' is text .* such as '\u22121.5'"),
         (with_cell("y", "12 kg"), "'y' must hold real numbers.*'12 kg' in row 4"),
         (
             CLEAN.assign(x=CLEAN["x"].astype(str).str.replace(".", ",")),

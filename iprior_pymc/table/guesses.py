@@ -84,10 +84,12 @@ def _refuse_ambiguous_text(column: pd.Series) -> None:
             continue  # the commonest and an even sample settle it for most columns
         match = np.array([bool(pattern.fullmatch(text)) for text in texts], dtype=bool)
         if match.any() and max(match.mean(), counts[match].sum() / counts.sum()) >= 0.5:
-            others = counts.index[~match]
+            others, examples = counts.index[~match], counts.index[match]
+            plain = pd.notna(pd.to_numeric(examples.astype(str), errors="coerce"))
+            examples = examples[np.argsort(plain, kind="stable")]  # first, what kept it as text
             advise(
                 f"Column {column.name!r} is text that reads as {what}, such as "
-                f"{listing(counts.index[match][:2])}"
+                f"{listing(examples[:2])}"
                 + (f", apart from {listing(others)}" if len(others) else "")
                 + f". Convert it ({fix}), {keep}",
                 refuse=True,

@@ -26,10 +26,10 @@ def label_key(value: Any) -> str:
 
 
 def _likeness(key: str) -> str:
-    """Give what is left of a label without case, padding zeros or a choice of Unicode form."""
+    """Give what is left of a label without case, spaces, stray marks or padding zeros."""
     if not key.isascii():
         key = unicodedata.normalize("NFKC", key).translate(_INVISIBLE)
-    key = key.casefold()
+    key = key.casefold().replace(" ", "").strip("\"'").rstrip(".,;:") or key
     padded = key[:1].isdigit() and _PADDED.fullmatch(key)
     return padded[1] if padded else {"false": "0", "true": "1"}.get(key, key)
 
