@@ -150,7 +150,7 @@ def _on_complete_rows[F: Callable[..., Any]](method: F, response: bool, restore:
         columns = {
             option: table.row_values(option, value if frame is new else np.asarray(value), frame)
             for option in ("offset", "weights", "trials", "y")
-            if isinstance(value := given.get(option), str) or np.ndim(value) == 1
+            if isinstance(value := given.get(option, 0), str) or np.ndim(value) == 1
         }
         gaps |= gaps_of(columns[option] for option in options if option in columns)
         kept = Kept.of(len(new), gaps) if restore else Kept.announced(len(new), gaps, 1, "a score")

@@ -150,7 +150,7 @@ def _is_id(column: pd.Series, named: bool) -> bool:
     if named:
         return True
     if len(levels) == high - low + 1:  # numbered in turn: in blocks, or each as often as the rest
-        return counts.nunique() == 1 or np.count_nonzero(np.diff(values)) < len(levels)
+        return bool(counts.nunique() == 1 or np.count_nonzero(np.diff(values)) < len(levels))
     # Codes have one width and recur, and unlike rounded measurements they share no factor.
     coded = low >= 1000 and len(str(int(low))) == len(str(int(high))) and high < 2**63
     recurring = len(levels) >= 10 and counts.min() >= 3
