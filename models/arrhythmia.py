@@ -24,7 +24,8 @@ rows = [
     Row(f"vem: {key}", at_r[key], fit.estimates[key], 3, "iprobit stops after 13 iterations")
     for key in at_r
 ]
-rows.append(Row("vem: ELBO", held.elbo.iloc[-1], fit.elbo.iloc[-1], 2, "at iprobit's estimates"))
+note = f"{held.elbo.iloc[-1]:.2f} at iprobit's estimates"
+rows.append(Row("vem: ELBO", None, fit.elbo.iloc[-1], 2, note))
 
 for kernel, published in THESIS.items():
     for size, thesis in zip(SIZES, published, strict=True):
