@@ -48,7 +48,7 @@ def _split(effect: pd.DataFrame, levels: list[int]) -> list[tuple[str | None, pd
 def _finish(effect: pd.DataFrame, levels: list[int], ax: Axes) -> None:
     if levels and ax.get_legend_handles_labels()[0]:
         title = ", ".join(str(effect.index.names[level]) for level in levels)
-        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         ax.legend(title=plain(title), frameon=False, fontsize="small", **beside)
 
 
@@ -68,8 +68,8 @@ def curves(effect: pd.DataFrame, along: int, ax: Axes, rug: np.ndarray | None = 
             x, part["lower"], part["upper"], color=colour, alpha=0.2 if few else 0.04, lw=0
         )
     if rug is not None:
-        at_foot = {"transform": ax.get_xaxis_transform(), "color": "0.3", "alpha": 0.4}
-        ax.plot(rug, np.full(len(rug), 0.02), "|", **at_foot)
+        at_foot = ax.get_xaxis_transform()
+        ax.plot(rug, np.full(len(rug), 0.02), "|", transform=at_foot, color="0.3", alpha=0.4)
     _zero(ax)
     ax.set_xlabel(plain(effect.index.names[along]))
     _finish(effect, others, ax)

@@ -140,6 +140,18 @@ class Fit[M: Model](Reporting, display.Displayed):
         """Tabulate the estimates with their uncertainty."""
 
     @abstractmethod
+    def log_predictive(self, *args: Any, **kwargs: Any) -> pd.Series:
+        """Give the log-density of new rows' responses."""
+
+    @abstractmethod
+    def sample_f(self, *args: Any, **kwargs: Any) -> pd.DataFrame:
+        """Draw whole functions from the posterior."""
+
+    @abstractmethod
+    def loo(self) -> Any:
+        """Estimate out-of-sample accuracy, leaving out each row in turn."""
+
+    @abstractmethod
     def plot(self, *args: Any, **kwargs: Any) -> Any:
         """Draw the fit."""
 
@@ -200,16 +212,16 @@ class Fit[M: Model](Reporting, display.Displayed):
         return self.idata
 
     def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
-        """Draw around a point estimate, with `groups.APPROXIMATE_SHAPE` chains and draws."""
+        """Draw `groups.APPROXIMATE_SHAPE` values around the estimate of a `_POINT_METHODS` one."""
         raise NotImplementedError
 
+    @abstractmethod
     def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:
         """Draw the training responses once for each of these draws, as (draws, rows)."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
         """Give each training row's log-likelihood at each of these draws, as (draws, rows)."""
-        raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to one NetCDF file, for `iprior_pymc.load`.

@@ -1,6 +1,7 @@
 """ArviZ's groups that hold a value for every draw and row, kept to a size that memory allows."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from iprior_pymc.errors import InputError
@@ -11,6 +12,13 @@ USUAL_VALUES = 10_000_000
 _USUAL_SECONDS = 4.0
 MAX_VALUES = 400_000_000
 _FEWEST_DRAWS = 100
+
+
+def row_labels(index: pd.Index) -> np.ndarray:
+    """Give the coordinate ``row``: the index if it is distinct numbers or text, else positions."""
+    if index.inferred_type in ("integer", "string") and index.is_unique and not index.hasnans:
+        return index.to_numpy(dtype=np.int64 if index.inferred_type == "integer" else str)
+    return np.arange(len(index))
 
 
 def count_draws(wanted: int | None, usual: int, rows: int, seconds: float) -> int:

@@ -1,5 +1,6 @@
 """What the fits of regression and probit models share."""
 
+from abc import abstractmethod
 from typing import Any, override
 
 import numpy as np
@@ -54,6 +55,7 @@ class KernelFit[M: KernelModel](Fit[M]):
         frame, inputs = model._read_new(model.data if new is None else new, new_groups)
         return frame, inputs, model._new_offset(frame, offset)
 
+    @abstractmethod
     def _partial(
         self, inputs: Inputs, blocks: np.ndarray, intercept: bool, prob: float
     ) -> np.ndarray:
@@ -61,7 +63,6 @@ class KernelFit[M: KernelModel](Fit[M]):
 
         The result is `effects.STATISTICS`, as (4, rows) or, past two classes, (4, rows, classes).
         """
-        raise NotImplementedError
 
     def _tabulate(
         self, part: lines.Coefficient, index: pd.Index, prob: float, intercept: bool = False

@@ -74,9 +74,9 @@ class Model(display.Displayed):
             {"prior": prior, "prior_predictive": predictive, "observed_data": self._observed_data()}
         )
 
+    @abstractmethod
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
         """Draw one chain of parameters, named as in a posterior, and responses as (draws, rows)."""
-        raise NotImplementedError
 
     @property
     def _draw_seconds(self) -> float:
@@ -85,35 +85,31 @@ class Model(display.Displayed):
 
     @cached_property
     def _row_labels(self) -> np.ndarray:
-        """The coordinate ``row``: the index if it is distinct numbers or text, else positions."""
-        index = self.index
-        if index.inferred_type in ("integer", "string") and index.is_unique and not index.hasnans:
-            return index.to_numpy(dtype=np.int64 if index.inferred_type == "integer" else str)
-        return np.arange(len(index))
+        return groups.row_labels(self.index)
 
     def _observed_data(self) -> xr.Dataset:
         return xr.Dataset({self.observed: ("row", self.y)}, {"row": self._row_labels})
 
     @property
+    @abstractmethod
     def terms(self) -> list[str]:
         """The names of the terms."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _term_inputs(self, term: str) -> "TermInputs":
         """Give the training columns that one of `terms` reads."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _column(self, name: str) -> pd.Series:
         """Give any predictor's training column, or refuse the name."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _on_rows(self, rows: np.ndarray) -> Self:
         """Build the same model on the training rows at these positions."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _as_new(self, rows: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:
         """Give the training rows at these positions as a table and options for a fit to score."""
-        raise NotImplementedError
 
     @abstractmethod
     def to_pymc(self) -> "pm.Model":

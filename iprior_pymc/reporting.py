@@ -113,9 +113,9 @@ class Reporting(ABC):
         """What the effects add up to, for a plot's axis."""
         return self.model.observed
 
+    @abstractmethod
     def _effect(self, term: str, rows: pd.DataFrame, prob: float) -> pd.DataFrame:
         """Give `effect` at tidy rows of just the term's columns, with their index."""
-        raise NotImplementedError
 
     def _term_slopes(self, term: str, prob: float) -> pd.DataFrame | None:
         """Tabulate a term's slope in each column, if it is linear in many columns."""

@@ -15,7 +15,7 @@ from iprior_pymc.errors import InputError
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.growth import Trial
 from iprior_pymc.inference import advi, nuts
-from iprior_pymc.kernel_model import KernelModel
+from iprior_pymc.kernel_model import KernelModel, by_parameter
 from iprior_pymc.model import State, require_choice, require_options
 from iprior_pymc.nystrom import NystromSet
 from iprior_pymc.priors import Prior
@@ -112,7 +112,8 @@ class Probit(KernelModel):
                 "one number added to every class's score changes nothing."
             )
 
-        priors, (own_fixed, fixed) = dict(priors or {}), split_intercepts(fixed)
+        priors = by_parameter("priors", priors)
+        own_fixed, fixed = split_intercepts(by_parameter("fixed", fixed))
         own_prior = priors.pop("intercept", None)
         self._specify(interactions, nystrom, priors, fixed, counts=self.counts.sum(axis=1))
         self.fixed |= own_fixed

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison:
+class Comparison(display.Displayed):
     """The result of `Ridge.compare`.
 
     Attributes
@@ -58,12 +58,6 @@ class Comparison:
 
     def _display(self) -> tuple[str, dict[str, str], pd.DataFrame]:
         return "Ridge comparison", self.fits["exact"].model._facts(), self.table
-
-    def __repr__(self) -> str:
-        return display.as_text(*self._display())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(*self._display())
 
 
 def compare(model: "Ridge", options: Mapping[str, Mapping[str, Any]]) -> Comparison:
