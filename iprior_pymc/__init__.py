@@ -15,11 +15,11 @@ _HOMES = {
     "InputError": "errors",
     "InputWarning": "errors",
     "load": "storage",
-    "compare": "comparison",
-    "search_interactions": "hierarchies",
-    "cross_validate": "cross_validation",
-    "IPrior": "term",
-    "IPriorCovariance": "covariance",
+    "compare": "comparing.comparison",
+    "search_interactions": "comparing.hierarchies",
+    "cross_validate": "comparing.cross_validation",
+    "IPrior": "parts.term",
+    "IPriorCovariance": "parts.covariance",
 }
 _MODULES = ("datasets", "kernels", "sklearn")
 __all__ = [*_HOMES, "datasets", "kernels"]  # sklearn needs an extra, so `import *` leaves it out

@@ -19,9 +19,9 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import table
-from iprior_pymc.advice import on_defaults, on_lone_rows
 from iprior_pymc.errors import InputError, advise
-from iprior_pymc.formula import Factor, Formula
+from iprior_pymc.formulas.advice import on_defaults, on_lone_rows
+from iprior_pymc.formulas.parsing import Factor, Formula
 from iprior_pymc.kernels import Array
 from iprior_pymc.model import require_choice
 from iprior_pymc.rows import distinct

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import grids
+from iprior_pymc.plotting import grids
 from iprior_pymc.rows import distinct
 
 STATISTICS = ["mean", "sd", "lower", "upper"]

@@ -172,7 +172,7 @@ class KernelFit[M: KernelModel](Fit[M]):
         -------
         matplotlib.axes.Axes, or a Figure if there are several panels
         """
-        from iprior_pymc.term_plots import plot_groups
+        from iprior_pymc.plotting.term_plots import plot_groups
 
         return plot_groups(self.group_effects(factor, prob, centred=centred), ax)
 

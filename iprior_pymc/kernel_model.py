@@ -15,12 +15,12 @@ from iprior_pymc.design import Design, Inputs
 from iprior_pymc.effects import TermInputs
 from iprior_pymc.errors import InputError, rebuilding
 from iprior_pymc.features import FeatureSet
-from iprior_pymc.formula import parse
-from iprior_pymc.grids import Columns
+from iprior_pymc.formulas.parsing import parse
 from iprior_pymc.growth import Trial, grow
 from iprior_pymc.model import Model, State, observed_name, require_choice, require_count
 from iprior_pymc.nystrom import MAX_RANK, NystromSet
 from iprior_pymc.parameters import GROUPS, Parameters, ResponseScale
+from iprior_pymc.plotting.grids import Columns
 from iprior_pymc.priors import Prior, read_priors
 
 MAX_GROWN_SIZE = MAX_RANK + 200  # the largest rank, with room for low-rank terms beside it

@@ -80,7 +80,7 @@ class Reporting(ABC):
         -------
         matplotlib.axes.Axes, or a Figure if there are several panels
         """
-        from iprior_pymc import effect_plots, term_plots
+        from iprior_pymc.plotting import effect_plots, term_plots
 
         require_probability("prob", prob)
         if terms is None:
@@ -142,7 +142,7 @@ class Reporting(ABC):
         -------
         matplotlib.axes.Axes
         """
-        from iprior_pymc.residual_plots import plot
+        from iprior_pymc.plotting.residual_plots import plot
 
         require_choice("kind", kind, ("scatter", "qq"))
         against = self._fitted_values() if x is None else self.model._column(x)

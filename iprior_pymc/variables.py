@@ -11,7 +11,7 @@ import pandas as pd
 
 from iprior_pymc import kernels, table
 from iprior_pymc.errors import InputError
-from iprior_pymc.formula import Factor
+from iprior_pymc.formulas.parsing import Factor
 from iprior_pymc.kernels import Array
 from iprior_pymc.model import require_count
 from iprior_pymc.rows import distinct

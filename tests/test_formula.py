@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from textbook import table
 
 import iprior_pymc as ip
-from iprior_pymc.formula import parse
+from iprior_pymc.formulas.parsing import parse
 
 NAMES = ["y", "a", "b", "a b", "a.b", "class", "s_10", "s_2", "s_1"]
 FRAME = pd.DataFrame(np.arange(1.0, 28).reshape(3, 9), columns=NAMES)

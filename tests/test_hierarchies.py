@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import iprior_pymc as ip
-from iprior_pymc.hierarchies import _hierarchies
+from iprior_pymc.comparing.hierarchies import _hierarchies
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import iprior_pymc as ip
-from iprior_pymc import centring
 from iprior_pymc.fit import scalars
+from iprior_pymc.parts import centring
 
 DATA, NEW = textbook.table(1, 40), textbook.table(2, 40).query("g != 'u'").head(7)
 CASES = {

@@ -7,7 +7,7 @@ import pandas as pd
 
 from iprior_pymc import missing, table
 from iprior_pymc.errors import InputError, rebuilding
-from iprior_pymc.formula import parse
+from iprior_pymc.formulas.parsing import parse
 from iprior_pymc.model import State
 from iprior_pymc.predictors.arrays import FromArrays, float_copy, matrix_gaps
 from iprior_pymc.predictors.base import Predictors, has_names

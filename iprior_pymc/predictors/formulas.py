@@ -9,9 +9,10 @@ from typing import Any, override
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import advice, missing, table
+from iprior_pymc import missing, table
 from iprior_pymc.errors import InputError, advise, rebuilding
-from iprior_pymc.formula import Factor, Formula
+from iprior_pymc.formulas import advice
+from iprior_pymc.formulas.parsing import Factor, Formula
 from iprior_pymc.model import State
 from iprior_pymc.predictors.base import Predictors, centre, require_predictor
 from iprior_pymc.predictors.monomials import expand, find_parents, product_name

@@ -8,8 +8,8 @@ from math import comb, prod
 from typing import Any
 
 from iprior_pymc.errors import InputError
-from iprior_pymc.expressions import Expression
-from iprior_pymc.formula import Factor, Formula
+from iprior_pymc.formulas.expressions import Expression
+from iprior_pymc.formulas.parsing import Factor, Formula
 from iprior_pymc.model import require_count
 
 MAX_TERMS = 100_000

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import new_groups, table
-from iprior_pymc.formula import Factor
+from iprior_pymc.formulas.parsing import Factor
 
 
 class Variable:

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from iprior_pymc import grids
 from iprior_pymc.display import plain
+from iprior_pymc.plotting import grids
 from iprior_pymc.probit import panels
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from iprior_pymc import grids
 from iprior_pymc.display import plain
 from iprior_pymc.errors import InputError
+from iprior_pymc.plotting import grids
 
 if TYPE_CHECKING:
     from iprior_pymc.probit.fit import ProbitFit

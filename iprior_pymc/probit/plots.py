@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from iprior_pymc import grids, table
+from iprior_pymc import table
 from iprior_pymc.display import plain, shown_rows
 from iprior_pymc.errors import InputError
 from iprior_pymc.model import require_choice
+from iprior_pymc.plotting import grids
 from iprior_pymc.probit import curves, panels
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from iprior_pymc import grids
 from iprior_pymc.display import dots, plain, shown_rows
 from iprior_pymc.model import require_choice
+from iprior_pymc.plotting import grids
 
 if TYPE_CHECKING:
     from iprior_pymc.regression.fit import RegressionFit

@@ -153,7 +153,7 @@ class RidgeFit(LinearFit["Ridge"]):
 
     @override
     def _leading_terms(self) -> list[str]:
-        from iprior_pymc.effect_plots import MAX_PANELS
+        from iprior_pymc.plotting.effect_plots import MAX_PANELS
 
         read = self.model._predictors
         sizes = np.bincount(read.term_of, (self._belief.means * read.sds) ** 2)

@@ -9,8 +9,8 @@ from itertools import combinations
 from typing import Any
 
 from iprior_pymc.design import Design
-from iprior_pymc.expressions import Expression
-from iprior_pymc.formula import Factor
+from iprior_pymc.formulas.expressions import Expression
+from iprior_pymc.formulas.parsing import Factor
 from iprior_pymc.kernel_model import KernelModel
 from iprior_pymc.parameters import group_of, label_of
 from iprior_pymc.variables import Labels

@@ -6,7 +6,7 @@ import pandas as pd
 
 from iprior_pymc import table
 from iprior_pymc.errors import advise
-from iprior_pymc.formula import Formula
+from iprior_pymc.formulas.parsing import Formula
 
 
 def on_defaults(formula: Formula, frame: pd.DataFrame) -> None:

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from iprior_pymc import effect_plots, effects, grids
+from iprior_pymc import effects
 from iprior_pymc.display import plain, shown_rows
 from iprior_pymc.errors import InputError
+from iprior_pymc.plotting import effect_plots, grids
 
 if TYPE_CHECKING:
     from iprior_pymc.reporting import Reporting

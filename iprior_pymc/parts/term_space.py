@@ -12,7 +12,7 @@ from iprior_pymc.basis import basis_size
 from iprior_pymc.design import Design, take
 from iprior_pymc.errors import ConvergenceWarning, InputError
 from iprior_pymc.features import FeatureSet
-from iprior_pymc.formula import Formula, parse
+from iprior_pymc.formulas.parsing import Formula, parse
 from iprior_pymc.groups import MAX_VALUES
 from iprior_pymc.growth import SETTLED_SDS, Trial, grow
 from iprior_pymc.model import require_count

@@ -6,9 +6,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from iprior_pymc import grids, table
+from iprior_pymc import table
 from iprior_pymc.display import dots, plain, shown_rows
 from iprior_pymc.errors import InputError
+from iprior_pymc.plotting import grids
 
 _BINS = 15
 _MAX_TICKS = 20

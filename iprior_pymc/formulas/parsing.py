@@ -17,8 +17,8 @@ from formulaic.parser.types import Token
 
 from iprior_pymc import table
 from iprior_pymc.errors import InputError, advise, is_rebuilding
-from iprior_pymc.expansion import expand
-from iprior_pymc.expressions import Expression, called, read_tree
+from iprior_pymc.formulas.expansion import expand
+from iprior_pymc.formulas.expressions import Expression, called, read_tree
 
 KERNEL_OPTIONS = {
     "linear": ("standardize",),

@@ -8,7 +8,7 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from iprior_pymc import progress
-from iprior_pymc.criteria import kind_of
+from iprior_pymc.comparing.criteria import kind_of
 from iprior_pymc.errors import ConvergenceWarning, InputError, InputWarning
 
 FAST_METHODS = {"Regression": "ml", "Probit": "ep", "Selection": "gibbs", "Ridge": "exact"}

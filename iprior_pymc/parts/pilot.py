@@ -17,8 +17,8 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from scipy import optimize
 
-from iprior_pymc.centring import Centring
 from iprior_pymc.kernels import Array
+from iprior_pymc.parts.centring import Centring
 
 _ROUNDS = 5
 _ITERATIONS = 100

@@ -10,23 +10,29 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from iprior_pymc import display, effects, missing, table, term_values
+from iprior_pymc import display, effects, missing, table
 from iprior_pymc import new_groups as unseen_groups
-from iprior_pymc.centring import Centring
 from iprior_pymc.design import Inputs
 from iprior_pymc.errors import InputError
 from iprior_pymc.fit import DEFAULT_PROB
-from iprior_pymc.groups import MAX_VALUES
+from iprior_pymc.groups import MAX_VALUES, row_labels
 from iprior_pymc.kernels import Array
 from iprior_pymc.model import require_choice, require_probability
 from iprior_pymc.nystrom import NystromSet
-from iprior_pymc.pilot import MeasuredCentring
+from iprior_pymc.parts import term_values
+from iprior_pymc.parts.centring import Centring
+from iprior_pymc.parts.pilot import MeasuredCentring
+from iprior_pymc.parts.term_space import (
+    build_space,
+    read_formula,
+    refuse_incomplete,
+    warn_if_coarse,
+)
 from iprior_pymc.priors import declare, read_priors
-from iprior_pymc.term_space import build_space, read_formula, refuse_incomplete, warn_if_coarse
 from iprior_pymc.variables import require_in_range
 
 
-class IPrior:
+class IPrior(display.Displayed):
     """A function ``f = H w``, with ``w ~ N(0, I)``, added to the PyMC model in context.
 
     The function has no intercept and no likelihood: add your own.
@@ -258,11 +264,8 @@ class IPrior:
             "basis": f"{space.name}, {space.size:,} weights, {kind}",
         }
 
-    def __repr__(self) -> str:
-        return display.as_text(f"IPrior {self.name}", self._facts())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(f"IPrior {self.name}", self._facts())
+    def _display(self) -> tuple[str, dict[str, str], None]:
+        return f"IPrior {self.name}", self._facts(), None
 
 
 def _row_dimension(model: pm.Model, dim: str, index: pd.Index) -> str:
@@ -274,10 +277,3 @@ def _row_dimension(model: pm.Model, dim: str, index: pd.Index) -> str:
     elif (length := model.dim_lengths[dim].eval(mode="FAST_COMPILE")) != len(index):
         raise InputError(f"Dimension {dim!r} has length {length}; the data have {len(index)} rows.")
     return dim
-
-
-def row_labels(index: pd.Index) -> np.ndarray:
-    """Label rows by the index if it is distinct numbers or text, else by position."""
-    if index.inferred_type in ("integer", "string") and index.is_unique and not index.hasnans:
-        return index.to_numpy(dtype=np.int64 if index.inferred_type == "integer" else str)
-    return np.arange(len(index))

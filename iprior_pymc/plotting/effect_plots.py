@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from iprior_pymc.display import plain
 from iprior_pymc.errors import InputError
-from iprior_pymc.grids import axis_values
+from iprior_pymc.plotting.grids import axis_values
 
 MAX_PANELS = 12
 _MAX_NAMED = 10

@@ -1,0 +1,1 @@
+"""Ranking fits, searching interactions and cross-validating."""

@@ -1,0 +1,1 @@
+"""Reading a formula, which is never run as code."""

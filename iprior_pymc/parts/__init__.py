@@ -1,0 +1,1 @@
+"""I-priors as parts of people's own PyMC models."""
