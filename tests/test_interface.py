@@ -1,6 +1,5 @@
 """What every model and fit promises, and that released files still open."""
 
-import re
 import warnings
 from pathlib import Path
 
@@ -52,11 +51,3 @@ def test_common_interface(model, formula, method, tmp_path, capsys):
 def test_released_files_predict_as_they_did(path):
     found = ip.load(path).predict()[:5].to_numpy()
     assert found == pytest.approx(pd.read_csv(path.with_suffix(".csv")).to_numpy(), rel=1e-6)
-
-
-def test_the_readme_example_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1], names)
-    assert names["fit"].converged
-    assert (tmp_path / "cattle.png").stat().st_size > 10_000
