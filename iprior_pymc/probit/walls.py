@@ -31,7 +31,7 @@ def _copies(distances: np.ndarray, normals: np.ndarray, counts: np.ndarray) -> n
         together = normals[rows] @ normals[some].T > 0.7 * _PROBES
         together &= distances[some] < distances[rows, None] + 0.5
         copies[rows] = together @ counts[some] * some.step
-    return np.maximum(copies, np.maximum(counts, 1))
+    return copies
 
 
 class Walls:
@@ -67,7 +67,7 @@ class Walls:
         mean, moves = spread(np.zeros(len(is_scale)))
         sd = np.sqrt(np.mean(moves**2, axis=1)) + 1e-12
         counts = np.repeat(likelihood.counts, likelihood.link.functions)
-        copies = _copies(mean / sd, moves / sd[:, None], counts)
+        copies = np.maximum(counts, 1)
         self._reached = mean < 4.5 * sd
 
         def survey(mean: np.ndarray, moves: np.ndarray, leak: float) -> tuple[np.ndarray, float]:
@@ -82,6 +82,11 @@ class Walls:
                 if not crowding @ (1 - roots) / limit + misfits @ (1 - roots**2) > leak:
                     return squares, limit
                 limit *= 1.1
+
+        # Walls that act together are steeper. Allowing for that costs more weight than `survey`
+        # sees when they are many and only roughly parallel, so it needs weight to spare.
+        if survey(mean, moves, _LEAKS[1])[1] < 2 * _LEAST_LIMIT:
+            copies = np.maximum(copies, _copies(mean / sd, moves / sd[:, None], counts))
 
         # Each scale adds to s squared a part that is linear in its square between knots. Where it
         # needs a higher limit, that part is lowered, or the chains would be drawn to such scales.
