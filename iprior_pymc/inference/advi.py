@@ -58,7 +58,7 @@ def approximate(
     rng = np.random.default_rng(seed)
     fixed = _balanced_normals(rng, points // 2, size)
     below = np.tril_indices(size if full_rank else 0, -1)
-    constant = size / 2 * np.log(2 * np.pi * np.e)
+    constant = size / 2 * (1 + np.log(2 * np.pi))
 
     def place(state: np.ndarray, normals: np.ndarray) -> np.ndarray:
         """Map normals through q, whose state is the mean, log diag L, and L's lower part."""

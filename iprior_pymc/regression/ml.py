@@ -134,7 +134,7 @@ def _estimation_error(model: "Regression", values: np.ndarray) -> dict[str, floa
     }
 
 
-def response_reach(attrs: Mapping[str, Any], prob: float) -> float:
+def response_reach(attrs: Mapping[Any, Any], prob: float) -> float:
     """Give how many sds from its mean a new response's interval reaches, after a point estimate.
 
     The sd takes the parameters as known. Student's t allows for the error in sigma, and Akaike's

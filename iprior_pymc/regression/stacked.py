@@ -8,7 +8,7 @@ solver has the last word.
 from collections import defaultdict
 from collections.abc import Callable
 from functools import reduce
-from operator import mul
+from operator import add, mul
 
 import numpy as np
 
@@ -88,7 +88,8 @@ class Together:
         kernels = [spline(at) for spline, at in zip(self.splines, shapes.T, strict=True)]
         slopes = [spline(at, 1) for spline, at in zip(self.splines, shapes.T, strict=True)]
         sums = {held: coefficients[:, b] @ self.fixed[b] for held, b in self.families.items()}
-        a = sum(reduce(mul, (kernels[k] for k in held), each) for held, each in sums.items())
+        parts = (reduce(mul, (kernels[k] for k in held), each) for held, each in sums.items())
+        a = reduce(add, parts)
         too_large = ~(np.abs(a).max(axis=1) < _MAX_AMPLITUDE)
         a[too_large] = 0
         a = a.reshape(count, size, size)
@@ -97,10 +98,10 @@ class Together:
         solved = inverse @ self.residual
         log_det = np.where(too_large, np.inf, np.linalg.slogdet(v)[1])
 
-        in_a = np.empty((count, 2, size, size))
-        np.matmul(a, inverse, out=in_a[:, 0])
-        np.multiply(a @ solved[:, :, None], -solved[:, None], out=in_a[:, 1])
-        in_a = in_a.reshape(count, 2, -1)
+        halves = np.empty((count, 2, size, size))  # of each term's gradient in A
+        np.matmul(a, inverse, out=halves[:, 0])
+        np.multiply(a @ solved[:, :, None], -solved[:, None], out=halves[:, 1])
+        in_a = halves.reshape(count, 2, -1)
         gradients = np.zeros((count, 2, blocks + len(kernels)))
         for held, b in self.families.items():
             weighted = reduce(mul, (kernels[k][:, None] for k in held), in_a)

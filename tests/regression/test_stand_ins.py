@@ -7,8 +7,9 @@ from pytest import approx
 from textbook import Textbook, table
 
 import iprior_pymc as ip
+from iprior_pymc.inference.density import Density
 from iprior_pymc.regression.likelihood import gaussian
-from iprior_pymc.regression.posterior import for_sampling
+from iprior_pymc.regression.posterior import density, for_sampling
 from iprior_pymc.solvers.interpolated import TOLERANCE, Interpolated
 from iprior_pymc.solvers.panelled import Panelled
 
@@ -58,3 +59,15 @@ def test_extreme_values_are_right_too(terms, scale, lengthscale):
     point = model.point(np.array([values.get(key, 1.0) for key in model.parameters.keys]))
     found, expected = for_sampling(model.solver).evaluate(point), model.solver.evaluate(point)
     assert sum(found[:2]) / 2 == approx(sum(expected[:2]) / 2, abs=0.01)
+
+
+@pytest.mark.validation  # it compiles two PyMC models
+def test_given_priors_use_the_stand_in_and_keep_the_density_of_the_pymc_model(monkeypatch):
+    import pymc as pm
+
+    model = ip.Regression("y ~ se(x)", DATA, priors={"sigma": pm.HalfNormal.dist(2)})
+    exact = Density.from_pymc(model.to_pymc())
+    monkeypatch.setattr(Density, "whitened", lambda self: self)
+    expected, quick = exact.logp(exact.start)[0], density(model)
+    monkeypatch.setattr(model.solver, "evaluate", None)
+    assert quick.logp(exact.start)[0] == approx(expected, abs=0.01)

@@ -11,7 +11,7 @@ import iprior_pymc as ip
 
 pytestmark = [pytest.mark.validation, pytest.mark.filterwarnings("ignore:.* did not converge")]
 
-SEEDS = range(1000, 1100)  # the search was developed on seeds 0 to 99
+SEEDS = range(1000, 1100)  # the search was tuned on seeds 0 to 99
 TOLERANCE = 0.01
 
 
