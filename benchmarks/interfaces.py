@@ -75,6 +75,8 @@ def time_case(case, method, clock_name):
     import arviz_stats  # noqa: F401
     import matplotlib
 
+    from iprior_pymc import progress
+
     matplotlib.use("Agg")
     import matplotlib.pyplot as plt
 
@@ -102,7 +104,7 @@ def time_case(case, method, clock_name):
         plt.close("all")
         return seconds | {"converged": fit.converged}
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, progress.allowed(False):
         first_fit.save(Path(folder, "first.nc"))
         return first, *(time_calls(size, Path(folder, "fit.nc")) for size in (rows, 10 * rows))
 

@@ -12,6 +12,7 @@ from iprior_pymc.rows import CHUNK_VALUES, chunks
 
 MAX_VALUES = 20_000_000
 _ENOUGH_VALUES = 2_000_000
+_USUAL_SECONDS = 2.0
 _FEWEST_DRAWS = 200
 _ALWAYS_SMOOTHED = 500
 _EVEN_RATIO = 3.0
@@ -19,9 +20,13 @@ _TIES = 5
 _SHORTEST_TAIL = 25  # draws; with fewer, ArviZ fits no tail
 
 
-def stride(draws: int, rows: int) -> int:
-    """Give the step between the draws to use: many rows each weigh little, and need few."""
-    return max(draws // max(_ENOUGH_VALUES // rows, _FEWEST_DRAWS), 1)
+def stride(draws: int, rows: int, seconds: float = 0.0) -> int:
+    """Give the step between the draws to use, which take these `seconds` each.
+
+    Many rows each weigh little, and need few draws.
+    """
+    wanted = min(_ENOUGH_VALUES // rows, int(_USUAL_SECONDS / max(seconds, 1e-9)))
+    return max(draws // max(wanted, _FEWEST_DRAWS), 1)
 
 
 def row_chunks(rows: int, draws: int) -> Iterator[slice]:

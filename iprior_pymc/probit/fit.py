@@ -17,6 +17,7 @@ from iprior_pymc.probit.beliefs import Normal
 from iprior_pymc.probit.classifier import DRAWS, Classifier
 from iprior_pymc.probit.draws import around_estimate, with_weights
 from iprior_pymc.thinning import PREDICTION_DRAWS
+from iprior_pymc.threads import one_blas_thread
 
 
 class ProbitFit(Classifier):
@@ -100,7 +101,8 @@ class ProbitFit(Classifier):
             As from ``arviz.loo``, and ready for ``arviz.compare``. After ``ep`` or ``vem`` the
             scales stay at their estimates.
         """
-        return loo.elpd(self)
+        with one_blas_thread(self.model._exact_is_practical()):
+            return loo.elpd(self)
 
     @cached_property
     def _predicted(self) -> pd.DataFrame:

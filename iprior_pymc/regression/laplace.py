@@ -34,7 +34,8 @@ class Laplace:
         information = np.empty((0, 0))
         if coordinates.keys:
             chart = likelihood.chart(self.signs)
-            information = -hessian(partial(likelihood, chart=chart), self.free)
+            with model.solver.threads():
+                information = -hessian(partial(likelihood, chart=chart), self.free)
         # The intercept is a mean, not a joint maximiser, so only its own curvature counts.
         alone = np.array([key == "intercept" for key in coordinates.keys])
         information[np.not_equal.outer(alone, alone)] = 0

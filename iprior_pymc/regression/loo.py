@@ -65,7 +65,7 @@ def predictions(model: "Regression", draws: np.ndarray, prob: float) -> np.ndarr
 
 def elpd(model: "Regression", draws: np.ndarray) -> Any:
     """Estimate the expected log predictive density, reweighting any posterior draws by PSIS."""
-    draws = draws[:: loo.stride(len(draws), len(model.y))]
+    draws = draws[:: loo.stride(len(draws), len(model.y), model._draw_seconds)]
     return loo.by_importance(partial(pointwise, model, draws), len(draws), model._row_labels)
 
 

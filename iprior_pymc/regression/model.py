@@ -24,12 +24,10 @@ from iprior_pymc.regression.observations import Observations, read_correlation, 
 from iprior_pymc.regression.probe import probe
 from iprior_pymc.solvers.base import Point, Solver
 from iprior_pymc.solvers.choice import Plan, choose
-from iprior_pymc.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import pymc as pm
 
-THREADED_COST = 0.1  # cheaper likelihoods run faster on one BLAS thread
 _METHODS: dict[str, Callable[..., xr.DataTree]] = {
     "nuts": nuts.sample,
     "advi": advi.approximate,
@@ -127,7 +125,7 @@ class Regression(KernelModel):
         require_options(method, _METHODS[method], options)
         with (
             progress.allowed(options.get("progressbar", True)),
-            one_blas_thread(self.solver.cost < THREADED_COST),
+            self.solver.threads(),
         ):
             target = self if method in ("ml", "em") else posterior.density(self)
             idata = _METHODS[method](target, **options)
@@ -192,7 +190,7 @@ class Regression(KernelModel):
 
     @property
     def _draw_seconds(self) -> float:
-        return self.solver.cost
+        return self.solver.draw_cost
 
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
         values = draw_parameters(self.parameters, self.sizes(self.solver), self.priors, draws, rng)
@@ -219,7 +217,7 @@ class Regression(KernelModel):
         # Cheap rounds search every mode; costly ones follow the best, unless it missed something.
         start = self.trial_estimate.values if self.trial_estimate else None
         explore = solver.cost < 0.02 or self._unresolved
-        with one_blas_thread(solver.cost < THREADED_COST):
+        with solver.threads():
             self.trial_estimate = ml.maximise(self, solver, start, explore)
         trial = probe(self, solver, self.trial_estimate)
         self._unresolved = trial.unresolved

@@ -18,10 +18,12 @@ from iprior_pymc.inference.density import Density, climb
 from iprior_pymc.regression.likelihood import Likelihood
 from iprior_pymc.regression.ml import objective
 from iprior_pymc.regression.search import Search
+from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.dense import Dense
 from iprior_pymc.solvers.interpolated import Interpolated
 from iprior_pymc.solvers.panelled import Panelled
+from iprior_pymc.solvers.stand_in import StandIn
 
 if TYPE_CHECKING:
     from iprior_pymc.regression.model import Regression
@@ -34,7 +36,7 @@ def density(model: "Regression") -> Density:
     parameters, solver = model.parameters, for_sampling(model.solver)
     if len(parameters.fixed) == len(parameters.keys):
         raise InputError("Every parameter is fixed, so there is nothing to sample: use fit('ml').")
-    threads = solver is model.solver and solver.cost > 5e-3
+    threads = not isinstance(solver, StandIn) and solver.cost > 5e-3
     if model.priors:
         twin = copy(model)
         twin.solver = solver
@@ -71,8 +73,11 @@ def density(model: "Regression") -> Density:
 
 
 def for_sampling(solver: Solver) -> Solver:
-    """Spare a sampler the factorisation that each new shape costs, where a stand-in can."""
-    if isinstance(solver, Dense) and solver.design.shaped:
+    """Give the form of a solver that is quickest over a sampler's many steps."""
+    if isinstance(solver, Banded):
+        solver = copy(solver)
+        solver.swept = True
+    if isinstance(solver, Dense) and solver.design.shaped:  # each new shape needs a factorisation
         for kind in (Interpolated, Panelled):
             if kind.suits(solver):
                 return kind(solver)

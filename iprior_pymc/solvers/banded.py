@@ -27,7 +27,7 @@ from iprior_pymc.rows import chunks
 from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
 from iprior_pymc.variables import Smooth
 
-SWEEP_FROM = 5000  # below this, loading Numba takes longer than LAPACK's several passes
+SWEEP_FROM = 30_000  # below this, loading Numba takes longer than a search by LAPACK's passes
 # Scaling the two off-diagonals oppositely leaves the pivots alone and stops LAPACK swapping rows.
 _SKEW = 2.0**30
 

@@ -11,13 +11,17 @@ A solver works in coordinates of its own, `size` of them, that span the range of
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from iprior_pymc.design import Design, Inputs, take
 from iprior_pymc.rows import chunks
+from iprior_pymc.threads import one_blas_thread
+
+_THREADED_COST = 0.1  # cheaper factorisations run faster on one BLAS thread
 
 
 class Point(NamedTuple):
@@ -117,6 +121,15 @@ class Solver(ABC):
         solved = resolvent.solve(self.residual(point))[:, 0]
         return resolvent.log_det, self._quadratic(point, solved)[0]
 
+    def threads(self) -> AbstractContextManager[Any]:
+        """Give BLAS the threads that suit a run of factorisations, within a ``with`` block."""
+        return one_blas_thread(self.cost < _THREADED_COST)
+
+    @property
+    def draw_cost(self) -> float:
+        """A rough time for `predict` at the training cells. A new shape rebuilds their kernel."""
+        return self.cost + 5e-8 * self.design.cells * self._width * bool(self.design.shaped)
+
     def frozen(self, shape: np.ndarray) -> "Solver":
         """Give a solver that is right only at this shape, and faster if it can be."""
         return self
@@ -159,13 +172,14 @@ class Solver(ABC):
         A mask of `blocks` asks for their part of f alone.
         """
         means, variances = np.empty((2, len(points), len(inputs[0])))
-        for point, mean, variance in zip(points, means, variances, strict=True):
-            resolvent = self.resolvent(point)
-            weights = resolvent.solve(self.residual(point)).real
-            if blocks is not None:
-                resolvent.show_only(blocks)
-            for rows in self._chunks(inputs, len(points)):
-                mean[rows], variance[rows] = resolvent.moments(weights, take(inputs, rows))
+        with self.threads():
+            for point, mean, variance in zip(points, means, variances, strict=True):
+                resolvent = self.resolvent(point)
+                weights = resolvent.solve(self.residual(point)).real
+                if blocks is not None:
+                    resolvent.show_only(blocks)
+                for rows in self._chunks(inputs, len(points)):
+                    mean[rows], variance[rows] = resolvent.moments(weights, take(inputs, rows))
         return means, np.maximum(variances, 0, out=variances)
 
     def draw(
@@ -178,11 +192,12 @@ class Solver(ABC):
     ) -> np.ndarray:
         """Draw f jointly at `inputs`, once for each point, from its posterior or its prior."""
         draws = np.empty((len(points), len(inputs[0])))
-        for point, sigma, f in zip(points, sigmas, draws, strict=True):
-            resolvent = self.resolvent(point)
-            weights = self._draw_weights(resolvent, point, sigma, rng, prior)
-            for rows in self._chunks(inputs):
-                f[rows] = resolvent.function(weights, take(inputs, rows))[:, 0]
+        with self.threads():
+            for point, sigma, f in zip(points, sigmas, draws, strict=True):
+                resolvent = self.resolvent(point)
+                weights = self._draw_weights(resolvent, point, sigma, rng, prior)
+                for rows in self._chunks(inputs):
+                    f[rows] = resolvent.function(weights, take(inputs, rows))[:, 0]
         return draws
 
     def _draw_weights(

@@ -24,6 +24,10 @@ class BasisResolvent(Resolvent):
 
     def _form(self, rows: np.ndarray) -> np.ndarray:
         """Give ``h' inv(V) h`` for each row h, as a squared length that rounding keeps positive."""
+        if len(rows) > 2 * rows.shape[1]:  # a real root of inv(V) then costs less than solving
+            inverse = self.solve(np.eye(rows.shape[1]))
+            reduced = rows @ np.linalg.qr(np.vstack([inverse.real, inverse.imag]), mode="r").T
+            return np.vecdot(reduced, reduced)
         solved = self.solve(rows.T)
         return (solved.real**2 + solved.imag**2).sum(axis=0)
 
@@ -74,10 +78,10 @@ class BasisSolver(Solver):
         if prior:
             weights = sigmas * rng.standard_normal((self.size, len(points)))
         else:
-            pairs = zip(points, sigmas, strict=True)
-            weights = np.hstack(
-                [self._draw_weights(self.resolvent(p), p, s, rng) for p, s in pairs]
-            )
+            with self.threads():
+                pairs = zip(points, sigmas, strict=True)
+                drawn = [self._draw_weights(self.resolvent(p), p, s, rng) for p, s in pairs]
+            weights = np.hstack(drawn)
         scales = np.array([point.coefficients for point in points]).T
         draws = np.zeros((len(points), len(inputs[0])))
         for rows in self._chunks(inputs):

@@ -165,10 +165,3 @@ def test_incomplete_rows_give_nan_or_are_dropped_from_scores(fit, toy):
 def test_pymc_has_the_labels_of_the_rows(toy):
     data = toy.rename(index="case {}".format)
     assert ip.Probit("y ~ x", data).to_pymc().coords["row"] == tuple(data.index)
-
-
-def test_default_predictions_use_unbiased_draws():
-    """Draws picked to match each margin missed the product of a scale and its weight."""
-    data = pd.DataFrame({"x": np.linspace(-1, 1, 12)}).assign(y=lambda frame: frame["x"] > 0)
-    fit = ip.Probit("y ~ x", data, fixed={"intercept": 0}).fit(seed=1)
-    assert np.allclose(fit.predict(data), fit.predict(data, draws=10**6), atol=0.008)

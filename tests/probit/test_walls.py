@@ -113,6 +113,7 @@ def test_separated_classes_match_quadrature_and_repeat_with_their_seed():
     assert float(drawn.mean()) == pytest.approx(np.average(logs, weights=density), abs=0.15)
     expected = np.tensordot(density, special.ndtr(f)) / density.sum()
     assert fit.predict(draws=3000)[True].to_numpy() == pytest.approx(expected, abs=0.005)
+    assert fit.predict()[True].to_numpy() == pytest.approx(expected, abs=0.008)
 
     with pytest.warns(ip.ConvergenceWarning):
         one, two, other = (
