@@ -1,4 +1,4 @@
-"""Regression on small data: `python benchmarks/regression.py [nuts] [ml] [interfaces]`."""
+"""Regression on small data: `python benchmarks/regression.py [nuts] [ml]`."""
 
 import os
 import subprocess
@@ -109,29 +109,6 @@ def ml():
     report("A script that fits IGF by ml", seconds, "s", "about 2")
 
 
-def interfaces():
-    import iprior_pymc as ip
-
-    cattle = ip.datasets.load("cattle")
-    with tempfile.TemporaryDirectory() as folder:
-        for method in ("ml", "em", "advi", "nuts"):
-            steps = {
-                "fit": lambda m=method: ip.Regression(f"weight ~ {CATTLE[2]}", cattle).fit(
-                    m, seed=1
-                )
-            }
-            fit = steps["fit"]()
-            steps |= {
-                "predict": lambda fit=fit: fit.predict(cattle),
-                "loo": fit.loo,
-                "plot": fit.plot,
-                "save": lambda fit=fit: fit.save(f"{folder}/fit.nc"),
-                "load": lambda: ip.load(f"{folder}/fit.nc"),
-            }
-            for name, step in steps.items():
-                report(f"Cattle by {method}: {name}", timed(step, 3)[1], "s")
-
-
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["ml", "interfaces", "nuts"]:
-        {"nuts": nuts, "ml": ml, "interfaces": interfaces}[part]()
+    for part in sys.argv[1:] or ["ml", "nuts"]:
+        {"nuts": nuts, "ml": ml}[part]()

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from iprior_pymc.fit import results
+from iprior_pymc.inference.chains import in_processes, in_threads, wrap
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.resampling import log_weights, resampled
 from iprior_pymc.model import require_count, require_probability
@@ -35,11 +36,12 @@ _STATISTICS = {
 
 
 class Run(NamedTuple):
-    """The settings of a run that the user leaves open."""
+    """The settings of a run that the user leaves open, and whether it is worth processes."""
 
     draws: int = DRAWS
     tune: int = 400
     target_accept: float = 0.8
+    is_long: bool = False
 
 
 USUAL = Run()
@@ -91,7 +93,7 @@ def sample(
         require_count(option, count)
     require_probability("target_accept", accept)
     if isinstance(target, Density):
-        compiled, parallel = _wrap(target), target.threads or target.native is not None
+        compiled, parallel = wrap(target), target.threads or target.native is not None
     else:
         compiled, parallel = nutpie.compile_pymc_model(target), True
     cores = min(cores or os.cpu_count() or 1, chains) if parallel else 1
@@ -99,10 +101,15 @@ def sample(
 
     runs = 0
     while runs < _RUNS:
-        with one_blas_thread(cores > 1):
-            trace = _run(
-                compiled,
-                progressbar,
+        run = partial(in_threads, compiled)
+        if first.is_long and isinstance(target, Density):
+            run = partial(in_processes, target)
+        with (
+            one_blas_thread(cores > 1),
+            progress("NUTS", chains * (length + tune), progressbar) as advance,
+        ):
+            trace = run(
+                advance,
                 draws=length,
                 tune=tune,
                 chains=chains,
@@ -120,7 +127,7 @@ def sample(
                 logs = log_weights(positions, target.logp, target.envelope)
                 if np.exp(logs).mean(axis=1).min() < _LEAST_WEIGHT:
                     target = replace(target, envelope=None)  # a chain strayed, so do without
-                    compiled = _wrap(target)
+                    compiled = wrap(target)
                     continue
                 positions, statistics = resampled(positions, statistics, logs, rng)
             posterior = target.expand(positions)
@@ -137,57 +144,3 @@ def sample(
         problems.append(f"{divergences} transition(s) diverged.")
     groups = {"posterior": posterior, "sample_stats": statistics}
     return results(groups, "nuts", not problems, problems)
-
-
-def _run(compiled: Any, progressbar: bool, **settings: Any) -> xr.DataTree:
-    import nutpie
-
-    total = settings["chains"] * (settings["draws"] + settings["tune"])
-    done = [0]
-
-    def count(chains: Sequence[Any]) -> None:
-        done[0] = sum(chain.finished_draws for chain in chains)
-
-    shown = 0
-    with progress("NUTS", total, progressbar) as advance:
-        run = nutpie.sample(
-            compiled,
-            blocking=False,
-            save_warmup=False,
-            progress_bar=False,
-            progress_callback=count,
-            **settings,
-        )
-        try:
-            while True:
-                with suppress(TimeoutError):
-                    return run.wait(timeout=0.25)
-                now = done[0]
-                advance(now - shown)
-                shown = now
-        except KeyboardInterrupt:
-            run.cancel()
-            raise
-
-
-def _wrap(density: Density) -> Any:
-    from nutpie.compiled_pyfunc import from_pyfunc
-
-    size = len(density.start)
-
-    def initial_point(seed: int) -> np.ndarray:
-        return density.start + density.jitter * np.random.default_rng(seed).uniform(-1, 1, size)
-
-    if density.native:
-        from iprior_pymc.inference.native import as_nutpie_model
-
-        return as_nutpie_model(*density.native(), size, initial_point)
-    return from_pyfunc(
-        ndim=size,
-        make_logp_fn=lambda: density.envelope or density.logp,
-        make_expand_fn=lambda *_: lambda position: {"position": position},
-        expanded_dtypes=[np.dtype(float)],
-        expanded_shapes=[(size,)],
-        expanded_names=["position"],
-        make_initial_point_fn=initial_point,
-    )

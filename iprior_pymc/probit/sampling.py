@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MAX_CHECKED_WEIGHTS = 100
 # Among walls the scales mix slowly. Thousands of weights force small steps on their own.
 _FEW_WALLS = nuts.Run(draws=1500, tune=300, target_accept=0.95)
-_MANY_WALLS = nuts.Run(draws=1400, tune=150, target_accept=0.85)
+_MANY_WALLS = nuts.Run(draws=1400, tune=150, target_accept=0.96, is_long=True)
 
 
 def walls_of(posterior: density.Posterior, form: density.Posterior | softened.Softened) -> Walls:
