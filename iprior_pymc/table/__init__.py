@@ -13,6 +13,7 @@ from iprior_pymc.table.frames import (
 from iprior_pymc.table.guesses import categories_of_text, is_labels, likely_ids
 from iprior_pymc.table.levels import Levels, known_labels, label_key, labels
 from iprior_pymc.table.measures import Origin, days_between, holds_dates, numbers, require_like
+from iprior_pymc.table.outliers import far_values, resistant_moments, warn_of_far_values
 
 __all__ = [
     "Levels",
@@ -20,6 +21,7 @@ __all__ = [
     "blanks",
     "categories_of_text",
     "days_between",
+    "far_values",
     "holds_dates",
     "is_labels",
     "is_table",
@@ -33,6 +35,8 @@ __all__ = [
     "refuse_rows",
     "require_columns",
     "require_like",
+    "resistant_moments",
     "row_values",
     "tidy",
+    "warn_of_far_values",
 ]
