@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from iprior_pymc.progress import progress
 from iprior_pymc.rows import CHUNK_VALUES, chunks
@@ -17,6 +17,7 @@ _FEWEST_DRAWS = 200
 _ALWAYS_SMOOTHED = 500
 _EVEN_RATIO = 3.0
 _TIES = 5
+_ENOUGH_EFFECTIVE = 100  # draws, for a score whose Monte Carlo error is about 0.1
 _SHORTEST_TAIL = 25  # draws; with fewer, ArviZ fits no tail
 
 
@@ -41,24 +42,41 @@ def by_importance(pointwise: Callable[[slice], np.ndarray], draws: int, rows: np
     with progress("Leave-one-out", len(rows)) as advance:
         for part in row_chunks(len(rows), draws):
             densities = pointwise(part).T
-            scores[part], pareto_k[part] = _reweighted(densities)
+            scores[part], pareto_k[part] = reweighted(densities)
             within += (logsumexp(densities, axis=1) - np.log(draws)).sum()
             advance(len(densities))
     return result(scores, within, rows, pareto_k, draws)
 
 
-def _reweighted(densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give each row's score and Pareto k from its log-densities, as (rows, draws).
+def reweighted(
+    densities: np.ndarray, log_weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give each row's score and Pareto k, by importance sampling.
 
     ArviZ smooths row by row, which is slow. So beyond the most uneven rows, those whose weights
-    are nearly even keep them, with a k of 0.
+    are nearly even keep them.
+
+    Parameters
+    ----------
+    densities : ndarray of shape (rows, draws)
+        Each row's log-density given the other rows, at each draw.
+    log_weights : ndarray of shape (draws,), optional
+        What weights the draws to the posterior, up to a constant, if they are not from it.
+
+    Returns
+    -------
+    scores, pareto_k : ndarray of shape (rows,)
+        Pareto k is NaN where no tail was fitted.
     """
-    draws, lowest = densities.shape[1], densities.min(axis=1, keepdims=True)
-    weights = np.exp(lowest - densities)  # the largest in each row is 1
+    draws = densities.shape[1]
+    prior = log_softmax(np.zeros(draws) if log_weights is None else log_weights)
+    log_ratios = prior - densities
+    highest = log_ratios.max(axis=1)
+    weights = np.exp(log_ratios - highest[:, None])  # the largest in each row is 1
     average = weights.mean(axis=1)
-    scores, pareto_k = lowest[:, 0] - np.log(average), np.zeros(len(weights))
-    if draws < _SHORTEST_TAIL:  # one draw needs no weights, and a few cannot be trusted
-        return scores, pareto_k + (draws > 1)
+    scores, pareto_k = -highest - np.log(draws * average), np.full(len(weights), np.nan)
+    if draws < _SHORTEST_TAIL:
+        return scores, pareto_k
     uneven = average < 1 / _EVEN_RATIO
     uneven[np.argsort(average)[:_ALWAYS_SMOOTHED]] = True
     # A largest weight that many draws share is the end of a bounded tail, with nothing to fit.
@@ -67,12 +85,14 @@ def _reweighted(densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         from arviz_stats.base import array_stats
 
         with np.errstate(all="ignore"):
-            log_weights, found = array_stats.psislw(densities[uneven])
-        fitted = np.isfinite(found) & np.isfinite(log_weights).all(axis=1)
-        smoothed = logsumexp(densities[uneven] + log_weights, axis=1)
-        scores[uneven] = np.where(fitted, smoothed, scores[uneven])
+            smoothed, found = array_stats.psislw(-log_ratios[uneven])
+        fitted = np.isfinite(found) & np.isfinite(smoothed).all(axis=1)
+        rescored = logsumexp(densities[uneven] + smoothed, axis=1)
+        scores[uneven] = np.where(fitted, rescored, scores[uneven])
+        # ArviZ's k is infinite where its fit fails. That is an alarm only if few draws count.
         effective = weights[uneven].sum(axis=1) ** 2 / (weights[uneven] ** 2).sum(axis=1)
-        pareto_k[uneven] = np.where(fitted, found, effective < 100)
+        unfitted = np.where(effective < min(_ENOUGH_EFFECTIVE, draws / 2), np.inf, np.nan)
+        pareto_k[uneven] = np.where(fitted, found, unfitted)
     return scores, pareto_k
 
 
@@ -83,19 +103,22 @@ def result(
     pareto_k: np.ndarray | None = None,
     draws: int = 1,
 ) -> Any:
-    """Present the scores of these labelled `rows`; `within` is their in-sample total."""
-    from arviz_stats.utils import ELPDDataLOO
+    """Present the scores of these labelled `rows`; `within` is their in-sample total.
 
-    pareto_k = np.zeros(len(scores)) if pareto_k is None else pareto_k
+    Without importance sampling there is no `pareto_k`, and it is reported as NaN.
+    """
+    from iprior_pymc.elpd import LeaveOneOut
+
+    pareto_k = np.full(len(scores), np.nan) if pareto_k is None else pareto_k
     good_k = min(1 - 1 / np.log10(draws), 0.7) if draws > 1 else 0.7
-    return ELPDDataLOO(
+    return LeaveOneOut(
         elpd=float(scores.sum()),
         se=float(np.sqrt(len(scores) * scores.var())),
         p=float(within - scores.sum()),
         n_samples=draws,
         n_data_points=len(scores),
         scale="log",
-        warning=bool((pareto_k > good_k).any()),
+        warning=bool((pareto_k > good_k).any()) or 1 < draws < _SHORTEST_TAIL,
         good_k=good_k,
         elpd_i=xr.DataArray(scores, {"row": rows}),
         pareto_k=xr.DataArray(pareto_k, {"row": rows}),

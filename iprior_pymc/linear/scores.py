@@ -94,18 +94,18 @@ def leave_one_out(
 
     scored = loo.by_importance(pointwise, draws, model._row_labels)
     # Weights come in clusters, one for each model, and the gaps pass for a heavy tail even when
-    # all the weights are nearly equal.
+    # all the weights are nearly equal. No Pareto law describes those, so they have no k.
     pareto_k = scored.pareto_k.to_numpy().copy()
     flagged = np.flatnonzero(pareto_k > scored.good_k)
     for run in chunks(len(flagged), max(draws, X.shape[1])):
         rows = flagged[run]
         weights = softmax(-given(X[rows], y[rows]).left_out(), axis=0)
-        pareto_k[rows[1 / (weights**2).sum(0) > max(_EFFICIENT * draws, 50)]] = 0
+        pareto_k[rows[1 / (weights**2).sum(0) > max(_EFFICIENT * draws, 50)]] = np.nan
     return replace(
         scored,
         p=float(sum(within) - scored.elpd),  # which must count the coefficients too
         pareto_k=scored.pareto_k.copy(data=pareto_k),
-        warning=bool((pareto_k > scored.good_k).any()),
+        warning=bool((pareto_k > scored.good_k).any()) or (scored.warning and not len(flagged)),
     )
 
 
