@@ -18,8 +18,9 @@ from operator import mul
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import table
+from iprior_pymc import revisions, table
 from iprior_pymc.errors import InputError, advise
+from iprior_pymc.formulas import margins
 from iprior_pymc.formulas.advice import on_defaults, on_lone_rows
 from iprior_pymc.formulas.parsing import Factor, Formula
 from iprior_pymc.kernels import Array
@@ -27,7 +28,6 @@ from iprior_pymc.model import require_choice
 from iprior_pymc.rows import distinct
 from iprior_pymc.variables import EXTREME_DIGITS, Labels, Powers, Smooth, Variable, kernel_of, learn
 
-MAX_TERMS = 256
 _DEFAULT_OPTIONS = {
     ("hurst", 0.5),
     ("degree", 2),
@@ -81,6 +81,8 @@ class Design:
     ----------
     variables : list of Variable
     terms : list of tuple of int
+    margins : list of tuple of int
+        The terms that the formula left out, and that its interactions brought in.
     blocks : list of Block
     term_of_block : list of int
     leads : dict of str to list of int
@@ -101,41 +103,40 @@ class Design:
         counts: np.ndarray | None = None,
     ) -> None:
         require_choice("interactions", interactions, ("scaled", "product"))
-        if len(formula.terms) > MAX_TERMS:
-            raise InputError(
-                f"The formula has {len(formula.terms):,} terms, each with a scale to estimate; the "
-                f"limit is {MAX_TERMS}. Give many columns one kernel, as in linear(cols('x*'))."
-            )
+        margins.require_few_terms(len(formula.terms))
         self.formula, self.interactions = formula, interactions
         self.counts = counts = np.ones(len(frame)) if counts is None else counts
 
-        # x and linear(x), or g and C(g), are one variable however they are spelt.
-        resolved = {factor: _resolve(factor, frame) for factor in formula.factors}
-        factors = list(dict.fromkeys(resolved.values()))
+        terms, added = _written_terms(formula, frame), []
+        alone = {term[0] for term in terms if len(term) == 1}
+        if revisions.in_force("margins"):
+            terms = margins.combine_nested(terms)
+            added = margins.missing_margins(terms)
+        factors = list(dict.fromkeys(factor for term in terms for factor in term))
         uses = Counter(factor.name for factor in factors)
         self.variables: list[Variable] = [
             learn(f, f.name if uses[f.name] == 1 else f.label, frame, counts, fixed or {})
             for f in factors
         ]
-        terms: dict[frozenset[int], tuple[int, ...]] = {}
-        for term in formula.terms:
-            members = tuple(dict.fromkeys(factors.index(resolved[factor]) for factor in term))
-            if len(members) < len(term):
-                written = ":".join(factor.label for factor in term)
-                advise(f"{written} names one variable twice, and counts it once.")
-            terms.setdefault(frozenset(members), members)
-        self.terms = sorted(terms.values(), key=len)
+        by_members: dict[frozenset[Factor], tuple[int, ...]] = {}
+        for term in (*terms, *added):
+            by_members.setdefault(frozenset(term), tuple(map(factors.index, term)))
+        self.terms = sorted(by_members.values(), key=len)
+        self.margins = [by_members[frozenset(term)] for term in added]
         self.shaped = [k for k, variable in enumerate(self.variables) if variable.shape_key]
 
         self.blocks: list[Block] = []
         self.term_of_block: list[int] = []
         self.leads: dict[str, list[int]] = {}
-        self._expand_terms()
+        self._expand_terms({k for k, factor in enumerate(factors) if factor in alone})
         examples, self.cell_of_row = distinct(variable.codes for variable in self.variables)
         self.cell_codes = [variable.codes[examples] for variable in self.variables]
         self.cells = len(examples)
         self._refuse_overflow()
         on_defaults(formula, frame)
+        suspects = (each for v in self.variables if v.far.any() for each in v.factor.inputs)
+        for column in (each(frame) for each in dict.fromkeys(suspects)):
+            table.warn_of_far_values(column, table.far_values(table.numbers(column)))
         for variable in self.variables:
             if isinstance(variable, Labels) and not {"sigma", "psi"} & set(fixed or {}):
                 on_lone_rows(variable.factor.name, len(variable.levels), counts.sum())
@@ -150,13 +151,13 @@ class Design:
                     refuse=True,
                 )
 
-    def _expand_terms(self) -> None:
-        mains = {term[0] for term in self.terms if len(term) == 1}
+    def _expand_terms(self, mains: set[int]) -> None:
+        """Make the blocks. A product shares its variables' scales if they were written `mains`."""
         shared = [term for term in self.terms if len(term) > 1 and mains.issuperset(term)]
         for at, term in enumerate(self.terms):
             polynomials = [k for k in term if isinstance(self.variables[k], Powers)]
             powers: dict[str, int] = {}
-            if mains.issuperset(term):
+            if len(term) == 1 or mains.issuperset(term):
                 powers = {self._scale_key([k]): 1 for k in term if k not in polynomials}
                 lead = self._scale_key(term) if len(term) == 1 else None
                 if term in shared and self.interactions == "scaled":
@@ -213,6 +214,8 @@ class Design:
         described = [f"{v.factor.label} ({v.describe()})" for v in self.variables]
         products = [self.label(term) for term in self.terms if len(term) > 1]
         tail = f"; interactions ({self.interactions}): {', '.join(products)}" if products else ""
+        if self.margins:
+            tail += f"; margins added: {', '.join(map(self.label, self.margins))}"
         return ", ".join(described) + tail
 
     def smooth(self, k: int) -> Smooth:
@@ -282,6 +285,18 @@ class Design:
         if not block.members:
             return np.ones((rows, self.cells))
         return reduce(mul, (factors[k] for k in block.members))
+
+
+def _written_terms(formula: Formula, frame: pd.DataFrame) -> list[margins.Term]:
+    """Name each factor's kernel, so that x and linear(x), or g and C(g), are one variable."""
+    spellings: dict[Factor, Factor] = {}
+    resolved = {f: spellings.setdefault(r := _resolve(f, frame), r) for f in formula.factors}
+    terms = [tuple(dict.fromkeys(resolved[factor] for factor in term)) for term in formula.terms]
+    for term, written in zip(terms, formula.terms, strict=True):
+        if len(term) < len(written):
+            text = ":".join(factor.label for factor in written)
+            advise(f"{text} names one variable twice, and counts it once.")
+    return terms
 
 
 def _resolve(factor: Factor, frame: pd.DataFrame) -> Factor:

@@ -9,7 +9,7 @@ from typing import Any, Self, override
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import missing, new_groups, table
+from iprior_pymc import missing, new_groups, revisions, table
 from iprior_pymc.basis import basis_size, require_size
 from iprior_pymc.design import Design, Inputs
 from iprior_pymc.effects import TermInputs
@@ -236,7 +236,8 @@ class KernelModel(Model):
     def _on_rows(self, rows: np.ndarray) -> Self:
         recipe = self._recipe()
         arrays = {key: each[np.ix_(*[rows] * each.ndim)] for key, each in recipe.arrays.items()}
-        return self._from_recipe(State(recipe.options, self.data.iloc[rows], arrays))
+        with revisions.only(self.revisions):
+            return self._from_recipe(State(recipe.options, self.data.iloc[rows], arrays))
 
     @override
     def _as_new(self, rows: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc import display, groups
+from iprior_pymc import display, groups, revisions
 from iprior_pymc.errors import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
@@ -43,11 +43,20 @@ class Model(display.Displayed):
         The training rows.
     observed : str
         The name of the observed variable in PyMC and ArviZ.
+    revisions : frozenset of str
+        The changes of meaning that it was built under; fewer if an earlier release saved it.
     """
 
     y: np.ndarray
     index: pd.Index
     observed: str
+    revisions: frozenset[str]
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        """Note the revisions in force, however the model is then set up."""
+        model = super().__new__(cls)
+        model.revisions = revisions.current()
+        return model
 
     def sample_prior_predictive(
         self, seed: int | None = None, *, draws: int | None = None

@@ -8,12 +8,14 @@ two are affine in each other, and so are the logs of the blocks' coefficients.
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from iprior_pymc import table
+from iprior_pymc.amplitudes import ordinary_shares
 from iprior_pymc.design import Design
 from iprior_pymc.errors import InputError
 from iprior_pymc.kernels import Array, namespace
@@ -52,11 +54,15 @@ def label_of(key: str) -> str:
 
 @dataclass(frozen=True)
 class ResponseScale:
-    """The location and spread of a numeric response, and its spread once whitened."""
+    """The location and spread of a numeric response, and its spread once whitened.
+
+    `ordinary` is its location and spread without its far values, if it has any.
+    """
 
     centre: float
     sd: float
     whitened_sd: float
+    ordinary: tuple[float, float] | None = None
 
 
 class Coordinates(NamedTuple):
@@ -192,17 +198,25 @@ class Parameters:
         shift = inverse @ (held * self._fixed_logs - shift)
         return Coordinates(keys, inverse[:, ~held], shift, is_hurst)
 
+    @cached_property
+    def _ordinary_shares(self) -> np.ndarray:
+        return ordinary_shares(self.design)
+
     def _working(self, norms: np.ndarray, per_sigma: bool) -> tuple[np.ndarray, np.ndarray]:
         design, at = self.design, self.keys.index
         matrix, shift = np.eye(len(self.keys)), np.zeros(len(self.keys))
         sizes = self.exponents.astype(float)
         size_shift = np.log(self.constants * np.where(norms > 0, norms, 1.0))
+        if not per_sigma:  # a search of the likelihood measures what every row can detect
+            size_shift += np.log(self._ordinary_shares)
         if response := self.response:
-            matrix[-2, -2], shift[-2] = 1 / response.sd, -response.centre / response.sd
+            centre, sd = response.ordinary or (response.centre, response.sd)
+            matrix[-2, -2], shift[-2] = 1 / sd, -centre / sd
+            # A far response that f does not explain is noise, so sigma must have room for it.
             shift[-1] = -np.log(response.whitened_sd)
             if not per_sigma:
                 sizes[:, -1] += 1
-                size_shift += shift[-1]
+                size_shift += shift[-1] + np.log(response.sd / sd)
         for k in design.shaped:
             variable = design.smooth(k)
             row, log_radius = at(str(variable.shape_key)), np.log(variable.radius)
@@ -215,7 +229,10 @@ class Parameters:
         for each in design.variables:
             if isinstance(each, Powers) and each.offset is None:
                 row = at(f"offset[{each.name}]")
-                matrix[row, at(f"lambda[{each.name}]")], shift[row] = -1, -2 * np.log(each.radius)
+                # Each power of the kernel pairs the ordinary rows with a far one, if there is one.
+                reach = np.linalg.norm(each.values[each.far], axis=1).max(initial=each.radius)
+                matrix[row, at(f"lambda[{each.name}]")] = -1
+                shift[row] = -np.log(each.radius) - np.log(reach)
         for key, blocks in design.leads.items():
             matrix[at(key)], shift[at(key)] = sizes[blocks].mean(axis=0), size_shift[blocks].mean()
         return matrix, shift

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 import iprior_pymc
-from iprior_pymc import encoding
+from iprior_pymc import encoding, revisions
 from iprior_pymc.errors import InputError, rebuilding
 from iprior_pymc.fit import Fit
 from iprior_pymc.model import Model, State
@@ -54,6 +54,7 @@ def _describe(model: Model) -> xr.Dataset:
     header = {
         "model": next(c.__name__ for c in type(model).__mro__ if c.__name__ in _MODELS),
         "options": state.options,
+        "revisions": sorted(model.revisions),
         **encoding.encode(state.data, arrays),
     }
     variables = {
@@ -117,7 +118,9 @@ def _rebuild(tree: xr.DataTree, stored: xr.Dataset, version: int) -> Fit[Any]:
     if version == 1:
         data = _with_dates_as_fitted(data)
     extra = {k.removeprefix("array_"): v for k, v in arrays.items() if k.startswith("array_")}
-    model = getattr(iprior_pymc, header["model"])._from_state(State(header["options"], data, extra))
+    with revisions.only(header.get("revisions", ())):
+        kind = getattr(iprior_pymc, header["model"])
+        model = kind._from_state(State(header["options"], data, extra))
     if version == 1:
         _label_rows(tree, model)
     fit = model._make_fit(tree)

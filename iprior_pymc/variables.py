@@ -9,7 +9,7 @@ from typing import Any, override
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import kernels, table
+from iprior_pymc import kernels, revisions, table
 from iprior_pymc.errors import InputError
 from iprior_pymc.formulas.parsing import Factor
 from iprior_pymc.kernels import Array
@@ -34,6 +34,8 @@ class Variable(ABC):
         Each training row's position in `values`.
     shares : ndarray
         Each distinct input's share of the training rows.
+    far : ndarray of bool
+        Which distinct inputs hold a far value.
     shape_key : str or None
         The key of its Hurst index or lengthscale, if that is estimated.
     digits : float
@@ -47,6 +49,7 @@ class Variable(ABC):
     def __init__(self, factor: Factor, name: str, codes: np.ndarray, counts: np.ndarray) -> None:
         self.factor, self.name, self.codes = factor, name, codes
         self.shares = np.bincount(codes, counts) / counts.sum()
+        self.far = np.zeros(len(self.shares), dtype=bool)
         if len(self.shares) < 2:
             raise InputError(
                 f"Column {factor.name!r} is the same in every row, so it explains nothing. "
@@ -88,11 +91,13 @@ class Labels(Variable):
 
     @override
     def describe(self) -> str:
-        return f"Pearson, {len(self.levels):,} levels"
+        return f"Pearson, {len(self.levels):,} {'combined ' * bool(self.factor.parts)}levels"
 
 
 class Numbers(Variable):
     """Numeric inputs, centred and, if there are several, standardised; its kernel is linear.
+
+    Far values take no part in the centre, the standardisation or the radius.
 
     Attributes
     ----------
@@ -123,18 +128,26 @@ class Numbers(Variable):
                 "square. Change its unit."
             )
 
-        raw = raw[examples] - low  # exact far from zero, where a mean would be rounded
-        self._low, self._centre = low, self.shares @ raw
+        far = table.far_values(raw) & revisions.in_force("far_values")
+        far, raw = far[examples], raw[examples]
+        self.far = far.any(axis=1)
+        if far.any():
+            low = np.where(far, np.inf, raw).min(axis=0)
+        raw = raw - low  # exact far from zero, where a mean would be rounded
+        kept = 1 - self.shares @ far if far.any() else 1.0  # each column's share of ordinary rows
+        self._low, self._centre = low, self.shares @ np.where(far, 0.0, raw) / kept
         self._mean = low + self._centre + (0 if factor.curve else [o.value for o in self._origins])
-        variances = self.shares @ (raw - self._centre) ** 2
+        squares = (raw - self._centre) ** 2
+        variances = self.shares @ np.where(far, 0.0, squares) / kept
         self.standardized = standardize and raw.shape[1] > 1 and not factor.curve
         self._scale = np.ones(raw.shape[1])
         if self.standardized:
-            sd = np.sqrt(variances * counts.sum() / (counts.sum() - 1))
+            rows = counts.sum() * kept
+            sd = np.sqrt(variances * rows / (rows - 1))
             self._scale = np.where(flat, np.inf, sd)
         self.values = (raw - self._centre) / self._scale
         self.radius = float(np.sqrt((variances / self._scale**2).sum()))
-        self.digits = 2 * np.log10(self.radius)
+        self.digits = np.log10((self.shares @ squares / self._scale**2).sum())
 
     def _raw(self, columns: Iterable[pd.Series]) -> np.ndarray:
         pairs = zip(self._origins, columns, strict=True)

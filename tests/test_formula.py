@@ -115,7 +115,7 @@ def test_usual_idioms_are_not(terms):
     [
         ("x * C(g) + g:linear(x)", "lambda[x] lambda[g] tau"),
         ("x + fbm(x) + fbm(x, hurst=0.5)", "lambda[x] lambda[fbm(x)]"),
-        ("g / x", "lambda[g] lambda[g:x]"),
+        ("g / x", "lambda[g] lambda[x] lambda[g:x]"),
         ("se(x) + poly(a)", "lambda[x] lambda[a] offset[a] lengthscale[x]"),
     ],
 )

@@ -24,7 +24,7 @@ def data():
         ("a * b * c * d", (), 167),
         ("(a + b + c) ** 2", (), 1 + 3 + 3 * 2 + 8),
         ("a + b + c", (), 8),
-        ("a + a:b", (), 3),
+        ("a + a:b", (), 5),
         ("a * b + c", "c", 5),
         ("a * b * c", ["a:b"], 1 + 4 + 1),
     ],
@@ -79,7 +79,7 @@ def test_awkward_names_and_patterns_are_written_back(data):
     frame = data.rename(columns={"y": "y $", "a": "a b", "g": "in", "b": "w 1", "c": "w 2"})
     formula = "I(`y $` * 2) ~ fbm(`a b`, hurst=0.7) + `in` + `in`:linear(cols('w *'))"
     search = ip.search_interactions(formula, frame, always="in")
-    assert len(search.fits) == 4
+    assert len(search.fits) == 6
     for name, fit in search.fits.items():
         assert sorted(fit.model.terms) == sorted(search.terms.columns[search.terms.loc[name]])
         assert ip.Regression(name, frame).terms == fit.model.terms

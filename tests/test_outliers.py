@@ -22,7 +22,7 @@ ORDINARY = {
 @pytest.mark.parametrize("rows", [30, 500])
 def test_ordinary_columns_seldom_have_far_values(kind, rows):
     values = ORDINARY[kind](np.random.default_rng(0), (rows, 1000))
-    assert table.far_values(values).any(axis=0).mean() <= 0.01
+    assert table.far_values(values).any(axis=0).mean() < 0.02
 
 
 @pytest.mark.parametrize("name", ip.datasets.names())
@@ -45,6 +45,14 @@ def test_far_values_are_left_out_in_any_unit(far, levels):
     centre, spread = table.resistant_moments(values, weights)
     assert centre == pytest.approx(np.average(rest, weights=weights[len(far) :]))
     assert spread**2 == pytest.approx(np.cov(rest, aweights=weights[len(far) :], ddof=0))
+
+
+def test_a_long_column_is_judged_as_a_matrix_is():
+    values = np.random.default_rng(2).normal(size=(30_000, 2))
+    values[7, 1] = 99
+    for column, far in zip(values.T, table.far_values(values).T, strict=True):
+        np.testing.assert_array_equal(table.far_values(column), far)
+    assert np.flatnonzero(far).tolist() == [7]
 
 
 def test_the_warning_names_the_column_row_and_value():

@@ -172,3 +172,12 @@ def test_version_1_keeps_every_group_and_gains_row_labels(old, tmp_path):
             found = fit.idata[group].to_dataset()
             assert found["row"].to_numpy().tolist() == fit.model.index.tolist()
             xr.testing.assert_equal(found.drop_vars("row"), written[group].to_dataset())
+
+
+def test_an_earlier_meaning_survives_saving_again_and_refitting(tmp_path):
+    old = ip.load(SAVED / "v2_regression_nested.nc")
+    old.save(tmp_path / "again.nc")
+    for model in (ip.load(tmp_path / "again.nc").model, old.model._on_rows(np.arange(40))):
+        assert model.terms == ["a", "a:x", "a:b"]
+        assert [variable.name for variable in model.design.variables] == ["a", "x", "b"]
+    assert "x" in ip.Regression(old.model.formula.text, old.model.data).terms

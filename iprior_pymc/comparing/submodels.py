@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
+from iprior_pymc import revisions
 from iprior_pymc.design import Design
 from iprior_pymc.formulas.expressions import Expression
 from iprior_pymc.formulas.parsing import Factor
@@ -42,7 +43,8 @@ def with_terms[M: KernelModel](model: M, terms: Sequence[Term]) -> M:
 
     def build(formula: str, fixed: Mapping[str, float], priors: Mapping[str, Any]) -> M:
         options = recipe.options | {"formula": formula, "fixed": fixed, "priors": priors}
-        built = model._from_recipe(replace(recipe, options=options))
+        with revisions.only(model.revisions):
+            built = model._from_recipe(replace(recipe, options=options))
         built._kept = model._kept
         return built
 
@@ -52,7 +54,8 @@ def with_terms[M: KernelModel](model: M, terms: Sequence[Term]) -> M:
         kernel, column = next(
             ("C" if isinstance(variable, Labels) else "linear", column)
             for variable in sorted(design.variables, key=lambda each: isinstance(each, Labels))
-            for column in variable.factor.inputs
+            for factor in variable.factor.parts or [variable.factor]
+            for column in factor.inputs
             if column(model.data).nunique() > 1
         )
         fixed, priors = (_still_applying(each, {}, []) for each in given)
@@ -103,6 +106,8 @@ def _write(expression: Expression) -> str:
 
 def _write_factor(factor: Factor) -> str:
     """Give the factor's label, with the backticks that labels leave out."""
+    if factor.parts:
+        return ":".join(map(_write_factor, factor.parts))
     columns = (name for each in factor.inputs for name in each.columns)
     if factor.curve or not any(_quote(name) != name and name in factor.label for name in columns):
         return factor.label

@@ -58,7 +58,9 @@ def _apply(
     if operator.symbol in ("/", "in") and not all(operands):
         raise InputError("The formula nests terms in a part that comes to nothing.")
     result = dict.fromkeys(operator.to_terms(*map(OrderedSet, operands)))
-    if operator.symbol in ("-", ":", "*", "/"):
+    if operator.symbol in ("**", "^") and len(operands[0]) == 1:
+        _review("*", 3 * [_named(operands[0], labels)], never_terms)
+    if operator.symbol in ("-", ":", "*", "/", "in"):
         _review(
             operator.symbol, [_named(each, labels) for each in (*operands, result)], never_terms
         )

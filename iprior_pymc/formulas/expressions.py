@@ -3,7 +3,7 @@
 import ast
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -80,6 +80,23 @@ class Expression:
         result = pd.Series(values, index=frame.index, name=self.name)
         table.refuse_rows(result, ~np.isfinite(values), "no finite value", "Check the transform.")
         return result
+
+
+@dataclass(frozen=True)
+class Combination(Expression):
+    """The labels of several `parts` joined into one, such as ``A:a`` for cask a of batch A."""
+
+    parts: tuple[Expression, ...] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[Expression]) -> "Combination":
+        """Combine these inputs."""
+        columns = dict.fromkeys(name for part in parts for name in part.columns)
+        return cls(":".join(part.name for part in parts), tuple(columns), parts=tuple(parts))
+
+    def __call__(self, frame: pd.DataFrame) -> pd.Series:
+        """Evaluate on the rows of `frame`."""
+        return table.joined_labels([part(frame) for part in self.parts]).rename(self.name)
 
 
 def read_tree(text: str) -> ast.expr:

@@ -47,6 +47,8 @@ class Factor:
         The inputs as written, such as ``time`` or ``band_*``.
     label : str
         The whole factor as written, such as ``fbm(time)``.
+    parts : tuple of Factor
+        The nested factors whose labels it combines, if a design made it so.
     """
 
     inputs: tuple[Expression, ...]
@@ -55,6 +57,7 @@ class Factor:
     curve: bool = False
     name: str = field(default="", compare=False)
     label: str = field(default="", compare=False)
+    parts: tuple["Factor", ...] = field(default=(), compare=False)
 
     @classmethod
     def plain(cls, expression: Expression) -> "Factor":

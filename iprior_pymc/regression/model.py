@@ -98,6 +98,7 @@ class Regression(KernelModel):
                 error_correlation, table.tidy(data).index, self._filled
             )
         self.observations = Observations(name, self.y - self.offset, precision, error_correlation)
+        table.warn_of_far_values(pd.Series(self.y, self.index, name=name), self.observations.far)
         self._specify(interactions, nystrom, priors, fixed, self.observations.scale)
         self._name_observed("psi", "f")
         self.trial_estimate: ml.Estimate | None = None

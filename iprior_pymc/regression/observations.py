@@ -1,12 +1,13 @@
 """The response of a regression, with its weights and error correlation, whitened and pooled."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from iprior_pymc import table
+from iprior_pymc import revisions, table
 from iprior_pymc.basis import MAX_SIZE, Pooled
 from iprior_pymc.design import Design
 from iprior_pymc.errors import InputError
@@ -63,6 +64,8 @@ class Observations:
     scale : ResponseScale
     centred : ndarray
         The response less its offset and its weighted mean.
+    far : ndarray of bool
+        The rows whose response is a far value.
     log_det_s : float
     """
 
@@ -84,6 +87,10 @@ class Observations:
         sd = np.sqrt(np.average(self.centred**2, weights=weights))
         whitened_sd = np.sqrt(np.mean(self.whiten(self.centred[:, None]) ** 2))
         self.scale = ResponseScale(centre, float(sd), float(whitened_sd))
+        self.far = table.far_values(response) & revisions.in_force("far_values")
+        if self.far.any():
+            middle, spread = table.resistant_moments(response, weights)
+            self.scale = replace(self.scale, ordinary=(float(middle), float(spread)))
 
     def whiten(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply by S."""

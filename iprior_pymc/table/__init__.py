@@ -11,7 +11,7 @@ from iprior_pymc.table.frames import (
     tidy,
 )
 from iprior_pymc.table.guesses import categories_of_text, is_labels, likely_ids
-from iprior_pymc.table.levels import Levels, known_labels, label_key, labels
+from iprior_pymc.table.levels import Levels, joined_labels, known_labels, label_key, labels
 from iprior_pymc.table.measures import Origin, days_between, holds_dates, numbers, require_like
 from iprior_pymc.table.outliers import far_values, resistant_moments, warn_of_far_values
 
@@ -25,6 +25,7 @@ __all__ = [
     "holds_dates",
     "is_labels",
     "is_table",
+    "joined_labels",
     "known_labels",
     "label_key",
     "labels",

@@ -67,6 +67,19 @@ def labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     return position[codes], levels
 
 
+def joined_labels(columns: Sequence[pd.Series]) -> pd.Series:
+    """Label each row by its labels in all these columns, with colons between."""
+    codes, texts = np.zeros(len(columns[0]), dtype=np.int64), [""]
+    for column in columns:
+        own, keys = labels(column)
+        # Quotes keep "a:b" and "c" apart from "a" and "b:c".
+        keys = [key.removesuffix(_MIDNIGHT) for key in keys]
+        keys = [repr(key) if ":" in key else key for key in keys]
+        codes, pairs = pd.factorize(codes * len(keys) + own)
+        texts = [f"{texts[pair // len(keys)]}:{keys[pair % len(keys)]}" for pair in pairs]
+    return pd.Series(pd.Categorical([text[1:] for text in texts])[codes], columns[0].index)
+
+
 class Levels:
     """The levels of a training column, with a warning if any look alike.
 

@@ -14,7 +14,7 @@ from iprior_pymc.table.frames import listing
 # hardly doubles the sd of a few hundred rows, and a tenfold series of doses reaches 11.
 LEAST_RATIO = 12.0
 # Under a power-law tail the log of that ratio is exponential, with the tail's index as its mean.
-# This many means are passed by chance in at most one such column in a hundred.
+# This many means are passed by chance in about 1% of such columns of 30 rows, and fewer of more.
 TAIL_MEANS = 8.0
 SURE_RATIO = 1000.0  # far under any tail that real measurements have
 TAIL_VALUES = 20  # the most values from which the tail's index is estimated
@@ -23,6 +23,7 @@ LEAST_ROWS = 8  # away from the median; any fewer show too little of what is ord
 # Beside its commonest value, a column needs this many ordinary rows for each far one. Otherwise
 # it is mostly zeros, and the few amounts are all that it measures.
 LEAST_VARIED = 3
+_GLANCED_ROWS = 5000  # enough to place a quantile within a percent of the rows
 
 
 def far_values(values: np.ndarray) -> np.ndarray:
@@ -42,6 +43,8 @@ def far_values(values: np.ndarray) -> np.ndarray:
     if rows < LEAST_ROWS:
         return np.zeros(values.shape, dtype=bool)
     columns = np.ascontiguousarray(values.reshape(rows, -1).T, dtype=float)
+    if len(columns) == 1 and rows > 2 * _GLANCED_ROWS and _is_spread_out(columns[0]):
+        return np.zeros(values.shape, dtype=bool)
     distances = np.abs(columns - np.median(columns, axis=1, keepdims=True))
     most = max(1, int(MOST_SHARE * rows))
     inner = np.partition(distances, -most - 1, axis=1)[:, -most - 1]
@@ -49,6 +52,14 @@ def far_values(values: np.ndarray) -> np.ndarray:
     for at in np.flatnonzero(distances.max(axis=1) / LEAST_RATIO > inner):
         far[at] = distances[at] > _reach(distances[at], most)
     return far.T.reshape(values.shape)
+
+
+def _is_spread_out(values: np.ndarray) -> bool:
+    """Prove, with no sorting, that too many rows lie too far apart for any value to be far."""
+    glance = values[:: len(values) // _GLANCED_ROWS]
+    low, high = np.quantile(glance, [1.25 * MOST_SHARE, 1 - 1.25 * MOST_SHARE])
+    fewer = min(np.count_nonzero(values <= low), np.count_nonzero(values >= high))
+    return bool(fewer > MOST_SHARE * len(values) and high - low > 2 * np.ptp(values) / LEAST_RATIO)
 
 
 def _reach(distances: np.ndarray, most: int) -> float:

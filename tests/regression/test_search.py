@@ -54,8 +54,9 @@ def test_a_mode_that_one_random_start_in_a_hundred_finds(seed, interactions, wit
 def test_a_likelihood_that_levels_off_as_sigma_falls_has_no_maximum_there():
     """With an interaction of full rank the likelihood is bounded, and highest at sigma = 0."""
     data = table(1, 20).assign(y=lambda frame: frame["x"] * frame["a"])
+    alone = {"lambda[x]": 0, "lambda[a, b]": 0}
     with pytest.warns(ip.ConvergenceWarning, match="interpolates"):
-        assert ip.Regression("y ~ fbm(x):fbm(a, b)", data).fit("ml").interpolates
+        assert ip.Regression("y ~ fbm(x):fbm(a, b)", data, fixed=alone).fit("ml").interpolates
 
 
 def test_a_shoulder_on_the_way_to_interpolation_gives_way_to_a_true_maximum():

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from textbook import Textbook, autoregressive, kernel_matrix, table
 
 import iprior_pymc as ip
+from iprior_pymc import revisions
 from iprior_pymc.basis import CellBasis, FeatureBasis
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.parameters import group_of
@@ -102,7 +103,8 @@ def case(request):
         options["error_correlation"] = correlation = autoregressive(len(data))
         precision = np.sqrt(precision) @ np.linalg.inv(correlation) @ np.sqrt(precision)
     interactions = "product" if request.param % 4 == 0 else "scaled"
-    model = ip.Regression(f"y ~ {formula}", data, interactions=interactions, **options)
+    with revisions.only(()):  # saved fits may hold an interaction without its margins
+        model = ip.Regression(f"y ~ {formula}", data, interactions=interactions, **options)
     model.solver = SOLVERS[solver](
         FeatureSet(model.design), model.observations.pooled(model.design)
     )

@@ -1,0 +1,40 @@
+"""Changes to what a model's formula and data mean, which a saved fit must not undergo.
+
+A model keeps the revisions that were in force when it was built, and its file lists them. A file
+that lacks one was fitted before it, and is rebuilt under the earlier meaning. To change a meaning,
+name it in `LATEST`, and ask `in_force` while the model is being built.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+LATEST = frozenset(
+    {
+        "far_values",  # standardisation and default priors leave them out
+        "margins",  # an interaction brings in its margins, and nested factors are combined
+        "noise_floor",  # the default prior on sigma makes room for a very small one
+    }
+)
+_IN_FORCE = ContextVar("revisions", default=LATEST)
+
+
+def current() -> frozenset[str]:
+    """Give the revisions under which a model is built now."""
+    return _IN_FORCE.get()
+
+
+def in_force(revision: str) -> bool:
+    """Say whether the model being built takes one of `LATEST`."""
+    assert revision in LATEST, revision
+    return revision in current()
+
+
+@contextmanager
+def only(revisions: Iterable[str]) -> Iterator[None]:
+    """Build models under these revisions alone."""
+    token = _IN_FORCE.set(frozenset(revisions))
+    try:
+        yield
+    finally:
+        _IN_FORCE.reset(token)
