@@ -1,6 +1,7 @@
 """The public class for variable selection."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, override
 
@@ -10,12 +11,14 @@ import xarray as xr
 
 from iprior_pymc import predictors as readers
 from iprior_pymc import table
+from iprior_pymc.errors import InputError
 from iprior_pymc.linear.model import LinearModel
-from iprior_pymc.model import require_choice, require_options
+from iprior_pymc.model import State, require_choice, require_options
 from iprior_pymc.selection import posterior
 from iprior_pymc.selection import prior as priors
 from iprior_pymc.selection import slab as slabs
 from iprior_pymc.selection.fit import SelectionFit
+from iprior_pymc.selection.multipliers import estimate as estimate_multipliers
 from iprior_pymc.selection.problem import Problem, cross_products
 from iprior_pymc.selection.space import Space, read_space
 
@@ -51,6 +54,10 @@ class Selection(LinearModel):
         A fixed value, the shape and scale of an inverse gamma prior, or Gamma(0.001, 0.001). By
         default ``(1/2, 1/(2n))`` for the I-prior, ``n`` for the g-prior, and ``(1/2, 1/2)`` for
         independent normals. The priors of Jamil (2018) are ``inclusion=0.5, kappa="vague"``.
+    multipliers : bool, optional
+        Whether terms whose effects are far larger than the others' get an estimated multiple of
+        the slab's scale, so that they do not push the others out. By default they do, unless
+        `kappa` is given. The g-prior has none.
     max_size : int, optional
         The most terms in a model, besides `always`. It matters only with far more terms than rows,
         where some large model fits any noise: with a learned `inclusion`, the default is the last
@@ -76,13 +83,14 @@ class Selection(LinearModel):
         always: str | Sequence[str] | None = None,
         hierarchy: bool = False,
         kappa: float | tuple[float, float] | str | None = None,
+        multipliers: bool | None = None,
         max_size: int | None = None,
         centre_products: bool = True,
     ) -> None:
         require_choice("centre_products", centre_products, (True, False))
         options = {"inclusion": inclusion, "always": always, "kappa": kappa, "max_size": max_size}
         read = readers.from_formula(formula, data, centre_products)
-        self._start(read, prior=prior, hierarchy=hierarchy, **options)
+        self._start(read, prior=prior, hierarchy=hierarchy, multipliers=multipliers, **options)
 
     @classmethod
     def from_arrays(
@@ -94,6 +102,7 @@ class Selection(LinearModel):
         inclusion: float | Sequence[float] | Mapping[str, float] | None = None,
         always: str | Sequence[str] | None = None,
         kappa: float | tuple[float, float] | str | None = None,
+        multipliers: bool | None = None,
         max_size: int | None = None,
     ) -> Self:
         """Build the model from a matrix, whose columns are named ``x0``, ``x1`` and so on.
@@ -103,7 +112,7 @@ class Selection(LinearModel):
         X : array-like of shape (n, p)
             A DataFrame keeps its own column names.
         y : array-like of shape (n,)
-        prior, inclusion, always, kappa, max_size
+        prior, inclusion, always, kappa, multipliers, max_size
             As for `Selection`.
 
         Returns
@@ -111,7 +120,8 @@ class Selection(LinearModel):
         Selection
         """
         options = {"inclusion": inclusion, "always": always, "kappa": kappa, "max_size": max_size}
-        return cls._of(readers.from_arrays(X, y), prior=prior, hierarchy=False, **options)
+        read = readers.from_arrays(X, y)
+        return cls._of(read, prior=prior, hierarchy=False, multipliers=multipliers, **options)
 
     def _set_up(
         self,
@@ -121,9 +131,15 @@ class Selection(LinearModel):
         hierarchy: bool,
         kappa: Any,
         max_size: int | None,
+        multipliers: bool | None = False,  # as in a saved model that does not say
     ) -> None:
         require_choice("prior", prior, slabs.PRIORS)
         require_choice("hierarchy", hierarchy, (True, False))
+        require_choice("multipliers", multipliers, (None, True, False))
+        if multipliers and prior == "g":
+            raise InputError("The g-prior has no multipliers: it ignores the columns' scales.")
+        if multipliers is None:
+            multipliers = kappa is None and prior != "g"
         predictors = self._predictors
         self._slab = slabs.read_slab(prior, kappa, *predictors.centred.shape)
         self._space = space = read_space(predictors, inclusion, always, hierarchy, max_size)
@@ -134,7 +150,31 @@ class Selection(LinearModel):
             "hierarchy": hierarchy,
             "kappa": np.asarray(kappa).tolist(),
             "max_size": max_size,
+            "multipliers": bool(multipliers),
         }
+
+    @property
+    def multipliers(self) -> pd.Series:
+        """Each term's multiple of the slab's sd: all 1, unless effects differ greatly in size."""
+        return pd.Series(self._multipliers, self.terms, name="multiplier", copy=True)
+
+    @cached_property
+    def _multipliers(self) -> np.ndarray:
+        if not self._options["multipliers"]:
+            return np.ones(len(self.terms))
+        return estimate_multipliers(Problem(self._predictors, self._cross, self._space, self._slab))
+
+    @override
+    def _state(self) -> State:
+        state = super()._state()
+        return replace(state, arrays=state.arrays | {"multipliers": self._multipliers})
+
+    @classmethod
+    @override
+    def _from_state(cls, state: State) -> Self:
+        model = super()._from_state(state)
+        model._multipliers = state.arrays.get("multipliers", np.ones(len(model.terms)))
+        return model
 
     def fit(
         self,
@@ -221,7 +261,7 @@ class Selection(LinearModel):
         return cross_products(self._predictors)
 
     def _problem(self, space: Space) -> Problem:
-        return Problem(self._predictors, self._cross, space, self._slab)
+        return Problem(self._predictors, self._cross, space, self._slab, self._multipliers)
 
     @override
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
@@ -240,6 +280,10 @@ class Selection(LinearModel):
             "prior": f"{slabs.PRIORS[str(self._options['prior'])]}, {slabs.describe(self._slab)}",
             "inclusion": inclusion,
         }
+        if self._multipliers.max() > 1:
+            largest = self.multipliers.nlargest(5).loc[lambda each: each > 1]
+            more = ", ..." * int((self._multipliers > 1).sum() > len(largest))
+            facts["multipliers"] = ", ".join(f"{k} {v:.3g}" for k, v in largest.items()) + more
         forced = [predictors.terms[term] for term in space.forced]
         return facts | ({"always": table.listing(forced, 10)} if forced else {})
 

@@ -1,5 +1,7 @@
 """The data as the methods see them: standardised cross-products of the terms that may enter."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import sparse
 
@@ -16,9 +18,15 @@ class Problem:
     """Working columns: those of the free terms, then those of the forced terms, then ``y``.
 
     A term of several columns is rotated to drop its own redundancy, which leaves ``X X'`` as it is.
+    A term's columns are then stretched so that its coefficients' prior sd gains its multiplier,
+    and so no method needs to know of multipliers.
 
     Attributes
     ----------
+    terms : ndarray
+        The free terms, then the forced ones.
+    spans : list of slice
+        The working columns of each.
     basis : sparse array of shape (columns of the data, `width`)
         The working columns are ``predictors.centred @ basis``.
     starts : ndarray
@@ -32,12 +40,23 @@ class Problem:
     """
 
     def __init__(
-        self, predictors: Predictors, cross: np.ndarray | None, space: Space, slab: Slab
+        self,
+        predictors: Predictors,
+        cross: np.ndarray | None,
+        space: Space,
+        slab: Slab,
+        multipliers: np.ndarray | None = None,
     ) -> None:
         """Take `cross`, from `cross_products`, so as not to read the rows again."""
         self.predictors, self.space, self.slab = predictors, space, slab
         self.y_mean, self.y_sd = float(predictors.y.mean()), float(predictors.y.std())
-        self.basis, widths = _basis(predictors, cross, [*space.free, *space.forced])
+        self.terms = np.concatenate([space.free, space.forced])
+        self.basis, widths = _basis(predictors, cross, self.terms.tolist())
+        self.spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *widths]).tolist())]
+        if multipliers is not None and slab.power:
+            # The I-prior's covariance holds each column twice over, hence the square root.
+            stretches = np.repeat(multipliers[self.terms] ** (0.5 / slab.power), widths)
+            self.basis.data *= stretches[self.basis.indices]
         self.width = self.basis.shape[1]
         self.starts = np.cumsum([0, *widths[: len(space.free)]])
         self.gram = self.data = np.empty((0, 0))
@@ -69,6 +88,16 @@ class Problem:
             return self.gram[np.ix_(columns, columns)]
         chosen = self.data[columns]
         return chosen @ chosen.T
+
+    def products(self, columns: slice) -> np.ndarray:
+        """Give the cross-products of some working columns, one to a row, with all and ``y``."""
+        return self.gram[columns] if self.gram.size else self.data[columns] @ self.data.T
+
+    def squares(self) -> np.ndarray:
+        """Give the sum of squares of every working column and, last, ``y``."""
+        if self.gram.size:
+            return self.gram.diagonal()
+        return np.einsum("ij,ij->i", self.data, self.data)
 
     def in_data_units(self, coefficients: np.ndarray) -> np.ndarray:
         """Turn coefficients of working columns, one set or one to a row, into the data's."""
