@@ -12,12 +12,13 @@ import pandas as pd
 import xarray as xr
 
 import iprior_pymc
-from iprior_pymc import encoding, revisions
+from iprior_pymc import checksum, encoding, revisions
 from iprior_pymc.errors import InputError, rebuilding
 from iprior_pymc.fit import Fit
 from iprior_pymc.model import Model, State
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_FIRST_WITH_CHECKSUM = 3
 _MODELS = ("Regression", "Probit", "Selection", "Ridge")
 _GROUP = "iprior_model"
 _DAY = pd.Timedelta(days=1)
@@ -41,6 +42,7 @@ def save(fit: Fit[Any], path: str | os.PathLike[str]) -> None:
         written = Path(folder, "fit.nc")
         with written.open("wb") as file:
             file.write(content)
+            file.write(checksum.trailer(content))
             file.flush()
             os.fsync(file)
         if path.exists():
@@ -88,6 +90,12 @@ def load(path: str | os.PathLike[str]) -> Any:
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
+    content = path.read_bytes()
+    is_checked, is_whole = checksum.is_present(content), checksum.matches(content)
+    del content
+    changed = InputError(f"{path} is damaged, or was edited: it does not match its checksum.")
+    if is_checked and not is_whole:
+        raise changed
     try:
         tree = xr.load_datatree(path, engine="h5netcdf")
         stored = tree[_GROUP].to_dataset()
@@ -101,6 +109,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{path} has format version {version}, and this iprior_pymc reads up to "
             f"{FORMAT_VERSION}. Upgrade iprior_pymc."
         )
+    if version >= _FIRST_WITH_CHECKSUM and not is_checked:
+        raise changed
     del tree[_GROUP]
     try:
         with rebuilding():
@@ -113,6 +123,8 @@ def _rebuild(tree: xr.DataTree, stored: xr.Dataset, version: int) -> Fit[Any]:
     header = json.loads(stored.attrs["header"])
     if header["model"] not in _MODELS:
         raise InputError(f"There is no kind of model {header['model']!r}.")
+    if later := set(header.get("revisions", ())) - revisions.LATEST:
+        raise InputError(f"Upgrade iprior_pymc, which does not know {sorted(later)}.")
     arrays = {str(name): variable.to_numpy() for name, variable in stored.data_vars.items()}
     data = encoding.decode(header, arrays)
     if version == 1:

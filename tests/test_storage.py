@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5netcdf
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose
 from textbook import autoregressive, table
 
 import iprior_pymc as ip
+from iprior_pymc import checksum
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -21,6 +23,15 @@ SAVED = Path(__file__).parent / "saved"
 def path(tmp_path):
     ip.Regression("y ~ fbm(x) * g", table(0)).fit("ml").save(tmp_path / "fit.nc")
     return tmp_path / "fit.nc"
+
+
+@contextmanager
+def edited(path):
+    """Give the model's attributes to change, and then write a checksum that matches."""
+    path.write_bytes(path.read_bytes()[: -len(checksum.trailer(b""))])
+    with h5netcdf.File(path, "a") as file:
+        yield file["iprior_model"].attrs
+    path.write_bytes(path.read_bytes() + checksum.trailer(path.read_bytes()))
 
 
 @pytest.mark.parametrize("method", ["ml", "em", "advi"])
@@ -81,8 +92,7 @@ def test_a_full_disk_keeps_the_old_file(path):
 
 
 def test_an_edited_formula_runs_no_code(path):
-    with h5netcdf.File(path, "a") as file:
-        attrs = file["iprior_model"].attrs
+    with edited(path) as attrs:
         attrs["header"] = attrs["header"].replace("fbm(x)", f"open('{path.parent}/made', 'w')")
     with pytest.raises(ValueError, match="not allowed"):
         ip.load(path)
@@ -90,8 +100,8 @@ def test_an_edited_formula_runs_no_code(path):
 
 
 def test_other_files_are_refused(path):
-    with h5netcdf.File(path, "a") as file:
-        file["iprior_model"].attrs["format_version"] = 99
+    with edited(path) as attrs:
+        attrs["format_version"] = 99
     with pytest.raises(ValueError, match="format version 99"):
         ip.load(path)
     xr.Dataset({"a": ("row", [1.0])}).to_netcdf(path, engine="h5netcdf")
@@ -110,14 +120,36 @@ def test_a_file_cut_anywhere_is_refused(path):
             ip.load(path)
 
 
+def test_damage_anywhere_is_refused_before_hdf5_reads_it(path, monkeypatch):
+    whole = path.read_bytes()
+    monkeypatch.setattr(xr, "load_datatree", lambda *_, **__: pytest.fail("HDF5 was asked"))
+    blocks = [(at, bytes(len(whole[at : at + 4096]))) for at in range(0, len(whole), 2048)]
+    places = [*range(64), *range(64, len(whole), 499), *range(len(whole) - 100, len(whole))]
+    for at, patch in [*blocks, *((at, bytes([whole[at] ^ 1])) for at in places)]:
+        if (damaged := whole[:at] + patch + whole[at + len(patch) :]) != whole:
+            path.write_bytes(damaged)
+            with pytest.raises(ip.InputError, match="checksum"):
+                ip.load(path)
+
+
+def test_a_file_without_its_checksum_is_refused(path):
+    path.write_bytes(path.read_bytes()[: -len(checksum.trailer(b""))])
+    with pytest.raises(ip.InputError, match="checksum"):
+        ip.load(path)
+
+
+def test_xarray_reads_a_saved_file_unaided(path):
+    assert "iprior_model" in xr.load_datatree(path)
+
+
 def test_a_damaged_header_is_refused(path):
     with h5netcdf.File(path) as file:
         text = file["iprior_model"].attrs["header"]
     header = json.loads(text)
     others = [[], header | {"model": "load"}, header | {"options": {}}, header | {"data": []}]
     for damaged in (text[:50], *map(json.dumps, others)):
-        with h5netcdf.File(path, "a") as file:
-            file["iprior_model"].attrs["header"] = damaged
+        with edited(path) as attrs:
+            attrs["header"] = damaged
         with pytest.raises(ip.InputError, match="is damaged"):
             ip.load(path)
 
