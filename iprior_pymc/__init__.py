@@ -3,6 +3,10 @@
 from importlib import import_module
 from typing import Any
 
+from iprior_pymc.caches import redirect_unwritable as _redirect_unwritable
+
+_redirect_unwritable()
+
 __version__ = "0.2.0"
 
 # Each name is imported on first use, so that a script pays only for the model it fits.

@@ -12,6 +12,7 @@ USUAL_VALUES = 10_000_000
 _USUAL_SECONDS = 4.0
 MAX_VALUES = 400_000_000
 _FEWEST_DRAWS = 100
+_DRAW_OVERHEAD = 64  # the values' worth of statistics and Python objects that come with a draw
 
 
 def row_labels(index: pd.Index) -> np.ndarray:
@@ -25,12 +26,17 @@ def count_draws(wanted: int | None, usual: int, rows: int, seconds: float) -> in
     """Give the draws `wanted`, or as many of the `usual` as are cheap at these `seconds` each."""
     cheap = min(USUAL_VALUES // rows, int(_USUAL_SECONDS / max(seconds, 1e-9)))
     draws = wanted or min(usual, max(cheap, _FEWEST_DRAWS))
-    if draws * rows > MAX_VALUES:
-        raise InputError(
-            f"{draws:,} draws of {rows:,} rows are past the limit of {MAX_VALUES:,} values. "
-            "Ask for fewer, with draws=."
-        )
+    require_room(draws, rows)
     return draws
+
+
+def require_room(draws: int, size: int, options: str = "draws=") -> None:
+    """Refuse so many draws, of `size` values each, that memory could run out."""
+    if int(draws) * (int(size) + _DRAW_OVERHEAD) > MAX_VALUES:
+        raise InputError(
+            f"{draws:,} draws of size {size:,} would take memory past the limit of "
+            f"{MAX_VALUES:,} values. Ask for fewer, with {options}."
+        )
 
 
 def thinned(posterior: xr.Dataset, wanted: int | None, rows: int, seconds: float) -> xr.Dataset:

@@ -77,6 +77,7 @@ class Model(display.Displayed):
         if draws is not None:
             require_count("draws", draws)
         draws = groups.count_draws(draws, groups.PRIOR_DRAWS, len(self.y), self._draw_seconds)
+        groups.require_room(draws, self._draw_size)
         prior, responses = self._draw_prior(draws, np.random.default_rng(seed))
         predictive = groups.by_draw(self.observed, responses, prior, self._row_labels)
         return xr.DataTree.from_dict(
@@ -86,6 +87,11 @@ class Model(display.Displayed):
     @abstractmethod
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
         """Draw one chain of parameters, named as in a posterior, and responses as (draws, rows)."""
+
+    @property
+    def _draw_size(self) -> int:
+        """About how many values make up one draw of the parameters and the function."""
+        return len(self.y)
 
     @property
     def _draw_seconds(self) -> float:
@@ -165,10 +171,22 @@ def require_probability(option: str, given: float) -> None:
         raise InputError(f"{option} must lie between 0 and 1; got {given!r}.")
 
 
-def require_count(option: str, given: Any, least: int = 1) -> None:
-    """Refuse anything but a whole number of at least `least`."""
+def require_count(option: str, given: Any, least: int = 1, most: float = np.inf) -> None:
+    """Refuse anything but a whole number from `least` to `most`."""
     if isinstance(given, bool) or not isinstance(given, int | np.integer) or given < least:
         raise InputError(f"{option} must be a whole number of at least {least}; got {given!r}.")
+    if given > most:
+        raise InputError(f"{option} can be at most {most:,}; got {given:,}.")
+
+
+def count_cores(given: Any, option: str = "cores") -> int:
+    """Read a number of cores: None or -1 is all that this process may use, and -2 all but one."""
+    from joblib import cpu_count
+
+    given = -1 if given is None else given
+    if isinstance(given, bool) or not isinstance(given, int | np.integer) or given == 0:
+        raise InputError(f"{option} must be a number of workers, or -1 for all; got {given!r}.")
+    return int(given) if given > 0 else max(cpu_count() + 1 + int(given), 1)
 
 
 def require_options(method: str, function: Callable[..., Any], given: Mapping[str, Any]) -> None:

@@ -9,7 +9,8 @@ from joblib import Parallel, delayed
 
 from iprior_pymc import progress
 from iprior_pymc.comparing.criteria import kind_of
-from iprior_pymc.errors import ConvergenceWarning, InputError, InputWarning
+from iprior_pymc.errors import ConvergenceWarning, InputWarning
+from iprior_pymc.model import count_cores
 
 FAST_METHODS = {"Regression": "ml", "Probit": "ep", "Selection": "gibbs", "Ridge": "exact"}
 
@@ -34,8 +35,9 @@ def fit_each(
     A model is built only when a worker is nearly ready for it, and travels before it has any
     factorisation. Only what `read` returns comes back.
     """
-    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
-        raise InputError(f"n_jobs must be a number of workers, or -1 for all; got {n_jobs!r}.")
+    if n_jobs is not None:
+        count_cores(n_jobs, "n_jobs")  # only a check: a cluster has its own meaning for -1
+        n_jobs = min(int(n_jobs), max(total, 2))
     tasks = (delayed(_fit)(model, options, read, arguments) for model, arguments in models)
     # Memory maps are read-only, and would make Numba compile its loops again.
     parallel = Parallel(n_jobs, return_as="generator", max_nbytes=None)

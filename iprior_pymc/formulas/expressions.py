@@ -6,12 +6,13 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import table
+from iprior_pymc import revisions, table
 from iprior_pymc.errors import InputError
 
 TRANSFORMS: dict[str, Callable[..., Any]] = {
@@ -35,6 +36,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: np.negative,
     ast.UAdd: np.positive,
 }
+# Python reads a + b + c as a tree as deep as it is long, and can only walk a few hundred levels.
+_LONGEST_CHAIN = 64
+_CHAINS = {ast.Add: ast.Add, ast.Sub: ast.Add, ast.Mult: ast.Mult, ast.Div: ast.Mult}
 _WORD = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|(?<![\w.])([^\W\d][\w.]*)|(\^)""")
 
 
@@ -117,11 +121,45 @@ def read_tree(text: str) -> ast.expr:
 
     try:
         tree = ast.parse(_WORD.sub(hide, text).strip(), mode="eval").body
-    except (SyntaxError, RecursionError):
+        if revisions.in_force("long_sums"):
+            tree = _Shallow().visit(tree)
+        ast.unparse(tree)  # what is still too deep fails here, and not in use
+    except SyntaxError:
         raise InputError(f"Cannot read {text!r} in the formula.") from None
+    except (RecursionError, MemoryError):
+        raise InputError(
+            f"'{text[:40]}...' in the formula is too long to read. Compute it as a column."
+        ) from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = names.get(node.id, node.id)
+    return tree
+
+
+class _Shallow(ast.NodeTransformer):
+    """Put brackets round runs of a long sum or product."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        join = _CHAINS.get(type(node.op))
+        if join is None:
+            return self.generic_visit(node)
+        rest: ast.expr = node
+        steps: list[tuple[ast.operator, ast.expr]] = []
+        while isinstance(rest, ast.BinOp) and _CHAINS.get(type(rest.op)) is join:
+            steps.append((rest.op, self.visit(rest.right)))
+            rest = rest.left
+        steps.append((join(), self.visit(rest)))
+        runs = [_chained(run, join) for run in batched(reversed(steps), _LONGEST_CHAIN)]
+        return _chained([(join(), run) for run in runs], join)
+
+
+def _chained(steps: Sequence[tuple[ast.operator, ast.expr]], join: type) -> ast.expr:
+    """Apply each operator and operand in turn, starting from 0 for a sum and 1 for a product."""
+    operator, tree = steps[0]
+    if not isinstance(operator, join):
+        tree = ast.BinOp(ast.Constant(int(join is ast.Mult)), operator, tree)
+    for operator, operand in steps[1:]:
+        tree = ast.BinOp(tree, operator, operand)
     return tree
 
 

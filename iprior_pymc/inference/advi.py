@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import linalg, optimize
 
 from iprior_pymc.fit import results
-from iprior_pymc.groups import APPROXIMATE_SHAPE
+from iprior_pymc.groups import APPROXIMATE_SHAPE, require_room
 from iprior_pymc.inference.density import Density
 from iprior_pymc.model import require_count
 from iprior_pymc.progress import progress
@@ -55,6 +55,8 @@ def approximate(
     require_count("draws", draws)
     require_count("points", points, 2 * size if full_rank else 2)
     require_count("max_iter", max_iter)
+    require_room(draws, size)
+    require_room(points, size, "points=")
     rng = np.random.default_rng(seed)
     fixed = _balanced_normals(rng, points // 2, size)
     below = np.tril_indices(size if full_rank else 0, -1)

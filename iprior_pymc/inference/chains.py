@@ -20,32 +20,46 @@ _POLL_SECONDS = 0.25
 _GROUPS = ("posterior", "sample_stats")
 
 
-def wrap(density: Density) -> Any:
-    """Present a density, or its envelope if it has one, as a nutpie model."""
-    from nutpie.compiled_pyfunc import from_pyfunc
+def density_in_threads(density: Density, advance: Advance, **settings: Any) -> xr.DataTree:
+    """Sample a density, or its envelope if it has one, and raise any error that it raises."""
+    from iprior_pymc.inference import nutpie_models
 
-    size = len(density.start)
+    size, logp = len(density.start), density.envelope or density.logp
+    errors: list[Exception] = []
 
     def initial_point(seed: int) -> np.ndarray:
         return density.start + density.jitter * np.random.default_rng(seed).uniform(-1, 1, size)
 
-    if density.native:
-        from iprior_pymc.inference.native import as_nutpie_model
+    def guarded(position: np.ndarray) -> tuple[float, np.ndarray]:
+        # An exception would reach the user as a panic in Rust, without its type or traceback.
+        try:
+            if not errors:
+                return logp(position)
+        except Exception as error:
+            errors.append(error)
+        return -np.inf, np.zeros(size)
 
-        return as_nutpie_model(*density.native(), size, initial_point)
-    return from_pyfunc(
-        ndim=size,
-        make_logp_fn=lambda: density.envelope or density.logp,
-        make_expand_fn=lambda *_: lambda position: {"position": position},
-        expanded_dtypes=[np.dtype(float)],
-        expanded_shapes=[(size,)],
-        expanded_names=["position"],
-        make_initial_point_fn=initial_point,
-    )
+    def advance_or_stop(draws: int) -> None:
+        if errors:
+            raise errors[0]
+        advance(draws)
+
+    if density.native:
+        compiled = nutpie_models.of_callback(*density.native(), size, initial_point)
+    else:
+        compiled = nutpie_models.of_function(guarded, size, initial_point)
+    try:
+        trace = in_threads(compiled, advance_or_stop, **settings)
+    except Exception:
+        if not errors:
+            raise
+    if errors:
+        raise errors[0]
+    return trace
 
 
 def in_threads(compiled: Any, advance: Advance, **settings: Any) -> xr.DataTree:
-    """Sample a nutpie model, and stop its chains on an interrupt."""
+    """Sample a nutpie model, and stop its chains on an interrupt or an error in `advance`."""
     import nutpie
 
     done, shown = [0], 0
@@ -62,8 +76,9 @@ def in_threads(compiled: Any, advance: Advance, **settings: Any) -> xr.DataTree:
             now = done[0]
             advance(now - shown)
             shown = now
-    except KeyboardInterrupt:
-        run.cancel()
+    except BaseException:
+        with suppress(Exception):  # a run that has itself failed cannot be cancelled
+            run.cancel()
         raise
 
 
@@ -105,5 +120,5 @@ def _one_chain(density: Density, done: np.ndarray, at: int, **settings: Any) -> 
         done[at] += draws
 
     with one_blas_thread():
-        trace = in_threads(wrap(density), advance, chains=1, cores=1, **settings)
+        trace = density_in_threads(density, advance, chains=1, cores=1, **settings)
     return [trace[group].to_dataset() for group in _GROUPS]

@@ -1,6 +1,5 @@
 """The No-U-Turn sampler, run by nutpie until its draws pass the convergence checks."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,10 +9,11 @@ import numpy as np
 import xarray as xr
 
 from iprior_pymc.fit import results
-from iprior_pymc.inference.chains import in_processes, in_threads, wrap
+from iprior_pymc.groups import require_room
+from iprior_pymc.inference.chains import density_in_threads, in_processes, in_threads
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.resampling import log_weights, resampled
-from iprior_pymc.model import require_count, require_probability
+from iprior_pymc.model import count_cores, require_count, require_probability
 from iprior_pymc.progress import progress
 from iprior_pymc.threads import one_blas_thread
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 DRAWS = 1000
 _RUNS, _TARGET_ACCEPTS = 3, (0.95, 0.99, 0.998)
 _LEAST_WEIGHT = 0.2  # on average, of the draws from an envelope
+_CHAIN_OVERHEAD = 1000  # about how many draws' memory a chain takes, however short
 _STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -75,7 +76,7 @@ def sample(
         nutpie's kind of mass matrix.
     first : Run
     draws, tune, chains, cores, target_accept, seed, progressbar
-        As in ``pymc.sample``.
+        As in ``pymc.sample``. ``cores=-1`` uses every core, and -2 all but one.
 
     Returns
     -------
@@ -92,18 +93,23 @@ def sample(
     for option, count in (("draws", length), ("tune", tune), ("chains", chains)):
         require_count(option, count)
     require_probability("target_accept", accept)
+    cores = min(count_cores(cores), chains)
+    steps = int(chains) * max(int(length) + int(tune), _CHAIN_OVERHEAD)  # nutpie holds warm-up too
     if isinstance(target, Density):
-        compiled, parallel = wrap(target), target.threads or target.native is not None
+        require_room(steps, len(target.start), "draws=, tune= or chains=")
+        cores = cores if target.threads or target.native else 1
     else:
-        compiled, parallel = nutpie.compile_pymc_model(target), True
-    cores = min(cores or os.cpu_count() or 1, chains) if parallel else 1
+        size = sum(each.size for each in target.initial_point(0).values())
+        require_room(steps, size, "draws=, tune= or chains=")
+        compiled = nutpie.compile_pymc_model(target)
     rng = np.random.default_rng(seed)
 
     runs = 0
     while runs < _RUNS:
-        run = partial(in_threads, compiled)
-        if first.is_long and isinstance(target, Density):
-            run = partial(in_processes, target)
+        if isinstance(target, Density):
+            run = partial(in_processes if first.is_long else density_in_threads, target)
+        else:
+            run = partial(in_threads, compiled)
         with (
             one_blas_thread(cores > 1),
             progress("NUTS", chains * (length + tune), progressbar) as advance,
@@ -127,7 +133,6 @@ def sample(
                 logs = log_weights(positions, target.logp, target.envelope)
                 if np.exp(logs).mean(axis=1).min() < _LEAST_WEIGHT:
                     target = replace(target, envelope=None)  # a chain strayed, so do without
-                    compiled = wrap(target)
                     continue
                 positions, statistics = resampled(positions, statistics, logs, rng)
             posterior = target.expand(positions)

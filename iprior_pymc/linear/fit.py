@@ -10,6 +10,7 @@ import xarray as xr
 
 from iprior_pymc import effects, missing, new_groups, table
 from iprior_pymc.fit import DEFAULT_PROB, Fit
+from iprior_pymc.groups import require_room
 from iprior_pymc.linear.beliefs import Belief, flat
 from iprior_pymc.linear.model import LinearModel
 from iprior_pymc.linear.scores import log_density
@@ -142,6 +143,7 @@ class LinearFit[M: LinearModel](Fit[M]):
         """
         require_count("draws", draws)
         X, index = self.model._predictors.encode(new)
+        require_room(draws, sum(X.shape))
         levels, coefficients = self._belief.draw(draws, np.random.default_rng(seed))
         return pd.DataFrame(levels + X @ coefficients.T, index, copy=False)
 

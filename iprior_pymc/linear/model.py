@@ -62,6 +62,11 @@ class LinearModel(Model):
         return self._predictors.as_table(rows), {"new_groups": "average"}
 
     @property
+    @override
+    def _draw_size(self) -> int:
+        return len(self._predictors.columns)
+
+    @property
     def _draw_seconds(self) -> float:
         return len(self._predictors.columns) * (5e-11 * len(self.y) + 3e-8)
 

@@ -58,6 +58,10 @@ def find_parents(terms: list[tuple[Factor, ...]]) -> dict[int, list[int]]:
     position = {frozenset(power.items()): at for at, power in enumerate(powers)}
     parents = {}
     for at, power in enumerate(powers):
+        if prod(k + 1 for k in power.values()) > len(terms):  # a long product has too many to list
+            if found := sorted(each for each in position.values() if powers[each] < power):
+                parents[at] = found
+            continue
         lower = product(*(range(k + 1) for k in power.values()))
         keys = (frozenset((f, k) for f, k in zip(power, ks, strict=True) if k) for ks in lower)
         if found := sorted({position[key] for key in list(keys)[:-1] if key in position}):

@@ -11,7 +11,7 @@ from iprior_pymc import missing, table
 from iprior_pymc.design import Inputs
 from iprior_pymc.effects import STATISTICS
 from iprior_pymc.errors import InputError
-from iprior_pymc.groups import count_draws
+from iprior_pymc.groups import require_room
 from iprior_pymc.kernel_fit import KernelFit
 from iprior_pymc.model import require_count, require_probability
 from iprior_pymc.probit import predictive, scores
@@ -87,7 +87,7 @@ class Classifier(KernelFit["Probit"]):
             One column for each class, named by its label, with the index of `new`. With `prob`,
             ``result["mean"]`` is that table, beside ``"sd"``, ``"lower"`` and ``"upper"``.
         """
-        require_count("draws", draws)
+        self._require_draws(draws)
         columns = pd.Index(self.model.classes)
         if prob is not None:
             require_probability("prob", prob)
@@ -139,7 +139,7 @@ class Classifier(KernelFit["Probit"]):
         -------
         pandas.Series
         """
-        require_count("draws", draws)
+        self._require_draws(draws)
         frame, inputs, shift = self._rows(new, new_groups, offset)
         counts = self._counts(frame, trials)
         logs = predictive.log_density(self._belief, inputs, shift, counts, draws)
@@ -245,11 +245,16 @@ class Classifier(KernelFit["Probit"]):
         dims = ("draw", "row", "class")
         return xr.DataArray(values.swapaxes(0, 1), coords, dims, name="probability")
 
+    def _require_draws(self, draws: int) -> None:
+        require_count("draws", draws)
+        if self._is_point:  # a sampled fit uses no more draws than it has
+            require_room(draws, self.model._draw_size)
+
     def _draw(
         self, new: pd.DataFrame | None, draws: int, seed: int | None, offset: Any, transform: Any
     ) -> tuple[pd.Index, np.ndarray]:
         require_count("draws", draws)
         frame, inputs, shift = self._rows(new, None, offset)
-        count_draws(draws, draws, max(len(frame), 1) * len(self._belief.link.contrasts), 0.0)
+        require_room(draws, len(frame) * len(self._belief.link.contrasts) + self.model._draw_size)
         rng = np.random.default_rng(seed)
         return frame.index, predictive.draw(self._belief, inputs, shift, draws, rng, transform)

@@ -219,6 +219,11 @@ class Probit(KernelModel):
 
     @property
     @override
+    def _draw_size(self) -> int:
+        return (self.problem.space.size + 1) * len(self.classes)
+
+    @property
+    @override
     def _draw_seconds(self) -> float:
         space, classes = self.problem.space, len(self.classes)
         kernels = 2e-8 * space.size**2 * len(self.design.blocks) * bool(self.design.shaped)

@@ -9,6 +9,7 @@ import pandas as pd
 from iprior_pymc import effects, missing, table
 from iprior_pymc.design import Inputs
 from iprior_pymc.fit import DEFAULT_PROB
+from iprior_pymc.groups import require_room
 from iprior_pymc.kernel_fit import KernelFit
 from iprior_pymc.model import require_choice, require_count, require_probability
 from iprior_pymc.regression import ml, predictive
@@ -152,6 +153,7 @@ class Predictor(KernelFit["Regression"]):
         require_count("draws", draws)
         model, rng = self.model, np.random.default_rng(seed)
         frame, inputs, shift = self._rows(new, None, offset)
+        require_room(draws, len(frame))
         chosen = rng.choice(self._draws, draws, replace=draws > len(self._draws))
         return pd.DataFrame((predictive.draw(model, chosen, inputs, rng) + shift).T, frame.index)
 

@@ -1,6 +1,5 @@
 """Running the collapsed Gibbs sampler until its inclusion probabilities are precise."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ import xarray as xr
 
 from iprior_pymc.fit import results
 from iprior_pymc.inference.diagnostics import MIN_ESS, mixing_problems
-from iprior_pymc.model import require_count
+from iprior_pymc.model import count_cores, require_count
 from iprior_pymc.progress import progress
 from iprior_pymc.selection import moves, posterior
 from iprior_pymc.selection.problem import Problem
@@ -25,6 +24,7 @@ MAX_THIN = 1024
 MAX_WORK = 8e10
 BATCHES = 8
 _STRIDES_IN_BATCH = 4
+_MOST_SWEEPS = 10**9  # hours at the least, and far from overflowing a count
 
 
 class _Run(NamedTuple):
@@ -88,9 +88,9 @@ def sample(
     xarray.DataTree
     """
     draws = posterior.count_draws(problem, draws, chains)
-    sweeps, cores = 1 if thin is None else thin, (os.cpu_count() or 1) if cores is None else cores
-    for option, count, least in (("tune", tune, 0), ("thin", sweeps, 1), ("cores", cores, 1)):
-        require_count(option, count, least)
+    sweeps, cores = 1 if thin is None else thin, count_cores(cores)
+    for option, count, least in (("tune", tune, 0), ("thin", sweeps, 1)):
+        require_count(option, count, least, most=_MOST_SWEEPS)
     rng = np.random.default_rng(seed)
     starts = zip(np.linspace(0, 1, chains), rng.spawn(chains), strict=True)
     walkers = [_Walker(problem, share, each) for share, each in starts]

@@ -5,6 +5,7 @@ import xarray as xr
 
 from iprior_pymc import table
 from iprior_pymc.errors import InputError
+from iprior_pymc.groups import require_room
 from iprior_pymc.model import require_count
 from iprior_pymc.predictors import Predictors
 from iprior_pymc.selection.problem import Problem
@@ -30,6 +31,7 @@ def count_draws(problem: Problem, draws: int | None, chains: int) -> int:
             f"{chains} chains of {draws:,} draws would hold {draws * cells:,} coefficients, past "
             f"the limit of {MAX_DRAWN_CELLS:,}. Ask for fewer draws."
         )
+    require_room(int(chains) * max(draws, DRAWS // 4), 1, "draws= or chains=")
     return draws
 
 
