@@ -54,11 +54,16 @@ class Prior:
     def register(self, name: str) -> Array:
         """Add the distribution to the current PyMC model."""
         import pymc as pm
-        from pymc.distributions.distribution import _call_rv_op
+        from pytensor.tensor.random import shared_rng
+        from pytensor.tensor.random.op import RandomVariable
 
         if self.family not in _families():
             raise InputError(f"{self.family!r} is not a continuous PyMC distribution.")
-        variable = _call_rv_op(getattr(pm, self.family).rv_op, *np.array(self.parameters))[1]
+        op, parameters = getattr(pm, self.family).rv_op, np.array(self.parameters)
+        if isinstance(op, RandomVariable):
+            variable = op(*parameters, rng=shared_rng(seed=None), return_next_rng=True)[1]
+        else:  # a function that builds the variable from others
+            variable = op(*parameters)
         return pm.modelcontext(None).register_rv(variable, name)
 
 

@@ -1,6 +1,7 @@
 """Estimators for scikit-learn, which is installed with the extra ``iprior_pymc[sklearn]``."""
 
 from collections.abc import Mapping
+from datetime import date
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
+    check_array,
     check_consistent_length,
     check_is_fitted,
     column_or_1d,
@@ -54,9 +56,25 @@ class _KernelEstimator(BaseEstimator):
             X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2, **checks)
         else:  # the model reads the columns, which may hold labels or dates
             validate_data(self, X, y, skip_check_array=True)
+            X = self._checked(X, ensure_min_samples=2)
             y = column_or_1d(y, warn=True)
             check_consistent_length(X, y)
         return self._frame(X), y
+
+    def _checked(self, X: Any, **checks: Any) -> Any:
+        """Check an array of numbers as scikit-learn does. The model checks labels and dates."""
+        if hasattr(X, "columns"):
+            return X
+        values = np.asarray(X)
+        objects = values.flat if values.dtype.kind == "O" else ()
+        if values.dtype.kind in "USMm" or any(isinstance(v, str | bool | date) for v in objects):
+            return X
+        return check_array(X, ensure_all_finite="allow-nan", estimator=self, **checks)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.formula is not None
+        return tags
 
     def _frame(self, X: Any) -> pd.DataFrame:
         if self.formula is not None and hasattr(X, "columns"):
@@ -86,6 +104,7 @@ class _KernelEstimator(BaseEstimator):
     def _predict(self, X: Any, **options: Any) -> pd.DataFrame:
         check_is_fitted(self)
         by_name = self.formula is not None
+        X = self._checked(X) if by_name else X
         X = validate_data(self, X, reset=False, skip_check_array=by_name, dtype=np.float64)
         return self.fit_.predict(self._frame(X), new_groups="average", **options)
 

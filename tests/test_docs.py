@@ -1,4 +1,4 @@
-"""Every example in the README, the manual and the docstrings runs as written."""
+"""Every example in the README, the manual and the docstrings runs, and gives any output shown."""
 
 import ast
 import doctest
@@ -30,9 +30,9 @@ def docstring_examples():
         for node in ast.walk(ast.parse(source)):
             documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
             text = (documented and ast.get_docstring(node)) or ""
-            if examples := doctest.DocTestParser().get_examples(text):
+            if doctest.DocTestParser().get_examples(text):
                 name = f"{path.relative_to(ROOT / 'iprior_pymc')}:{getattr(node, 'name', '')}"
-                yield pytest.param(name, [each.source for each in examples], id=name)
+                yield pytest.param(name, text, id=name)
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +54,12 @@ def test_a_pages_examples_run_in_order(path):
     assert run(str(path), page_examples(path)) == []
 
 
-@pytest.mark.parametrize(("name", "examples"), list(docstring_examples()))
-def test_a_docstrings_example_runs(name, examples):
-    assert run(name, examples) == []
+@pytest.mark.parametrize(("name", "text"), list(docstring_examples()))
+def test_a_docstrings_example_gives_its_output(name, text):
+    example = doctest.DocTestParser().get_doctest(text, {"ip": ip}, name, None, 0)
+    runner, report = (
+        doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE),
+        [],
+    )
+    with warnings.catch_warnings(action="error", category=ip.ConvergenceWarning):
+        assert not runner.run(example, out=report.append).failed, "".join(report)

@@ -32,6 +32,14 @@ def test_every_check_of_scikit_learn_passes(kind):
     check_dataframe_column_names_consistency(kind.__name__, kind())
 
 
+@pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::iprior_pymc.InputWarning")
+def test_every_check_passes_with_a_formula():
+    results = check_estimator(IPriorRegressor(formula="."), on_skip=None)
+    left = {each["check_name"] for each in results if each["status"] != "passed"}
+    assert len(results) > 40 and left <= {"check_array_api_input"}
+
+
 def test_the_regressor_is_the_model(data):
     X = data[["a", "b c"]]
     estimator = pickle.loads(pickle.dumps(IPriorRegressor("se").fit(X[:60], data["out"][:60])))

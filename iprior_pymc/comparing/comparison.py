@@ -48,7 +48,9 @@ def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:
     --------
     >>> cattle = ip.datasets.load("cattle")
     >>> formulas = ["weight ~ fbm(time)", "weight ~ id * fbm(time)"]
-    >>> ip.compare([ip.Regression(each, cattle).fit("ml") for each in formulas], by="bic")
+    >>> fits = {each: ip.Regression(each, cattle).fit("ml") for each in formulas}
+    >>> ip.compare(fits, by="bic").index[0]
+    'weight ~ id * fbm(time)'
     """
     require_choice("by", by, criteria.CRITERIA)
     named = _named(fits)

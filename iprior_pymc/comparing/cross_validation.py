@@ -125,7 +125,9 @@ def cross_validate(
     --------
     >>> cattle = ip.datasets.load("cattle")
     >>> model = ip.Regression("weight ~ group * fbm(time)", cattle)
-    >>> ip.cross_validate(model, folds=5, groups=cattle["id"]).scores
+    >>> scores = ip.cross_validate(model, folds=5, groups=cattle["id"]).scores
+    >>> round(scores["rmse"])
+    17
     """
     if not isinstance(model, Model):
         hint = " Pass fit.model." if isinstance(model, Fit) else ""

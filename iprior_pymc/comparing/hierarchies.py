@@ -136,7 +136,8 @@ def search_interactions(
     Examples
     --------
     >>> search = ip.search_interactions("conc ~ age * lot", ip.datasets.load("igf"))
-    >>> search.table, search.best
+    >>> len(search.table), search.table.index[0]
+    (5, 'conc ~ 1')
     """
     require_choice("by", by, criteria.CRITERIA)
     full = _largest(formula, data, model, options)

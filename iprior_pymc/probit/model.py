@@ -82,7 +82,8 @@ class Probit(KernelModel):
     --------
     >>> smoking = ip.datasets.load("smoking")
     >>> fit = ip.Probit("quit ~ group * study", smoking, trials="total").fit("ep")
-    >>> fit.predict(smoking)
+    >>> fit.predict(smoking)[1].head(2).round(2).tolist()
+    [0.38, 0.27]
     """
 
     def __init__(

@@ -51,7 +51,8 @@ class Ridge(LinearModel):
     Examples
     --------
     >>> fit = ip.Ridge("mortality ~ .", ip.datasets.load("pollution")).fit()
-    >>> fit.coef
+    >>> round(float(fit.predict()["mean"].iloc[0]))
+    937
     """
 
     _KEY, _NAMES = "ridge", layout.NAMES

@@ -68,7 +68,8 @@ class Selection(LinearModel):
     Examples
     --------
     >>> fit = ip.Selection("oxygen ~ .", ip.datasets.load("aerobic")).fit(seed=1)
-    >>> fit.inclusion, fit.median_model, fit.top_models(), fit.coef
+    >>> fit.inclusion.idxmax()
+    'run_time'
     """
 
     _KEY, _NAMES = "selection", posterior.NAMES
