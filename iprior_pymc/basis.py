@@ -6,8 +6,10 @@ The I-prior's weights are spherical, so only their coordinates ``w`` in the basi
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, override
 
 import numpy as np
@@ -70,10 +72,11 @@ class Basis(ABC):
     name: str
     eigenvalues: np.ndarray | None = None
 
-    def __init__(self, design: Design, targets: np.ndarray, outside: np.ndarray) -> None:
-        self.design, self.targets, self.outside = design, targets, outside
+    def __init__(self, features: FeatureSet, targets: np.ndarray, outside: np.ndarray) -> None:
+        self.features, self.design = features, features.design
+        self.targets, self.outside = targets, outside
         self.size = len(targets)
-        self._kept: tuple[Inputs, np.ndarray, np.ndarray] | None = None
+        self._kept: tuple[Inputs, np.ndarray, dict[bytes, np.ndarray]] | None = None
 
     @abstractmethod
     def matrices(self, shape: Array, slope_of: int | None = None) -> list[Array]:
@@ -87,11 +90,24 @@ class Basis(ABC):
         """Give each block's kernel between `inputs` and the training rows, in the basis."""
 
     def kept_loadings(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
-        """Stack `loadings`, keeping the last, since each draw asks for the same again."""
+        """Stack `loadings`."""
+        return self._recall(inputs, shape, b"", lambda: np.array(self.loadings(inputs, shape)))
+
+    def kept_diagonals(self, inputs: Inputs, shape: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """Give each marked block's kernel between each of `inputs` and itself."""
+        build = partial(self.features.diagonals, inputs, shape, blocks)
+        return self._recall(inputs, shape, blocks.tobytes(), build)
+
+    def _recall(
+        self, inputs: Inputs, shape: np.ndarray, key: bytes, build: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        """Keep what was built for the last inputs, since each draw asks for the same again."""
         kept = self._kept
         if kept is None or kept[0] is not inputs or not np.array_equal(kept[1], shape):
-            self._kept = kept = inputs, np.array(shape), np.array(self.loadings(inputs, shape))
-        return kept[2]
+            self._kept = kept = inputs, np.array(shape), {}
+        if key not in kept[2]:
+            kept[2][key] = build()
+        return kept[2][key]
 
     @abstractmethod
     def vectors(self, counts: np.ndarray, kept: slice | np.ndarray) -> np.ndarray:
@@ -149,7 +165,7 @@ class CellBasis(Basis):
     name = "dense"
 
     def __init__(self, design: Design, pooled: Pooled) -> None:
-        super().__init__(design, pooled.targets, pooled.outside)
+        super().__init__(FeatureSet(design), pooled.targets, pooled.outside)
         self._root = pooled.root
 
     @property
@@ -213,7 +229,7 @@ class FeatureBasis(Basis):
         factors = [part.mix(each) for part, each in zip(parts, unmixed, strict=True)]
         self._factors = dict(zip(self._members, factors, strict=True))
         super().__init__(
-            design, upper[:width, width:], np.vstack([upper[width:, width:], pooled.outside])
+            features, upper[:width, width:], np.vstack([upper[width:, width:], pooled.outside])
         )
         if len(factors) > 1 or parts[0].width < width - 1:
             self._drop_unspanned()

@@ -49,7 +49,7 @@ def tabulate(
     summary: np.ndarray, index: pd.Index, classes: list[object] | None = None
 ) -> pd.DataFrame:
     """Lay out `STATISTICS` of shape (4, rows), or (4, rows, classes) with an index level more."""
-    if summary.ndim == 3:
+    if summary.ndim == 3 and summary.shape[2] > 1:
         rows = index.repeat(summary.shape[2])
         levels = [*map(rows.get_level_values, range(rows.nlevels)), (classes or []) * len(index)]
         index = pd.MultiIndex.from_arrays(levels, names=[*index.names, "class"])

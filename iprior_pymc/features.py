@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import reduce
+from operator import mul
 from typing import override
 
 import numpy as np
@@ -103,12 +104,12 @@ class Product(Features):
 
     @override
     def left(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
-        return _row_products([part.left(inputs, shape) for part in self.parts], len(inputs[0]))
+        return row_products([part.left(inputs, shape) for part in self.parts], len(inputs[0]))
 
     @override
     def right(self, cells: Cells) -> np.ndarray:
         rows = len(self.design.cell_of_row[: self.design.cells][cells])
-        return _row_products([part.right(cells) for part in self.parts], rows)
+        return row_products([part.right(cells) for part in self.parts], rows)
 
     @override
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
@@ -142,6 +143,16 @@ class FeatureSet:
         """Bound the number of features of a product, without building them."""
         return exact_width(self.design, members)
 
+    def diagonals(self, inputs: Inputs, shape: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """Give each marked block's kernel between each of `inputs` and itself."""
+        marked = [self.design.blocks[b].members for b in np.flatnonzero(blocks)]
+        own = {k: self._diagonal(k, inputs, shape) for k in set().union(*marked)}
+        ones = np.ones(len(inputs[0]))
+        return np.array([reduce(mul, (own[k] for k in members), ones) for members in marked])
+
+    def _diagonal(self, k: int, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+        return self.design.variables[k].diagonal(inputs[k], self.design.shape_of(k, shape))
+
     def _build(self, members: tuple[int, ...]) -> Features:
         if len(members) == 1:
             return Exact(self.design, members[0])
@@ -156,7 +167,8 @@ def exact_width(design: Design, members: Sequence[int]) -> int:
     return width
 
 
-def _row_products(factors: list[np.ndarray], rows: int) -> np.ndarray:
+def row_products(factors: list[np.ndarray], rows: int) -> np.ndarray:
+    """Multiply every column of each factor by every column of the others."""
     if not factors:
         return np.ones((rows, 1))
     return reduce(

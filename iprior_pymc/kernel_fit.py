@@ -1,6 +1,7 @@
 """What the fits of regression and probit models share."""
 
 from abc import abstractmethod
+from functools import cached_property
 from typing import Any, override
 
 import numpy as np
@@ -12,9 +13,12 @@ from iprior_pymc import effects, lines
 from iprior_pymc.design import Inputs
 from iprior_pymc.errors import InputError
 from iprior_pymc.fit import DEFAULT_PROB, Fit, scalars
+from iprior_pymc.function import FunctionPosterior
 from iprior_pymc.kernel_model import KernelModel
 from iprior_pymc.model import require_choice, require_probability
+from iprior_pymc.nesting import completed
 from iprior_pymc.parameters import GROUPS
+from iprior_pymc.term_effects import TermEffects
 from iprior_pymc.variables import Labels
 
 
@@ -55,19 +59,17 @@ class KernelFit[M: KernelModel](Fit[M]):
         frame, inputs = model._read_new(model.data if new is None else new, new_groups)
         return frame, inputs, model._new_offset(frame, offset)
 
+    @property
     @abstractmethod
-    def _partial(
-        self, inputs: Inputs, blocks: np.ndarray, intercept: bool, prob: float
-    ) -> np.ndarray:
-        """Summarise the sum of the `blocks` of f that a mask marks, and the intercept if asked.
+    def _function(self) -> FunctionPosterior:
+        """The posterior of f."""
 
-        The result is `effects.STATISTICS`, as (4, rows) or, past two classes, (4, rows, classes).
-        """
+    @cached_property
+    def _term_effects(self) -> TermEffects:
+        return TermEffects(self._function)
 
-    def _tabulate(
-        self, part: lines.Coefficient, index: pd.Index, prob: float, intercept: bool = False
-    ) -> pd.DataFrame:
-        summary = self._partial(part.inputs, part.blocks, intercept, prob)
+    def _tabulate(self, part: lines.Coefficient, index: pd.Index, prob: float) -> pd.DataFrame:
+        summary = self._term_effects.summary(*part, prob)
         return effects.tabulate(summary, index, getattr(self.model, "classes", None))
 
     @property
@@ -79,10 +81,8 @@ class KernelFit[M: KernelModel](Fit[M]):
         model, at = self.model, self.model.terms.index(term)
         others = model.data.drop(columns=rows.columns).iloc[np.zeros(len(rows), dtype=int)]
         whole = pd.concat([each.reset_index(drop=True) for each in (rows, others)], axis=1)
-        blocks = np.equal(model.design.term_of_block, at)
-        return self._tabulate(
-            lines.Coefficient(model._read_new(whole)[1], blocks), rows.index, prob
-        )
+        inputs = completed(model.design, model.design.terms[at], model._read_new(whole)[1])
+        return self._tabulate(lines.Coefficient([at], inputs), rows.index, prob)
 
     @override
     def _term_slopes(self, term: str, prob: float) -> pd.DataFrame | None:
@@ -91,7 +91,9 @@ class KernelFit[M: KernelModel](Fit[M]):
         if others or k not in lines.linear_variables(design):
             return None
         index = pd.Index(lines.unit_steps(design, k)[0], name="input")
-        return self._tabulate(lines.average_slopes(design, k), index, prob)
+        slopes = lines.average_slopes(design, k)
+        self._term_effects.require_identified(slopes.terms, by_column=True)
+        return self._tabulate(slopes, index, prob)
 
     def slopes(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
         """Give the slope in each input of a linear main effect, averaged over its interactions.
@@ -147,7 +149,7 @@ class KernelFit[M: KernelModel](Fit[M]):
         require_choice("factor", factor, factors)
         levels = lines.level_index(design, factors[factor], model.data)
         parts = lines.group_lines(design, factors[factor], centred)
-        tables = [self._tabulate(part, levels, prob, name is None) for name, part in parts.items()]
+        tables = [self._tabulate(part, levels, prob) for part in parts.values()]
         names = ["intercept" if n is None else f"`{n}`" if n == "intercept" else n for n in parts]
         return pd.concat(tables, keys=names, names=["coefficient"])
 

@@ -61,6 +61,8 @@ class KernelModel(Model):
         used = [*self.formula.response.columns, *self.formula.predictors, *named]
         gaps = missing.gaps_in(frame, used) | missing.gaps_of(series.values())
         self._kept = missing.Kept.announced(len(frame), gaps)
+        if "weights" in series:
+            self._kept = self._kept.weighted(series["weights"])
         self._row_series = {k: each.iloc[self._kept.rows].copy() for k, each in series.items()}
         self.data = frame.iloc[self._kept.rows, frame.columns.isin(used)]  # copied on write
         self.index = self.data.index
@@ -77,7 +79,11 @@ class KernelModel(Model):
         frame = table.tidy(new)
         named = [given for k in options if isinstance(given := self._row_options.get(k), str)]
         used = [*self.formula.response.columns * response, *self.formula.predictors, *named]
-        return frame, missing.gaps_in(frame, used)
+        gaps, weights = missing.gaps_in(frame, used), self._row_options.get("weights")
+        if isinstance(weights, str) and weights in named and weights in frame.columns:
+            # A response of weight 0 has no distribution, as if its weight were missing.
+            gaps |= missing.gaps_of([frame[weights].mask(frame[weights] == 0)])
+        return frame, gaps
 
     def _specify(
         self,

@@ -1,7 +1,7 @@
 """Incomplete rows: dropped from a fit by one positional mask, and NaN in place at prediction."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from inspect import signature
 from typing import Any, Self, cast
@@ -45,10 +45,13 @@ class Kept:
         By position, so that a repeated index does no harm.
     counts : dict of str to int
         How many values each incomplete column lacks.
+    weightless : int
+        How many other rows were left out because their weight is 0.
     """
 
     mask: np.ndarray
     counts: dict[str, int] = field(default_factory=dict)
+    weightless: int = 0
 
     @classmethod
     def of(cls, rows: int, gaps: Gaps) -> Self:
@@ -71,26 +74,37 @@ class Kept:
             advise(f"Dropped {kept}.")
         return kept
 
+    def weighted(self, weights: pd.Series) -> Self:
+        """Also leave out the rows of weight 0, which count for nothing."""
+        mask = self.mask.copy()
+        mask[self.mask] = table.numbers(weights.iloc[self.rows]) != 0
+        if mask.sum() < 2:
+            raise InputError(f"Column {weights.name!r} gives fewer than 2 rows a weight above 0.")
+        return replace(self, mask=mask, weightless=int(self.mask.sum() - mask.sum()))
+
     @property
     def rows(self) -> slice | np.ndarray:
         """What selects the rows, without a copy if they are all."""
-        return self.mask if self.counts else slice(None)
+        return self.mask if self.counts or self.weightless else slice(None)
 
     def __str__(self) -> str:
         worst = sorted(self.counts, key=lambda name: -self.counts[name])
         named = ", ".join(f"{name!r} ({self.counts[name]:,})" for name in worst[:5])
         more = f" and {len(worst) - 5:,} more columns" if len(worst) > 5 else ""
-        dropped, rows = np.count_nonzero(~self.mask), len(self.mask)
+        dropped, rows = np.count_nonzero(~self.mask) - self.weightless, len(self.mask)
         return f"{dropped:,} of {rows:,} rows with missing values in {named}{more}"
 
     def facts(self) -> dict[str, str]:
         """Give a line for a model's display, if any row was dropped."""
-        return {"dropped": str(self)} if self.counts else {}
+        causes = [str(self)] if self.counts else []
+        causes += [f"{self.weightless:,} row(s) of weight 0"] if self.weightless else []
+        return {"dropped": "; ".join(causes)} if causes else {}
 
     def options(self) -> dict[str, Any]:
         """Give the entry of a saved model's options that `restored` reads."""
         positions = np.flatnonzero(~self.mask).tolist()
-        return {"dropped": {"positions": positions, "counts": self.counts}} if positions else {}
+        saved = {"positions": positions, "counts": self.counts, "weightless": self.weightless}
+        return {"dropped": saved} if positions else {}
 
     @classmethod
     def restored(cls, options: Mapping[str, Any], rows: int) -> Self:
@@ -98,7 +112,7 @@ class Kept:
         saved = options.get("dropped", {"positions": [], "counts": {}})
         mask = np.ones(rows + len(saved["positions"]), dtype=bool)
         mask[saved["positions"]] = False
-        return cls(mask, saved["counts"])
+        return cls(mask, saved["counts"], saved.get("weightless", 0))
 
     def put_back(self, result: Any, index: pd.Index) -> Any:
         """Spread a result for the complete rows over all of `index`, with NaN for the others."""

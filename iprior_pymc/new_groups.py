@@ -1,10 +1,13 @@
 """Rows whose level of a factor was never seen, as mixtures of the levels that were."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from iprior_pymc.design import Design, Inputs, take
-from iprior_pymc.rows import distinct
-from iprior_pymc.variables import Labels
+from iprior_pymc.rows import chunks, distinct
+from iprior_pymc.variables import Labels, Smooth
 
 CHOICES = ("error", "average")
 ADVICE = 'Pass new_groups="average" to predict for a new group.'
@@ -73,3 +76,46 @@ class StandIns:
         examples, codes = distinct(candidates.T)
         weights = np.bincount(codes, self.counts[fits])
         return candidates[examples], weights / weights.sum()
+
+
+class Batch(NamedTuple):
+    """Some `rows` and their `inputs`, which for unseen groups are those of `StandIns.expand`."""
+
+    rows: np.ndarray
+    inputs: Inputs
+    owners: np.ndarray
+    weights: np.ndarray
+    is_unseen: bool
+
+    @property
+    def sources(self) -> np.ndarray:
+        """The row that each of `inputs` stands for."""
+        return self.rows[self.owners]
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Where each row's seen groups begin."""
+        return np.flatnonzero(np.diff(self.owners, prepend=-1))
+
+    def mixed(self, means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turn moments at `inputs`, along the last axis, into those at `rows`."""
+        if not self.is_unseen:
+            return means, variances
+        mean = np.add.reduceat(self.weights * means, self.starts, axis=-1)
+        spread = variances + (means - mean[..., self.owners]) ** 2
+        return mean, np.add.reduceat(self.weights * spread, self.starts, axis=-1)
+
+
+def batches(design: Design, inputs: Inputs, width: int) -> Iterator[Batch]:
+    """Walk through rows, in batches that fit in memory at `width` numbers for each of `inputs`."""
+    # Looking rows up among the training inputs is several times faster in sorted order.
+    smooth = [k for k, variable in enumerate(design.variables) if isinstance(variable, Smooth)]
+    order = np.argsort(inputs[smooth[0]][:, 0]) if smooth else np.arange(len(inputs[0]))
+    is_new = unseen(design, inputs)[order]
+    seen, new = order[~is_new], order[is_new]
+    for rows in (seen[part] for part in chunks(len(seen), width)):
+        yield Batch(rows, take(inputs, rows), np.arange(len(rows)), np.ones(len(rows)), False)
+    if len(new):
+        stand_ins = StandIns(design)
+        for rows in (new[part] for part in chunks(len(new), width * len(stand_ins.seen))):
+            yield Batch(rows, *stand_ins.expand(take(inputs, rows)), True)

@@ -144,6 +144,21 @@ class SmoothLandmarks(_Interpolated):
     def _at_landmarks(self, inputs: Inputs) -> np.ndarray:
         return self._raw(inputs[self.k], self.landmarks) - self._mean
 
+    def diagonal(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+        """Give the kernel between each input and itself, with what the landmarks leave out."""
+        own = self.design.shape_of(self.k, shape)
+        squared = squared_distances(inputs[self.k], self.landmarks)
+        anchored = self.variable.raw(squared, self.design.shape_of(self.k, self.anchor))
+        features = (anchored - self._mean) @ self.root
+        kept = np.vecdot(features, features @ self.core(shape) if self.shaped else features)
+        # The variance of f(x) less its interpolant, which `weights` makes of the landmarks.
+        first = self._raw(self.landmarks[:1], self.landmarks)
+        weights = (anchored - first) @ self.root @ self.root.T
+        weights[:, 0] += 1
+        towards = self.variable.raw(squared, own) if self.shaped else anchored
+        excess = weights @ self._among_landmarks(shape, None) - 2 * towards
+        return kept + (self.variable.raw(np.zeros(1), own) + np.vecdot(weights, excess)).clip(0)
+
     def _among_landmarks(self, shape: Array, slope_of: int | None) -> Array:
         return self.variable.raw(
             self._squared, self.design.shape_of(self.k, shape), slope_of == self.k
@@ -218,6 +233,13 @@ class NystromSet(FeatureSet):
         ):  # each level counts
             return exact_width(self.design, members)
         return min(exact_width(self.design, members), self.rank)
+
+    @override
+    def _diagonal(self, k: int, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+        own = self[(k,)] if isinstance(self.design.variables[k], Smooth) else None
+        if isinstance(own, SmoothLandmarks):
+            return own.diagonal(inputs, shape)
+        return super()._diagonal(k, inputs, shape)
 
     def _build(self, members: tuple[int, ...]) -> Features:
         if self.width(members) == exact_width(self.design, members):

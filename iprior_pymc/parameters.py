@@ -56,13 +56,15 @@ def label_of(key: str) -> str:
 class ResponseScale:
     """The location and spread of a numeric response, and its spread once whitened.
 
-    `ordinary` is its location and spread without its far values, if it has any.
+    `ordinary` is its location and spread without its far values, if it has any. The intercept
+    is the mean of f over rows of any weight, so its prior's sd is multiplied by `widening`.
     """
 
     centre: float
     sd: float
     whitened_sd: float
     ordinary: tuple[float, float] | None = None
+    widening: float = 1.0
 
 
 class Coordinates(NamedTuple):
@@ -211,7 +213,7 @@ class Parameters:
             size_shift += np.log(self._ordinary_shares)
         if response := self.response:
             centre, sd = response.ordinary or (response.centre, response.sd)
-            matrix[-2, -2], shift[-2] = 1 / sd, -centre / sd
+            matrix[-2, -2], shift[-2] = np.array([1, -centre]) / (sd * response.widening)
             # A far response that f does not explain is noise, so sigma must have room for it.
             shift[-1] = -np.log(response.whitened_sd)
             if not per_sigma:

@@ -13,6 +13,7 @@ LATEST = frozenset(
     {
         "far_values",  # standardisation and default priors leave them out
         "long_sums",  # a long sum in a transform is grouped, and so named, in brackets
+        "intercept_prior",  # its sd counts every row, however small its weight
         "margins",  # an interaction brings in its margins, and nested factors are combined
         "noise_floor",  # the default prior on sigma makes room for a very small one
     }

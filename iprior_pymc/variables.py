@@ -68,6 +68,10 @@ class Variable(ABC):
         """Evaluate the centred kernel between `inputs` and `values`."""
 
     @abstractmethod
+    def diagonal(self, inputs: np.ndarray, shape: Array = None) -> np.ndarray:
+        """Evaluate the centred kernel between each of `inputs` and itself."""
+
+    @abstractmethod
     def describe(self) -> str:
         """Name the kernel and its settings."""
 
@@ -88,6 +92,10 @@ class Labels(Variable):
     @override
     def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
         return kernels.Pearson.of_matches(inputs[:, None] == self.values, self.shares)
+
+    @override
+    def diagonal(self, inputs: np.ndarray, shape: Array = None) -> np.ndarray:
+        return 1 / self.shares[inputs] - 1
 
     @override
     def describe(self) -> str:
@@ -163,6 +171,10 @@ class Numbers(Variable):
     def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
         return inputs @ self.values.T
 
+    @override
+    def diagonal(self, inputs: np.ndarray, shape: Array = None) -> np.ndarray:
+        return np.vecdot(inputs, inputs)
+
     def _kernel_text(self) -> str:
         return "linear"
 
@@ -237,6 +249,12 @@ class Smooth(Numbers):
     def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
         raw = self.raw(kernels.squared_distances(inputs, self.values), shape)
         return kernels.centre(raw, self.raw(self.squared, shape), self.shares)
+
+    @override
+    def diagonal(self, inputs: np.ndarray, shape: Array = None) -> np.ndarray:
+        means = self.raw(kernels.squared_distances(inputs, self.values), shape) @ self.shares
+        overall = self.shares @ self.raw(self.squared, shape) @ self.shares
+        return self.raw(np.zeros(1), shape) - 2 * means + overall
 
     def gram(self, shape: Array = None, slope: bool = False) -> Array:
         """Evaluate the centred kernel, or its `slope`, among `values`."""

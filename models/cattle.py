@@ -8,7 +8,7 @@ rows, and its figure for the last is a local maximum.
 
 from pathlib import Path
 
-from zoo import Row, show
+from zoo import Row, as_in_thesis, show
 
 import iprior_pymc as ip
 
@@ -22,7 +22,7 @@ PUBLISHED = {
 cattle = ip.datasets.load("cattle")
 rows = []
 for terms, (log_likelihood, sigma) in PUBLISHED.items():
-    product = ip.Regression(f"weight ~ {terms}", cattle, interactions="product").fit("ml")
+    product = ip.Regression(f"weight ~ {terms}", cattle, **as_in_thesis(cattle["weight"])).fit("ml")
     scaled = ip.Regression(f"weight ~ {terms}", cattle).fit("ml")
     note = "a higher maximum; " * (product.log_likelihood > log_likelihood + 0.01)
     note += f"{scaled.log_likelihood:.2f} with tau estimated"

@@ -8,12 +8,12 @@ itself does not analyse these data.
 from pathlib import Path
 
 import pandas as pd
-from zoo import Row, show
+from zoo import Row, as_in_thesis, show
 
 import iprior_pymc as ip
 
 hsb = ip.datasets.load("hsb")
-point = ip.Regression("mathach ~ ses * school", hsb, interactions="product").fit("ml")
+point = ip.Regression("mathach ~ ses * school", hsb, **as_in_thesis(hsb["mathach"])).fit("ml")
 reference = {"lambda[ses]": -0.0622, "lambda[school]": -0.01232, "psi": 0.02703}
 rows = [Row("log-likelihood", -23317.74, point.log_likelihood, 2, "against the dense formula")]
 for key, value in reference.items():  # H and -H are the same model

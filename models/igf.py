@@ -6,11 +6,12 @@ Reference: Jamil (2018), as R's iprior 0.7.4 fits it by EM.
 
 from pathlib import Path
 
-from zoo import Row, show
+from zoo import Row, as_in_thesis, show
 
 import iprior_pymc as ip
 
-model = ip.Regression("conc ~ age * lot", ip.datasets.load("igf"), interactions="product")
+igf = ip.datasets.load("igf")
+model = ip.Regression("conc ~ age * lot", igf, **as_in_thesis(igf["conc"]))
 published = {"psi": 1.4576, "lambda[lot]": 0.00072, "lambda[age]": 0.0}
 rows = []
 for method in ("ml", "em"):

@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from zoo import Row, show
+from zoo import Row, as_in_thesis, show
 
 import iprior_pymc as ip
 
@@ -29,12 +29,13 @@ train, test = tecator[:172], tecator[172:]
 warnings.simplefilter("ignore", ip.ConvergenceWarning)  # the table's notes say so
 rows = []
 for kernel, (log_likelihood, error) in PUBLISHED.items():
-    fit = ip.Regression("fat ~ " + kernel.format("curve('absorbance_*')"), train).fit("ml")
+    formula = "fat ~ " + kernel.format("curve('absorbance_*')")
+    fit = ip.Regression(formula, train, **as_in_thesis(train["fat"])).fit("ml")
     note = "a higher maximum" * (fit.log_likelihood > log_likelihood + 0.01)
     if not fit.converged:
         note = "no maximum: it interpolates" if fit.interpolates else "did not converge"
     name = kernel.format("curve")
-    rmse = np.sqrt(np.mean((fit.predict(test)["mean"] - test["fat"]) ** 2))
+    rmse = np.sqrt(np.mean((fit.predict(test, augment=False)["mean"] - test["fat"]) ** 2))
     rows.append(Row(f"{name}: log-likelihood", log_likelihood, fit.log_likelihood, 3, note))
     rows.append(Row(f"{name}: test RMSE", error, rmse, 3))
 show(rows)

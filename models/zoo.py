@@ -43,6 +43,11 @@ def print_table(lines):
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
+def as_in_thesis(response):
+    """Give the options of the thesis's regression: a product of scales, and a mean intercept."""
+    return {"interactions": "product", "fixed": {"intercept": response.mean()}}
+
+
 def show(rows):
     print_table([["figure", "published", "measured", "note"], *(row.cells() for row in rows)])
 

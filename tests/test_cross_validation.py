@@ -3,7 +3,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client
-from scipy import stats
 from sklearn.model_selection import TimeSeriesSplit
 
 import iprior_pymc as ip
@@ -28,13 +27,13 @@ def by_hand(cv, data, predict):
 def test_regression_is_scored_as_by_refits(data):
     def predict(train, test):
         fit = ip.Regression("y ~ fbm(x) + g", train, weights="w", offset="z").fit("ml")
-        return fit.predict(test, "response", 0.8)
+        return fit.predict(test, "response", 0.8).assign(density=fit.log_predictive(test))
 
     model = ip.Regression("y ~ fbm(x) + g", data, weights=data["w"].to_numpy(), offset="z")
     cv = ip.cross_validate(model, 3, prob=0.8)
     expected, y = by_hand(cv, data, predict), data["y"]
+    densities, errors = expected.pop("density").to_numpy(), y - expected["mean"]
     pd.testing.assert_frame_equal(cv.predictions, expected, atol=1e-5)
-    densities, errors = stats.norm.logpdf(y, expected["mean"], expected["sd"]), y - expected["mean"]
     assert np.allclose(cv.log_predictive, densities, atol=1e-5)
     assert cv.scores.to_dict() == pytest.approx(
         {

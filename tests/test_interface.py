@@ -49,5 +49,10 @@ def test_common_interface(model, formula, method, tmp_path, capsys):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/saved/*.nc")), ids=lambda path: path.stem)
 def test_released_files_predict_as_they_did(path):
-    found = ip.load(path).predict()[:5].to_numpy()
-    assert found == pytest.approx(pd.read_csv(path.with_suffix(".csv")).to_numpy(), rel=1e-6)
+    """Only intervals may improve. At the training rows, the means are those that were saved."""
+    fit, saved = ip.load(path), pd.read_csv(path.with_suffix(".csv"))
+    options = {"augment": False} if hasattr(fit.model, "design") else {}
+    found = fit.predict(**options)[:5]
+    if isinstance(fit.model, ip.Regression) and fit.method in ("ml", "em"):
+        found, saved = found["mean"], saved["mean"]
+    assert found.to_numpy() == pytest.approx(saved.to_numpy(), rel=1e-6)

@@ -101,7 +101,7 @@ def test_series_and_frames_are_aligned_by_their_index():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"weights": "x"}, "'x' has zero or negative weights"),
+        ({"weights": "x"}, "'x' has negative weights"),
         ({"weights": [1, 2]}, "weights has shape"),
         ({"offset": "g"}, "'g' must hold real numbers"),
         ({"error_correlation": np.eye(3)}, "has shape"),

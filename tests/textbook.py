@@ -14,36 +14,37 @@ def columns(frame, train, names):
     return x / seen.std(axis=0, ddof=1) if len(names) > 1 else x
 
 
-def centred(function, new, train):
-    cross, gram = function(new, train), function(train, train)
-    return cross - gram.mean(axis=0) - cross.mean(axis=1, keepdims=True) + gram.mean()
+def centred(function, new, train, other):
+    means = [function(each, train).mean(axis=1) for each in (new, other, train)]
+    return function(new, other) - means[0][:, None] - means[1] + means[2].mean()
 
 
 def distance(a, b):
     return np.sqrt(((a[:, None] - b[None]) ** 2).sum(axis=2))
 
 
-def scaled_kernel(kind, names, values, new, train):
+def scaled_kernel(kind, names, values, new, train, other):
     """One variable's kernel, times its scale if it has one."""
     name = ", ".join(names)
     scale = values.get(f"lambda[{name}]", 1.0)
     if kind == "pearson":
         a, b = new[name].to_numpy(), train[name].to_numpy()
-        return scale * ((a[:, None] == b) / (b[:, None] == b).mean(axis=0) - 1)
-    a, b = columns(new, train, names), columns(train, train, names)
+        c = other[name].to_numpy()
+        return scale * ((a[:, None] == c) / (b[:, None] == c).mean(axis=0) - 1)
+    inputs = [columns(each, train, names) for each in (new, train, other)]
     if kind == "fbm":
         hurst = values.get(f"hurst[{name}]", 0.5)
-        return scale * centred(lambda u, v: -0.5 * distance(u, v) ** (2 * hurst), a, b)
+        return scale * centred(lambda u, v: -0.5 * distance(u, v) ** (2 * hurst), *inputs)
     if kind == "se":
         length = values[f"lengthscale[{name}]"]
-        return scale * centred(lambda u, v: np.exp(-(distance(u, v) ** 2) / 2 / length**2), a, b)
-    linear = scale * centred(lambda u, v: u @ v.T, a, b)
+        return scale * centred(lambda u, v: np.exp(-(distance(u, v) ** 2) / 2 / length**2), *inputs)
+    linear = scale * centred(lambda u, v: u @ v.T, *inputs)
     return linear if kind == "linear" else (linear + values[f"offset[{name}]"]) ** int(kind[-1])
 
 
-def kernel_matrix(terms, values, new, train):
-    """H for terms written as "fbm x * pearson g + linear a b"."""
-    total = 0
+def kernel_matrix(terms, values, new, train, other=None):
+    """H for terms written as "fbm x * pearson g + linear a b", from `new` rows to the `other`."""
+    total, other = 0, train if other is None else other
     for term in terms.split("+"):
         parts = [(kind, names) for kind, *names in map(str.split, term.split("*"))]
         own = f"lambda[{':'.join(', '.join(names) for _, names in parts)}]"
@@ -52,7 +53,7 @@ def kernel_matrix(terms, values, new, train):
             factor, used = values[own], shapes
         else:
             factor, used = values.get("tau", 1.0) ** (1 - len(parts)), values
-        matrices = (scaled_kernel(*part, used, new, train) for part in parts)
+        matrices = (scaled_kernel(*part, used, new, train, other) for part in parts)
         total = total + factor * reduce(np.multiply, matrices)
     return total
 

@@ -140,4 +140,4 @@ def hessian(function: ValueAndGradient, at: np.ndarray, step: float = 1e-4) -> n
     """Take central differences of an exact gradient."""
     steps = step * np.eye(len(at))
     rows = np.array([function(at + each)[1] - function(at - each)[1] for each in steps])
-    return (rows + rows.T) / (4 * step)
+    return (rows + rows.T).reshape(steps.shape) / (4 * step)

@@ -1,6 +1,7 @@
 """Choosing the plot that suits each term of a fit."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,7 +31,9 @@ def _draw(fit: "Reporting", term: str, prob: float, ax: Axes) -> None:
     label, numeric = f"effect on {plain(fit._effect_scale)}", inputs.numeric
     ax.set_title(plain(term), fontsize="medium", wrap=True)
     if not inputs.has_grid:
-        slopes = fit._term_slopes(term, prob)
+        slopes = None
+        with suppress(InputError):  # collinear columns have no slopes, but their term has an effect
+            slopes = fit._term_slopes(term, prob)
         if slopes is None:
             rows = inputs.data.iloc[shown_rows(len(inputs.data), 500)].reset_index(drop=True)
             effect_plots.intervals(fit._effect(term, rows, prob), ax)

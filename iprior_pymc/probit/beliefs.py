@@ -1,24 +1,31 @@
 """The posterior of the latent functions, in the form that each method leaves it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from copy import copy
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from math import prod
-from typing import Self, override
+from typing import override
 
 import numpy as np
 import xarray as xr
 
+from iprior_pymc import new_groups
+from iprior_pymc.augmentation import Augmentation
 from iprior_pymc.design import Inputs
-from iprior_pymc.groups import APPROXIMATE_SHAPE
+from iprior_pymc.function import FunctionPosterior, Part
 from iprior_pymc.probit import ep, pointwise
+from iprior_pymc.probit.augmented import NewWeights
+from iprior_pymc.probit.gaussian import Gaussian
 from iprior_pymc.probit.problem import Problem
 from iprior_pymc.probit.sites import Sites, averaged_probabilities
 from iprior_pymc.probit.space import times
+from iprior_pymc.progress import progress
+from iprior_pymc.regression import mixtures
+from iprior_pymc.thinning import PREDICTION_DRAWS
+
+DRAWS = 1000
 
 type Functions = Callable[[Inputs], np.ndarray]
-"""Draws of the latent functions, intercept included: from inputs to (rows, draws, functions)."""
+"""Draws of the latent functions: from inputs to (rows, draws, functions)."""
 
 
 def _side_by_side(weights: np.ndarray) -> np.ndarray:
@@ -26,111 +33,271 @@ def _side_by_side(weights: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(weights.swapaxes(0, 1)).reshape(weights.shape[1], -1)
 
 
-class Belief(ABC):
-    """A posterior of the latent functions, from what a method `found`."""
+class Belief(FunctionPosterior):
+    """A posterior of the latent functions.
 
-    def __init__(self, problem: Problem, found: xr.Dataset) -> None:
+    Attributes
+    ----------
+    new_weights : callable
+        Gives the `NewWeights`, which only a model with smooth terms ever asks for.
+    """
+
+    def __init__(self, problem: Problem, new_weights: Callable[[], NewWeights] | None) -> None:
         self.problem, self.space, self.link = problem, problem.space, problem.link
-        self.values, self.intercepts, self.weights = problem.from_dataset(found)
-        self.logs, self.signs = problem.parameters.split(self.values)
-        self._blocks, self._with_intercept = np.ones(len(self.space.norms), dtype=bool), True
+        self.design, self.new_weights = problem.space.design, new_weights
 
-    def part(self, blocks: np.ndarray, intercept: bool) -> Self:
-        """Restrict the functions at new inputs to a mask of `blocks`, and perhaps the intercept."""
-        other = copy(self)
-        other._blocks, other._with_intercept = blocks, intercept
-        return other
+    @property
+    def usual_draws(self) -> int:
+        """The draws for effects and plots: few, if each needs a kernel matrix of its own."""
+        return DRAWS
+
+    @property
+    def spread(self) -> "Belief":
+        """The posterior that intervals and draws come from."""
+        return self
 
     @abstractmethod
-    def functions(self, draws: int, rng: np.random.Generator | None = None) -> Functions:
+    def functions(self, draws: int, part: Part, rng: np.random.Generator | None) -> Functions:
         """Draw functions at random or, without `rng`, at most so many fixed ones."""
 
-    @abstractmethod
-    def coordinates(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give the intercepts and ``A w`` of the posterior draws at these positions."""
+    def batches(self, inputs: Inputs, draws: int) -> Iterator[new_groups.Batch]:
+        """Walk through rows, in batches of which so many `draws` fit in memory."""
+        design, classes = self.design, self.link.classes
+        # With an estimated shape each batch rebuilds the kernel for every draw, so they are large.
+        width = classes * max(draws, 4 * classes) // (4 if design.shaped else 1)
+        width = max(width, self.space.size * len(design.blocks))
+        with progress("Predicting", len(inputs[0])) as advance:
+            for batch in new_groups.batches(design, inputs, width):
+                yield batch
+                advance(len(batch.rows))
 
-    def at_units(self, draws: np.ndarray) -> np.ndarray:
-        """Give those draws' latent values, offset included, as (draws, units, functions)."""
-        intercepts, coordinates = self.coordinates(draws)
-        latent = (self.space.vectors @ _side_by_side(coordinates)).reshape(-1, *intercepts.shape)
-        return (latent + intercepts + self.problem.offset[:, None]).swapaxes(0, 1)
+    def _augmentation(self, inputs: Inputs, part: Part) -> list[Augmentation]:
+        is_smooth = any((each.blocks & part.blocks).any() for each in self.space.neighbours)
+        if not (part.augment and is_smooth and self.new_weights):
+            return []
+        new_weights = self.new_weights()
+        return new_weights(inputs, part, self.space.loadings(inputs, new_weights.operator.shape))
+
+    def _augmented(
+        self, functions: Functions, part: Part, rng: np.random.Generator | None
+    ) -> Functions:
+        """Add the new rows' own weights. Fixed draws give all rows the same random numbers."""
+
+        def evaluate(inputs: Inputs) -> np.ndarray:
+            latent = functions(inputs)
+            for at, each in enumerate(self._augmentation(inputs, part)):
+                if rng is None:
+                    normals = _antithetic(
+                        np.random.default_rng(at).standard_normal, *latent.shape[1:]
+                    )
+                    latent += each.mean.T[:, None] + np.sqrt(each.variance).T[:, None] * normals
+                else:
+                    for j in range(latent.shape[2]):
+                        own = Augmentation(*(field[j] for field in each[:3]), each.position)
+                        latent[..., j] += (own.mean + own.deviations(latent.shape[1], rng)).T
+            return latent
+
+        return evaluate
+
+
+def _antithetic(draw: Callable[..., np.ndarray], count: int, width: int) -> np.ndarray:
+    half = draw(((count + 1) // 2, width))
+    return np.concatenate([half, -half])[:count]
 
 
 class Sampled(Belief):
     """Draws from NUTS, ADVI or the prior."""
 
-    @override
-    def functions(self, draws: int, rng: np.random.Generator | None = None) -> Functions:
-        if rng is not None:
-            return self._chosen(rng.choice(len(self.logs), draws, replace=draws > len(self.logs)))
-        count = min(draws, len(self.logs))
-        return self._chosen(np.arange(count) * len(self.logs) // count)
+    def __init__(
+        self,
+        problem: Problem,
+        found: xr.Dataset,
+        new_weights: Callable[[], NewWeights] | None = None,
+    ) -> None:
+        super().__init__(problem, new_weights)
+        self.values, self.intercepts, self.weights = problem.from_dataset(found)
+        self.logs, self.signs = problem.parameters.split(self.values)
 
-    def _chosen(self, draws: np.ndarray) -> Functions:
-        logs, signs, weights = self.logs[draws], self.signs[draws], self.weights[draws]
-        intercepts, space = self.intercepts[draws] * self._with_intercept, self.space
-        coefficients = self.problem.parameters.coefficients(logs, signs) * self._blocks
-        shapes, side_by_side = self.problem.parameters.shape(logs), _side_by_side(weights)
+    @property
+    @override
+    def usual_draws(self) -> int:
+        return PREDICTION_DRAWS if self.design.shaped else DRAWS
+
+    @override
+    def functions(self, draws: int, part: Part, rng: np.random.Generator | None) -> Functions:
+        total, count = len(self.logs), min(draws, len(self.logs))
+        chosen = np.arange(count) * total // count
+        if rng is not None:
+            chosen = rng.choice(total, draws, replace=draws > total)
+        logs, parameters = self.logs[chosen], self.problem.parameters
+        coefficients = parameters.coefficients(logs, self.signs[chosen]) * part.blocks
+        intercepts, weights = self.intercepts[chosen] * part.intercept, self.weights[chosen]
 
         def evaluate(inputs: Inputs) -> np.ndarray:
-            latent = np.tile(intercepts, (len(inputs[0]), 1, 1))
-            if space.design.shaped:
-                for at, shape in enumerate(shapes):
-                    loadings = np.tensordot(coefficients[at], space.loadings(inputs, shape), 1)
-                    latent[:, at] += loadings @ weights[at]
-                return latent
-            loadings = space.loadings(inputs, shapes[0])
-            for block in np.flatnonzero(self._blocks):
-                values = (loadings[block] @ side_by_side).reshape(latent.shape)
-                latent += values * coefficients[:, block, None]
-            return latent
+            return intercepts + self.space.values(
+                inputs, coefficients, parameters.shape(logs), weights
+            )
 
-        return evaluate
+        return self._augmented(evaluate, part, rng)
 
     @override
-    def coordinates(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def summary(self, inputs: Inputs, part: Part, prob: float) -> np.ndarray:
+        functions, contrasts = self.functions(self.usual_draws, part, None), self.link.contrasts
+        summary = np.empty((4, len(inputs[0]), len(contrasts)))
+        for batch in self.batches(inputs, self.usual_draws):
+            means = functions(batch.inputs) @ contrasts.T
+            summary[:, batch.rows] = means.mean(axis=1), *spread_of(means, prob)
+        return summary
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        drawn = self.functions(self.usual_draws, part, None)(inputs) @ self.link.contrasts.T
+        mean = drawn.mean(axis=1, keepdims=True)
+        return np.hstack([mean, (drawn - mean) / np.sqrt(drawn.shape[1])])
+
+    def at_units(self, draws: np.ndarray) -> np.ndarray:
+        """Give the latent values of these draws, offset included, as (draws, units, functions)."""
         space, logs, signs = self.space, self.logs[draws], self.signs[draws]
         weights = self.weights[draws]
         if space.design.shaped:
             matrices = (space.at(*each).matrix for each in zip(logs, signs, strict=True))
-            return self.intercepts[draws], np.array(list(map(times, matrices, weights)))
-        total, stacked = (
-            np.zeros((space.size, len(draws), weights.shape[2])),
-            _side_by_side(weights),
+            inside = np.stack([*map(times, matrices, weights)], axis=1)
+        else:
+            inside, stacked = np.zeros((space.size, *weights.shape[::2])), _side_by_side(weights)
+            coefficients = space.parameters.coefficients(logs, signs)
+            for block, each in zip(space.blocks(None), coefficients.T, strict=True):
+                inside += times(block, stacked).reshape(inside.shape) * each[:, None]
+        latent = np.tensordot(space.vectors, inside, 1) + self.intercepts[draws]
+        return (latent + self.problem.offset[:, None]).swapaxes(0, 1)
+
+
+def spread_of(drawn: np.ndarray, prob: float) -> list[np.ndarray]:
+    """Give the sd and interval of draws along the second axis."""
+    ordered = np.sort(drawn.swapaxes(1, 2))  # NumPy sorts faster than it selects
+    return [ordered.std(axis=2), *np.quantile(ordered, [(1 - prob) / 2, (1 + prob) / 2], axis=2)]
+
+
+class Mixture(Belief):
+    """EP's Gaussian posteriors at several natural `values`, mixed with these `shares`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        values: np.ndarray,
+        gaussians: list[Gaussian],
+        shares: np.ndarray,
+        new_weights: Callable[[], NewWeights] | None,
+    ) -> None:
+        super().__init__(problem, new_weights)
+        self.values, self.gaussians, self.shares = values, gaussians, shares
+        self._logs, signs = problem.parameters.split(values)
+        self._coefficients = problem.parameters.coefficients(self._logs, signs)
+
+    def _rows(self, inputs: Inputs, part: Part) -> Iterator[np.ndarray]:
+        """Yield, for each component, the rows that carry its weights to the latent values."""
+        last = np.full((len(inputs[0]), 1), self.problem.intercept.sd * part.intercept)
+        for logs, coefficients in zip(self._logs, self._coefficients, strict=True):
+            loadings = self.space.loadings(inputs, self.problem.parameters.shape(logs))
+            yield np.hstack([np.tensordot(coefficients * part.blocks, loadings, 1), last])
+
+    def moments(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        """Give the outputs' means and variances, as (components, rows, outputs)."""
+        contrasts, added = self.link.contrasts, self._augmentation(inputs, part)
+        pairs = zip(self.gaussians, self._rows(inputs, part), strict=True)
+        each = [(rows @ gaussian.mean, gaussian.covariances(rows)) for gaussian, rows in pairs]
+        means, covariances = map(np.array, zip(*each, strict=True))
+        means += self.problem.intercept.mean * part.intercept + sum(term.mean.T for term in added)
+        variances = np.vecdot(contrasts @ covariances, contrasts).clip(0)
+        return means @ contrasts.T, variances + sum(t.variance.T @ contrasts.T**2 for t in added)
+
+    def draw(self, draws: int, rng: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
+        """Give each draw's component, and its weights with the standardised intercept last."""
+        steps = (np.arange(draws) + 0.5) / draws if rng is None else rng.random(draws)
+        chosen = np.searchsorted(np.cumsum(self.shares)[:-1], steps)
+        weights, source = (
+            np.empty((draws, *self.gaussians[0].mean.shape)),
+            rng or np.random.default_rng(0),
         )
-        coefficients = space.parameters.coefficients(logs, signs)
-        for block, each in zip(space.blocks(None), coefficients.T, strict=True):
-            total += times(block, stacked).reshape(total.shape) * each[:, None]
-        return self.intercepts[draws], total.swapaxes(0, 1)
+        for at in np.unique(chosen):
+            gaussian, count = self.gaussians[at], np.count_nonzero(chosen == at)
+            drawn = gaussian.deviations(source, count if rng else (count + 1) // 2)
+            weights[chosen == at] = gaussian.mean + np.concatenate([drawn, -drawn])[:count]
+        return chosen, weights
+
+    @override
+    def functions(self, draws: int, part: Part, rng: np.random.Generator | None) -> Functions:
+        (chosen, weights), base = (
+            self.draw(draws, rng),
+            self.problem.intercept.mean * part.intercept,
+        )
+
+        def evaluate(inputs: Inputs) -> np.ndarray:
+            latent = np.empty((len(inputs[0]), draws, self.link.functions))
+            for at, rows in enumerate(self._rows(inputs, part)):
+                latent[:, chosen == at] = np.tensordot(rows, weights[chosen == at], (1, 1))
+            return latent + base
+
+        return self._augmented(evaluate, part, rng)
+
+    @override
+    def summary(self, inputs: Inputs, part: Part, prob: float) -> np.ndarray:
+        summary = np.empty((4, len(inputs[0]), len(self.link.contrasts)))
+        for batch in self.batches(inputs, 4 * len(self.shares)):
+            moments = (each.reshape(len(each), -1) for each in self.moments(batch.inputs, part))
+            found = mixtures.summarise(*moments, prob, shares=self.shares)
+            summary[:, batch.rows] = found.reshape(4, len(batch.rows), -1)
+        return summary
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        drawn = self.functions(2 * DRAWS, part, None)(inputs) @ self.link.contrasts.T
+        mean = drawn.mean(axis=1, keepdims=True)
+        return np.hstack([mean, (drawn - mean) / np.sqrt(drawn.shape[1])])
 
 
 class Normal(Belief):
-    """A Gaussian posterior of the weights, with the intercept last, at one value of the scales."""
+    """A Gaussian posterior of the weights at a point estimate, which gives the means.
 
-    def __init__(self, problem: Problem, found: xr.Dataset) -> None:
-        super().__init__(problem, found)
-        self.operator = self.space.at(self.logs[0], self.signs[0])
+    Intervals and draws come from the `Mixture` that `spread` gives, which allows for the scales.
+    """
 
-    def _rows(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        """Give the latent means, and the rows that carry deviations of the weights to them."""
-        blocks = self.space.loadings(inputs, self.problem.parameters.shape(self.logs[0]))
-        loadings = np.tensordot(self.operator.coefficients * self._blocks, blocks, 1)
-        last = np.full(len(loadings), self.problem.intercept.sd * self._with_intercept)
-        mean = self.intercepts[0] * self._with_intercept + loadings @ self.weights[0]
-        return mean, np.column_stack([loadings, last])
+    def __init__(
+        self,
+        problem: Problem,
+        found: xr.Dataset,
+        new_weights: Callable[[], NewWeights],
+        spread: Callable[[], Mixture],
+    ) -> None:
+        super().__init__(problem, new_weights)
+        self.values, self.intercept, self.weights = (
+            each[0] for each in problem.from_dataset(found)
+        )
+        self.operator, self._spread = self.space.at(*problem.parameters.split(self.values)), spread
+
+    @cached_property
+    @override
+    def spread(self) -> Mixture:
+        return self._spread()
+
+    def _rows(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give the means, the rows that carry the weights to them, and the variances to add."""
+        blocks = self.space.loadings(inputs, self.operator.shape)
+        loadings = np.tensordot(self.operator.coefficients * part.blocks, blocks, 1)
+        last = np.full(len(loadings), self.problem.intercept.sd * part.intercept)
+        mean, added = self.intercept * part.intercept + loadings @ self.weights, 0.0
+        for each in self._augmentation(inputs, part):
+            mean, added = mean + each.mean.T, added + each.variance.T
+        return mean, np.column_stack([loadings, last]), added + 0 * mean
 
     @abstractmethod
     def covariances(self, rows: np.ndarray) -> np.ndarray:
         """Give the covariance of each row of ``rows @ W``."""
 
-    @abstractmethod
-    def _deviations(self, rng: np.random.Generator, draws: int) -> np.ndarray:
-        """Draw ``W - mean``."""
-
-    def moments(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """Give each row's latent mean and covariance."""
-        mean, rows = self._rows(inputs)
-        return mean, self.covariances(rows)
+        mean, rows, added = self._rows(inputs, part)
+        added = added.mean(axis=1)[:, None, None] * np.eye(self.link.functions)
+        return mean, self.covariances(rows) + added
 
     def average(self, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """Average the class probabilities over latent values with these moments."""
@@ -141,56 +308,53 @@ class Normal(Belief):
         return pointwise.averaged_log_likelihood(self.link, counts, mean, spread)
 
     @override
-    def functions(self, draws: int, rng: np.random.Generator | None = None) -> Functions:
-        if rng is None:
-            half = self._deviations(np.random.default_rng(0), (draws + 1) // 2)
-            side_by_side = _side_by_side(np.concatenate([half, -half])[:draws])
-        else:
-            side_by_side = _side_by_side(self._deviations(rng, draws))
-
-        def evaluate(inputs: Inputs) -> np.ndarray:
-            mean, rows = self._rows(inputs)
-            return mean[:, None] + (rows @ side_by_side).reshape(len(rows), draws, -1)
-
-        return evaluate
-
-    @cached_property
-    def drawn(self) -> np.ndarray:
-        """The deviations behind the draws in ``idata``, which a seed stands for in a saved fit."""
-        return self._deviations(np.random.default_rng(0), prod(APPROXIMATE_SHAPE))
+    def functions(self, draws: int, part: Part, rng: np.random.Generator | None) -> Functions:
+        return self.spread.functions(draws, part, rng)
 
     @override
-    def coordinates(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights = self.weights + self.drawn[draws, :-1]
-        product = times(self.operator.matrix, _side_by_side(weights))
-        intercepts = self.intercepts + self.problem.intercept.sd * self.drawn[draws, -1]
-        return intercepts, product.reshape(len(product), len(draws), -1).swapaxes(0, 1)
+    def summary(self, inputs: Inputs, part: Part, prob: float) -> np.ndarray:
+        means = np.empty((len(inputs[0]), len(self.link.contrasts)))
+        for batch in self.batches(inputs, 0):
+            means[batch.rows] = self._rows(batch.inputs, part)[0] @ self.link.contrasts.T
+        return about(means, self.spread.summary(inputs, part, prob))
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        mean = self._rows(inputs, part)[0] @ self.link.contrasts.T
+        joint = self.spread.joint(inputs, part)
+        joint[:, 0] -= mean
+        return np.hstack([mean[:, None], joint])
+
+
+def about(estimate: np.ndarray, summary: np.ndarray) -> np.ndarray:
+    """Put an `estimate` in a summary's first row, with its mean square error for the sd."""
+    mean, sd, lower, upper = summary
+    ends = np.minimum(lower, estimate), np.maximum(upper, estimate)
+    return np.array([estimate, np.hypot(sd, mean - estimate), *ends])
 
 
 class Propagated(Normal):
-    """EP's posterior, rebuilt from its `saved` sites."""
+    """EP's posterior, rebuilt from its `sites`."""
 
-    def __init__(self, problem: Problem, found: xr.Dataset, saved: xr.Dataset) -> None:
-        super().__init__(problem, found)
-        self.sites = Sites(saved["precisions"].to_numpy(), saved["shifts"].to_numpy())
-        self.gaussian = ep.condition(problem, ep.design_matrix(problem, self.operator), self.sites)
+    sites: Sites
+
+    @cached_property
+    def gaussian(self) -> Gaussian:
+        """The posterior of the weights."""
+        return ep.condition(self.problem, ep.design_matrix(self.problem, self.operator), self.sites)
 
     @override
     def covariances(self, rows: np.ndarray) -> np.ndarray:
         return self.gaussian.covariances(rows)
 
-    @override
-    def _deviations(self, rng: np.random.Generator, draws: int) -> np.ndarray:
-        return self.gaussian.deviations(rng, draws)
-
 
 class Variational(Normal):
     """Variational EM's posterior: covariance ``inv(I + A A)`` in each function, none between."""
 
-    def __init__(self, problem: Problem, found: xr.Dataset) -> None:
-        super().__init__(problem, found)
+    @cached_property
+    def _root(self) -> np.ndarray:
         values, axes = self.operator.spectrum()
-        self._root = axes / np.sqrt(1 + values**2)
+        return axes / np.sqrt(1 + values**2)
 
     @override
     def covariances(self, rows: np.ndarray) -> np.ndarray:
@@ -207,11 +371,3 @@ class Variational(Normal):
         if self.link.binary:
             return super().log_average(counts, mean, spread)
         return pointwise.log_likelihood(self.link, counts, mean / np.sqrt(1 + spread[:, :1, 0]))
-
-    @override
-    def _deviations(self, rng: np.random.Generator, draws: int) -> np.ndarray:
-        values = times(
-            self._root, rng.standard_normal((self.space.size, draws * self.link.functions))
-        )
-        values = np.vstack([values, np.zeros(values.shape[1])])
-        return values.reshape(len(values), draws, -1).swapaxes(0, 1)

@@ -12,7 +12,6 @@ import numpy as np
 
 from iprior_pymc.probit import ep, pointwise, training
 from iprior_pymc.probit.beliefs import Variational
-from iprior_pymc.probit.gaussian import cheaper
 from iprior_pymc.probit.likelihood import Likelihood
 from iprior_pymc.probit.problem import Problem
 from iprior_pymc.probit.sites import Sites, lead_moments
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from iprior_pymc.probit.model import Probit
 
 TOLERANCE = 0.1
-_OPERATIONS = 1e10  # for all of a job's runs of EP, counting one sweep of each
 _INFLUENTIAL = 0.2  # in nats that a row loses by being left out
 _MOST_REFITS = 60
 
@@ -47,9 +45,7 @@ class Rows:
         )
         self._leads, self._repeats = link.leads[labels], self.counts[rows, labels, None, None]
         self._starts = np.flatnonzero(np.diff(rows, prepend=-1))
-        matching = 5e3 * len(likelihood.units) * link.functions**2
-        cost = cheaper(likelihood, model.problem.space.size)[1] + matching
-        self.affordable = int(_OPERATIONS / cost)
+        self.affordable = ep.affordable_runs(model.problem)
 
     def under_ep(self, problem: Problem, state: ep.State) -> tuple[np.ndarray, np.ndarray]:
         """Give each row's log-density under the whole posterior, and under its cavity."""
@@ -70,7 +66,7 @@ class Rows:
         """
         problem, likelihood = belief.problem, belief.problem.likelihood
         design = ep.design_matrix(problem, belief.operator)
-        mean = problem.offset + belief.intercepts + design[:, :-1] @ belief.weights[0]
+        mean = problem.offset + belief.intercept + design[:, :-1] @ belief.weights
         shape = (len(likelihood.units), belief.link.functions)
         certain = np.zeros((*shape, shape[1]))
         leads = lead_moments(belief.link, likelihood.labels, mean[likelihood.units], certain)

@@ -11,27 +11,76 @@ from iprior_pymc import missing, table
 from iprior_pymc.design import Inputs
 from iprior_pymc.effects import STATISTICS
 from iprior_pymc.errors import InputError
+from iprior_pymc.function import Part
 from iprior_pymc.groups import require_room
 from iprior_pymc.kernel_fit import KernelFit
 from iprior_pymc.model import require_count, require_probability
-from iprior_pymc.probit import predictive, scores
-from iprior_pymc.probit.beliefs import Belief, Propagated, Sampled, Variational
+from iprior_pymc.probit import ep, predictive, scores
+from iprior_pymc.probit.augmented import NewWeights
+from iprior_pymc.probit.beliefs import (
+    DRAWS,
+    Belief,
+    Mixture,
+    Normal,
+    Propagated,
+    Sampled,
+    Variational,
+)
+from iprior_pymc.probit.sites import Sites
+from iprior_pymc.probit.uncertainty import TOLERANCE, Uncertainty
 
 if TYPE_CHECKING:
     from iprior_pymc.probit.model import Probit  # noqa: F401
-
-DRAWS = 1000
 
 
 class Classifier(KernelFit["Probit"]):
     """The predictions of a `ProbitFit`."""
 
     @cached_property
-    def _belief(self) -> Belief:
-        problem = self.model.problem
-        if self.method == "ep":
-            return Propagated(problem, self._fitted, self._results["approximation"].to_dataset())
-        return (Variational if self.method == "vem" else Sampled)(problem, self._fitted)
+    @override
+    def _function(self) -> Belief:
+        problem, found = self.model.problem, self._fitted
+        if not self._is_point:
+            return Sampled(problem, found, self._get_new_weights)
+        if self.method == "vem":
+            return Variational(problem, found, self._get_new_weights, self._mixture)
+        function = Propagated(problem, found, self._get_new_weights, self._mixture)
+        saved = self._results["approximation"]
+        function.sites = Sites(saved["precisions"].to_numpy(), saved["shifts"].to_numpy())
+        return function
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        function = self._function
+        assert isinstance(function, Normal)
+        sites = function.sites if isinstance(function, Propagated) else None
+        with self.model._threads():
+            return Uncertainty(function.problem, function.values, sites)
+
+    def _mixture(self) -> Mixture:
+        problem, uncertainty = self.model.problem, self._uncertainty
+        with self.model._threads():
+            runs, shares = uncertainty.weighted(ep.affordable_runs(problem))
+        values = uncertainty.hyperprior.values(np.array([run.free for run in runs]))
+        gaussians = [run.state.gaussian for run in runs]
+        return Mixture(problem, values, gaussians, shares, self._get_new_weights)
+
+    def _get_new_weights(self) -> NewWeights:
+        return self._new_weights
+
+    @cached_property
+    def _new_weights(self) -> NewWeights:
+        problem, function = self.model.problem, self._function
+        if isinstance(function, Propagated):
+            return NewWeights(function.operator, function.gaussian)
+        logs, signs = problem.parameters.split(problem.parameters.from_dataset(self._natural))
+        operator = problem.space.at(
+            np.median(logs, axis=0), np.quantile(signs, 0.5, axis=0, method="higher")
+        )
+        design, sites = ep.design_matrix(problem, operator), ep.first_sites(problem)
+        with self.model._threads():
+            state = ep.propagate(problem, design, sites, TOLERANCE, lambda: None)
+        return NewWeights(operator, state.gaussian)
 
     @override
     def _rows(
@@ -64,6 +113,7 @@ class Classifier(KernelFit["Probit"]):
         new_groups: str = "error",
         offset: Any = None,
         draws: int = DRAWS,
+        augment: bool = True,
     ) -> pd.DataFrame:
         """Give each class's probability, averaged over the posterior.
 
@@ -80,6 +130,8 @@ class Classifier(KernelFit["Probit"]):
             By default the model's own column, read from `new`.
         draws : int
             The most posterior draws to use. After ``ep`` or ``vem`` only intervals need any.
+        augment : bool
+            Whether a new input brings a weight of its own to each smooth term, as in `Regression`.
 
         Returns
         -------
@@ -93,7 +145,9 @@ class Classifier(KernelFit["Probit"]):
             require_probability("prob", prob)
             columns = pd.MultiIndex.from_product([STATISTICS, columns])
         frame, inputs, shift = self._rows(new, new_groups, offset)
-        summary = predictive.predict(self._belief, inputs, shift, draws, prob)
+        summary = predictive.predict(
+            self._function, inputs, Part.whole(augment), shift, draws, prob
+        )
         return pd.DataFrame(summary.reshape(len(frame), len(columns)), frame.index, columns)
 
     @missing.in_place
@@ -104,7 +158,7 @@ class Classifier(KernelFit["Probit"]):
         ----------
         new : pandas.DataFrame, optional
         **options
-            ``new_groups``, ``offset`` and ``draws``, as in `predict`.
+            ``new_groups``, ``offset``, ``draws`` and ``augment``, as in `predict`.
 
         Returns
         -------
@@ -123,6 +177,7 @@ class Classifier(KernelFit["Probit"]):
         offset: Any = None,
         trials: Any = None,
         draws: int = DRAWS,
+        augment: bool = True,
     ) -> pd.Series:
         """Give the log-probability of each new row's class or count, averaged over the posterior.
 
@@ -130,7 +185,7 @@ class Classifier(KernelFit["Probit"]):
         ----------
         new : pandas.DataFrame
             Rows that include the response.
-        new_groups, offset, draws
+        new_groups, offset, draws, augment
             As in `predict`.
         trials : str, int or array_like, optional
             By default as the model was given them.
@@ -142,7 +197,9 @@ class Classifier(KernelFit["Probit"]):
         self._require_draws(draws)
         frame, inputs, shift = self._rows(new, new_groups, offset)
         counts = self._counts(frame, trials)
-        logs = predictive.log_density(self._belief, inputs, shift, counts, draws)
+        logs = predictive.log_density(
+            self._function, inputs, Part.whole(augment), shift, counts, draws
+        )
         return pd.Series(logs, frame.index, name="log_predictive")
 
     def _against_truth(
@@ -169,7 +226,7 @@ class Classifier(KernelFit["Probit"]):
         trials : str, int or array_like, optional
             By default as the model was given them.
         **options
-            ``new_groups``, ``offset`` and ``draws``, as in `predict`.
+            ``new_groups``, ``offset``, ``draws`` and ``augment``, as in `predict`.
 
         Returns
         -------
@@ -194,6 +251,7 @@ class Classifier(KernelFit["Probit"]):
         seed: int | None = None,
         *,
         offset: Any = None,
+        augment: bool = True,
     ) -> pd.DataFrame:
         """Draw whole latent functions from the posterior, intercept and offset included.
 
@@ -203,7 +261,7 @@ class Classifier(KernelFit["Probit"]):
             By default the training rows.
         draws : int
         seed : int, optional
-        offset : str, float or array_like, optional
+        offset, augment
             As in `predict`.
 
         Returns
@@ -212,8 +270,8 @@ class Classifier(KernelFit["Probit"]):
             One column for each draw, with the index of `new`. With more than two classes,
             ``result[label]`` is that table for one class, and the classes' tables sum to zero.
         """
-        link = self._belief.link
-        index, means = self._draw(new, draws, seed, offset, lambda f: f @ link.contrasts.T)
+        link = self._function.link
+        index, means = self._draw(new, draws, seed, offset, augment, lambda f: f @ link.contrasts.T)
         if link.binary:
             return pd.DataFrame(means[..., 0], index)
         columns = pd.MultiIndex.from_product([self.model.classes, range(draws)])
@@ -227,12 +285,13 @@ class Classifier(KernelFit["Probit"]):
         seed: int | None = None,
         *,
         offset: Any = None,
+        augment: bool = True,
     ) -> xr.DataArray:
         """Draw the probabilities of all rows jointly, for odds ratios and other comparisons.
 
         Parameters
         ----------
-        new, draws, seed, offset
+        new, draws, seed, offset, augment
             As in `sample_f`.
 
         Returns
@@ -240,7 +299,9 @@ class Classifier(KernelFit["Probit"]):
         xarray.DataArray
             With dimensions ``draw``, ``row`` (the index of `new`) and ``class``.
         """
-        index, values = self._draw(new, draws, seed, offset, self._belief.link.probabilities)
+        index, values = self._draw(
+            new, draws, seed, offset, augment, self._function.link.probabilities
+        )
         coords = {"row": index.to_flat_index().rename("row"), "class": self.model.classes}
         dims = ("draw", "row", "class")
         return xr.DataArray(values.swapaxes(0, 1), coords, dims, name="probability")
@@ -251,10 +312,18 @@ class Classifier(KernelFit["Probit"]):
             require_room(draws, self.model._draw_size)
 
     def _draw(
-        self, new: pd.DataFrame | None, draws: int, seed: int | None, offset: Any, transform: Any
+        self,
+        new: pd.DataFrame | None,
+        draws: int,
+        seed: int | None,
+        offset: Any,
+        augment: bool,
+        transform: Any,
     ) -> tuple[pd.Index, np.ndarray]:
         require_count("draws", draws)
         frame, inputs, shift = self._rows(new, None, offset)
-        require_room(draws, len(frame) * len(self._belief.link.contrasts) + self.model._draw_size)
+        require_room(draws, len(frame) * len(self._function.link.contrasts) + self.model._draw_size)
         rng = np.random.default_rng(seed)
-        return frame.index, predictive.draw(self._belief, inputs, shift, draws, rng, transform)
+        return frame.index, predictive.draw(
+            self._function, inputs, Part.whole(augment), shift, draws, rng, transform
+        )

@@ -7,6 +7,7 @@ from iprior_pymc.inference.density import Density
 from iprior_pymc.parameters import group_of
 from iprior_pymc.probit import ep
 from iprior_pymc.probit.chart import Chart
+from iprior_pymc.probit.draws import named
 from iprior_pymc.probit.gaussian import Gaussian
 from iprior_pymc.probit.problem import Problem
 from iprior_pymc.probit.products import combine, project
@@ -145,17 +146,7 @@ class Posterior:
         weights = np.empty((*draws, problem.space.size + 1, problem.link.functions))
         for at in np.ndindex(draws):
             free[at], weights[at] = self.place(positions[at])
-        return self.named(free, weights)
-
-    def named(self, free: np.ndarray, weights: np.ndarray) -> xr.Dataset:
-        """Lay out draws of what `place` gives."""
-        problem = self.problem
-        intercepts = problem.intercept.mean + problem.intercept.sd * weights[:, :, 0]
-        posterior = problem.to_dataset(self.hyperprior.values(free), intercepts, weights[:, :, 1:])
-        if problem.intercept.sd:
-            standard = xr.DataArray(weights[:, :, 0], dims=("chain", "draw", "contrast"))
-            posterior["standard_intercept"] = standard[..., 0] if problem.link.binary else standard
-        return posterior.merge(self.hyperprior.free_variables(free))
+        return named(self.hyperprior, problem, free, weights)
 
     def density(self) -> Density:
         """Wrap for the samplers."""

@@ -3,21 +3,16 @@
 from math import prod
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from scipy.special import expit, logit
 
 from iprior_pymc.groups import APPROXIMATE_SHAPE
-from iprior_pymc.parameters import group_of
 from iprior_pymc.prior_draws import draw_given, draw_parameters
-from iprior_pymc.probit import vem
-from iprior_pymc.probit.beliefs import Normal, Variational
+from iprior_pymc.probit.beliefs import Mixture
+from iprior_pymc.probit.hyperprior import Hyperprior
 from iprior_pymc.probit.problem import Problem
 
 MAX_SCALARS = 40  # the most panels that ArviZ draws
 SHOWN_WEIGHTS = 6
-_UNKNOWN_SD = 1.0  # for a parameter at an edge, which has no standard error
-_WIDEST_LOGIT = 3.0
 
 
 def with_weights(draws: xr.Dataset, weights: xr.DataArray) -> xr.Dataset:
@@ -65,31 +60,23 @@ def from_prior(problem: Problem, draws: int, rng: np.random.Generator) -> xr.Dat
     return problem.to_dataset(values[None], intercepts[None], weights[None])
 
 
-def around_estimate(belief: Normal, errors: pd.Series, rng: np.random.Generator) -> xr.Dataset:
-    """Draw the parameters after ``ep`` or ``vem``, without the weights.
+def named(
+    hyperprior: Hyperprior, problem: Problem, free: np.ndarray, weights: np.ndarray
+) -> xr.Dataset:
+    """Name draws as `to_pymc`'s variables are named. The first weight is the standard intercept."""
+    intercepts = problem.intercept.mean + problem.intercept.sd * weights[:, :, 0]
+    posterior = problem.to_dataset(hyperprior.values(free), intercepts, weights[:, :, 1:])
+    if problem.intercept.sd:
+        standard = xr.DataArray(weights[:, :, 0], dims=("chain", "draw", "contrast"))
+        posterior["standard_intercept"] = standard[..., 0] if problem.link.binary else standard
+    return posterior.merge(hyperprior.free_variables(free))
 
-    Those that the method estimates follow their standard `errors`, independently of f, which keeps
-    its Gaussian posterior at the estimates. EP's intercepts are part of that Gaussian.
-    """
-    problem, parameters, count = belief.problem, belief.problem.parameters, prod(APPROXIMATE_SHAPE)
-    free = [key not in parameters.fixed for key in parameters.keys]
-    sds = errors[parameters.keys].fillna(_UNKNOWN_SD).to_numpy() * free
-    normals = rng.standard_normal((count, len(sds)))
-    values = parameters.values(belief.logs + sds * normals, belief.signs)
-    for at, key in enumerate(parameters.keys):
-        if group_of(key) == "hurst":
-            hurst = belief.values[0, at]
-            sd = min(sds[at] / (hurst * (1 - hurst) + 1e-300), _WIDEST_LOGIT)
-            values[:, at] = expit(logit(hurst) + sd * normals[:, at])
 
-    if isinstance(belief, Variational):
-        state = vem.State(belief.operator, belief.intercepts[0], belief.weights[0])
-        covariance = vem.intercept_covariance(problem, state)
-        intercepts = rng.multivariate_normal(
-            state.intercept, covariance, count, check_valid="ignore"
-        )
-    else:
-        intercepts = belief.intercepts + problem.intercept.sd * belief.drawn[:, -1]
-    parts = values, intercepts, np.broadcast_to(belief.weights, (count, *belief.weights.shape[1:]))
-    laid_out = (each.reshape(*APPROXIMATE_SHAPE, *each.shape[1:]) for each in parts)
-    return problem.to_dataset(*laid_out).drop_dims(["basis", "contrast"], errors="ignore")
+def from_mixture(mixture: Mixture, hyperprior: Hyperprior, rng: np.random.Generator) -> xr.Dataset:
+    """Draw the parameters and the weights after ``ep`` or ``vem``."""
+    chosen, weights = mixture.draw(prod(APPROXIMATE_SHAPE), rng)
+    logs = mixture.problem.parameters.split(mixture.values)[0]
+    free = np.array([hyperprior.coordinates.locate(each) for each in logs])[chosen]
+    parts = free, np.roll(weights, 1, axis=1)
+    free, weights = (each.reshape(*APPROXIMATE_SHAPE, *each.shape[1:]) for each in parts)
+    return named(hyperprior, mixture.problem, free, weights)

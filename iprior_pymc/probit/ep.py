@@ -27,6 +27,8 @@ TOLERANCE = 3e-3
 GRADIENT_TOLERANCE = 0.02
 MAX_SWEEPS = 200
 _MEMORY = 5
+_OPERATIONS = 1e10  # for all of a report's runs of EP, counting one sweep of each
+_MATCHING = 5e3  # operations that matching a site's moments is worth
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,18 @@ def design_matrix(problem: Problem, operator: Operator) -> np.ndarray:
     for rows in chunks(*design.shape):
         design[rows, :-1] = times(operator.matrix, problem.space.vectors[rows].T).T
     return design
+
+
+def first_sites(problem: Problem) -> Sites:
+    """Give sites to start from."""
+    return Sites(*np.full((2, len(problem.likelihood.units), problem.link.functions), 0.5))
+
+
+def affordable_runs(problem: Problem) -> int:
+    """Count the runs of EP that fit in the budget of operations for one report."""
+    likelihood = problem.likelihood
+    matching = _MATCHING * len(likelihood.units) * problem.link.functions**2
+    return int(_OPERATIONS / (cheaper(likelihood, problem.space.size)[1] + matching))
 
 
 def condition(problem: Problem, design: np.ndarray, sites: Sites) -> Gaussian:
@@ -135,8 +149,7 @@ class Evidence:
     ) -> None:
         self.problem, self.advance = problem, advance
         self.hyperprior = Hyperprior(problem.space, problem.priors)
-        shape = (len(problem.likelihood.units), problem.link.functions)
-        self.path = [start or Start(self.hyperprior.start, Sites(*np.full((2, *shape), 0.5)))]
+        self.path = [start or Start(self.hyperprior.start, first_sites(problem))]
         self.steepness, self._calls = np.inf, 0
 
     def _guess(self, free: np.ndarray) -> Sites:

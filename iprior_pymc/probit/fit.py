@@ -7,26 +7,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc.design import Inputs
-from iprior_pymc.errors import InputError
 from iprior_pymc.fit import DEFAULT_PROB, summarise_draws
-from iprior_pymc.groups import APPROXIMATE_SHAPE
 from iprior_pymc.model import require_probability
-from iprior_pymc.probit import loo, pointwise, predictive, training
-from iprior_pymc.probit.beliefs import Normal
-from iprior_pymc.probit.classifier import DRAWS, Classifier
-from iprior_pymc.probit.draws import around_estimate, with_weights
-from iprior_pymc.thinning import PREDICTION_DRAWS
-from iprior_pymc.threads import one_blas_thread
+from iprior_pymc.probit import loo, pointwise, training
+from iprior_pymc.probit.beliefs import Mixture, Sampled
+from iprior_pymc.probit.classifier import Classifier
+from iprior_pymc.probit.draws import few_weights, from_mixture, with_weights
 
 
 class ProbitFit(Classifier):
     """The result of `Probit.fit`."""
 
-    _POINT_METHODS: ClassVar = {
-        "ep": "EP's normal approximation, with the scales drawn apart from their standard errors",
-        "vem": "Variational EM's estimates, drawn from their standard errors",
-    }
+    _POINT_METHODS: ClassVar = dict.fromkeys(
+        ("ep", "vem"), "EP's normal approximation, at weighted values of the scales"
+    )
 
     @property
     @override
@@ -82,12 +76,10 @@ class ProbitFit(Classifier):
         """Give a copy of `idata` whose posterior holds every weight, for PyMC's own functions.
 
         Past the 40 scalars that ArviZ will plot, the posterior of `idata` itself shows only a few
-        weights. The group ``weights`` always has them all.
+        weights.
         """
-        if self._is_point:
-            raise InputError(f"PyMC needs draws by nuts or advi, and this fit is by {self.method}.")
         tree = self.idata.copy()
-        tree["posterior"] = self._fitted
+        tree["posterior"] = self._all_draws
         return tree
 
     def loo(self) -> Any:
@@ -99,9 +91,9 @@ class ProbitFit(Classifier):
         -------
         arviz_stats.utils.ELPDData
             As from ``arviz.loo``, and ready for ``arviz.compare``. After ``ep`` or ``vem`` the
-            scales stay at their estimates.
+            scales are integrated over a normal approximation to their posterior.
         """
-        with one_blas_thread(self.model._exact_is_practical()):
+        with self.model._threads():
             return loo.elpd(self)
 
     @cached_property
@@ -147,36 +139,35 @@ class ProbitFit(Classifier):
             return f"probit of {self.model._probability_name(1)}"
         return "latent score"
 
-    @property
-    def _grid_draws(self) -> int:
-        """The draws for effects and plots: few, if each needs a kernel matrix of its own."""
-        return PREDICTION_DRAWS if self.model.design.shaped and not self._is_point else DRAWS
+    @cached_property
+    def _all_draws(self) -> xr.Dataset:
+        """The draws behind ``idata``, with every weight. A seed stands for them in a saved fit."""
+        if not self._is_point:
+            return self._fitted
+        mixture, hyperprior = self._function.spread, self._uncertainty.hyperprior
+        assert isinstance(mixture, Mixture)
+        return from_mixture(mixture, hyperprior, np.random.default_rng(0))
 
-    @override
-    def _partial(
-        self, inputs: Inputs, blocks: np.ndarray, intercept: bool, prob: float
-    ) -> np.ndarray:
-        part = self._belief.part(blocks, intercept)
-        summary = predictive.latent_summary(part, inputs, self._grid_draws, prob)
-        return summary[..., 0] if part.link.binary else summary
+    @cached_property
+    def _sampled(self) -> Sampled:
+        return Sampled(self.model.problem, self._all_draws)
 
     @override
     def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
-        assert isinstance(self._belief, Normal)
-        return around_estimate(self._belief, self._errors, rng)
+        return few_weights(self.model.problem, self._all_draws)
 
     def _positions(self, draws: xr.Dataset) -> np.ndarray:
         """Number some of the posterior's draws, with its chains joined."""
-        length = APPROXIMATE_SHAPE[1] if self._is_point else self._results["weights"].sizes["draw"]
+        length = self._all_draws.sizes["draw"]
         return np.add.outer(draws["chain"].to_numpy() * length, draws["draw"].to_numpy()).ravel()
 
     @override
     def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
-        return training.log_likelihood(self.model, self._belief, self._positions(draws))
+        return training.log_likelihood(self.model, self._sampled, self._positions(draws))
 
     @override
     def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:
-        return training.replicates(self.model, self._belief, self._positions(draws), rng)
+        return training.replicates(self.model, self._sampled, self._positions(draws), rng)
 
     def plot(
         self,

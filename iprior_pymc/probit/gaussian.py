@@ -66,6 +66,10 @@ class Gaussian(ABC):
     def _curvature_term(self) -> np.ndarray:
         """Give the covariance of the precision-weighted latent values with W, summed over them."""
 
+    def forget_rows(self) -> None:
+        """Free the training rows, which `covariances` and `deviations` do not need."""
+        self.design = self.design[:0].copy()
+
     def variances(self) -> np.ndarray:
         """Give the variances in each row of W, summed."""
         return np.einsum("iaa->i", self.covariances(np.eye(len(self.mean))))

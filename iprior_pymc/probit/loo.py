@@ -13,12 +13,12 @@ from scipy import stats
 from scipy.special import log_expit, log_softmax, logsumexp
 
 from iprior_pymc import loo
+from iprior_pymc.inference import laplace
 from iprior_pymc.probit import ep
-from iprior_pymc.probit.beliefs import Belief, Propagated, Variational
+from iprior_pymc.probit.beliefs import Sampled, Variational
 from iprior_pymc.probit.cavities import TOLERANCE, Rows
 from iprior_pymc.probit.hyperprior import Hyperprior
 from iprior_pymc.probit.problem import Intercept, Problem
-from iprior_pymc.probit.sites import Sites
 from iprior_pymc.progress import progress
 from iprior_pymc.thinning import representative
 
@@ -34,15 +34,19 @@ _UNLIKELY = 12.0  # in log prior density, below every posterior draw's
 
 def elpd(fit: "ProbitFit") -> Any:
     """Estimate the expected log predictive density of each row, given the others."""
-    model, belief, rows = fit.model, fit._belief, Rows(fit.model)
-    if isinstance(belief, Propagated):
-        state = ep.State(belief.sites, belief.gaussian, fit.log_evidence, 0.0)
-        within, scores = rows.under_ep(model.problem, state)
-        scores = rows.refitted(model.problem, state, scores, rows.influential(within, scores))
-    elif isinstance(belief, Variational):
+    model, belief, rows = fit.model, fit._function, Rows(fit.model)
+    if isinstance(belief, Sampled):
+        return OverScales(rows, belief).elpd(model._row_labels)
+    mode = fit._uncertainty.mode.state
+    within, at_mode = rows.under_ep(model.problem, mode)
+    if isinstance(belief, Variational):
         within, scores = rows.under_vem(belief)
     else:
-        return OverScales(rows, belief).elpd(model._row_labels)
+        scores = rows.refitted(model.problem, mode, at_mode, rows.influential(within, at_mode))
+    # The scales were estimated with each row's help, which integrating over them takes back.
+    runs = fit._uncertainty.runs(fit._uncertainty.normal.sides())
+    sides = [rows.under_ep(model.problem, run.state)[1] if run else at_mode for run in runs]
+    scores = scores + laplace.left_out(at_mode, np.array(sides)) - at_mode
     return loo.result(scores[rows.copies], within[rows.copies].sum(), model._row_labels)
 
 
@@ -60,7 +64,7 @@ class Scored(NamedTuple):
 class OverScales:
     """Runs of EP at typical draws of the scales, as many as their cost allows."""
 
-    def __init__(self, rows: Rows, belief: Belief) -> None:
+    def __init__(self, rows: Rows, belief: Sampled) -> None:
         self.rows, self.problem = rows, belief.problem
         # EP cannot integrate out an intercept whose prior is not normal, so it joins the scales.
         self.drawn_intercept = self.problem.intercept.other is not None
@@ -70,8 +74,7 @@ class OverScales:
         draws = draws[self._by_size(belief.logs[draws], belief.signs[draws])]
         self.logs, self.signs = belief.logs[draws], belief.signs[draws]
         self.intercepts = belief.intercepts[draws]
-        shape = (2, len(self.problem.likelihood.units), belief.link.functions)
-        self._sites = Sites(*np.full(shape, 0.5))
+        self._sites = ep.first_sites(self.problem)
         self.misled = self._find_misled()
 
     def _by_size(self, logs: np.ndarray, signs: np.ndarray) -> np.ndarray:
@@ -145,8 +148,6 @@ class OverScales:
 
     def elpd(self, labels: np.ndarray) -> Any:
         """Reweight the draws for each row, by PSIS if its weights are uneven."""
-        from arviz_stats.base import array_stats
-
         count, copies = len(self.logs), self.rows.copies
         scored, log_weights = self._score(self.logs), np.zeros(count)
         failed, most = bool(np.isinf(scored.evidence).any()), np.log(_EVEN / count)
@@ -154,12 +155,8 @@ class OverScales:
         if can_widen and log_softmax(-scored.left_out, axis=1).max() > most:
             scored, log_weights = self._widened(scored)
 
-        ratios = log_softmax(log_weights - scored.left_out, axis=1)
-        uneven, pareto_k = ratios.max(axis=1) > most, np.zeros(len(ratios))
-        if uneven.any() and count >= FEWEST_DRAWS:
-            ratios[uneven], pareto_k[uneven] = array_stats.psislw(-ratios[uneven])
-        scores = logsumexp(scored.left_out + ratios, axis=1)[copies]
+        scores, pareto_k = (each[copies] for each in loo.reweighted(scored.left_out, log_weights))
         within = logsumexp(scored.within + log_softmax(log_weights), axis=1)[copies].sum()
-        result = loo.result(scores, within, labels, pareto_k[copies], len(log_weights))
+        result = loo.result(scores, within, labels, pareto_k, len(log_weights))
         result.warning |= failed
         return result

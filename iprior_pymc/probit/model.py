@@ -1,6 +1,7 @@
 """The I-probit model."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, override
@@ -194,8 +195,7 @@ class Probit(KernelModel):
         require_choice("method", method, _METHODS)
         require_options(method, _METHODS[method], options)
         options |= {"seed": seed}
-        small = self._exact_is_practical()
-        with progress.allowed(options.get("progressbar", True)), one_blas_thread(small):
+        with progress.allowed(options.get("progressbar", True)), self._threads():
             problem = self.problem  # first, since growing a Nystrom rank leaves a start for EP
             if method == "ep":
                 idata = ep.estimate(problem, self._start, **options)
@@ -205,6 +205,10 @@ class Probit(KernelModel):
                 idata = sampling.sample(self, method, options)
         solver = f"{problem.space.name}, basis of {problem.space.size:,}"
         return self._announce(self._completed(idata, solver))
+
+    def _threads(self) -> AbstractContextManager[Any]:
+        """Keep BLAS to one thread for a small model, within a ``with`` block."""
+        return one_blas_thread(self._exact_is_practical())
 
     @override
     def _make_fit(self, idata: xr.DataTree) -> ProbitFit:

@@ -52,5 +52,5 @@ def predict(fit: "ProbitFit", new: pd.DataFrame, prob: float | None = None) -> p
     """Predict on a grid: factors that it lacks are averaged over, and the offset is its median."""
     model = fit.model
     new = grids.complete(model.data, grids.Columns.of(model.design), new)
-    offset, draws = float(np.median(model.offset)), min(DRAWS, fit._grid_draws)
+    offset, draws = float(np.median(model.offset)), min(DRAWS, fit._function.usual_draws)
     return fit.predict(new, prob=prob, new_groups="average", offset=offset, draws=draws)

@@ -74,14 +74,21 @@ def ascend(
     return Summit(position, gradient, inverse, trace, reached)
 
 
+def curvature(
+    function: ValueAndGradient, position: np.ndarray, gradient: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """Give minus the Hessian, by forward differences of the `gradient`."""
+    rows = [gradient - function(position + nudge)[1] for nudge in np.diag(steps)]
+    precision = np.reshape(rows, (len(steps), len(steps))) / steps[:, None]
+    return (precision + precision.T) / 2
+
+
 def standard_errors(
     function: ValueAndGradient, summit: Summit, hyperprior: Hyperprior
 ) -> np.ndarray:
     """Give the sd of each parameter's log (or Hurst index), from the curvature at the summit."""
     sizes = np.clip(0.2 * np.sqrt(np.diag(summit.inverse)), 0.01, 0.1)
-    rows = [summit.gradient - function(summit.position + nudge)[1] for nudge in np.diag(sizes)]
-    precision = np.reshape(rows, summit.inverse.shape) / sizes[:, None]
-    curvatures, axes = np.linalg.eigh((precision + precision.T) / 2)
+    curvatures, axes = np.linalg.eigh(curvature(function, summit.position, summit.gradient, sizes))
     logs = np.eye(len(hyperprior.signs))
     slopes = np.array([hyperprior.pullback(summit.position, each) for each in logs]) @ axes
     errors = np.sqrt(slopes**2 @ (1 / np.maximum(curvatures, 1e-4)))

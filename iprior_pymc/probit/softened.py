@@ -19,6 +19,7 @@ from scipy import linalg
 from iprior_pymc.inference.density import Density
 from iprior_pymc.probit import ep
 from iprior_pymc.probit.density import FAR, Posterior, whitener
+from iprior_pymc.probit.draws import named
 from iprior_pymc.probit.products import combine, project
 from iprior_pymc.probit.space import times
 from iprior_pymc.probit.walls import Walls
@@ -150,7 +151,7 @@ class Softened:
             values += times(np.sqrt(1 - 1 / total), rng.standard_normal(latent.shape))
             weights[at][0] = values.mean(axis=0) / self.problem.intercept.sd
             weights[at][1:] = times(square**-0.5 / self._values, vectors.T @ values)
-        return self.posterior.named(free, weights)
+        return named(self.hyperprior, self.problem, free, weights)
 
     def density(self) -> Density:
         """Wrap for the sampler."""

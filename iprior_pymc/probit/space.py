@@ -4,6 +4,7 @@ A is H in that basis, a small symmetric matrix, and is kept as a vector when it 
 vectors are orthonormal under the units' counts.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from iprior_pymc.basis import Pooled, smallest_basis
 from iprior_pymc.design import Inputs
 from iprior_pymc.features import FeatureSet
 from iprior_pymc.kernels import Array, namespace
+from iprior_pymc.neighbours import Neighbours
 from iprior_pymc.parameters import Parameters
 
 
@@ -76,7 +78,26 @@ class Space:
 
     def loadings(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
         """Give each block's kernel between any inputs and the basis: (blocks, rows, size)."""
-        return np.array([each[:, self._kept] for each in self.basis.loadings(inputs, shape)])
+        return self.basis.kept_loadings(inputs, shape)[:, :, self._kept]
+
+    @cached_property
+    def neighbours(self) -> list[Neighbours]:
+        """The training inputs of each smooth term."""
+        return Neighbours.of(self.design)
+
+    def values(
+        self, inputs: Inputs, coefficients: np.ndarray, shapes: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Evaluate draws of the weights, each with its own parameters: (rows, draws, functions)."""
+        if self.design.shaped:
+            draws = zip(coefficients, shapes, weights, strict=True)
+            each = [np.tensordot(c, self.loadings(inputs, shape) @ w, 1) for c, shape, w in draws]
+            return np.stack(each, axis=1)
+        loadings = self.loadings(inputs, shapes[0])
+        values = np.zeros((len(inputs[0]), *weights.shape[::2]))
+        for b in np.flatnonzero(coefficients.any(axis=0)):
+            values += np.tensordot(loadings[b], weights, (1, 1)) * coefficients[:, b, None]
+        return values
 
     def at(self, logs: np.ndarray, signs: np.ndarray) -> "Operator":
         """Set the parameters."""
@@ -93,6 +114,7 @@ class Operator:
 
     def __init__(self, space: Space, logs: np.ndarray, signs: np.ndarray) -> None:
         self.space, self.logs, self.signs = space, logs, signs
+        self.shape = space.parameters.shape(logs)
         self.coefficients = space.parameters.coefficients(logs, signs)
         blocks = space.blocks(logs)
         self.blocks = blocks.reshape(len(blocks), -1)
@@ -117,8 +139,3 @@ class Operator:
         if self.space.diagonal:
             return self.matrix, np.ones(len(self.matrix))
         return linalg.eigh(self.matrix, driver="evd", check_finite=False)
-
-    def loadings(self, inputs: Inputs) -> np.ndarray:
-        """Give the rows that turn weights into the function's values at any inputs."""
-        blocks = self.space.loadings(inputs, self.space.parameters.shape(self.logs))
-        return np.tensordot(self.coefficients, blocks, 1)

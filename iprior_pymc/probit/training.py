@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from iprior_pymc.probit import pointwise
-from iprior_pymc.probit.beliefs import Belief
+from iprior_pymc.probit.beliefs import Sampled
 from iprior_pymc.progress import progress
 from iprior_pymc.rows import chunks, distinct
 
@@ -21,7 +21,7 @@ def distinct_rows(model: "Probit") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _latent(
-    belief: Belief, draws: np.ndarray, units: np.ndarray, description: str
+    belief: Sampled, draws: np.ndarray, units: np.ndarray, description: str
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield some of the draws, and their latent values at these units."""
     with progress(description, len(draws)) as advance:
@@ -30,7 +30,7 @@ def _latent(
             advance(part.stop - part.start)
 
 
-def log_likelihood(model: "Probit", belief: Belief, draws: np.ndarray) -> np.ndarray:
+def log_likelihood(model: "Probit", belief: Sampled, draws: np.ndarray) -> np.ndarray:
     """Give each row's log-likelihood at the draws in these positions, as (draws, rows)."""
     units, counts, copies = distinct_rows(model)
     values = np.empty((len(draws), len(copies)))
@@ -40,7 +40,7 @@ def log_likelihood(model: "Probit", belief: Belief, draws: np.ndarray) -> np.nda
 
 
 def replicates(
-    model: "Probit", belief: Belief, draws: np.ndarray, rng: np.random.Generator
+    model: "Probit", belief: Sampled, draws: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw each row's response at the draws in these positions, as (draws, rows)."""
     values = np.empty((len(draws), len(model.y)), dtype=int)

@@ -6,13 +6,13 @@ expected complete log-likelihood is
     -psi / 2 * (r'r - 2 c'q + c'T c) - trace(W) / (2 psi),
     q_b = r' M_b w~,    T_ab = trace(M_a M_b W).
 
-Each scale, and then psi, moves to its conditional maximum. The solver front-loads the products of
+Each scale, and then psi, moves to its conditional maximum, and the intercept to that of the
+likelihood itself. The solver front-loads the products of
 blocks, so T costs no matrix product. Shapes take a numerical step on the likelihood itself.
 """
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -21,19 +21,17 @@ from iprior_pymc.inference.conditional import maximise_monomials
 from iprior_pymc.model import require_count
 from iprior_pymc.progress import progress
 from iprior_pymc.regression import ml
+from iprior_pymc.regression.problem import Problem
 from iprior_pymc.regression.search import NO_NOISE, Search
-
-if TYPE_CHECKING:
-    from iprior_pymc.regression.model import Regression
 
 STEPS_BEFORE_HANDOVER = 20
 MAX_STEPS_ALONE = 2000
 
 
-def step(model: "Regression", values: np.ndarray) -> np.ndarray:
+def step(problem: Problem, values: np.ndarray) -> np.ndarray:
     """Take one ECM step in the scales, offsets, tau and psi."""
-    solver, parameters, rows = model.solver, model.parameters, model.observations.rows
-    point, psi = model.point(values), values[-1] ** -2
+    solver, parameters, rows = problem.solver, problem.parameters, problem.observations.rows
+    point, psi = problem.point(values), values[-1] ** -2
     resolvent, residual = solver.resolvent(point), solver.residual(point)
     w = psi * resolvent.solve(residual)[:, 0].real
     images, traces = resolvent.images(w), resolvent.traces()
@@ -42,15 +40,17 @@ def step(model: "Regression", values: np.ndarray) -> np.ndarray:
     values = maximise_monomials(parameters, values, q, t)
     if "sigma" not in parameters.fixed:
         trace_w = psi * (rows - point.coefficients @ traces @ point.coefficients) + w @ w
-        c = model.point(values).coefficients / psi
+        c = problem.point(values).coefficients / psi
         rest = solver.outside @ [1, -point.intercept]
         misfit = np.sum((residual[:, 0] - c @ images) ** 2) + rest @ rest + psi * c @ traces @ c
         values[-1] = (misfit / trace_w) ** 0.25
+    if "intercept" not in parameters.fixed:
+        values[-2] = problem.observations.scale.centre + solver.intercept(problem.point(values))[0]
     return values
 
 
 def fit(
-    model: "Regression",
+    problem: Problem,
     *,
     handover: bool = True,
     accelerate: bool = True,
@@ -62,7 +62,7 @@ def fit(
 
     Parameters
     ----------
-    model : Regression
+    problem : Problem
     handover : bool
         Finish with ``ml``'s search, which also tries the other modes.
     accelerate : bool
@@ -76,10 +76,10 @@ def fit(
     if max_iter is None:
         max_iter = STEPS_BEFORE_HANDOVER if handover else MAX_STEPS_ALONE
     require_count("max_iter", max_iter)
-    search = Search(ml.objective(model, model.solver), lambda: None)
+    search = Search(ml.objective(problem), lambda: None)
     # A scale seldom changes sign under EM, so alone it starts from the signs that begin best.
     patterns = islice(search.patterns(search.likelihood.parameters.signs), 1 if handover else 8)
-    runs = [_steps(model, search, signs, accelerate) for signs in patterns]
+    runs = [_steps(problem, search, signs, accelerate) for signs in patterns]
     with progress("EM") as advance:
         paths = [list(islice(run, min(max_iter, STEPS_BEFORE_HANDOVER) + 1)) for run in runs]
         best = int(np.argmax([round(path[-1].log_likelihood, 6) for path in paths]))
@@ -87,33 +87,33 @@ def fit(
         for estimate in islice(runs[best], max_iter + 1 - len(path)):
             path.append(estimate)
             advance()
-    estimate = ml.maximise(model, model.solver, path[-1].values) if handover else path[-1]
+    estimate = ml.maximise(problem, path[-1].values) if handover else path[-1]
     trace = xr.Dataset({"log_likelihood": ("step", [each.log_likelihood for each in path])})
-    return ml.report(model, estimate, "em", trace=trace)
+    return ml.report(problem, estimate, "em", trace=trace)
 
 
 def _steps(
-    model: "Regression", search: Search, signs: np.ndarray, accelerate: bool
+    problem: Problem, search: Search, signs: np.ndarray, accelerate: bool
 ) -> Iterator[ml.Estimate]:
     """Yield the start and then each step, until the likelihood is stationary."""
     likelihood, rising = search.likelihood, "The likelihood was still rising at the last step."
     free = search.ray(np.zeros(len(likelihood.keys)), signs)[0]
     values = likelihood.values(free, signs, likelihood.value(free, likelihood.chart(signs))[1])
     search.moving = search.is_shape
-    score, recent = model.log_likelihood(values), [values]
+    score, recent = problem.log_likelihood(values), [values]
     while True:
         yield ml.Estimate(values, score, rising)
-        values = step(model, values)
+        values = step(problem, values)
         if search.is_shape.any():
             mode = search.climb(*likelihood.locate(values))
             values = likelihood.values(mode.free, mode.signs, mode.log_noise)
-        previous, score = score, model.log_likelihood(values)
+        previous, score = score, problem.log_likelihood(values)
         recent.append(values)
         if len(recent) == 3:
-            values, score = _extrapolate(model, recent, score) if accelerate else (values, score)
+            values, score = _extrapolate(problem, recent, score) if accelerate else (values, score)
             recent = [values]
         if (
-            "sigma" not in model.parameters.fixed
+            "sigma" not in problem.parameters.fixed
             and np.log(values[-1] / likelihood.unit) < NO_NOISE
         ):
             yield ml.Estimate(values, score, "sigma fell to 0, so the fit interpolates the data.")
@@ -126,20 +126,20 @@ def _steps(
 
 
 def _extrapolate(
-    model: "Regression", recent: list[np.ndarray], score: float
+    problem: Problem, recent: list[np.ndarray], score: float
 ) -> tuple[np.ndarray, float]:
     """Leap along three successive estimates, backing off until the likelihood is higher."""
-    (first, _), (second, _), (third, signs) = map(model.parameters.split, recent)
+    (first, _), (second, _), (third, signs) = map(problem.parameters.split, recent)
     change, bend = second - first, third - 2 * second + first
     length = min(np.linalg.norm(change) / (np.linalg.norm(bend) + 1e-300), 1e4)
     while length > 1.5:
         leap = 2 * length * change + length**2 * bend
         length /= 3
-        shapes = model.parameters.shape(first + leap)[
-            ~model.parameters.shape(model.parameters.logged)
+        shapes = problem.parameters.shape(first + leap)[
+            ~problem.parameters.shape(problem.parameters.logged)
         ]
         if np.abs(leap).max() < 3 and ((shapes > 1e-3) & (shapes < 1 - 1e-3)).all():
-            values = model.parameters.values(first + leap, signs)
-            if (higher := model.log_likelihood(values)) > score:
+            values = problem.parameters.values(first + leap, signs)
+            if (higher := problem.log_likelihood(values)) > score:
                 return values, higher
     return recent[-1], score

@@ -14,6 +14,7 @@ from iprior_pymc.model import require_choice, require_probability
 from iprior_pymc.regression import loo
 from iprior_pymc.regression.laplace import Laplace
 from iprior_pymc.regression.predictor import Predictor
+from iprior_pymc.regression.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,11 +35,6 @@ class RegressionFit(Predictor):
         return float(self._results.attrs["log_likelihood"])
 
     @property
-    def interpolates(self) -> bool:
-        """Whether the likelihood had no maximum, so that the fit passes through the data."""
-        return bool(self._results.attrs.get("interpolates", False))
-
-    @property
     def trace(self) -> pd.Series:
         """The log-likelihood after each step of ``em``, or the ELBO after each step of ``advi``."""
         if "trace" not in self._results:
@@ -47,7 +43,7 @@ class RegressionFit(Predictor):
 
     @cached_property
     def _laplace(self) -> Laplace:
-        return Laplace(self.model, self._draws[0], self.interpolates)
+        return Laplace(self.model.problem, self._draws[0], self.interpolates)
 
     @cached_property
     def standard_errors(self) -> pd.Series:
@@ -116,10 +112,14 @@ class RegressionFit(Predictor):
         -------
         arviz_stats.utils.ELPDData
             As from ``arviz.loo``, and ready for ``arviz.compare``. After ``ml`` or ``em`` the
-            parameters stay at their estimates.
+            parameters are integrated over a normal approximation to their posterior.
         """
         self._require_noise()
-        return loo.elpd(self.model, self._draws)
+        problem, labels = self.model.problem, self.model._row_labels
+        if not self._is_point:
+            return loo.elpd(problem, self._draws, labels)
+        uncertainty = Uncertainty(problem, self._draws[0], False, cautious=False)
+        return loo.elpd_of_estimate(self._draws[0], uncertainty, labels)
 
     def loo_predictions(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
         """Predict each training response from all the others, in the layout of `predict`.
@@ -128,7 +128,12 @@ class RegressionFit(Predictor):
         """
         require_probability("prob", prob)
         self._require_noise()
-        summary = loo.predictions(self.model, self._representative(), prob)
+        if self._is_point:
+            residuals = loo.around_estimate(self._draws[0], self._uncertainty, prob)
+        else:
+            residuals = loo.over_draws(self.model.problem, self._representative(), prob)
+        summary = self.model.y - residuals[[0, 1, 3, 2]]
+        summary[1] = residuals[1]
         return effects.tabulate(summary, self.model.index)
 
     def sample_posterior_predictive(
@@ -152,15 +157,17 @@ class RegressionFit(Predictor):
             `idata`, with the group ``posterior_predictive``. Its attribute ``left_out`` says which.
         """
         require_choice("left_out", left_out, (None, True, False))
-        model, rng = self.model, np.random.default_rng(seed)
+        problem, rng = self.model.problem, np.random.default_rng(seed)
         if left_out is None:
-            left_out = not self.interpolates and loo.own_rows_matter(model, self._representative(5))
+            few = self._representative(5)
+            left_out = not self.interpolates and loo.own_rows_matter(problem, few)
+
+        def replicates(at: xr.Dataset) -> np.ndarray:
+            return self.model.y + loo.replicates(problem, problem.parameters.from_dataset(at), rng)
+
         if left_out:
             self._require_noise()
-            values = model.parameters.from_dataset
-            self._add(
-                "posterior_predictive", lambda at: loo.replicates(model, values(at), rng), draws
-            )
+            self._add("posterior_predictive", replicates, draws)
         else:
             super().sample_posterior_predictive(seed, draws=draws)
         self.idata["posterior_predictive"].attrs["left_out"] = int(left_out)
@@ -180,7 +187,7 @@ class RegressionFit(Predictor):
     @override
     def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
         self._require_noise()
-        return loo.pointwise(self.model, self.model.parameters.from_dataset(draws))
+        return loo.pointwise(self.model.problem, self.model.parameters.from_dataset(draws))
 
     @override
     def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:

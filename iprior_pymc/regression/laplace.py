@@ -1,7 +1,6 @@
 """The likelihood's curvature at a point estimate: standard errors, and draws around it."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,7 @@ from iprior_pymc.groups import APPROXIMATE_SHAPE
 from iprior_pymc.inference.density import hessian
 from iprior_pymc.parameters import Parameters
 from iprior_pymc.regression.likelihood import Likelihood
-
-if TYPE_CHECKING:
-    from iprior_pymc.regression.model import Regression
+from iprior_pymc.regression.problem import Problem
 
 _FLAT = 1e-3
 
@@ -22,23 +19,20 @@ _FLAT = 1e-3
 class Laplace:
     """The observed information at natural `values`, in the working coordinates."""
 
-    def __init__(self, model: "Regression", values: np.ndarray, interpolates: bool) -> None:
-        self.model, self.values, parameters = model, values, model.parameters
+    def __init__(self, problem: Problem, values: np.ndarray, interpolates: bool) -> None:
+        self.problem, self.values, parameters = problem, values, problem.parameters
         if interpolates:
             held = parameters.fixed | {"sigma": values[-1]}
-            parameters = Parameters(model.design, held, parameters.response)
+            parameters = Parameters(problem.design, held, parameters.response)
         self.parameters = parameters
-        self.coordinates = coordinates = parameters.coordinates(model.sizes(model.solver))
-        likelihood = Likelihood(model.solver, model.observations, parameters, coordinates)
+        self.coordinates = coordinates = parameters.coordinates(problem.sizes)
+        likelihood = Likelihood(problem.solver, problem.observations, parameters, coordinates)
         self.free, self.signs = likelihood.locate(values)
         information = np.empty((0, 0))
         if coordinates.keys:
             chart = likelihood.chart(self.signs)
-            with model.solver.threads():
+            with problem.solver.threads():
                 information = -hessian(partial(likelihood, chart=chart), self.free)
-        # The intercept is a mean, not a joint maximiser, so only its own curvature counts.
-        alone = np.array([key == "intercept" for key in coordinates.keys])
-        information[np.not_equal.outer(alone, alone)] = 0
         self.curvatures, self.axes = np.linalg.eigh(information)
 
     def standard_errors(self) -> pd.Series:
@@ -63,7 +57,11 @@ class Laplace:
         root = self.axes / np.sqrt(np.maximum(self.curvatures, 1.0))
         free = self.free + rng.standard_normal((*APPROXIMATE_SHAPE, len(root))) @ root.T
         values = self.parameters.values(coordinates.logs(free), self.signs)
-        draws = self.model.parameters.to_dataset(values)
-        if self.model.priors or not coordinates.keys or (self.signs < self.parameters.signs).any():
-            return draws  # the PyMC model's free variables cannot express these
+        draws = self.problem.parameters.to_dataset(values)
+        if (
+            self.problem.priors
+            or not coordinates.keys
+            or (self.signs < self.parameters.signs).any()
+        ):
+            return draws  # the PyMC problem's free variables cannot express these
         return draws.merge(priors.working_dataset(coordinates.keys, free))

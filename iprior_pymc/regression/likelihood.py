@@ -10,7 +10,7 @@ import numpy as np
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters import Coordinates, Parameters, bounded
 from iprior_pymc.regression.observations import Observations
-from iprior_pymc.solvers.base import Point, Solver, Terms
+from iprior_pymc.solvers.base import PROFILED, Point, Solver, Terms
 
 MIN_NOISE_DOF = 1.0  # a fit that leaves the noise less than this interpolates
 SCANT_NOISE_DOF = 6.0  # with less, a slow rise towards interpolation can pass for a summit
@@ -85,6 +85,8 @@ class Likelihood:
     coordinates : Coordinates
     profile : bool
         Maximise over sigma in closed form, if it is free and no coefficient depends on it.
+    least_squares : bool
+        Maximise over the intercept in closed form, in place of its fixed value in `parameters`.
 
     Attributes
     ----------
@@ -99,6 +101,7 @@ class Likelihood:
         parameters: Parameters,
         coordinates: Coordinates,
         profile: bool = False,
+        least_squares: bool = False,
     ) -> None:
         self.solver, self.parameters, self.coordinates = solver, parameters, coordinates
         self.rows, self.unit = observations.rows, observations.scale.whitened_sd
@@ -109,7 +112,8 @@ class Likelihood:
             [parameters.exponents, np.eye(len(parameters.keys))[parameters.monomials :]]
         )
         matrix, shift = pick @ coordinates.matrix, pick @ coordinates.shift
-        shift[-2] -= observations.scale.centre
+        self.centre, self.least_squares = observations.scale.centre, least_squares
+        shift[-2] = PROFILED if least_squares else shift[-2] - self.centre
         self.profiled = (
             profile and coordinates.keys[-1:] == ["sigma"] and np.allclose(matrix[:-1, -1], 0)
         )
@@ -179,8 +183,13 @@ class Likelihood:
 
     def values(self, free: np.ndarray, signs: np.ndarray, log_noise: float) -> np.ndarray:
         """Give the natural values, given the second result of `value`."""
-        free = np.append(free, log_noise) if self.profiled else free
-        return self.parameters.values(self.coordinates.logs(free), signs)
+        whole = np.append(free, log_noise) if self.profiled else free
+        values = self.parameters.values(self.coordinates.logs(whole), signs)
+        if self.least_squares:
+            chart = self.chart(signs)
+            point = unpack(place(free, chart)[0], len(chart.factors))
+            values[-2] = self.centre + self.solver.intercept(point)[0]
+        return values
 
     def locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the free coordinates and signs of natural values."""

@@ -6,32 +6,38 @@ errors of precision P, ``g = P (r - E[f])`` and ``inv(V) = P - P Cov[f] P``.
 """
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from iprior_pymc import loo
 from iprior_pymc.design import take
-from iprior_pymc.regression.predictive import normal_logp, summarise
-
-if TYPE_CHECKING:
-    from iprior_pymc.regression.model import Regression
+from iprior_pymc.inference import laplace
+from iprior_pymc.regression.mixtures import log_density, summarise
+from iprior_pymc.regression.problem import Problem
+from iprior_pymc.regression.uncertainty import Uncertainty
 
 
 def conditionals(
-    model: "Regression", draws: np.ndarray, rows: slice = slice(None)
+    problem: Problem, draws: np.ndarray, rows: slice = slice(None), free_intercept: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Give each row's leave-one-out residual and variance at each draw, as (draws, rows)."""
-    observations, design, solver = model.observations, model.design, model.solver
-    points = [model.point(values) for values in draws]
+    """Give each row's leave-one-out residual and variance at each draw, as (draws, rows).
+
+    With `free_intercept`, each draw's intercept is its best one, and is integrated out too.
+    """
+    observations, design, solver = problem.observations, problem.design, problem.solver
+    points = [problem.point(values) for values in draws]
     intercepts = np.array([[point.intercept] for point in points])
+    spreads = np.array([[1 / solver.intercept(p)[1] if free_intercept else 0.0] for p in points])
     if observations.correlation is None:
         cells, weights = design.cell_of_row[rows], observations.weights[rows]
         if design.cells <= len(cells):
-            means, variances = (each[:, cells] for each in solver.predict(points, design.inputs))
+            found = solver.moments(points, design.inputs)[0]
+            means, variances, of_ones = (each[:, cells] for each in found)
         else:
-            means, variances = solver.predict(points, take(design.inputs, cells))
+            means, variances, of_ones = solver.moments(points, take(design.inputs, cells))[0]
         g = weights * (observations.centred[rows] - intercepts - means)
+        variances += spreads * (1 - of_ones) ** 2
         d = weights * np.maximum(1 - weights * variances, 1e-15)
     else:
         whitener = observations.whiten(np.eye(observations.rows))
@@ -39,47 +45,63 @@ def conditionals(
         g, d = np.empty((2, len(points), len(precision)))
         for at, point in enumerate(points):
             resolvent = solver.resolvent(point)
-            root = resolvent.function(resolvent.solve(np.eye(solver.size)), design.inputs)
-            root = root[design.cell_of_row]
+            inverse = resolvent.solve(np.eye(solver.size))
+            root = resolvent.function(inverse, resolvent.rows(design.inputs))[design.cell_of_row]
             fitted = root.real @ solver.residual(point)[:, 0]
             g[at] = precision @ (observations.centred - point.intercept - fitted)
-            d[at] = (whitener[:, rows] ** 2).sum(axis=0) - (np.abs(precision @ root) ** 2).sum(
-                axis=1
-            )
+            explained = (np.abs(precision @ root) ** 2).sum(axis=1)
+            explained += spreads[at] * (precision @ (1 - root.real @ solver.targets[:, 1])) ** 2
+            d[at] = (whitener[:, rows] ** 2).sum(axis=0) - explained
     return g / d, draws[:, -1:] ** 2 / d
 
 
-def pointwise(model: "Regression", draws: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+def pointwise(problem: Problem, draws: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
     """Give the log-density of each row given the others, as (draws, rows)."""
-    return normal_logp(*conditionals(model, draws, rows))
+    return log_density(*conditionals(problem, draws, rows))
 
 
-def predictions(model: "Regression", draws: np.ndarray, prob: float) -> np.ndarray:
-    """Give the mean, sd and interval of each response given the others, as (4, rows)."""
-    parts = []
-    for rows in loo.row_chunks(len(model.y), len(draws)):
-        residuals, variances = conditionals(model, draws, rows)
-        parts.append(summarise(model.y[rows] - residuals, variances, prob))
-    return np.hstack(parts)
+def over_draws(problem: Problem, draws: np.ndarray, prob: float) -> np.ndarray:
+    """Give the mean, sd and interval of each leave-one-out residual, as (4, rows)."""
+    parts = loo.row_chunks(problem.observations.rows, len(draws))
+    return np.hstack([summarise(*conditionals(problem, draws, rows), prob) for rows in parts])
 
 
-def elpd(model: "Regression", draws: np.ndarray) -> Any:
-    """Estimate the expected log predictive density, reweighting any posterior draws by PSIS."""
-    draws = draws[:: loo.stride(len(draws), len(model.y), model._draw_seconds)]
-    return loo.by_importance(partial(pointwise, model, draws), len(draws), model._row_labels)
+def around_estimate(estimate: np.ndarray, uncertainty: Uncertainty, prob: float) -> np.ndarray:
+    """Give the same at a point estimate, with its mean square error."""
+    problem, free = uncertainty.problem, uncertainty.has_intercept
+    residuals = conditionals(problem, estimate[None])[0]
+    moved, variances = conditionals(problem, uncertainty.mode[None], free_intercept=free)
+    return summarise(residuals, variances + (moved - residuals) ** 2, prob, uncertainty.dof)
 
 
-def replicates(model: "Regression", draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw each response given the others, once for each draw, as (draws, rows)."""
-    residuals, variances = conditionals(model, draws)
-    return rng.normal(model.y - residuals, np.sqrt(variances))
+def elpd(problem: Problem, draws: np.ndarray, labels: np.ndarray) -> Any:
+    """Estimate the expected log predictive density, reweighting posterior draws by PSIS."""
+    draws = draws[:: loo.stride(len(draws), len(labels), problem.solver.draw_cost)]
+    return loo.by_importance(partial(pointwise, problem, draws), len(draws), labels)
 
 
-def own_rows_matter(model: "Regression", draws: np.ndarray) -> bool:
+def elpd_of_estimate(estimate: np.ndarray, uncertainty: Uncertainty, labels: np.ndarray) -> Any:
+    """Estimate the same after a point estimate, by integrating over the parameters near it."""
+    problem, free = uncertainty.problem, uncertainty.has_intercept
+    values, scores = np.vstack([uncertainty.mode, uncertainty.sides()]), np.empty(len(labels))
+    for rows in loo.row_chunks(len(labels), len(values)):
+        densities = log_density(*conditionals(problem, values, rows, free))
+        scores[rows] = laplace.left_out(densities[0], densities[1:])
+    return loo.result(scores, pointwise(problem, estimate[None]).sum(), labels)
+
+
+def replicates(problem: Problem, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw how far each response would lie from its own value, given the others: (draws, rows)."""
+    residuals, variances = conditionals(problem, draws)
+    return rng.normal(-residuals, np.sqrt(variances))
+
+
+def own_rows_matter(problem: Problem, draws: np.ndarray) -> bool:
     """Say whether rows pull the fit toward themselves enough to distort a predictive check.
 
     With mean leverage h, ordinary replicates bend the distribution of the PIT values by about
     h / 4. That shows once it passes their own noise, which is about 1 / (2 sqrt(rows)).
     """
-    variances = conditionals(model, draws)[1] * model.observations.weights / draws[:, -1:] ** 2
-    return bool(np.abs(np.log(variances)).mean() * np.sqrt(len(model.y)) > 2)
+    weights = problem.observations.weights
+    variances = conditionals(problem, draws)[1] * weights / draws[:, -1:] ** 2
+    return bool(np.abs(np.log(variances)).mean() * np.sqrt(len(weights)) > 2)

@@ -2,22 +2,18 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy.special import stdtrit
 
 from iprior_pymc.fit import results
 from iprior_pymc.inference.density import hessian
 from iprior_pymc.parameters import Parameters
 from iprior_pymc.progress import progress
-from iprior_pymc.regression.likelihood import Likelihood, noise_dof
+from iprior_pymc.regression.likelihood import Likelihood
+from iprior_pymc.regression.problem import Problem
 from iprior_pymc.regression.search import Mode, Search
-from iprior_pymc.solvers.base import Solver
-
-if TYPE_CHECKING:
-    from iprior_pymc.regression.model import Regression
 
 INTERPOLATING_NOISE = 1e-4
 INTERPOLATES = (
@@ -32,18 +28,17 @@ class Estimate(NamedTuple):
 
     values: np.ndarray
     log_likelihood: float
-    problem: str = ""
+    failure: str = ""
 
 
-def objective(
-    model: "Regression", solver: Solver, held: Mapping[str, float] | None = None
-) -> Likelihood:
-    """Give the likelihood that point estimates maximise: its intercept is the weighted mean."""
-    scale = model.observations.scale
-    fixed = {"intercept": scale.centre, **model.parameters.fixed, **(held or {})}
-    parameters = Parameters(model.design, fixed, scale)
-    coordinates = parameters.coordinates(model.sizes(solver), per_sigma=True)
-    return Likelihood(solver, model.observations, parameters, coordinates, profile=True)
+def objective(problem: Problem, held: Mapping[str, float] | None = None) -> Likelihood:
+    """Give the likelihood that point estimates maximise: a free intercept is profiled out."""
+    scale = problem.observations.scale
+    fixed = {"intercept": scale.centre, **problem.parameters.fixed, **(held or {})}
+    parameters = Parameters(problem.design, fixed, scale)
+    coordinates = parameters.coordinates(problem.sizes, per_sigma=True)
+    is_free = "intercept" not in problem.parameters.fixed
+    return Likelihood(problem.solver, problem.observations, parameters, coordinates, True, is_free)
 
 
 def is_stationary(
@@ -63,15 +58,13 @@ def is_stationary(
     return bool(((gradient @ axes) ** 2 / np.maximum(curvatures, 1e-2)).sum() < 2 * _GAIN_TOLERANCE)
 
 
-def maximise(
-    model: "Regression", solver: Solver, start: np.ndarray | None = None, explore: bool = True
-) -> Estimate:
+def maximise(problem: Problem, start: np.ndarray | None = None, explore: bool = True) -> Estimate:
     """Find the best interior maximum, or else interpolate.
 
     It also climbs from any natural values `start`, and only from there unless it is to `explore`.
     """
     with progress("Maximising the likelihood") as advance:
-        search = Search(objective(model, solver), advance)
+        search = Search(objective(problem), advance)
         # Exploring first keeps the search's path the same with a start as without.
         if explore or start is None:
             mode = search.run()
@@ -86,8 +79,8 @@ def maximise(
         # All scales at 0 is the edge, not an interior maximum, so it must earn its place.
         empty = (mode.free[search.is_amplitude] < search.faint).all()
         if runaway and (empty or not mode.bounded):
-            sigma = INTERPOLATING_NOISE * model.observations.scale.whitened_sd
-            held = Search(objective(model, solver, {"sigma": sigma}), advance)
+            sigma = INTERPOLATING_NOISE * problem.observations.scale.whitened_sd
+            held = Search(objective(problem, {"sigma": sigma}), advance)
             top = max(runaway, key=lambda each: each.value)
             excess = top.log_noise - np.log(INTERPOLATING_NOISE)
             free = (top.free + excess * search.is_amplitude)[: len(held.groups)]
@@ -98,54 +91,29 @@ def maximise(
     return _estimate(search.likelihood, mode, "" if stationary else "The gradient did not vanish.")
 
 
-def _estimate(likelihood: Likelihood, mode: Mode, problem: str) -> Estimate:
+def _estimate(likelihood: Likelihood, mode: Mode, failure: str) -> Estimate:
     values = likelihood.values(mode.free, mode.signs, mode.log_noise)
-    return Estimate(values, mode.value + likelihood.offset, problem)
+    return Estimate(values, mode.value + likelihood.offset, failure)
 
 
-def report(
-    model: "Regression", estimate: Estimate, method: str, **groups: xr.Dataset
-) -> xr.DataTree:
+def report(problem: Problem, estimate: Estimate, method: str, **groups: xr.Dataset) -> xr.DataTree:
     """Lay a point estimate out as results."""
     return results(
-        {"posterior": model.parameters.to_dataset(estimate.values[None, None]), **groups},
+        {"posterior": problem.parameters.to_dataset(estimate.values[None, None]), **groups},
         method,
-        not estimate.problem,
-        [estimate.problem] if estimate.problem else [],
+        not estimate.failure,
+        [estimate.failure] if estimate.failure else [],
         log_likelihood=estimate.log_likelihood,
-        interpolates=int("interpolates" in estimate.problem),
-        **_estimation_error(model, estimate.values),
+        interpolates=int("interpolates" in estimate.failure),
     )
 
 
-def _estimation_error(model: "Regression", values: np.ndarray) -> dict[str, float]:
-    """Record what `response_reach` needs."""
-    parameters, point, rows = model.parameters, model.point(values), model.observations.rows
-    free = [key for key in parameters.keys if key not in parameters.fixed]
-    left = noise_dof(rows, point.coefficients, model.solver.evaluate(point).log_det_gradient)
-    intercepts = int("intercept" in free)
-    tuned = len(free) - intercepts - ("sigma" in free)
-    # The scale of a term with one degree of freedom only stands in for its coefficient, whose
-    # error the variance of f already holds.
-    count = intercepts + np.clip(rows - left - tuned, 0, tuned)
-    return {
-        "noise_dof": float(max(left - intercepts, 1)) if "sigma" in free else np.inf,
-        "variance_inflation": float((rows + count) / max(rows - count, 1)),
-    }
-
-
-def response_reach(attrs: Mapping[Any, Any], prob: float) -> float:
-    """Give how many sds from its mean a new response's interval reaches, after a point estimate.
-
-    The sd takes the parameters as known. Student's t allows for the error in sigma, and Akaike's
-    final prediction error, ``(n + k) / (n - k)``, for that in the k others. Results that record
-    neither get the normal quantile.
-    """
-    quantile = stdtrit(attrs.get("noise_dof", np.inf), (1 + prob) / 2)
-    return float(quantile * np.sqrt(attrs.get("variance_inflation", 1.0)))
-
-
-def fit(model: "Regression", *, seed: int | None = None, progressbar: bool = True) -> xr.DataTree:
-    """Fit by maximum likelihood. The search is deterministic, so `seed` has no effect."""
-    solver = model.solver
-    return report(model, model.trial_estimate or maximise(model, solver), "ml")
+def fit(
+    problem: Problem,
+    found: Estimate | None = None,
+    *,
+    seed: int | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Fit by maximum likelihood, unless already `found`. The search needs no `seed`."""
+    return report(problem, found or maximise(problem), "ml")

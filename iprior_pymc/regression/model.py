@@ -17,12 +17,12 @@ from iprior_pymc.kernel_model import MAX_GROWN_SIZE, KernelModel
 from iprior_pymc.model import State, require_choice, require_options
 from iprior_pymc.nystrom import NystromSet
 from iprior_pymc.prior_draws import draw_parameters
-from iprior_pymc.regression import em, ml, posterior, predictive
+from iprior_pymc.regression import em, ml, posterior
 from iprior_pymc.regression.fit import RegressionFit
-from iprior_pymc.regression.likelihood import log_density
 from iprior_pymc.regression.observations import Observations, read_correlation, read_weights
 from iprior_pymc.regression.probe import probe
-from iprior_pymc.solvers.base import Point, Solver
+from iprior_pymc.regression.problem import Problem
+from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.choice import Plan, choose
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ class Regression(KernelModel):
         ``"scaled"`` estimates ``tau``, which sizes all interactions and frees the model of y's
         unit. ``"product"`` is the model of Jamil (2018), with ``tau = 1``.
     weights : str or array_like, optional
-        Precision weights: row i has error variance ``sigma**2 / weights[i]``.
+        Precision weights: row i has error variance ``sigma**2 / weights[i]``. A row of
+        weight 0 is left out.
     offset : str, float or array_like, optional
         The prior mean of the function.
     error_correlation : array_like of shape (rows, rows), optional
@@ -101,7 +102,7 @@ class Regression(KernelModel):
         table.warn_of_far_values(pd.Series(self.y, self.index, name=name), self.observations.far)
         self._specify(interactions, nystrom, priors, fixed, self.observations.scale)
         self._name_observed("psi", "f")
-        self.trial_estimate: ml.Estimate | None = None
+        self._trial_estimate: ml.Estimate | None = None
         self._trial_solver: Solver | None = None
         self._unresolved = False
 
@@ -128,8 +129,11 @@ class Regression(KernelModel):
             progress.allowed(options.get("progressbar", True)),
             self.solver.threads(),
         ):
-            target = self if method in ("ml", "em") else posterior.density(self)
-            idata = _METHODS[method](target, **options)
+            if method == "ml":
+                idata = ml.fit(self.problem, self._trial_estimate, **options)
+            else:
+                target = self.problem if method == "em" else posterior.density(self)
+                idata = _METHODS[method](target, **options)
         return self._announce(self._completed(idata, self.solver.name))
 
     def to_pymc(self) -> "pm.Model":
@@ -157,23 +161,13 @@ class Regression(KernelModel):
         features = self.features
         return self._trial_solver or choose(features, self.pooled)
 
-    def sizes(self, solver: Solver) -> np.ndarray:
-        """Give the sd of f that each block would give with a unit coefficient and sigma."""
-        return solver.norms / np.sqrt(self.observations.rows)
+    @cached_property
+    def problem(self) -> Problem:
+        """The model in numbers."""
+        return self._problem_on(self.solver)
 
-    def point(self, values: np.ndarray) -> Point:
-        """Turn natural values, in the order of ``parameters.keys``, into a solver's point."""
-        logs, signs = self.parameters.split(values)
-        coefficients = self.parameters.coefficients(logs, signs)
-        return Point(
-            coefficients, self.parameters.shape(logs), values[-2] - self.observations.scale.centre
-        )
-
-    def log_likelihood(self, values: np.ndarray) -> float:
-        """Give the marginal log-likelihood at natural values."""
-        terms = self.solver.value(self.point(values))
-        value = log_density(*terms, np.log(values[-1]), self.observations.rows)
-        return float(value + self.observations.log_det_s)
+    def _problem_on(self, solver: Solver) -> Problem:
+        return Problem(solver, self.observations, self.parameters, self.priors)
 
     def responses(self, f: np.ndarray, sigmas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Turn draws of the intercept plus f, at the cells, into responses of every row."""
@@ -186,15 +180,16 @@ class Regression(KernelModel):
         self, draws: np.ndarray, rng: np.random.Generator, prior: bool = False
     ) -> np.ndarray:
         """Draw every row's response at each row of natural values, with f given the data or not."""
-        f = predictive.draw(self, draws, self.design.inputs, rng, prior)
-        return self.responses(f, draws[:, -1], rng)
+        points = [*map(self.problem.point, draws)]
+        f = self.solver.draw(points, draws[:, -1], self.design.inputs, rng, prior)
+        return self.responses(draws[:, -2:-1] + f, draws[:, -1], rng)
 
     @property
     def _draw_seconds(self) -> float:
         return self.solver.draw_cost
 
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
-        values = draw_parameters(self.parameters, self.sizes(self.solver), self.priors, draws, rng)
+        values = draw_parameters(self.parameters, self.problem.sizes, self.priors, draws, rng)
         return self.parameters.to_dataset(values[None]), self.replicates(values, rng, prior=True)
 
     @cached_property
@@ -215,12 +210,13 @@ class Regression(KernelModel):
 
     def _try_features(self, features: NystromSet) -> Trial:
         self._trial_solver = solver = choose(features, self.pooled)
+        problem = self._problem_on(solver)
         # Cheap rounds search every mode; costly ones follow the best, unless it missed something.
-        start = self.trial_estimate.values if self.trial_estimate else None
+        start = self._trial_estimate.values if self._trial_estimate else None
         explore = solver.cost < 0.02 or self._unresolved
         with solver.threads():
-            self.trial_estimate = ml.maximise(self, solver, start, explore)
-        trial = probe(self, solver, self.trial_estimate)
+            self._trial_estimate = ml.maximise(problem, start, explore)
+        trial = probe(problem, self.pooled, self._trial_estimate)
         self._unresolved = trial.unresolved
         return trial
 

@@ -18,8 +18,8 @@ from iprior_pymc.parameters import ResponseScale
 def read_weights(column: pd.Series) -> np.ndarray:
     """Read precision weights."""
     weights = table.numbers(column)
-    advice = "Weights must be positive; drop a row that should not count."
-    table.refuse_rows(column, weights <= 0, "zero or negative weights", advice)
+    table.refuse_rows(column, weights < 0, "negative weights", "A weight is 1 / a variance.")
+    table.refuse_rows(column, weights == 0, "zero weights", "Such a response has no distribution.")
     return weights
 
 
@@ -91,6 +91,10 @@ class Observations:
         if self.far.any():
             middle, spread = table.resistant_moments(response, weights)
             self.scale = replace(self.scale, ordinary=(float(middle), float(spread)))
+        if np.ptp(weights) and revisions.in_force("intercept_prior"):
+            middle, spread = self.scale.ordinary or (centre, sd)
+            unweighted = np.sqrt(np.mean((response[~self.far] - middle) ** 2))
+            self.scale = replace(self.scale, widening=max(float(unweighted / spread), 1.0))
 
     def whiten(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply by S."""

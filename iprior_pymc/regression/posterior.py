@@ -39,10 +39,10 @@ def density(model: "Regression") -> Density:
     threads = not isinstance(solver, StandIn) and solver.cost > 5e-3
     if model.priors:
         twin = copy(model)
-        twin.solver = solver
+        twin.solver, twin.problem = solver, replace(model.problem, solver=solver)
         return replace(Density.from_pymc(twin.to_pymc()), threads=threads).whitened()
 
-    coordinates = parameters.coordinates(model.sizes(solver))
+    coordinates = parameters.coordinates(model.problem.sizes)
     likelihood = Likelihood(solver, model.observations, parameters, coordinates)
     chart = likelihood.chart(parameters.signs)
     prior = (*priors.normal_priors(coordinates.keys), "sigma" in coordinates.keys)
@@ -86,7 +86,7 @@ def for_sampling(solver: Solver) -> Solver:
 
 def _starts(model: "Regression", likelihood: Likelihood) -> list[np.ndarray]:
     """Give the likelihood's modes among positive scales, from which to look for the posterior's."""
-    search = Search(objective(model, model.solver), lambda: None)
+    search = Search(objective(model.problem), lambda: None)
     search.signed = []
     search.run()
     modes = [search.best, *(mode for mode in search.modes if not mode.bounded)][:2]

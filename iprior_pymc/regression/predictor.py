@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import effects, missing, table
-from iprior_pymc.design import Inputs
 from iprior_pymc.fit import DEFAULT_PROB
+from iprior_pymc.function import Part
 from iprior_pymc.groups import require_room
 from iprior_pymc.kernel_fit import KernelFit
 from iprior_pymc.model import require_choice, require_count, require_probability
-from iprior_pymc.regression import ml, predictive
+from iprior_pymc.regression.function import AroundEstimate, OverDraws, RegressionFunction
 from iprior_pymc.regression.observations import read_weights
+from iprior_pymc.regression.uncertainty import Uncertainty
 from iprior_pymc.thinning import PREDICTION_DRAWS, representative
 
 if TYPE_CHECKING:
@@ -32,9 +33,31 @@ class Predictor(KernelFit["Regression"]):
     def _representative(self, count: int | None = None) -> np.ndarray:
         if count is None:  # with few rows the parameters are uncertain enough to need more draws
             count = PREDICTION_DRAWS * (5 if len(self.model.y) <= 100 else 1)
-        require_count("draws", count)
         logs, signs = self.model.parameters.split(self._draws)
         return self._draws[representative(np.hstack([logs, signs]), count)]
+
+    @property
+    def interpolates(self) -> bool:
+        """Whether the likelihood had no maximum, so that the fit passes through the data."""
+        return bool(self._results.attrs.get("interpolates", False))
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self.model.problem, self._draws[0], self.interpolates, cautious=True)
+
+    @cached_property
+    @override
+    def _function(self) -> RegressionFunction:
+        if self._is_point:
+            return AroundEstimate(self._draws[0], self._uncertainty)
+        return OverDraws(self.model.problem, self._draws, self._representative())
+
+    def _function_of(self, draws: int | None) -> RegressionFunction:
+        if draws is not None:
+            require_count("draws", draws)
+        if draws is None or self._is_point:
+            return self._function
+        return OverDraws(self.model.problem, self._draws, self._representative(draws))
 
     @missing.in_place
     def predict(
@@ -47,6 +70,7 @@ class Predictor(KernelFit["Regression"]):
         offset: Any = None,
         weights: Any = None,
         draws: int | None = None,
+        augment: bool = True,
     ) -> pd.DataFrame:
         """Predict the regression function, or a new observation.
 
@@ -67,6 +91,9 @@ class Predictor(KernelFit["Regression"]):
         draws : int, optional
             How many posterior draws to average over, after ``nuts`` or ``advi``. By default 200
             that represent them all, or 1,000 for a model of up to 100 rows.
+        augment : bool
+            Whether a new input brings a weight of its own to each smooth term, so that the band
+            widens in gaps and at the ends of the data. False gives the formula of Jamil (2018).
 
         Returns
         -------
@@ -79,10 +106,8 @@ class Predictor(KernelFit["Regression"]):
         noise = np.zeros(len(frame))
         if kind == "response":
             noise = self._noise(frame, new is None, weights)
-        summary = predictive.predict(self.model, self._representative(draws), inputs, noise, prob)
-        if self._is_point and kind == "response":
-            reach = ml.response_reach(self._results.attrs, prob)
-            summary[2:] = summary[0] + np.outer([-reach, reach], summary[1])
+        part = Part.whole(augment)
+        summary = self._function_of(draws).summary(inputs, part, prob, noise)[..., 0]
         summary[[0, 2, 3]] += shift
         return effects.tabulate(summary, frame.index)
 
@@ -95,6 +120,7 @@ class Predictor(KernelFit["Regression"]):
         offset: Any = None,
         weights: Any = None,
         draws: int | None = None,
+        augment: bool = True,
     ) -> pd.Series:
         """Give the log-density of each new row's response, averaged over the posterior.
 
@@ -102,7 +128,7 @@ class Predictor(KernelFit["Regression"]):
         ----------
         new : pandas.DataFrame
             Rows that include the response.
-        new_groups, offset, weights, draws
+        new_groups, offset, weights, draws, augment
             As in `predict`.
 
         Returns
@@ -113,7 +139,7 @@ class Predictor(KernelFit["Regression"]):
         response = self.model.formula.response
         table.require_columns(response.columns, frame.columns)
         y, noise = table.numbers(response(frame)) - shift, self._noise(frame, False, weights)
-        scores = predictive.log_density(self.model, self._representative(draws), inputs, noise, y)
+        scores = self._function_of(draws).log_density(inputs, Part.whole(augment), noise, y)
         return pd.Series(scores, frame.index, name="log_predictive")
 
     def _noise(self, frame: pd.DataFrame, training: bool, weights: Any) -> np.ndarray:
@@ -133,6 +159,7 @@ class Predictor(KernelFit["Regression"]):
         seed: int | None = None,
         *,
         offset: Any = None,
+        augment: bool = True,
     ) -> pd.DataFrame:
         """Draw whole regression functions from the posterior, intercept and offset included.
 
@@ -142,7 +169,7 @@ class Predictor(KernelFit["Regression"]):
             By default the training rows.
         draws : int
         seed : int, optional
-        offset : str, float or array_like, optional
+        offset, augment
             As in `predict`.
 
         Returns
@@ -151,15 +178,7 @@ class Predictor(KernelFit["Regression"]):
             One column for each draw, with the index of `new`.
         """
         require_count("draws", draws)
-        model, rng = self.model, np.random.default_rng(seed)
         frame, inputs, shift = self._rows(new, None, offset)
         require_room(draws, len(frame))
-        chosen = rng.choice(self._draws, draws, replace=draws > len(self._draws))
-        return pd.DataFrame((predictive.draw(model, chosen, inputs, rng) + shift).T, frame.index)
-
-    @override
-    def _partial(
-        self, inputs: Inputs, blocks: np.ndarray, intercept: bool, prob: float
-    ) -> np.ndarray:
-        draws, noise = self._representative(), np.zeros(len(inputs[0]))
-        return predictive.predict(self.model, draws, inputs, noise, prob, blocks, intercept)
+        drawn = self._function.draw(inputs, Part.whole(augment), draws, np.random.default_rng(seed))
+        return pd.DataFrame((drawn + shift).T, frame.index)

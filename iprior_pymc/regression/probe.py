@@ -1,31 +1,26 @@
 """What a trial Nystrom fit looks like at a fixed sample of cells."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from iprior_pymc.basis import Pooled
 from iprior_pymc.design import take
 from iprior_pymc.growth import Trial, misses_detail
 from iprior_pymc.regression.ml import Estimate
-from iprior_pymc.solvers.base import Solver
-
-if TYPE_CHECKING:
-    from iprior_pymc.regression.model import Regression
+from iprior_pymc.regression.problem import Problem
 
 _CELLS = 2000
 
 
-def probe(model: "Regression", solver: Solver, estimate: Estimate) -> Trial:
+def probe(problem: Problem, pooled: Pooled, estimate: Estimate) -> Trial:
     """Give the posterior of f at the sample, and check its residuals for missed detail."""
-    design, observations = model.design, model.observations
-    point, sigma = model.point(estimate.values), estimate.values[-1]
+    design, observations, solver = problem.design, problem.observations, problem.solver
+    point, sigma = problem.point(estimate.values), estimate.values[-1]
     cells = np.random.default_rng(0).choice(design.cells, min(design.cells, _CELLS), replace=False)
     (means,), (variances,) = solver.predict([point], take(design.inputs, cells))
     sds = sigma * np.sqrt(variances + 1 / observations.weights.sum())
 
     unresolved = False
     if observations.correlation is None:
-        pooled = model.pooled
         responses = pooled.targets[:, 0] / pooled.root - point.intercept
 
         def residuals(at: np.ndarray) -> np.ndarray:

@@ -48,8 +48,8 @@ class Together:
     def __init__(self, solver: Solver, intercept: float) -> None:
         design, self.size, self.cost = solver.design, solver.size, self.cost_of(solver)
         origin = Point(np.zeros(len(design.blocks)), design.reference_shape, intercept)
-        self.residual = solver.residual(origin)[:, 0]
-        self.rest = np.sum((solver.outside @ [1, -intercept]) ** 2)
+        self.intercept, self.targets = intercept, solver.targets
+        self.outside = solver.outside.T @ solver.outside
         if design.shaped:
             assert isinstance(solver, Dense) and isinstance(solver.basis, CellBasis)
             fixed = solver.basis.without_shapes()
@@ -95,7 +95,12 @@ class Together:
         a = a.reshape(count, size, size)
         v = a @ a + np.eye(size)
         inverse = np.linalg.inv(v)
-        solved = inverse @ self.residual
+        both = inverse @ self.targets
+        forms, mix = self.targets.T @ both + self.outside, np.ones((count, 2))
+        mix[:, 1] = -(
+            forms[:, 0, 1] / forms[:, 1, 1] if np.isnan(self.intercept) else self.intercept
+        )
+        solved, quadratic = np.matvec(both, mix), np.vecdot(mix, np.matvec(forms, mix))
         log_det = np.where(too_large, np.inf, np.linalg.slogdet(v)[1])
 
         halves = np.empty((count, 2, size, size))  # of each term's gradient in A
@@ -109,7 +114,7 @@ class Together:
             for k in held:
                 moved = reduce(mul, ((slopes if j == k else kernels)[j] for j in held), sums[held])
                 gradients[:, :, blocks + k] += np.matvec(in_a, moved)
-        return np.column_stack([log_det, solved @ self.residual + self.rest]), 2 * gradients
+        return np.column_stack([log_det, quadratic]), 2 * gradients
 
 
 def _tabulate(solver: Solver, k: int) -> Callable[..., np.ndarray]:
@@ -124,7 +129,7 @@ def _tabulate(solver: Solver, k: int) -> Callable[..., np.ndarray]:
 
 
 class StackedLikelihood:
-    """A `Likelihood` whose intercept is fixed, at the rows of a matrix of free coordinates.
+    """A `Likelihood` with no coordinate for the intercept, at each row of free coordinates.
 
     Attributes
     ----------

@@ -14,16 +14,14 @@ T is the impedance matrix of a ladder, with ``c * gaps`` in series and ``i / wei
 rung. Its pivots from the two ends give the impedances to each side of a cell, and so the variances.
 """
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import override
+from typing import NamedTuple, override
 
 import numpy as np
 from scipy.linalg import lapack
 
 from iprior_pymc.basis import Pooled
 from iprior_pymc.design import Design, Inputs
-from iprior_pymc.rows import chunks
 from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
 from iprior_pymc.variables import Smooth
 
@@ -31,7 +29,13 @@ SWEEP_FROM = 30_000  # below this, loading Numba takes longer than a search by L
 # Scaling the two off-diagonals oppositely leaves the pivots alone and stops LAPACK swapping rows.
 _SKEW = 2.0**30
 
-type _Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+class _Places(NamedTuple):
+    """Inputs, by their gap and way across it: f is linear in a gap, and flat outside."""
+
+    gap: np.ndarray
+    way: np.ndarray
+    is_shown: bool
 
 
 def is_brownian(design: Design) -> bool:
@@ -125,8 +129,11 @@ class Banded(Solver):
         )
         ones = self.root[0] / self.constant[0]
         schur = 1j * corner + forms[2]
-        weight = (along - point.intercept * ones + 1j * forms[1]) / schur
-        rest = self.outside[:, 0] - point.intercept * self.outside[:, 1]
+        reach, intercept = along + 1j * forms[1], point.intercept
+        if np.isnan(intercept):  # the constant has no part outside the cells
+            intercept = (reach / schur).imag / (ones / schur).imag
+        weight = (reach - intercept * ones) / schur
+        rest = self.outside[:, 0]
         slope = slopes[0] + 2j * weight * slopes[1] - weight**2 * slopes[2]
         return Terms(
             log_det + 2 * (np.log(abs(schur)) - self.log_det_bb),
@@ -144,15 +151,18 @@ class Banded(Solver):
         if self.swept:
             return self._evaluate_by_sweep(point)
         ladder = self.resolvent(point)
+        if np.isnan(point.intercept):
+            point = point._replace(intercept=ladder.intercept())
         solved, slopes = ladder.solve_with_slopes(self.residual(point))
         form = (self.gaps * slopes[:, 0]) @ slopes
         log_det = np.log(np.abs(ladder.forward)).sum() + np.log(abs(ladder.schur)) - self.log_det_bb
         return self._terms(point, solved[:, 0], 2 * log_det, np.array([ladder.trace]), form)
 
 
-class _Ladder(Resolvent):
+class _Ladder(Resolvent[_Places]):
     def __init__(self, solver: Banded, point: Point) -> None:
         self.solver, self.point = solver, point
+        self._last = np.empty(0), np.empty(0)
         self.coefficient = coefficient = float(point.coefficients[0])
         self.diagonal = np.empty(len(solver.gaps), dtype=complex)
         self.diagonal.real = coefficient * solver.gaps
@@ -198,9 +208,17 @@ class _Ladder(Resolvent):
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         return self.solve_with_slopes(vectors)[0]
 
+    def intercept(self) -> float:
+        """Give the generalised least squares intercept. As ``B e = 0``, it needs no solve."""
+        response, ones = self.v[:, 0] @ self.solver.targets
+        return (response * ones / self.schur).imag / (ones * ones / self.schur).imag
+
     @cached_property
-    def _covariances(self) -> tuple[np.ndarray, np.ndarray]:
-        """The variance of f at each cell and its covariance across each gap, over sigma ** 2."""
+    def _impedances(self) -> tuple[np.ndarray, np.ndarray]:
+        """``R + iI`` at each cell and across each gap, unwhitened.
+
+        It equals ``A - A R A``, so its imaginary part is the covariance of f over sigma ** 2.
+        """
         rung, series = 1j * self.solver.rungs, self.diagonal.real
         admittance = 1 / rung
         admittance[1:] += 1 / (self.forward - rung[1:])
@@ -209,39 +227,32 @@ class _Ladder(Resolvent):
         own = 1 / admittance
         v = self.v[:, 0] / self.solver.root
         across = own[:-1] * (1 - series / right) + v[:-1] * v[1:] / self.schur
-        return (own + v * v / self.schur).imag, across.imag
+        return own + v * v / self.schur, across
 
-    def _interpolate(self, inputs: Inputs, width: int, read: _Reader) -> np.ndarray:
-        """Read off each input by its gap and way across: f is linear in a gap, flat outside."""
+    def rows(self, inputs: Inputs, blocks: np.ndarray | bool = True) -> _Places:
         knots, gaps, x = self.solver.knots, self.solver.gaps, inputs[0][:, 0]
-        order, result = np.argsort(x), np.empty((len(x), width))
-        # Short, sorted runs keep the look-ups in the cache.
-        for run in chunks(len(x), 64 * width):
-            at = x[order[run]]
-            gap = np.clip(np.searchsorted(knots, at) - 1, 0, len(gaps) - 1)
-            result[order[run]] = read(gap, np.clip((at - knots[gap]) / gaps[gap], 0, 1))
-        return result
+        gap = np.clip(np.searchsorted(knots, x) - 1, 0, len(gaps) - 1)
+        return _Places(gap, np.clip((x - knots[gap]) / gaps[gap], 0, 1), bool(np.all(blocks)))
 
-    def _reader(self, weights: np.ndarray) -> _Reader:
-        f = self.coefficient * self.solver.unit_function(weights)
-        return lambda gap, way: f[gap] * (1 - way[:, None]) + f[gap + 1] * way[:, None]
+    def function(self, weights: np.ndarray, rows: _Places) -> np.ndarray:
+        if weights is not self._last[0]:  # each chunk of rows asks for the same again
+            self._last = weights, self.coefficient * self.solver.unit_function(weights)
+        f, way = self._last[1], rows.way[:, None]
+        return (f[rows.gap] * (1 - way) + f[rows.gap + 1] * way) * rows.is_shown
 
-    def function(self, weights: np.ndarray, inputs: Inputs) -> np.ndarray:
-        if inputs is self.solver.design.inputs:
-            return self.coefficient * self.solver.unit_function(weights)
-        return self._interpolate(inputs, weights.shape[1], self._reader(weights))
+    def _form(self, rows: _Places, own: np.ndarray, across: np.ndarray) -> np.ndarray:
+        gap, way, _ = rows
+        return (1 - way) * ((1 - way) * own[gap] + 2 * way * across[gap]) + way**2 * own[gap + 1]
 
-    def moments(self, weights: np.ndarray, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        if inputs is self.solver.design.inputs:
-            return self.function(weights, inputs)[:, 0], self._covariances[0]
-        mean, (own, across) = self._reader(weights), self._covariances
+    def variance(self, rows: _Places) -> np.ndarray:
+        return self._form(rows, *(each.imag for each in self._impedances)) * rows.is_shown
 
-        def read(gap: np.ndarray, way: np.ndarray) -> np.ndarray:
-            near = (1 - way) * ((1 - way) * own[gap] + 2 * way * across[gap])
-            return np.column_stack([mean(gap, way), near + way**2 * own[gap + 1]])
-
-        both = self._interpolate(inputs, 2, read)
-        return both[:, 0], both[:, 1]
+    def gain(self, inputs: Inputs, blocks: np.ndarray, rows: _Places) -> np.ndarray:
+        # The knots leave a Brownian bridge between them, and a free motion beyond.
+        knots, x = self.solver.knots, inputs[0][:, 0]
+        bridge = self.solver.gaps[rows.gap] * rows.way * (1 - rows.way)
+        bridge += np.abs(x - np.clip(x, knots[0], knots[-1]))
+        return self.coefficient * bridge + self._form(rows, *(z.real for z in self._impedances))
 
     def traces(self) -> np.ndarray:
         if self.coefficient == 0:

@@ -10,7 +10,7 @@ A solver works in coordinates of its own, `size` of them, that span the range of
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,8 +24,14 @@ from iprior_pymc.threads import one_blas_thread
 _THREADED_COST = 0.1  # cheaper factorisations run faster on one BLAS thread
 
 
+PROFILED = np.nan
+
+
 class Point(NamedTuple):
-    """The coefficients of A's blocks, the shape, and the intercept less the response's centre."""
+    """The coefficients of A's blocks, the shape, and the intercept less the response's centre.
+
+    An intercept of `PROFILED` stands for its generalised least squares estimate.
+    """
 
     coefficients: np.ndarray
     shape: np.ndarray
@@ -41,7 +47,44 @@ class Terms(NamedTuple):
     quadratic_gradient: np.ndarray
 
 
-class Resolvent(ABC):
+class Moments(NamedTuple):
+    """The posterior of some blocks of f given the parameters, as arrays of (points, rows).
+
+    Attributes
+    ----------
+    mean : ndarray
+    variance : ndarray
+        Over sigma squared.
+    of_ones : ndarray
+        The mean if every response were 1, by which the intercept moves it.
+    """
+
+    mean: np.ndarray
+    variance: np.ndarray
+    of_ones: np.ndarray
+
+
+class OwnWeight(NamedTuple):
+    """What the data say of a weight that a new row brings to a term, as arrays of (points, rows).
+
+    With h the term's kernel between that row and the training rows, and k with itself:
+
+    Attributes
+    ----------
+    gain : ndarray
+        ``k - h' Re(R) h``, the change in f there for a unit of the weight.
+    information : ndarray
+        ``h' inv(V) h``.
+    score : ndarray
+        ``h' inv(V) r``.
+    """
+
+    gain: np.ndarray
+    information: np.ndarray
+    score: np.ndarray
+
+
+class Resolvent[Rows](ABC):
     """R at one point. Below, h(x) is the row that a point x would add to A.
 
     Attributes
@@ -53,21 +96,25 @@ class Resolvent(ABC):
     point: Point
     log_det: float
 
-    def show_only(self, blocks: np.ndarray) -> None:
-        """Build h(x) from the marked blocks alone. R stays as it is."""
-        self.point = self.point._replace(coefficients=self.point.coefficients * blocks)
-
     @abstractmethod
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply the columns of a matrix by R."""
 
     @abstractmethod
-    def function(self, weights: np.ndarray, inputs: Inputs) -> np.ndarray:
-        """Give ``h(x) @ weights`` for each row of `inputs` and each column of `weights`."""
+    def rows(self, inputs: Inputs, blocks: np.ndarray | bool = True) -> Rows:
+        """Give h(x) for each of `inputs`, from the marked `blocks`, in the solver's own form."""
 
     @abstractmethod
-    def moments(self, weights: np.ndarray, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        """Give `function` for one column of weights, and ``h(x)' inv(V) h(x)``."""
+    def function(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
+        """Give ``h(x) @ weights`` for each of `rows` and each column of real `weights`."""
+
+    @abstractmethod
+    def variance(self, rows: Rows) -> np.ndarray:
+        """Give ``h(x)' inv(V) h(x)``."""
+
+    @abstractmethod
+    def gain(self, inputs: Inputs, blocks: np.ndarray, rows: Rows) -> np.ndarray:
+        """Give ``k(x, x) - h(x)' Re(R) h(x)``, where k and the `rows` are of these `blocks`."""
 
     @abstractmethod
     def traces(self) -> np.ndarray:
@@ -76,6 +123,10 @@ class Resolvent(ABC):
     @abstractmethod
     def images(self, vector: np.ndarray) -> np.ndarray:
         """Give ``M_b @ vector`` for each block."""
+
+
+type Weights = Callable[[int, Callable[[], Resolvent]], np.ndarray]
+"""From a point's position, and a way to factorise there if need be, to columns of weights."""
 
 
 class Solver(ABC):
@@ -118,8 +169,26 @@ class Solver(ABC):
     def value(self, point: Point) -> tuple[float, float]:
         """Compute the terms without their gradients."""
         resolvent = self.resolvent(point)
-        solved = resolvent.solve(self.residual(point))[:, 0]
+        point, solved = self.solved(point, resolvent.solve)
         return resolvent.log_det, self._quadratic(point, solved)[0]
+
+    def solved(
+        self, point: Point, solve: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[Point, np.ndarray]:
+        """Give the point with any `PROFILED` intercept filled in, and ``R r`` by `solve`."""
+        if not np.isnan(point.intercept):
+            return point, solve(self.residual(point))[:, 0]
+        both = solve(self.targets)
+        intercept = self._least_squares(both)[0]
+        return point._replace(intercept=intercept), both[:, 0] - intercept * both[:, 1]
+
+    def _least_squares(self, both: np.ndarray) -> tuple[float, float]:
+        cross, precision = (both[:, 1].conj() @ both).real + self.outside[:, 1] @ self.outside
+        return cross / precision, precision
+
+    def intercept(self, point: Point) -> tuple[float, float]:
+        """Give ``1' inv(V) y / 1' inv(V) 1``, and that denominator."""
+        return self._least_squares(self.resolvent(point).solve(self.targets))
 
     def threads(self) -> AbstractContextManager[Any]:
         """Give BLAS the threads that suit a run of factorisations, within a ``with`` block."""
@@ -164,23 +233,51 @@ class Solver(ABC):
         gradients[0, :-1], gradients[1, :-1], gradients[1, -1] = 2 * traces.real, forms.imag, slope
         return Terms(log_det, quadratic, *gradients)
 
-    def predict(
-        self, points: Sequence[Point], inputs: Inputs, blocks: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Give the posterior mean of f, and its variance over sigma squared, as (points, rows).
-
-        A mask of `blocks` asks for their part of f alone.
-        """
-        means, variances = np.empty((2, len(points), len(inputs[0])))
+    def moments(
+        self,
+        points: Sequence[Point],
+        inputs: Inputs,
+        blocks: np.ndarray | bool = True,
+        terms: Sequence[np.ndarray] = (),
+    ) -> tuple[Moments, list[OwnWeight]]:
+        """Give the posterior of the marked `blocks` of f, and of a new weight for each mask."""
+        found = np.empty((1 + len(terms), 3, len(points), len(inputs[0])))
+        parts = [(rows, take(inputs, rows)) for rows in self._chunks(inputs, len(points))]
         with self.threads():
-            for point, mean, variance in zip(points, means, variances, strict=True):
+            for at, point in enumerate(points):
+                resolvent, weights = self._conditioned(point)
+                for rows, chunk in parts:
+                    found[:, :, at, rows] = _moments(resolvent, weights, chunk, blocks, terms)
+        return Moments(*found[0]), [OwnWeight(*each) for each in found[1:]]
+
+    def _conditioned(self, point: Point) -> tuple[Resolvent, np.ndarray]:
+        """Give R, and the columns ``Re(R) r``, ``Re(R) 1`` and ``inv(V) r``."""
+        resolvent = self.resolvent(point)
+        solved, ones = resolvent.solve(np.hstack([self.residual(point), self.targets[:, 1:]])).T
+        return resolvent, np.array([solved.real, ones.real, -solved.imag]).T
+
+    def predict(
+        self, points: Sequence[Point], inputs: Inputs, blocks: np.ndarray | bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give the mean and variance of `moments` alone."""
+        return self.moments(points, inputs, blocks)[0][:2]
+
+    def functions(
+        self,
+        points: Sequence[Point],
+        weights: Weights,
+        inputs: Inputs,
+        blocks: np.ndarray | bool = True,
+    ) -> np.ndarray:
+        """Give ``h(x) @ weights`` for each point, side by side: (rows, columns)."""
+        columns, parts = [], [take(inputs, rows) for rows in self._chunks(inputs)]
+        with self.threads():
+            for at, point in enumerate(points):
                 resolvent = self.resolvent(point)
-                weights = resolvent.solve(self.residual(point)).real
-                if blocks is not None:
-                    resolvent.show_only(blocks)
-                for rows in self._chunks(inputs, len(points)):
-                    mean[rows], variance[rows] = resolvent.moments(weights, take(inputs, rows))
-        return means, np.maximum(variances, 0, out=variances)
+                own = weights(at, lambda known=resolvent: known)  # type: ignore[misc]
+                values = [resolvent.function(own, resolvent.rows(each, blocks)) for each in parts]
+                columns.append(np.vstack([*values, own[:0]]))
+        return np.hstack(columns)
 
     def draw(
         self,
@@ -189,29 +286,41 @@ class Solver(ABC):
         inputs: Inputs,
         rng: np.random.Generator,
         prior: bool = False,
+        blocks: np.ndarray | bool = True,
     ) -> np.ndarray:
         """Draw f jointly at `inputs`, once for each point, from its posterior or its prior."""
-        draws = np.empty((len(points), len(inputs[0])))
-        with self.threads():
-            for point, sigma, f in zip(points, sigmas, draws, strict=True):
-                resolvent = self.resolvent(point)
-                weights = self._draw_weights(resolvent, point, sigma, rng, prior)
-                for rows in self._chunks(inputs):
-                    f[rows] = resolvent.function(weights, take(inputs, rows))[:, 0]
-        return draws
 
-    def _draw_weights(
-        self,
-        resolvent: Resolvent,
-        point: Point,
-        sigma: float,
-        rng: np.random.Generator,
-        prior: bool = False,
-    ) -> np.ndarray:
-        real, imaginary = sigma * rng.standard_normal((2, self.size, 1))
-        # With standard normal real and imaginary parts of z, Re(R z) has covariance inv(V).
-        return real if prior else resolvent.solve(self.residual(point) + real + 1j * imaginary).real
+        def weights(at: int, factorise: Callable[[], Resolvent]) -> np.ndarray:
+            real, imaginary = sigmas[at] * rng.standard_normal((2, self.size, 1))
+            if prior:
+                return real
+            # With standard normal real and imaginary parts of z, Re(R z) has covariance inv(V).
+            return factorise().solve(self.residual(points[at]) + real + 1j * imaginary).real
+
+        return self.functions(points, weights, inputs, blocks).T
 
     def _chunks(self, inputs: Inputs, points: int = 1) -> list[slice]:
         """Split rows, for work at so many points."""
         return list(chunks(len(inputs[0]), self._width, least=1000))
+
+
+def _moments(
+    resolvent: Resolvent,
+    weights: np.ndarray,
+    inputs: Inputs,
+    blocks: np.ndarray | bool,
+    terms: Sequence[np.ndarray],
+) -> list[tuple[np.ndarray, ...]]:
+    """Give the fields of `Moments`, then those of each term's `OwnWeight`, at one point."""
+    rows = resolvent.rows(inputs, blocks)
+    mean, of_ones, score = resolvent.function(weights, rows).T
+    variance = np.maximum(resolvent.variance(rows), 0)
+    found = [(mean, variance, of_ones)]
+    for own in terms:
+        if (own == blocks).all():
+            own_rows, known = rows, (variance, score)
+        else:
+            own_rows = resolvent.rows(inputs, own)
+            known = resolvent.variance(own_rows), resolvent.function(weights, own_rows)[:, 2]
+        found.append((resolvent.gain(inputs, own, own_rows), *known))
+    return found

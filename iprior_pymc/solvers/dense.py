@@ -61,7 +61,7 @@ class Dense(BasisSolver):
     @override
     def evaluate(self, point: Point) -> Terms:
         resolvent = self.resolvent(point)
-        solved = resolvent.solve(self.residual(point))[:, 0]
+        point, solved = self.solved(point, resolvent.solve)
         derivatives = list(resolvent.blocks)
         for k in self.design.shaped:
             pairs = zip(point.coefficients, self.basis.matrices(point.shape, k), strict=True)
@@ -93,14 +93,14 @@ class _Factorised(BasisResolvent):
         self.lu, self.pivots, _ = lapack.zgetrf(shifted.T, overwrite_a=True)
         self.log_det = 2 * np.log(np.abs(self.lu.diagonal())).sum()
 
-    def _inverse(self) -> np.ndarray:
+    def _inverse_along_axes(self) -> np.ndarray:
         return lapack.zgetri(self.lu, self.pivots, lwork=64 * len(self.lu))[0].T
 
     def real_traces(self, matrices: list[np.ndarray]) -> np.ndarray:
         """Give ``trace(Re(R) D)`` for each symmetric D."""
         if self.axes is not None:
             matrices = [self.axes.T @ each @ self.axes for each in matrices]
-        real = np.ascontiguousarray(self._inverse().real)
+        real = np.ascontiguousarray(self._inverse_along_axes().real)
         return np.array([np.vdot(real, each) for each in matrices])
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
@@ -113,7 +113,7 @@ class _Factorised(BasisResolvent):
         )
 
     def traces(self) -> np.ndarray:
-        damping = -self._inverse().imag
+        damping = -self._inverse_along_axes().imag
         if self.axes is not None:
             damping = self.axes @ damping @ self.axes.T
         if self.solver.products is not None:

@@ -11,7 +11,7 @@ for two small cores, and Woodbury's identity gives
 """
 
 from functools import cached_property
-from typing import override
+from typing import NamedTuple, override
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Grouped(Solver):
     """Each likelihood costs O(groups), after one pass over the rows."""
 
     def __init__(self, features: FeatureSet, grouping: Grouping, pooled: Pooled) -> None:
-        design = features.design
+        design, self.features = features.design, features
         stack, outside = reduce_groups(features, grouping, pooled)
         self.factor, self.local, width = grouping.factor, stack.shape[1], stack.shape[2] - 2
         super().__init__(design, stack[..., width:].reshape(-1, 2), outside, 8 * self.local * width)
@@ -82,7 +82,8 @@ class Grouped(Solver):
     @override
     def evaluate(self, point: Point) -> Terms:
         r = self.resolvent(point)
-        solved = r.solve_stacked(self.stacked(self.residual(point)))
+        point, flat = self.solved(point, r.solve)
+        solved = self.stacked(flat)
 
         # For each core, the matrices whose inner products with it are trace(R D) and x' D x.
         y = stacks.product(self.lower_t, r.eu)
@@ -101,12 +102,21 @@ class Grouped(Solver):
             contract(self.cores(point.shape, k)) @ point.coefficients for k in self.design.shaped
         ]
         traces, forms = np.column_stack([contract(r.cores), *slopes])
-        return self._terms(point, solved.ravel(), r.log_det, traces, forms)
+        return self._terms(point, flat, r.log_det, traces, forms)
 
 
-class _Woodbury(Resolvent):
+class _Rows(NamedTuple):
+    """h(x) as ``U @ shared``, plus `own` in the rows of x's group."""
+
+    shared: np.ndarray
+    own: np.ndarray
+    groups: np.ndarray
+
+
+class _Woodbury(Resolvent[_Rows]):
     def __init__(self, solver: Grouped, point: Point) -> None:
         self.solver, self.point = solver, point
+        self._last: tuple[_Rows | None, np.ndarray] = None, np.empty(0)
         self.cores = solver.cores(point.shape) if solver.design.shaped else solver.fixed_cores
         local, shared = (cores.T @ point.coefficients for cores in self.cores)
         self.e, self.log_det = stacks.invert_shifted(solver.block_diagonal(local))
@@ -117,49 +127,47 @@ class _Woodbury(Resolvent):
         self.n = self.damping @ shared
         self.log_det += 2 * np.linalg.slogdet(capacitance)[1]
 
-    def solve_stacked(self, vectors: np.ndarray) -> np.ndarray:
-        correction = self.n @ stacks.inner(self.eu, vectors)
-        return stacks.product(self.e, vectors) - stacks.times(self.eu, correction)
-
     def solve(self, vectors: np.ndarray) -> np.ndarray:
-        return self.solve_stacked(self.solver.stacked(vectors)).reshape(vectors.shape)
+        stacked = self.solver.stacked(vectors)
+        correction = stacks.times(self.eu, self.n @ stacks.inner(self.eu, stacked))
+        return (stacks.product(self.e, stacked) - correction).reshape(vectors.shape)
 
-    def _split(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Write h(x) as ``U @ shared`` plus ``own`` in the rows of x's group."""
+    def rows(self, inputs: Inputs, blocks: np.ndarray | bool = True) -> _Rows:
         solver, groups = self.solver, inputs[self.solver.factor]
         lefts = np.hstack([part.left(inputs, self.point.shape) for part in solver.parts])
         crossed, plain = np.zeros((2, len(solver.lengths)))
         for c, at, is_crossed in zip(
-            self.point.coefficients, solver.part_of, solver.is_crossed, strict=True
+            self.point.coefficients * blocks, solver.part_of, solver.is_crossed, strict=True
         ):
             (crossed if is_crossed else plain)[solver.spans[at]] += c
         lefts *= solver.lengths
         local = (lefts * crossed)[:, : solver.local] * solver.boost[groups, None]
-        return (
-            lefts * (plain - crossed),
-            np.einsum("rij,rj->ri", solver.lower[groups], local),
-            groups,
-        )
+        own = np.einsum("rij,rj->ri", solver.lower[groups], local)
+        return _Rows(lefts * (plain - crossed), own, groups)
 
-    def _apply(
-        self, weights: np.ndarray, shared: np.ndarray, own: np.ndarray, groups: np.ndarray
-    ) -> np.ndarray:
+    def function(self, weights: np.ndarray, rows: _Rows) -> np.ndarray:
         stacked = self.solver.stacked(weights)
-        through_u = shared @ stacks.inner(self.solver.u, stacked)
-        return through_u + np.einsum("ri,rij->rj", own, stacked[groups])
+        values = rows.shared @ stacks.inner(self.solver.u, stacked)
+        for j in range(self.solver.local):
+            values += rows.own[:, j, None] * stacked[:, j][rows.groups]
+        return values
 
-    def function(self, weights: np.ndarray, inputs: Inputs) -> np.ndarray:
-        return self._apply(weights, *self._split(inputs))
+    def _form(self, rows: _Rows) -> np.ndarray:
+        """Give ``h'E h - (U'E h)' N (U'E h)``, regrouped so that no large terms cancel."""
+        if rows is not self._last[0]:  # the variance and the gain are its two parts
+            shared, own, groups = rows
+            reach = np.einsum("ri,rij->rj", own, self.eu[groups])
+            form = np.einsum("ri,rij,rj->r", own, self.e[groups], own)
+            form += np.einsum("rj,rj->r", shared @ self.damping.T, shared @ self.k + 2 * reach)
+            self._last = rows, form - np.einsum("rj,rj->r", reach @ self.n, reach)
+        return self._last[1]
 
-    def moments(self, weights: np.ndarray, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        shared, own, groups = self._split(inputs)
-        reach = np.einsum("ri,rij->rj", own, self.eu[groups])
-        alone = np.einsum("ri,rij,rj->r", own, self.e[groups], own)
-        # This is h'E h - (U'E h)' N (U'E h), regrouped so that no large terms cancel.
-        through = shared @ self.damping.T
-        form = alone + np.einsum("rj,rj->r", through, shared @ self.k + 2 * reach)
-        form -= np.einsum("rj,rj->r", reach @ self.n, reach)
-        return self._apply(weights, shared, own, groups)[:, 0], -form.imag
+    def variance(self, rows: _Rows) -> np.ndarray:
+        return -self._form(rows).imag
+
+    def gain(self, inputs: Inputs, blocks: np.ndarray, rows: _Rows) -> np.ndarray:
+        diagonals = self.solver.features.diagonals(inputs, self.point.shape, blocks)
+        return self.point.coefficients[blocks] @ diagonals - self._form(rows).real
 
     @cached_property
     def _diagonals(self) -> list[np.ndarray]:

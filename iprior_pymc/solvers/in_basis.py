@@ -1,44 +1,64 @@
 """What the solvers that work in a `Basis` share: h(x) is a sum of that basis's loadings."""
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import override
 
 import numpy as np
 
 from iprior_pymc.basis import Basis
 from iprior_pymc.design import Inputs, take
+from iprior_pymc.factorisations import triangle
 from iprior_pymc.rows import chunks
-from iprior_pymc.solvers.base import Point, Resolvent, Solver
+from iprior_pymc.solvers.base import (
+    Moments,
+    OwnWeight,
+    Point,
+    Resolvent,
+    Solver,
+    Weights,
+)
 
 
-class BasisResolvent(Resolvent):
+class BasisResolvent(Resolvent[np.ndarray]):
     """A resolvent whose h(x) comes from the loadings of a `Basis`."""
 
     def __init__(self, basis: Basis, point: Point) -> None:
         self.basis, self.point = basis, point
 
-    def _rows(self, inputs: Inputs) -> np.ndarray:
-        return np.tensordot(
-            self.point.coefficients, self.basis.kept_loadings(inputs, self.point.shape), 1
-        )
+    @override
+    def rows(self, inputs: Inputs, blocks: np.ndarray | bool = True) -> np.ndarray:
+        loadings = self.basis.kept_loadings(inputs, self.point.shape)
+        return np.tensordot(self.point.coefficients * blocks, loadings, 1)
 
-    def _form(self, rows: np.ndarray) -> np.ndarray:
-        """Give ``h' inv(V) h`` for each row h, as a squared length that rounding keeps positive."""
+    @override
+    def function(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return rows @ weights
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        return self.solve(np.eye(self.basis.size))
+
+    @override
+    def variance(self, rows: np.ndarray) -> np.ndarray:
+        # A squared length, which rounding keeps positive.
         if len(rows) > 2 * rows.shape[1]:  # a real root of inv(V) then costs less than solving
-            inverse = self.solve(np.eye(rows.shape[1]))
-            reduced = rows @ np.linalg.qr(np.vstack([inverse.real, inverse.imag]), mode="r").T
+            inverse = self._inverse
+            reduced = rows @ triangle(np.vstack([inverse.real, inverse.imag])).T
             return np.vecdot(reduced, reduced)
         solved = self.solve(rows.T)
         return (solved.real**2 + solved.imag**2).sum(axis=0)
 
-    @override
-    def function(self, weights: np.ndarray, inputs: Inputs) -> np.ndarray:
-        return self._rows(inputs) @ weights
+    def _real_form(self, rows: np.ndarray) -> np.ndarray:
+        """Give ``h' Re(R) h`` for each row h."""
+        if len(rows) > rows.shape[1]:
+            return np.vecdot(rows, rows @ np.ascontiguousarray(self._inverse.real))
+        return np.vecdot(rows, self.solve(rows.T).real.T)
 
     @override
-    def moments(self, weights: np.ndarray, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        rows = self._rows(inputs)
-        return rows @ weights[:, 0], self._form(rows)
+    def gain(self, inputs: Inputs, blocks: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        diagonals = self.basis.kept_diagonals(inputs, self.point.shape, blocks)
+        return self.point.coefficients[blocks] @ diagonals - self._real_form(rows)
 
 
 class BasisSolver(Solver):
@@ -55,37 +75,36 @@ class BasisSolver(Solver):
         return list(chunks(len(inputs[0]), self._width // (10 if points > 1 else 1), least=1000))
 
     @override
-    def predict(
-        self, points: Sequence[Point], inputs: Inputs, blocks: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if len(points) == 1 or len(parts := self._chunks(inputs, len(points))) < 2:
-            return super().predict(points, inputs, blocks)
-        each = (Solver.predict(self, points, take(inputs, rows), blocks) for rows in parts)
-        means, variances = zip(*each, strict=True)
-        return np.hstack(means), np.hstack(variances)
-
-    @override
-    def draw(
+    def moments(
         self,
         points: Sequence[Point],
-        sigmas: np.ndarray,
         inputs: Inputs,
-        rng: np.random.Generator,
-        prior: bool = False,
+        blocks: np.ndarray | bool = True,
+        terms: Sequence[np.ndarray] = (),
+    ) -> tuple[Moments, list[OwnWeight]]:
+        if len(points) == 1 or len(parts := self._chunks(inputs, len(points))) < 2:
+            return super().moments(points, inputs, blocks, terms)
+        each = (Solver.moments(self, points, take(inputs, rows), blocks, terms) for rows in parts)
+        found = np.concatenate([[whole, *own] for whole, own in each], axis=-1)
+        return Moments(*found[0]), [OwnWeight(*own) for own in found[1:]]
+
+    @override
+    def functions(
+        self,
+        points: Sequence[Point],
+        weights: Weights,
+        inputs: Inputs,
+        blocks: np.ndarray | bool = True,
     ) -> np.ndarray:
         if any((point.shape != points[0].shape).any() for point in points):
-            return super().draw(points, sigmas, inputs, rng, prior)
-        if prior:
-            weights = sigmas * rng.standard_normal((self.size, len(points)))
-        else:
-            with self.threads():
-                pairs = zip(points, sigmas, strict=True)
-                drawn = [self._draw_weights(self.resolvent(p), p, s, rng) for p, s in pairs]
-            weights = np.hstack(drawn)
-        scales = np.array([point.coefficients for point in points]).T
-        draws = np.zeros((len(points), len(inputs[0])))
+            return super().functions(points, weights, inputs, blocks)
+        with self.threads():
+            each = [weights(at, partial(self.resolvent, point)) for at, point in enumerate(points)]
+        widths, columns = [own.shape[1] for own in each], np.hstack(each)
+        scales = np.repeat([point.coefficients * blocks for point in points], widths, axis=0).T
+        values = np.zeros((len(inputs[0]), columns.shape[1]))
         for rows in self._chunks(inputs):
             loadings = self.basis.loadings(take(inputs, rows), points[0].shape)
-            for scale, loading in zip(scales, loadings, strict=True):
-                draws[:, rows] += (scale * weights).T @ loading.T
-        return draws
+            for b in np.flatnonzero(scales.any(axis=1)):
+                values[rows] += loadings[b] @ (scales[b] * columns)
+        return values

@@ -115,7 +115,7 @@ class _Joint(StandIn):
             core = cores if at is None else weights[at] @ cores
             shifted.real += t @ (c * core).reshape(t.shape[1], -1) @ t.T
         lu, pivots, _ = lapack.zgetrf(shifted.T, overwrite_a=True)
-        solved = lapack.zgetrs(lu, pivots, self.residual(point))[0][:, 0]
+        point, solved = self.solved(point, lambda each: lapack.zgetrs(lu, pivots, each)[0])
         real = np.ascontiguousarray(lapack.zgetri(lu, pivots, lwork=64 * self.size)[0].T.real)
 
         # The trace and the form of each derivative of A, as `_terms` takes them.

@@ -8,7 +8,7 @@ import numpy as np
 
 from iprior_pymc.basis import Basis
 from iprior_pymc.design import Inputs, take
-from iprior_pymc.solvers.base import Point, Resolvent, Terms
+from iprior_pymc.solvers.base import Moments, OwnWeight, Point, Resolvent, Terms
 from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
 
 
@@ -50,6 +50,10 @@ class Spectral(BasisSolver):
     def evaluate(self, point: Point) -> Terms:
         length = len(self.spectrum) + len(self.shape) + 1
         arrays = self.spectrum, self.targets.T, self.outside.T
+        if np.isnan(point.intercept):
+            damped = self.targets[:, 1] / (1 + (point.coefficients @ self.spectrum) ** 2)
+            cross, precision = damped @ self.targets + self.outside[:, 1] @ self.outside
+            point = point._replace(intercept=cross / precision)
         return Terms(*diagonal_terms(point.coefficients, point.intercept, *arrays, length))
 
     @override
@@ -61,26 +65,43 @@ class Spectral(BasisSolver):
         return _Diagonal(self, point)
 
     @override
-    def predict(
-        self, points: Sequence[Point], inputs: Inputs, blocks: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if len(points) == 1:
-            return super().predict(points, inputs, blocks)
+    def moments(
+        self,
+        points: Sequence[Point],
+        inputs: Inputs,
+        blocks: np.ndarray | bool = True,
+        terms: Sequence[np.ndarray] = (),
+    ) -> tuple[Moments, list[OwnWeight]]:
+        if len(points) <= len(self.spectrum):
+            return super().moments(points, inputs, blocks, terms)
         # The loadings are the same at every point, so matrix products serve all points at once.
         scales = np.array([point.coefficients for point in points]).T[:, :, None]
         a = scales[:, :, 0].T @ self.spectrum
         damping = 1 / (1 + a * a)
-        weights = a * damping * np.hstack([self.residual(point) for point in points]).T
-        shown = range(len(scales)) if blocks is None else np.flatnonzero(blocks).tolist()
-        means, variances = np.zeros((2, len(points), len(inputs[0])))
+        real, damped = a * damping, damping * np.hstack([*map(self.residual, points)]).T
+        shown = np.ones(len(scales), dtype=bool) & blocks
+
+        def linear(mask: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            return sum((scales[b] * weights) @ loadings[b].T for b in np.flatnonzero(mask))
+
+        def form(mask: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            return sum(
+                ((1 + (b != c)) * scales[b] * scales[c] * weights) @ (loadings[b] * loadings[c]).T
+                for b, c in combinations_with_replacement(np.flatnonzero(mask), 2)
+            )
+
+        found = np.zeros((1 + len(terms), 3, len(points), len(inputs[0])))
         for rows in self._chunks(inputs):
-            loadings = self.basis.loadings(take(inputs, rows), self.shape)
-            for b in shown:
-                means[:, rows] += (scales[b] * weights) @ loadings[b].T
-            for b, c in combinations_with_replacement(shown, 2):
-                pair = (1 + (b != c)) * scales[b] * scales[c] * damping
-                variances[:, rows] += pair @ (loadings[b] * loadings[c]).T
-        return means, np.maximum(variances, 0, out=variances)
+            chunk = take(inputs, rows)
+            loadings, (whole, *others) = self.basis.loadings(chunk, self.shape), found[..., rows]
+            whole[0], whole[2] = linear(shown, a * damped), linear(shown, real * self.targets[:, 1])
+            whole[1] = np.maximum(form(shown, damping), 0)
+            for each, own in zip(others, terms, strict=True):
+                diagonal = scales[own, :, 0].T @ self.basis.kept_diagonals(chunk, self.shape, own)
+                each[0] = diagonal - form(own, real)
+                each[1] = whole[1] if (own == shown).all() else form(own, damping)
+                each[2] = linear(own, damped)
+        return Moments(*found[0]), [OwnWeight(*own) for own in found[1:]]
 
 
 class _Diagonal(BasisResolvent):
@@ -92,8 +113,11 @@ class _Diagonal(BasisResolvent):
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         return self.diagonal[:, None] * vectors
 
-    def _form(self, rows: np.ndarray) -> np.ndarray:
+    def variance(self, rows: np.ndarray) -> np.ndarray:
         return (rows * rows) @ -self.diagonal.imag
+
+    def _real_form(self, rows: np.ndarray) -> np.ndarray:
+        return (rows * rows) @ self.diagonal.real
 
     def traces(self) -> np.ndarray:
         return (self.spectrum * -self.diagonal.imag) @ self.spectrum.T

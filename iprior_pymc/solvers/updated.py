@@ -39,7 +39,7 @@ class Updated(BasisSolver):
     @override
     def evaluate(self, point: Point) -> Terms:
         r = self.resolvent(point)
-        solved = r.solve(self.residual(point))[:, 0]
+        point, solved = self.solved(point, r.solve)
         traces = self.owners @ np.einsum("ij,ji->i", r.k, r.damping)
         forms = self.owners @ (solved @ self.u) ** 2
         traces[self.large] = self.eigenvalues @ r.diagonal()
@@ -67,8 +67,16 @@ class _Woodbury(BasisResolvent):
         return self.e[:, None] * vectors - self.eu @ (self.n @ (self.eu.T @ vectors))
 
     def _form(self, rows: np.ndarray) -> np.ndarray:
+        """Give ``h' R h`` for each row h."""
         reach = rows @ self.eu.real + 1j * (rows @ self.eu.imag)
-        return np.einsum("ij,ij->i", reach @ self.n, reach).imag - (rows * rows) @ self.e.imag
+        own = ((rows * rows) @ self.e[:, None].view(float)).view(complex)[:, 0]
+        return own - np.einsum("ij,ij->i", reach @ self.n, reach)
+
+    def variance(self, rows: np.ndarray) -> np.ndarray:
+        return -self._form(rows).imag
+
+    def _real_form(self, rows: np.ndarray) -> np.ndarray:
+        return self._form(rows).real
 
     def images(self, vector: np.ndarray) -> np.ndarray:
         solver = self.solver

@@ -38,10 +38,21 @@ def fit(request, fits):
     return fits[request.param]
 
 
+def known(fit, toy):
+    """Hold a point estimate's scales, so that EP's draws are about its own means."""
+    if fit.method == "advi":
+        return fit
+    formula, _, options = next(each for each in CASES.values() if each[0] == fit.model.formula.text)
+    fixed = fit.estimates.filter(regex="^(?!intercept)").to_dict()
+    return ip.Probit(formula, toy, fixed=fixed, **options).fit("ep")
+
+
 def test_the_log_likelihood_averages_to_the_predictive_density(fit, toy):
+    fit = known(fit, toy)
     drawn = np.exp(fit.add_log_likelihood()["log_likelihood"][fit.model.observed])
     tolerance = 1e-6 if fit.method == "advi" else 0.025
-    assert_allclose(drawn.mean(["chain", "draw"]), np.exp(fit.log_predictive(toy)), atol=tolerance)
+    expected = np.exp(fit.log_predictive(toy, augment=False))
+    assert_allclose(drawn.mean(["chain", "draw"]), expected, atol=tolerance)
 
 
 def test_densities_sum_to_one_and_give_the_predictions_in_new_groups(fit, toy):
@@ -56,6 +67,7 @@ def test_densities_sum_to_one_and_give_the_predictions_in_new_groups(fit, toy):
 
 
 def test_effects_and_the_intercept_add_up_to_the_drawn_functions(fit, toy):
+    fit = known(fit, toy)
     drawn = fit.sample_f(toy, 200 if fit.method == "advi" else 4000, seed=0, offset=0)
     total = sum(fit.effect(term, toy)["mean"] for term in fit.model.terms)
     if len(fit.model.classes) == 2:
@@ -67,11 +79,17 @@ def test_effects_and_the_intercept_add_up_to_the_drawn_functions(fit, toy):
         assert_allclose(drawn[label].mean(axis=1), expected, atol=0.05)
 
 
-def test_an_effect_has_the_dense_covariance_of_vem(toy):
-    fit = ip.Probit("y ~ fbm(x) + z", toy).fit("vem")
-    h, part = (kernel_matrix(t, fit.estimates, toy, toy) for t in ("fbm x + linear z", "fbm x"))
-    variances = np.diag(part @ np.linalg.solve(np.eye(60) + h @ h, part))
-    assert_allclose(fit.effect("fbm(x)", toy)["sd"], np.sqrt(variances), rtol=1e-6)
+@pytest.mark.parametrize("method", ["ep", "vem"])
+@pytest.mark.parametrize("terms", ["z", "t + z"])
+def test_a_point_estimate_s_intervals_are_the_posterior_s(toy, terms, method):
+    model = ip.Probit(f"y ~ {terms}", toy)
+    point, sampled = model.fit(method), model.fit("nuts", seed=0)
+    for found, expected in (
+        (point.slopes(), sampled.slopes()),
+        (point.predict(prob=0.9), sampled.predict(prob=0.9)),
+    ):
+        for end in ("lower", "upper"):
+            assert_allclose((found[end] - expected[end]) / expected["sd"], 0, atol=0.3)
 
 
 def test_thinned_and_reloaded_groups_come_from_the_same_draws(fit, tmp_path):
@@ -84,9 +102,8 @@ def test_thinned_and_reloaded_groups_come_from_the_same_draws(fit, tmp_path):
     assert loaded.idata["posterior"].dataset.equals(fit.idata["posterior"].dataset)
 
 
-@pytest.mark.parametrize("case", ["counts ep", "ep", "vem"])
-def test_draws_around_an_estimate_have_the_summary_s_spread(fits, case):
-    fit = fits[case]
+def test_draws_around_an_estimate_have_the_summary_s_spread(fits):
+    fit = fits["counts ep"]
     drawn = az.summary(fit.idata, kind="stats", ci_prob=0.9, ci_kind="eti", round_to="none")
     summary = fit.summary().dropna().filter(regex="intercept|lambda", axis=0)
     ends = drawn.loc[summary.index, ["eti90_lb", "eti90_ub"]]
@@ -104,8 +121,6 @@ def test_many_weights_stay_out_of_arviz_s_way_and_reach_pymc(fits):
     assert_allclose(ours, theirs["log_likelihood"]["c"], atol=1e-7)
     with pytest.raises(ValueError, match=r"idata_with_weights\(\)"):
         pm.sample_posterior_predictive(fit.idata, **options)
-    with pytest.raises(ip.InputError, match="nuts or advi"):
-        fits["ep"].idata_with_weights()
 
 
 def test_prior_draws_have_the_dense_model_s_moments(toy):

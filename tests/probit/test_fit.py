@@ -41,8 +41,12 @@ def test_predictions_sum_to_one_keep_the_index_and_ignore_other_rows(fit, toy):
 
 def test_joint_draws_have_the_predicted_mean_and_spread(fit, toy):
     drawn, result = fit.sample_probabilities(toy, 2000, seed=0), fit.predict(toy, prob=0.9)
-    assert drawn.mean("draw").to_numpy() == pytest.approx(result["mean"].to_numpy(), abs=0.02)
-    assert drawn.std("draw").to_numpy() == pytest.approx(result["sd"].to_numpy(), abs=0.02)
+    errors = np.sqrt(((drawn - result["mean"].to_numpy()) ** 2).mean("draw"))
+    assert errors.to_numpy() == pytest.approx(result["sd"].to_numpy(), abs=0.02)
+    for end, share in (("lower", 0.05), ("upper", 0.95)):
+        assert (drawn < result[end].to_numpy()).mean() == pytest.approx(share, abs=0.012)
+    if fit.method == "advi":  # a point estimate's means stay at the estimate
+        assert drawn.mean("draw").to_numpy() == pytest.approx(result["mean"].to_numpy(), abs=0.02)
 
 
 def test_scores_agree_with_scikit_learn(fit, toy):

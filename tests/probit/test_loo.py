@@ -28,6 +28,12 @@ def log_probability(means, labels):
     return np.log(np.tensordot(weights / weights.sum(), list(terms), 1) + 1e-30)
 
 
+def held(fit, **options):
+    """Fit again with the scales known."""
+    fixed = fit.estimates.filter(like="lambda").to_dict()
+    return ip.Probit(fit.model.formula.text, fit.model.data, fixed=fixed, **options).fit(fit.method)
+
+
 def by_prior_draws(h, labels, scales, intercepts):
     """Divide the evidence of all the rows by that of all but each."""
     rng = np.random.default_rng(0)
@@ -49,6 +55,7 @@ def test_classes_match_refits(toy, response, method):
     scales = np.exp(rng.normal(0, 2, draws)) * np.sqrt(len(h)) / np.linalg.norm(h)
     if method == "ep":
         scales[:] = fit.estimates["lambda[x]"]
+        fit = held(fit, priors={"intercept": pm.Normal.dist(0, 1)})
     intercepts = rng.normal(size=(draws, 1 if response == "y" else 3))
     expected = by_prior_draws(h, model.y, scales, intercepts)
     assert_allclose(fit.loo().elpd_i, expected, atol=0.02, rtol=0.07)
@@ -80,8 +87,6 @@ def arms_evidence(events, amplitudes, log_prior):
 def test_rows_of_many_trials_match_refits(method):
     fit = ip.Probit("k ~ g", ARMS, trials=TRIALS).fit(method, seed=0, **QUICK[method])
     logs = np.linspace(-4, 2, 30)
-    if method == "ep":  # the Pearson kernel has 7 eigenvalues, each the number of trials in all
-        logs = np.log([fit.estimates["lambda[g]"] * np.sqrt(7 * TRIALS * len(ARMS))])
     events, prior = ARMS.k.to_numpy(), (np.exp(logs), -(logs**2) / 8)
     rest = [arms_evidence(np.delete(events, row), *prior) for row in range(len(ARMS))]
     result = fit.loo()
@@ -108,7 +113,7 @@ def vem_refit(h, counts, left_out, functions):
 
 @pytest.mark.parametrize("response", ["y", "c"])
 def test_vem_matches_its_own_refits(toy, response):
-    fit = ip.Probit(f"{response} ~ fbm(x)", toy.round({"x": 0})).fit("vem")
+    fit = held(ip.Probit(f"{response} ~ fbm(x)", toy.round({"x": 0})).fit("vem"))
     model, scores = fit.model, fit.loo().elpd_i
     values, axes = np.linalg.eigh(kernel_matrix("fbm x", fit.estimates, model.data, model.data))
     h = (axes * values)[:, values > 1e-9]
@@ -119,7 +124,7 @@ def test_vem_matches_its_own_refits(toy, response):
 
 
 def test_vem_matches_its_own_refits_with_trials():
-    fit = ip.Probit("k ~ g", ARMS, trials=TRIALS).fit("vem")
+    fit = held(ip.Probit("k ~ g", ARMS, trials=TRIALS).fit("vem"), trials=TRIALS)
     h = kernel_matrix("pearson g", fit.estimates, ARMS, ARMS) * np.sqrt(TRIALS)
     for row, score in enumerate(fit.loo().elpd_i.to_numpy()):
         mean, variance = vem_refit(h, fit.model.counts, ARMS.index == row, 1)

@@ -13,9 +13,15 @@ LINES = "linear x + pearson g + linear x * pearson g"
 DATA = table(3, 90).assign(x=lambda frame: 2 * frame["x"] + 5)
 
 
+def known(model, **options):
+    """Fit with every parameter held at its estimate, as the dense formula takes them."""
+    fixed = model.fit("ml").estimates.drop("psi").to_dict()
+    return ip.Regression(model.formula.text, DATA, fixed=fixed, **options).fit("ml")
+
+
 @pytest.fixture(scope="module")
 def fit():
-    return ip.Regression("y ~ x * g", DATA).fit("ml")
+    return known(ip.Regression("y ~ x * g", DATA))
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +86,7 @@ def test_loo_is_brute_force_with_the_prior_fixed(errors):
     if errors == "correlated":
         options = {"error_correlation": autoregressive(len(DATA))}
         precision = np.linalg.inv(options["error_correlation"])
-    fit = ip.Regression("y ~ x * g", DATA, **options).fit("ml")
+    fit = known(ip.Regression("y ~ x * g", DATA, **options), **options)
     book = Textbook(LINES, DATA, fit.estimates.to_dict(), precision)
     means, variances = np.transpose([book.left_out(row) for row in range(len(DATA))])
     assert_allclose(fit.loo().elpd_i, stats.norm.logpdf(DATA["y"], means, np.sqrt(variances)))

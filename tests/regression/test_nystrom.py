@@ -57,7 +57,7 @@ def test_gradient_on_nystrom_features(terms):
     model = ip.Regression(f"y ~ {terms}", table(0, 200))
     features = NystromSet(model.design, 8)
     solver = choose(features, model.observations.pooled(model.design))
-    coordinates = model.parameters.coordinates(model.sizes(solver))
+    coordinates = model.parameters.coordinates(solver.norms / np.sqrt(200))
     likelihood = Likelihood(solver, model.observations, model.parameters, coordinates)
     chart, free = likelihood.chart(model.parameters.signs), np.full(len(coordinates.keys), -0.2)
     steps = 1e-5 * np.eye(len(free))

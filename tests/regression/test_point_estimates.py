@@ -41,18 +41,19 @@ def test_general_model_against_the_dense_formula(correlated):
     book = Textbook(
         CROSSED, less, fit.estimates.to_dict(), root @ np.linalg.inv(correlation) @ root
     )
-    assert fit.estimates["intercept"] == approx(np.average(less["y"], weights=data["w"]))
+    weights = np.linalg.solve(book.v, np.ones(60))
+    assert fit.estimates["intercept"] == approx(weights @ less["y"] / weights.sum())
     assert fit.log_likelihood == approx(book.log_likelihood(), abs=1e-8)
 
+    options["fixed"] = fit.estimates.drop("psi").to_dict()
+    fit = ip.Regression("y ~ x * g", data, weights="w", offset="prior", **options).fit("ml")
     new = table(1, 8).assign(prior=1.5, g="p")
     mean, covariance = book.posterior(new)
     predicted = fit.predict(new, kind="response", prob=0.95)
     sd = np.sqrt(covariance.diagonal() + fit.estimates["sigma"] ** 2 / new["w"])
     assert_allclose(predicted["mean"], mean + 1.5)
     assert_allclose(predicted["sd"], sd)
-    dof = np.trace(np.linalg.inv(book.psi @ book.v)) - 1
-    reach = stats.t(dof).ppf(0.975) * np.sqrt((60 + 4) / (60 - 4))  # the intercept and three scales
-    assert_allclose(predicted["upper"] - predicted["mean"], reach * sd)
+    assert_allclose(predicted["upper"] - predicted["mean"], stats.norm.ppf(0.975) * sd)
     expected = np.array([book.left_out(row) for row in range(60)])
     assert_allclose(fit.loo_predictions()["mean"], expected[:, 0] + data["prior"])
     squares = (less["y"] - expected[:, 0]) ** 2 / expected[:, 1]
@@ -102,7 +103,9 @@ def test_em_step_is_the_thesis_update():
     scale = r @ k @ w / np.trace(k @ k @ second)
     h = scale * k
     psi = np.sqrt(np.trace(second) / (r @ r + np.trace(h @ h @ second) - 2 * r @ h @ w))
-    assert_allclose(step(model, np.array(list(values.values())))[[0, 2]], [scale, psi**-0.5])
+    assert_allclose(
+        step(model.problem, np.array(list(values.values())))[[0, 2]], [scale, psi**-0.5]
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from scipy import stats
 from textbook import Textbook, table
 
 import iprior_pymc as ip
-from iprior_pymc.regression.predictive import summarise
+from iprior_pymc.regression.mixtures import summarise
 
 DATA = table(0, 25)
 NEW = table(1, 4)
@@ -43,7 +43,7 @@ def test_posterior_agrees_with_quadrature(quadrature, method, tolerance):
         assert draws.mean() == approx(weights @ grid, abs=tolerance * sd)
         assert draws.std() == approx(sd, rel=tolerance)
 
-    predicted = fit.predict(NEW, kind="response")
+    predicted = fit.predict(NEW, kind="response", augment=False)
     total = variances + sigma[:, None] ** 2
     assert_allclose(predicted["mean"], weights @ means, atol=tolerance / 3)
     assert_allclose(

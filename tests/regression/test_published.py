@@ -14,13 +14,14 @@ SLOPES = np.diff(TRAIN.filter(like="absorbance").to_numpy(), axis=1)
 CENTRING = np.eye(172) - 1 / 172
 
 
-def fit(formula, data, method="ml", **options):
+def fit(formula, data, method="ml", fixed=None):
     data = ip.datasets.load(data) if isinstance(data, str) else data
-    return ip.Regression(formula, data, interactions="product", **options).fit(method)
+    fixed = {"intercept": data[formula.split()[0]].mean(), **(fixed or {})}  # as the thesis does
+    return ip.Regression(formula, data, interactions="product", fixed=fixed).fit(method)
 
 
 def rmse(fitted):
-    return np.sqrt(np.mean((fitted.predict(TEST)["mean"] - TEST["fat"]) ** 2))
+    return np.sqrt(np.mean((fitted.predict(TEST, augment=False)["mean"] - TEST["fat"]) ** 2))
 
 
 def tecator_log_likelihood(h, psi):

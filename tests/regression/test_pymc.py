@@ -18,7 +18,7 @@ def test_pymc_density_is_the_one_that_fit_samples(terms):
     model = ip.Regression(f"y ~ {terms}", DATA, weights="w", offset="a")
     built, parameters = model.to_pymc(), model.parameters
     logp, gradient = built.compile_logp(**PLAIN), built.compile_dlogp(**PLAIN)
-    coordinates = parameters.coordinates(model.sizes(model.solver))
+    coordinates = parameters.coordinates(model.problem.sizes)
     likelihood = Likelihood(model.solver, model.observations, parameters, coordinates)
     gaps = []
     for free in np.random.default_rng(0).normal(0, 0.7, (3, len(coordinates.keys))):
@@ -52,7 +52,10 @@ def test_plain_pymc_workflow():
         trace = pm.sample(500, tune=300, chains=2, cores=1, random_seed=1, progressbar=False)
         replicates = pm.sample_posterior_predictive(trace, random_seed=1, progressbar=False)
     fit = model.fit(seed=1)
-    predicted, replicates = fit.predict(kind="response"), replicates["posterior_predictive"]["y"]
+    predicted, replicates = (
+        fit.predict(kind="response", augment=False),
+        replicates["posterior_predictive"]["y"],
+    )
     assert trace["posterior"]["lambda"].coords["scale"].to_numpy().tolist() == ["x", "g"]
     assert trace["posterior"]["sigma"].mean() == approx(fit.estimates["sigma"], rel=0.03)
     assert_allclose(replicates.mean(("chain", "draw")), predicted["mean"], atol=0.15)

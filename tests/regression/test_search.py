@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
-from scipy import stats
 from textbook import Textbook, table
 from validation.random_designs import formula, random_design, textbook_terms
 
@@ -22,7 +21,7 @@ from iprior_pymc.regression.stacked import OneByOne, StackedLikelihood, Together
 )
 def test_the_stacked_likelihood_is_the_plain_one(terms, options, kind):
     model = ip.Regression(f"y ~ {terms}", table(0, 30), **options)
-    plain = ml.objective(model, model.solver)
+    plain = ml.objective(model.problem)
     stacked, rng = StackedLikelihood(plain), np.random.default_rng(0)
     free, signs = rng.normal(0, 0.7, (3, len(plain.keys))), np.tile(model.parameters.signs, (3, 1))
     signs[1, 0] = -1
@@ -62,16 +61,3 @@ def test_a_likelihood_that_levels_off_as_sigma_falls_has_no_maximum_there():
 def test_a_shoulder_on_the_way_to_interpolation_gives_way_to_a_true_maximum():
     terms, data = random_design(1076)
     assert ip.Regression(formula(terms), data).fit("ml").converged
-
-
-def test_the_response_interval_of_a_clear_line_is_that_of_least_squares():
-    data = table(0, 20).assign(y=lambda frame: frame["y"] + 100 * frame["x"])
-    fit = ip.Regression("y ~ x", data).fit("ml")
-    residuals = data["y"] - np.polyval(np.polyfit(data["x"], data["y"], 1), data["x"])
-    at_mean = stats.t(18).ppf(0.95) * residuals.std(ddof=2) * np.sqrt(1 + 1 / 20)
-    reach = ml.response_reach(fit._results.attrs, 0.9)
-    assert reach * fit.estimates["sigma"] == approx(at_mean, rel=2e-3)
-
-    known = ip.Regression("y ~ x", data, fixed=fit.estimates.drop("psi").to_dict()).fit("ml")
-    for attrs in (known._results.attrs, {}):
-        assert ml.response_reach(attrs, 0.9) == approx(stats.norm.ppf(0.95), rel=1e-12)

@@ -13,6 +13,7 @@ from iprior_pymc.parameters import group_of
 from iprior_pymc.regression import loo
 from iprior_pymc.regression.likelihood import Likelihood
 from iprior_pymc.solvers.banded import Banded
+from iprior_pymc.solvers.base import PROFILED
 from iprior_pymc.solvers.dense import Dense, numerical_range
 from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
@@ -115,12 +116,12 @@ def case(request):
 def test_likelihood_and_gradient(case):
     model, values, book = case
     keys = model.parameters.keys
-    coordinates = model.parameters.coordinates(model.sizes(model.solver))
+    coordinates = model.parameters.coordinates(model.problem.sizes)
     likelihood = Likelihood(model.solver, model.observations, model.parameters, coordinates)
     free, signs = likelihood.locate(values)
     value, gradient = likelihood(free, likelihood.chart(signs))
     assert_allclose(value + likelihood.offset, book.log_likelihood(), rtol=0, atol=1e-8)
-    assert_allclose(model.log_likelihood(values), book.log_likelihood(), rtol=0, atol=1e-8)
+    assert_allclose(model.problem.log_likelihood(values), book.log_likelihood(), rtol=0, atol=1e-8)
 
     def dense(position):
         moved = dict(zip(keys, likelihood.values(position, signs, 0.0), strict=True))
@@ -144,23 +145,48 @@ def test_mean_variance_and_leave_one_out(case):
     mean, covariance = book.posterior(new)
     for copies in (1, 2):
         means, variances = model.solver.predict(
-            [model.point(values)] * copies, model.design.read(new)
+            [model.problem.point(values)] * copies, model.design.read(new)
         )
         assert_allclose(values[-2] + means[-1], mean, rtol=1e-8, atol=1e-8)
         assert_allclose(
             values[-1] ** 2 * variances[-1], covariance.diagonal(), rtol=1e-8, atol=1e-8
         )
 
-    residuals, variances = loo.conditionals(model, values[None])
+    residuals, variances = loo.conditionals(model.problem, values[None])
     expected = np.array([book.left_out(row) for row in range(0, 60, 7)])
     assert_allclose((model.y - residuals[0])[::7], expected[:, 0], rtol=1e-8, atol=1e-8)
     assert_allclose(variances[0, ::7], expected[:, 1], rtol=1e-8)
 
 
+def test_the_least_squares_intercept(case):
+    model, values, book = case
+    weights, point = np.linalg.solve(book.v, np.ones(60)), model.problem.point(values)
+    best = weights @ model.observations.centred / weights.sum()
+    expected = model.solver.evaluate(point._replace(intercept=best))
+    found = model.solver.evaluate(point._replace(intercept=PROFILED))
+    assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-7, atol=1e-7)
+    assert_allclose(model.solver.intercept(point), [best, weights.sum() * values[-1] ** 2])
+
+
+def test_a_new_rows_own_weight(case):
+    model, values, book = case
+    new = book.data[:5].assign(**{name: book.data[name][:5] * 1.7 for name in ("x", "t", "tied")})
+    h = kernel_matrix(book.terms, book.values, new, book.data)
+    own = kernel_matrix(book.terms, book.values, new, book.data, new).diagonal()
+    solved, psi = np.linalg.solve(book.v, h.T), values[-1] ** -2
+    gain = own - np.einsum("ij,ji->i", h @ book.psi @ book.h, solved)
+    expected = psi * gain, psi * np.einsum("ij,ji->i", h, solved), book.r @ solved
+    every = np.ones(len(model.design.blocks), dtype=bool)
+    for copies in (1, 9):
+        points = [model.problem.point(values)] * copies
+        (found,) = model.solver.moments(points, model.design.read(new), terms=[every])[1]
+        assert_allclose(np.array(found)[:, -1], expected, rtol=1e-7, atol=1e-7)
+
+
 def test_norms_and_em_traces(case):
     model, values, _ = case
     dense = Dense(CellBasis(model.design, model.observations.pooled(model.design)))
-    point = model.point(values)
+    point = model.problem.point(values)
     blocks = dense.blocks(point.shape)
     a = np.tensordot(point.coefficients, blocks, 1)
     damping = np.linalg.inv(a @ a + np.eye(len(a)))
@@ -184,7 +210,7 @@ def test_draws_have_the_right_covariance(formula, terms, solver, prior):
     mean, covariance = book.posterior(data[:6])
     if prior:
         mean, covariance = values["intercept"], (book.h @ book.psi @ book.h)[:6, :6]
-    points = [model.point(np.array(list(values.values())))] * count
+    points = [model.problem.point(np.array(list(values.values())))] * count
     draws = built.draw(
         points, np.full(count, values["sigma"]), model.design.read(data[:6]), rng, prior
     )
@@ -227,7 +253,7 @@ def test_each_terms_part_of_f(case):
         at = [{design.variables[k].name for k in each} for each in design.terms].index(names)
         h = kernel_matrix(term, book.values, new, book.data)
         means, variances = model.solver.predict(
-            [model.point(values)] * 2, design.read(new), np.equal(design.term_of_block, at)
+            [model.problem.point(values)] * 2, design.read(new), np.equal(design.term_of_block, at)
         )
         assert_allclose(means[1], h @ gain, rtol=1e-6, atol=1e-8)
         expected = np.diag(h @ np.linalg.solve(book.v, h.T))

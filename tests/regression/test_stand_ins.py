@@ -36,14 +36,14 @@ def test_likelihood_and_gradient(terms, written, kind, monkeypatch):
     for _ in range(4):
         values = rng.uniform(0.6, 0.95, len(keys)) * np.where(["length" in k for k in keys], 2, 1)
         values[-2:] = 3.5, 1.5  # an intercept and a sigma that the data allow
-        results.append((values, quick.evaluate(model.point(values))))
+        results.append((values, quick.evaluate(model.problem.point(values))))
     monkeypatch.undo()
 
     assert isinstance(quick, kind)
     for values, found in results:
         book = Textbook(written, DATA, dict(zip(keys, values, strict=True)), np.diag(DATA["w"]))
         value, gradient = gaussian(*found, np.log(values[-1]), len(DATA))
-        expected = gaussian(*exact(model.point(values)), np.log(values[-1]), len(DATA))[1]
+        expected = gaussian(*exact(model.problem.point(values)), np.log(values[-1]), len(DATA))[1]
         value += model.observations.log_det_s
         assert value == approx(
             book.log_likelihood(), abs=TOLERANCE if kind is Interpolated else 1e-6
@@ -56,7 +56,7 @@ def test_likelihood_and_gradient(terms, written, kind, monkeypatch):
 def test_extreme_values_are_right_too(terms, scale, lengthscale):
     model = ip.Regression(f"y ~ {terms}", DATA)
     values = {"lambda[x]": scale, "lengthscale[x]": lengthscale, "intercept": 3.0}
-    point = model.point(np.array([values.get(key, 1.0) for key in model.parameters.keys]))
+    point = model.problem.point(np.array([values.get(key, 1.0) for key in model.parameters.keys]))
     found, expected = for_sampling(model.solver).evaluate(point), model.solver.evaluate(point)
     assert sum(found[:2]) / 2 == approx(sum(expected[:2]) / 2, abs=0.01)
 

@@ -66,10 +66,10 @@ def calibrate(design, prior_scale=1.0):
 
         keys, values = model.parameters.keys, fit._draws[::thinning]
         truths = truth | {
-            "log-likelihood": model.log_likelihood(np.array([truth[k] for k in keys]))
+            "log-likelihood": model.problem.log_likelihood(np.array([truth[k] for k in keys]))
         }
         draws = dict(zip(keys, values.T, strict=True))
-        draws["log-likelihood"] = [model.log_likelihood(each) for each in values]
+        draws["log-likelihood"] = [model.problem.log_likelihood(each) for each in values]
         for at, row in enumerate(fit.sample_f(NEW, draws=KEPT, seed=seed).to_numpy()):
             truths[f"f[{at}]"], draws[f"f[{at}]"] = f[at], row
         ranks.add(truths, draws)

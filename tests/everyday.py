@@ -1,0 +1,12 @@
+"""The real tables in `tests/data`, with their labels read as labels."""
+
+from pathlib import Path
+
+import pandas as pd
+
+LABELS = {"rat", "diet", "subject", "tree", "treat", "plate", "sample", "batch", "cask"}
+
+
+def load(name):
+    frame = pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv")
+    return frame.astype(dict.fromkeys(LABELS.intersection(frame), "category"))
