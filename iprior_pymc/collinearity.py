@@ -36,7 +36,9 @@ def find(design: Design, held: dict[int, list[int]]) -> list[Collinear]:
             inside = {each for j in held[k] for each in variables[j].factor.inputs}
             inputs = variable.factor.inputs[int(variable.factor.curve) :]
             varies = np.ptp(variable.values, axis=0) > 0
-            checked += [(k, at) for at in np.flatnonzero(varies) if inputs[at] not in inside]
+            checked += [
+                (k, at) for at in np.flatnonzero(varies).tolist() if inputs[at] not in inside
+            ]
     if not checked:
         return []
     sample = np.random.default_rng(0).choice(design.cells, min(design.cells, _SAMPLED), False)

@@ -93,7 +93,11 @@ class Belief(FunctionPosterior):
                     latent += each.mean.T[:, None] + np.sqrt(each.variance).T[:, None] * normals
                 else:
                     for j in range(latent.shape[2]):
-                        own = Augmentation(*(field[j] for field in each[:3]), each.position)
+                        own = each._replace(
+                            mean=each.mean[j],
+                            gap_variance=each.gap_variance[j],
+                            end_variance=each.end_variance[j],
+                        )
                         latent[..., j] += (own.mean + own.deviations(latent.shape[1], rng)).T
             return latent
 
@@ -243,8 +247,10 @@ class Mixture(Belief):
     def summary(self, inputs: Inputs, part: Part, prob: float) -> np.ndarray:
         summary = np.empty((4, len(inputs[0]), len(self.link.contrasts)))
         for batch in self.batches(inputs, 4 * len(self.shares)):
-            moments = (each.reshape(len(each), -1) for each in self.moments(batch.inputs, part))
-            found = mixtures.summarise(*moments, prob, shares=self.shares)
+            means, variances = (
+                each.reshape(len(each), -1) for each in self.moments(batch.inputs, part)
+            )
+            found = mixtures.summarise(means, variances, prob, shares=self.shares)
             summary[:, batch.rows] = found.reshape(4, len(batch.rows), -1)
         return summary
 

@@ -92,9 +92,9 @@ class Observations:
             middle, spread = table.resistant_moments(response, weights)
             self.scale = replace(self.scale, ordinary=(float(middle), float(spread)))
         if np.ptp(weights) and revisions.in_force("intercept_prior"):
-            middle, spread = self.scale.ordinary or (centre, sd)
-            unweighted = np.sqrt(np.mean((response[~self.far] - middle) ** 2))
-            self.scale = replace(self.scale, widening=max(float(unweighted / spread), 1.0))
+            ordinary = self.scale.ordinary or (centre, sd)
+            unweighted = np.sqrt(np.mean((response[~self.far] - ordinary[0]) ** 2))
+            self.scale = replace(self.scale, widening=max(float(unweighted / ordinary[1]), 1.0))
 
     def whiten(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply by S."""

@@ -315,7 +315,7 @@ def _moments(
     rows = resolvent.rows(inputs, blocks)
     mean, of_ones, score = resolvent.function(weights, rows).T
     variance = np.maximum(resolvent.variance(rows), 0)
-    found = [(mean, variance, of_ones)]
+    found: list[tuple[np.ndarray, ...]] = [(mean, variance, of_ones)]
     for own in terms:
         if (own == blocks).all():
             own_rows, known = rows, (variance, score)

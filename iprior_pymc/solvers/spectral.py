@@ -81,10 +81,10 @@ class Spectral(BasisSolver):
         real, damped = a * damping, damping * np.hstack([*map(self.residual, points)]).T
         shown = np.ones(len(scales), dtype=bool) & blocks
 
-        def linear(mask: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        def linear(mask: np.ndarray, weights: np.ndarray) -> np.ndarray | int:
             return sum((scales[b] * weights) @ loadings[b].T for b in np.flatnonzero(mask))
 
-        def form(mask: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        def form(mask: np.ndarray, weights: np.ndarray) -> np.ndarray | int:
             return sum(
                 ((1 + (b != c)) * scales[b] * scales[c] * weights) @ (loadings[b] * loadings[c]).T
                 for b, c in combinations_with_replacement(np.flatnonzero(mask), 2)

@@ -87,11 +87,22 @@ def arms_evidence(events, amplitudes, log_prior):
 def test_rows_of_many_trials_match_refits(method):
     fit = ip.Probit("k ~ g", ARMS, trials=TRIALS).fit(method, seed=0, **QUICK[method])
     logs = np.linspace(-4, 2, 30)
+    if method == "ep":  # the Pearson kernel has 7 eigenvalues, each the number of trials in all
+        logs = np.log([fit.estimates["lambda[g]"] * np.sqrt(7 * TRIALS * len(ARMS))])
+        fit = held(fit, trials=TRIALS)
     events, prior = ARMS.k.to_numpy(), (np.exp(logs), -(logs**2) / 8)
     rest = [arms_evidence(np.delete(events, row), *prior) for row in range(len(ARMS))]
     result = fit.loo()
     assert_allclose(result.elpd_i, arms_evidence(events, *prior) - rest, atol=0.05)
     assert result.p == pytest.approx(fit.log_predictive(ARMS).sum() - result.elpd, abs=0.2)
+
+
+def test_an_estimated_scale_does_not_flatter_ep():
+    fit, logs = ip.Probit("k ~ g", ARMS, trials=TRIALS).fit("ep"), np.linspace(-4, 2, 30)
+    events, prior = ARMS.k.to_numpy(), (np.exp(logs), -(logs**2) / 8)
+    rest = [arms_evidence(np.delete(events, row), *prior) for row in range(len(ARMS))]
+    exact = np.sum(arms_evidence(events, *prior) - rest)
+    assert exact - 0.5 < fit.loo().elpd < exact + 0.1 < held(fit, trials=TRIALS).loo().elpd - 0.5
 
 
 def vem_refit(h, counts, left_out, functions):

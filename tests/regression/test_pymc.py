@@ -49,7 +49,7 @@ def test_plain_pymc_workflow():
     model = ip.Regression("y ~ fbm(x) + g", DATA)
     with model.to_pymc():
         prior = pm.sample_prior_predictive(300, random_seed=1)["prior_predictive"]["y"]
-        trace = pm.sample(500, tune=300, chains=2, cores=1, random_seed=1, progressbar=False)
+        trace = pm.sample(1500, tune=300, chains=2, cores=1, random_seed=1, progressbar=False)
         replicates = pm.sample_posterior_predictive(trace, random_seed=1, progressbar=False)
     fit = model.fit(seed=1)
     predicted, replicates = (

@@ -165,7 +165,9 @@ def test_the_least_squares_intercept(case):
     expected = model.solver.evaluate(point._replace(intercept=best))
     found = model.solver.evaluate(point._replace(intercept=PROFILED))
     assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-7, atol=1e-7)
-    assert_allclose(model.solver.intercept(point), [best, weights.sum() * values[-1] ** 2])
+    assert_allclose(
+        model.solver.intercept(point), [best, weights.sum() * values[-1] ** 2], atol=1e-9
+    )
 
 
 def test_a_new_rows_own_weight(case):

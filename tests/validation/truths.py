@@ -70,10 +70,6 @@ TRUTHS = {
     "surface, Nystrom": Truth("fbm(u, v)", 200, surface, 30, {"nystrom": 40}),
     "lines": Truth("a * g", 50, lines, 40),
     "curves": Truth("arm * fbm(u)", 75, curves, 25),
-}
-# An I-prior's f is a sum of kernels at the training rows, so its variance leaves out what they
-# cannot reach. These fall short under every method; each has the least coverage to expect.
-BEYOND_THE_SPAN = {
-    "few rows": (Truth("fbm(u, v)", 50, surface, 60), 0.85),
-    "many columns": (Truth("fbm(u, v, a, b, c)", 100, surface, 60), 0.75),
+    "surface, few rows": Truth("fbm(u, v)", 50, surface, 60),
+    "many columns": Truth("fbm(u, v, a, b, c)", 100, surface, 60),
 }
