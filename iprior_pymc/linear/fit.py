@@ -11,30 +11,50 @@ import xarray as xr
 from iprior_pymc import effects, missing, new_groups, table
 from iprior_pymc.fit import DEFAULT_PROB, Fit
 from iprior_pymc.groups import require_room
-from iprior_pymc.linear.beliefs import Belief, flat
+from iprior_pymc.linear.identified import Identified
 from iprior_pymc.linear.model import LinearModel
+from iprior_pymc.linear.posterior import CoefficientPosterior, flat
 from iprior_pymc.linear.scores import log_density
 from iprior_pymc.model import require_choice, require_count, require_probability
 
 
 class LinearFit[M: LinearModel](Fit[M]):
-    """Predictions, scores and effects, from a `Belief` about the coefficients."""
+    """Predictions, scores and effects, from a `CoefficientPosterior`."""
 
     _COEFFICIENTS: ClassVar[str]  # their name in the posterior
+    _HAS_SHIFTS: ClassVar[bool]  # whether the prior lets all of a factor's coefficients move as one
 
     @abstractmethod
-    def _believe(self) -> Belief:
+    def _make_posterior(self) -> CoefficientPosterior:
         """Give the posterior that this method's results stand for."""
 
     @cached_property
-    def _belief(self) -> Belief:
-        return self._believe()
+    def _posterior(self) -> CoefficientPosterior:
+        return self._make_posterior()
+
+    @cached_property
+    def _identified(self) -> Identified:
+        return Identified(self._posterior, self._HAS_SHIFTS)
 
     def _draws(self, name: str) -> np.ndarray:
         """Give a variable's draws, or its one value if it was held."""
-        if name in self._fitted:
-            return flat(self._fitted, name)
-        return np.atleast_1d(self._results["constant_data"][name])
+        if "constant_data" in self._results.children and name in self._results["constant_data"]:
+            return np.atleast_1d(self._results["constant_data"][name])
+        return flat(self._fitted, name)
+
+    def _identify(self, summary: pd.DataFrame, prob: float, first: int = 0) -> pd.DataFrame:
+        """Restate the coefficients that the data do not identify, which start at row `first`."""
+        if len(moved := self._identified.columns):
+            at = summary.columns.get_indexer(effects.STATISTICS)
+            summary.iloc[first + moved, at] = self._identified.coefficients(prob).T
+            if first:
+                summary.iloc[0, at] = self._identified.intercept(prob)
+        return summary
+
+    def _identified_means(self, intercept: float) -> np.ndarray:
+        """Give the posterior means as they are reported, after the `intercept` that suits them."""
+        change = self._identified.means - self._posterior.means
+        return np.append(intercept - self.model._predictors.means @ change, self._identified.means)
 
     @missing.in_place
     def predict(
@@ -67,26 +87,19 @@ class LinearFit[M: LinearModel](Fit[M]):
         require_choice("kind", kind, ("mean", "response"))
         require_probability("prob", prob)
         X, index, between = self._rows(new, new_groups)
-        return effects.tabulate(self._summarise(X, slice(None), kind, between, prob), index)
+        summary = self._identified.summarise(X, slice(None), kind, between, prob)
+        return effects.tabulate(summary, index)
 
     def _rows(self, new: Any, unseen: str) -> tuple[np.ndarray, pd.Index, np.ndarray]:
         """Give centred rows, their index, and the variance that unseen levels add to each."""
         require_choice("new_groups", unseen, new_groups.CHOICES)
-        read, belief = self.model._predictors, self._belief
+        read, identified = self.model._predictors, self._identified
         X, index, weights = (
             read.encode_unseen(new) if unseen == "average" else (*read.encode(new), None)
         )
         if weights is None:
             return X, index, np.zeros(len(X))
-        return X, index, weights @ (belief.means**2 + belief.sds**2)
-
-    def _summarise(
-        self, X: np.ndarray, columns: slice, kind: str, between: np.ndarray, prob: float
-    ) -> np.ndarray:
-        belief = self._belief
-        means = X @ belief.means[columns] + (kind != "effect") * belief.level
-        sds, below, above = belief.spread(X, columns, kind, between, prob)
-        return np.array([means, sds, means + below, means + above])
+        return X, index, weights @ (identified.means**2 + identified.sds**2)
 
     @missing.in_place_with_response
     def log_predictive(self, new: Any, y: Any = None, *, new_groups: str = "error") -> pd.Series:
@@ -110,7 +123,11 @@ class LinearFit[M: LinearModel](Fit[M]):
         else:
             y = y if isinstance(new, pd.DataFrame) else np.asarray(y)
             y = table.numbers(table.row_values("y", y, pd.DataFrame(index=index)))
-        return pd.Series(self._belief.log_predictive(X, y, between), index, name="log_predictive")
+        X, _, errors = self._identified.restate(X)
+        between = between + sum((each**2).sum(1) for each in errors)
+        return pd.Series(
+            self._posterior.log_predictive(X, y, between), index, name="log_predictive"
+        )
 
     def loo(self) -> Any:
         """Estimate out-of-sample accuracy, leaving out each response in turn, without refitting.
@@ -123,7 +140,7 @@ class LinearFit[M: LinearModel](Fit[M]):
         arviz_stats.utils.ELPDData
             As from ``arviz.loo``, and ready for ``arviz.compare``.
         """
-        return self._belief.loo()
+        return self._posterior.loo()
 
     @missing.in_place
     def sample_f(self, new: Any = None, draws: int = 100, seed: int | None = None) -> pd.DataFrame:
@@ -144,8 +161,13 @@ class LinearFit[M: LinearModel](Fit[M]):
         require_count("draws", draws)
         X, index = self.model._predictors.encode(new)
         require_room(draws, sum(X.shape))
-        levels, coefficients = self._belief.draw(draws, np.random.default_rng(seed))
-        return pd.DataFrame(levels + X @ coefficients.T, index, copy=False)
+        X, _, errors = self._identified.restate(X)
+        rng = np.random.default_rng(seed)
+        levels, coefficients = self._posterior.draw(draws, rng)
+        functions = levels + X @ coefficients.T
+        for each in errors:
+            functions += each @ rng.standard_normal((each.shape[1], draws))
+        return pd.DataFrame(functions, index, copy=False)
 
     @override
     def _effect(self, term: str, rows: pd.DataFrame, prob: float) -> pd.DataFrame:
@@ -160,7 +182,8 @@ class LinearFit[M: LinearModel](Fit[M]):
 
     def _term_table(self, term: str, X: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
         own = self.model._predictors.span(self.model._positions[term])
-        return effects.tabulate(self._summarise(X, own, "effect", np.zeros(len(X)), prob), index)
+        summary = self._identified.summarise(X, own, "effect", np.zeros(len(X)), prob)
+        return effects.tabulate(summary, index)
 
     @property
     def _effect_scale(self) -> str:
@@ -168,8 +191,8 @@ class LinearFit[M: LinearModel](Fit[M]):
 
     @cached_property
     def _training_means(self) -> pd.Series:
-        read, belief = self.model._predictors, self._belief
-        return pd.Series(belief.level + read.centred @ belief.means, read.index)
+        read, posterior = self.model._predictors, self._posterior
+        return pd.Series(posterior.level + read.centred @ posterior.means, read.index)
 
     def _means_and_sigma(self, draws: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
         """Give the training rows' means at each draw, as (draws, rows), and a column of sigma."""

@@ -12,6 +12,8 @@ from iprior_pymc.effects import TermInputs
 from iprior_pymc.model import Model, State, observed_name
 from iprior_pymc.predictors import Predictors
 
+BACKENDS = ("native", "pymc")
+
 
 class LinearModel(Model):
     """``y = intercept + X coefficients + e``, with a flat prior on the intercept."""

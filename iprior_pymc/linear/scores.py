@@ -75,13 +75,30 @@ def runs(X: np.ndarray, draws: int) -> Iterator[slice]:
     return chunks(len(X), max(draws, X.shape[1]), least=1000)
 
 
+def _training_rows(model: "LinearModel") -> tuple[np.ndarray, np.ndarray]:
+    if len(model.y) < 3:
+        raise InputError(f"loo() needs at least 3 rows; the model has {len(model.y)}.")
+    return model._predictors.centred, model.y
+
+
+def by_quadrature(
+    model: "LinearModel", given: Callable[[np.ndarray, np.ndarray], Given], log_masses: np.ndarray
+) -> Any:
+    """Score every training row, over nodes of the prior's parameters with these masses."""
+    (X, y), log_masses = _training_rows(model), log_masses[:, None]
+    left_out, within = np.empty(len(y)), 0.0
+    for rows in runs(X, len(log_masses)):
+        found = given(X[rows], y[rows])
+        left_out[rows] = -logsumexp(log_masses - found.left_out(), axis=0)
+        within += logsumexp(log_masses + found.predictive(), axis=0).sum()
+    return loo.result(left_out, within, model._row_labels)
+
+
 def leave_one_out(
     model: "LinearModel", given: Callable[[np.ndarray, np.ndarray], Given], draws: int
 ) -> Any:
     """Score every training row, from a function of centred rows and their responses."""
-    if len(model.y) < 3:
-        raise InputError(f"loo() needs at least 3 rows; the model has {len(model.y)}.")
-    X, y, within = model._predictors.centred, model.y, []
+    (X, y), within = _training_rows(model), []
     step = min(draws * len(y) // loo.MAX_VALUES + 1, 5)  # many rows need few draws in sample
 
     def pointwise(rows: slice) -> np.ndarray:

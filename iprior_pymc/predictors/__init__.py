@@ -10,7 +10,7 @@ from iprior_pymc.errors import InputError, rebuilding
 from iprior_pymc.formulas.parsing import parse
 from iprior_pymc.model import State
 from iprior_pymc.predictors.arrays import FromArrays, float_copy, matrix_gaps
-from iprior_pymc.predictors.base import Predictors, has_names
+from iprior_pymc.predictors.base import Conventions, Predictors, has_names
 from iprior_pymc.predictors.formulas import FromFormula
 
 __all__ = ["Predictors", "from_arrays", "from_formula", "from_state"]
@@ -28,8 +28,8 @@ def from_formula(text: str, data: Any, centre_products: bool = True) -> Predicto
     formula = parse(text, frame)
     used = frame[list(dict.fromkeys([*formula.response.columns, *formula.predictors]))]
     kept = missing.Kept.announced(len(used), missing.gaps_in(used))
-    read = FromFormula(formula, used.iloc[kept.rows].copy(), list(frame.columns), centre_products)
-    return read.keeping(kept)
+    rows, header = used.iloc[kept.rows].copy(), list(frame.columns)
+    return FromFormula(formula, rows, header, centre_products, Conventions()).keeping(kept)
 
 
 def from_arrays(X: Any, y: Any) -> Predictors:
@@ -56,17 +56,19 @@ def from_arrays(X: Any, y: Any) -> Predictors:
     y = table.row_values("y", y, pd.DataFrame(index=index))
     kept = missing.Kept.announced(len(y), missing.gaps_of([y]) | matrix_gaps(matrix))
     y = y.iloc[kept.rows]
-    return FromArrays(matrix[kept.rows], table.numbers(y).copy(), y.index).keeping(kept)
+    read = FromArrays(matrix[kept.rows], table.numbers(y).copy(), y.index, Conventions())
+    return read.keeping(kept)
 
 
 def from_state(state: State) -> Predictors:
     """Rebuild what `Predictors.state` described."""
     saved, arrays = state.options["predictors"], state.arrays
     kept = missing.Kept.restored(saved, len(state.data))
-    if "formula" not in saved:
-        read = FromArrays(arrays["centred"], arrays["y"], state.data.index, arrays["means"])
-        return read.keeping(kept)
+    conventions = Conventions.restored(saved)
     with rebuilding():
+        if "formula" not in saved:
+            centred, y, means = arrays["centred"], arrays["y"], arrays["means"]
+            return FromArrays(centred, y, state.data.index, conventions, means).keeping(kept)
         formula = parse(saved["formula"], pd.DataFrame(columns=saved["header"]))
         header, centre_products = saved["header"], saved["centre_products"]
-        return FromFormula(formula, state.data, header, centre_products).keeping(kept)
+        return FromFormula(formula, state.data, header, centre_products, conventions).keeping(kept)

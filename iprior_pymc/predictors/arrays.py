@@ -6,17 +6,30 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc import missing, table
-from iprior_pymc.errors import InputError
+from iprior_pymc.errors import InputError, rebuilding
 from iprior_pymc.model import State
-from iprior_pymc.predictors.base import Predictors, finite_sums, has_names, require_predictor
+from iprior_pymc.predictors.base import (
+    Conventions,
+    Predictors,
+    finite_sums,
+    has_names,
+    require_predictor,
+)
+from iprior_pymc.predictors.far import far_rows
 
 
 class FromArrays(Predictors):
     """The columns of a matrix, each a term."""
 
     def __init__(
-        self, matrix: np.ndarray, y: np.ndarray, index: pd.Index, means: np.ndarray | None = None
+        self,
+        matrix: np.ndarray,
+        y: np.ndarray,
+        index: pd.Index,
+        conventions: Conventions,
+        means: np.ndarray | None = None,
     ) -> None:
+        self.conventions = conventions
         self.columns = self.terms = [f"x{j}" for j in range(matrix.shape[1])]
         self.term_of, self.parents, self.index = np.arange(matrix.shape[1]), {}, index
         self.response = "y"
@@ -24,11 +37,15 @@ class FromArrays(Predictors):
             self.columns if len(self.columns) < 4 else ["x0", "...", self.columns[-1]]
         )
         self._hold(matrix, y, means)
+        table.warn_of_far_values(pd.Series(y, index, name=self.response), table.far_values(y))
+        for at, far in far_rows(self.centred).items():
+            table.warn_of_far_values(self.column(self.columns[at]), far)
+            self._resist(at, far)
 
     @override
     def state(self, **options: Any) -> State:
         arrays = {"centred": self.centred, "y": self.y, "means": self.means}
-        options |= {"predictors": self.kept.options()}
+        options |= {"predictors": self.kept.options() | self.conventions._asdict()}
         return State(options, pd.DataFrame(index=self.index), arrays)
 
     @override
@@ -85,7 +102,9 @@ class FromArrays(Predictors):
 
     @override
     def on_rows(self, rows: np.ndarray) -> Predictors:
-        return FromArrays(self.centred[rows] + self.means, self.y[rows], self.index[rows])
+        with rebuilding():
+            matrix = self.centred[rows] + self.means
+            return FromArrays(matrix, self.y[rows], self.index[rows], self.conventions)
 
 
 def matrix_gaps(matrix: np.ndarray) -> missing.Gaps:

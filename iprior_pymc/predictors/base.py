@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,33 @@ import pandas as pd
 from iprior_pymc import missing, table
 from iprior_pymc.errors import InputError
 from iprior_pymc.model import State
+from iprior_pymc.predictors.nesting import Nesting, Redundancy
 
 _ROUNDING = 8 * np.finfo(float).eps
 _EXTREME = 1e140
+
+
+class Conventions(NamedTuple):
+    """How columns are made and reported. A saved model that does not name one has it off.
+
+    Attributes
+    ----------
+    margins : bool
+        Whether a product supplies the lower-order terms that its formula leaves out.
+    resistant : bool
+        Whether scales, and the centres of products, ignore far values.
+    nesting : bool
+        Whether reports separate a factor from the terms that are constant within it.
+    """
+
+    margins: bool = True
+    resistant: bool = True
+    nesting: bool = True
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Conventions":
+        """Read them from a saved model's options."""
+        return cls(*(bool(saved.get(name)) for name in cls._fields))
 
 
 class Predictors(ABC):
@@ -29,9 +54,11 @@ class Predictors(ABC):
         The response as given.
     means, sds : ndarray of shape (p,)
         The divisor of `sds` is n.
+    spreads : ndarray of shape (p,)
+        The sds without any far values.
     scales : ndarray of shape (p,)
-        ``centred / scales`` is the standardised matrix. A scale is the column's sd, but 1 for a
-        constant, and for a factor such that its columns give the Pearson kernel.
+        ``centred / scales`` is the standardised matrix. A scale is the column's spread, but 1 for
+        a constant, and for a factor such that its columns give the Pearson kernel.
     columns, terms : list of str
     term_of : ndarray of shape (p,)
         Each column's position in `terms`. A term's columns are adjacent.
@@ -53,6 +80,7 @@ class Predictors(ABC):
     description: str
     index: pd.Index
     kept: missing.Kept
+    conventions: Conventions
 
     def keeping(self, kept: missing.Kept) -> Self:
         """Record which rows of the user's table were read."""
@@ -110,6 +138,16 @@ class Predictors(ABC):
     def _response_in(self, frame: pd.DataFrame) -> pd.Series:
         """Find the response in a tidy frame."""
 
+    @cached_property
+    def nestings(self) -> list[Nesting]:
+        """The factors that span other terms, the finest first."""
+        return []
+
+    @cached_property
+    def redundancies(self) -> list[Redundancy]:
+        """The terms of factors that have more columns than dimensions."""
+        return []
+
     def span(self, term: int) -> slice:
         """Give the positions of a term's columns."""
         return slice(*np.searchsorted(self.term_of, [term, term + 1]).tolist())
@@ -141,8 +179,14 @@ class Predictors(ABC):
         matrix.flags.writeable = y.flags.writeable = False
         self.centred, self.y, self.means, self.sds = matrix, y, means, sds
         self._read_means = means  # unlike `means`, these stay measured from a date's origin
-        self.scales = np.where(sds > 0, sds, 1.0)
+        self.spreads, self.scales = sds.copy(), np.where(sds > 0, sds, 1.0)
         self.kept = missing.Kept.of(len(y), {})
+
+    def _resist(self, column: int, far: np.ndarray) -> None:
+        """Take a column's spread and scale from the rows that are not `far`, if those vary."""
+        ordinary = self.centred[~far, column]
+        if self.conventions.resistant and len(ordinary) and np.ptp(ordinary):
+            self.spreads[column] = self.scales[column] = ordinary.std()
 
 
 def has_names(X: Any) -> bool:

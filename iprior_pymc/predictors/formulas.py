@@ -1,9 +1,7 @@
 """Predictors that a formula builds from a table."""
 
 from collections import Counter
-from functools import reduce
-from itertools import product
-from math import prod
+from functools import cache, cached_property
 from typing import Any, override
 
 import numpy as np
@@ -14,8 +12,11 @@ from iprior_pymc.errors import InputError, advise, rebuilding
 from iprior_pymc.formulas import advice
 from iprior_pymc.formulas.parsing import Factor, Formula
 from iprior_pymc.model import State
-from iprior_pymc.predictors.base import Predictors, centre, require_predictor
+from iprior_pymc.predictors import margins, nesting
+from iprior_pymc.predictors.base import Conventions, Predictors, require_predictor
+from iprior_pymc.predictors.far import far_rows
 from iprior_pymc.predictors.monomials import expand, find_parents, product_name
+from iprior_pymc.predictors.products import Crossed, Nested, Rows
 from iprior_pymc.predictors.variable import Variable
 
 MAX_CELLS = 500_000_000
@@ -25,9 +26,14 @@ class FromFormula(Predictors):
     """The columns, indicators, products and powers of a formula's terms."""
 
     def __init__(
-        self, formula: Formula, frame: pd.DataFrame, header: list[str], centre_products: bool
+        self,
+        formula: Formula,
+        frame: pd.DataFrame,
+        header: list[str],
+        centre_products: bool,
+        conventions: Conventions,
     ) -> None:
-        self._frame, self._formula = frame, formula
+        self._frame, self._formula, self.conventions = frame, formula, conventions
         self._header, self._centre_products = header, centre_products
         self.response, self.description = formula.response.name, formula.text
         self.index = frame.index
@@ -35,37 +41,95 @@ class FromFormula(Predictors):
         self._products = expand(formula)
         factors = dict.fromkeys(factor for term in self._products for factor in term)
         self._variables = {factor: Variable(factor, frame) for factor in factors}
-        parts = [[self._variables[factor] for factor in term] for term in self._products]
-        self._widths = [prod(len(each.names) for each in term) for term in parts]
-        self.terms = [product_name([each.name for each in term]) for term in parts]
+        self.terms = [product_name([self._variables[f].name for f in t]) for t in self._products]
+        self._blocks = self._code_terms()
+        blocks = [block for term in self._blocks for block in term]
+        self._widths = [sum(block.width for block in term) for term in self._blocks]
         self._refuse_huge(len(frame))
-        self.columns = [
-            product_name(names) for term in parts for names in product(*(v.names for v in term))
-        ]
+        self.columns = [name for block in blocks for name in block.names()]
         for names in (self.terms, self.columns):
             name, count = Counter(names).most_common(1)[0]
             if count > 1:
                 raise InputError(f"The formula gives {name!r} more than once.")
-        self.term_of = np.repeat(np.arange(len(parts)), self._widths)
+        self.term_of = np.repeat(np.arange(len(self.terms)), self._widths)
         self.parents = find_parents(self._products)
         self._review()
 
-        self._centres: dict[Factor, np.ndarray] = {}
-        self._flat: dict[Factor, np.ndarray] = {}
+        table.warn_of_far_values(pd.Series(y, self.index, name=self.response), table.far_values(y))
+        far = self._far_rows()
         for factor in {factor for term in self._products if len(term) > 1 for factor in term}:
-            variable = self._variables[factor]
-            self._centres[factor] = -variable.zeros
-            self._flat[factor] = np.zeros(len(variable.names), dtype=bool)
-            means, sds = centre(variable.read(frame).T.astype(float), variable.names)
-            if centre_products or variable.levels:
-                self._centres[factor], self._flat[factor] = means, sds == 0
+            ignored = far.get(factor) if conventions.resistant else None
+            self._variables[factor].set_centres(self._is_centred(factor), ignored)
         self._hold(self._matrix(frame), y)
-        pairs = zip(parts, self._widths, strict=True)
-        zeros = [term[0].zeros if len(term) == 1 else np.zeros(width) for term, width in pairs]
-        self.means = self.means + np.concatenate(zeros)
+        self.means = self.means + np.concatenate([block.zeros() for block in blocks])
+        for at, term in enumerate(self._products):
+            if marks := [far[factor] for factor in term if factor in far]:
+                for column in range(len(self.columns))[self.span(at)]:
+                    self._resist(column, np.any(marks, axis=0))
         # An indicator's variance is share * (1 - share); the Pearson kernel divides by share.
-        rests = (product(*(variable.rests for variable in term)) for term in parts)
-        self.scales /= np.sqrt([prod(each) for term in rests for each in term])
+        self.scales /= np.sqrt([rest for block in blocks for rest in block.rests()])
+
+    def _is_centred(self, factor: Factor) -> bool:
+        return self._centre_products or self._variables[factor].levels is not None
+
+    def _code_terms(self) -> list[list[Crossed]]:
+        """List the products that make up each term."""
+        codings = [[margins.Coding(term)] for term in self._products]
+        if self.conventions.margins:
+            labels = {factor for factor, variable in self._variables.items() if variable.levels}
+            centred = set(filter(self._is_centred, self._variables))
+            codings = margins.complete(self._products, labels, centred)
+
+        def block(coding: margins.Coding) -> Crossed:
+            variables, within = ([self._variables[f] for f in factors] for factors in coding)
+            return Nested(variables, within) if within else Crossed(variables)
+
+        return [list(map(block, term)) for term in codings]
+
+    def _far_rows(self) -> dict[Factor, np.ndarray]:
+        """Warn of far values, and mark the rows in which each factor has any."""
+        found: dict[Factor, np.ndarray] = {}
+        numeric = [(f, v) for f, v in self._variables.items() if v.levels is None]
+        for factor, variable in numeric:
+            for at, far in far_rows(variable.read(self._frame).T).items():
+                table.warn_of_far_values(variable.inputs[at](self._frame), far)
+                found[factor] = far | found.get(factor, False)
+        return found
+
+    @cached_property
+    @override
+    def nestings(self) -> list[nesting.Nesting]:
+        """The factors that span other terms, the finest first."""
+        found = []
+        for at in sorted(range(len(self.terms)), key=lambda at: -self._widths[at]):
+            if not self.conventions.nesting or self._widths[at] < 2:
+                break
+            if outer := [self.span(each) for each in self._coarser_terms(at)]:
+                found.append(nesting.find(self.centred, self.scales, self.span(at), outer))
+        return [each for each in found if each is not None]
+
+    @cached_property
+    @override
+    def redundancies(self) -> list[nesting.Redundancy]:
+        """The terms of factors that have more columns than dimensions."""
+        found = []
+        for at, term in enumerate(self._products):
+            if self.conventions.nesting and any(self._variables[f].levels for f in term):
+                columns = np.flatnonzero((self.term_of == at) & (self.sds > 0))
+                if len(columns) > 1:
+                    found.append(nesting.redundancy(self.centred, self.scales, columns))
+        return [each for each in found if each.shifts.size]
+
+    def _coarser_terms(self, term: int) -> list[int]:
+        """List the terms that replace one of this term's factors by what is constant within it."""
+        variables, own, found = self._variables, Counter(self._products[term]), set()
+        is_constant = cache(lambda factor, groups: variables[factor].is_constant_within(groups))
+        for group in (factor for factor in own if variables[factor].levels):
+            for at, other in enumerate(map(Counter, self._products)):
+                added = other - own if (own - other).keys() == {group} else {}
+                if added and all(is_constant(factor, variables[group]) for factor in added):
+                    found.add(at)
+        return sorted(found)
 
     def _review(self) -> None:
         for factor in self._formula.factors:
@@ -91,21 +155,12 @@ class FromFormula(Predictors):
     def _matrix(
         self, frame: pd.DataFrame, terms: slice = slice(None), unseen: int | None = None
     ) -> np.ndarray:
-        widths = self._widths[terms]
-        columns = np.empty((sum(widths), len(frame)))
-        crossed: dict[Factor, np.ndarray] = {}
-        ends = np.cumsum(widths).tolist()
-        for term, end, width in zip(self._products[terms], ends, widths, strict=True):
-            if len(term) == 1:
-                columns[end - width : end] = self._variables[term[0]].read(frame, unseen)
-                continue
-            for factor in set(term) - crossed.keys():
-                values = self._variables[factor].read(frame, unseen)
-                crossed[factor] = values - self._centres[factor][:, None]
-                crossed[factor][self._flat[factor]] = 0
-            with np.errstate(over="ignore"):  # refused by name, once it is centred
-                for at, rows in enumerate(product(*(crossed[f] for f in term)), start=end - width):
-                    columns[at] = reduce(np.multiply, rows)
+        columns, start = np.empty((sum(self._widths[terms]), len(frame))), 0
+        rows = Rows(frame, unseen)
+        with np.errstate(over="ignore"):  # refused by name, once it is centred
+            for block in (block for term in self._blocks[terms] for block in term):
+                block.fill(columns[start : start + block.width], rows)
+                start += block.width
         return columns.T
 
     def _checked(self, new: Any, names: list[str]) -> pd.DataFrame:
@@ -170,13 +225,18 @@ class FromFormula(Predictors):
     def on_rows(self, rows: np.ndarray) -> Predictors:
         with rebuilding():
             return FromFormula(
-                self._formula, self._frame.iloc[rows], self._header, self._centre_products
+                self._formula,
+                self._frame.iloc[rows],
+                self._header,
+                self._centre_products,
+                self.conventions,
             )
 
     @override
     def state(self, **options: Any) -> State:
         saved: dict[str, Any] = {"formula": self.description, "header": self._header}
         saved |= {"centre_products": self._centre_products} | self.kept.options()
+        saved |= self.conventions._asdict()
         return State(options | {"predictors": saved}, self._frame)
 
 

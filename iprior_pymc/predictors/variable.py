@@ -5,6 +5,7 @@ import pandas as pd
 
 from iprior_pymc import new_groups, table
 from iprior_pymc.formulas.parsing import Factor
+from iprior_pymc.predictors.base import centre
 
 
 class Variable:
@@ -14,6 +15,8 @@ class Variable:
     ----------
     names : list of str
         Its columns.
+    all_names : list of str
+        The same, but with both levels of two.
     zeros : ndarray
         The value from which each is measured.
     rests : ndarray
@@ -24,14 +27,15 @@ class Variable:
         self.inputs, self._training = factor.inputs, frame
         self.levels: table.Levels | None = None
         self.name = factor.label if len(factor.inputs) > 1 else factor.inputs[0].name
-        self.names = [each.name for each in factor.inputs]
+        self.names = self.all_names = [each.name for each in factor.inputs]
         column, declared = factor.inputs[0](frame), factor.kernel == "pearson"
         if declared or (factor.kernel is None and table.is_labels(column)):
             self.levels = table.Levels(column, declared)
             # Of two levels, one indicator says all, and either gives the same model.
             self.first = int(len(self.levels.keys) == 2)
-            self.names = [f"{self.name}[{level}]" for level in self.levels.keys[self.first :]]
-            self.shares = np.bincount(self.levels.codes)[self.first :] / len(frame)
+            self.all_names = [f"{self.name}[{level}]" for level in self.levels.keys]
+            self.all_shares = np.bincount(self.levels.codes) / len(frame)
+            self.names, self.shares = self.all_names[self.first :], self.all_shares[self.first :]
             self.zeros = np.zeros(len(self.names))
         else:
             self._origins = [
@@ -41,6 +45,35 @@ class Variable:
         several = self.levels and len(self.names) > 1
         self.rests = 1 - self.shares if several else np.ones(len(self.names))
 
+    def set_centres(self, centred: bool, far: np.ndarray | None) -> None:
+        """Choose what products measure it from: its mean without any `far` rows, or else 0."""
+        values = self.read(self._training).T.astype(float)
+        means, sds = centre(values if far is None else values[~far], self.names)
+        self._centres = means if centred else -self.zeros
+        self._constant = (sds == 0) & centred & (far is None or np.ptp(values, axis=0) == 0)
+
+    def deviations(self, frame: pd.DataFrame, unseen: int | None) -> np.ndarray:
+        """Give what `read` does, less the centres."""
+        values = self.read(frame, unseen) - self._centres[:, None]
+        values[self._constant] = 0
+        return values
+
+    def codes(self, frame: pd.DataFrame, unseen: int | None) -> np.ndarray:
+        """Give each row's level. An unseen one is -1, or an error if `unseen` is None."""
+        assert self.levels is not None
+        if frame is self._training:
+            return self.levels.codes
+        advice = new_groups.ADVICE if unseen is None else None
+        return self.levels.read(self.inputs[0](frame), advice)
+
+    def is_constant_within(self, groups: "Variable") -> bool:
+        """Say whether the training rows of each of another variable's levels share one value."""
+        codes = groups.codes(self._training, None)
+        values = self.read(self._training) if self.levels is None else self.levels.codes[None]
+        example = np.zeros(len(groups.all_names), int)
+        example[codes] = np.arange(len(codes))
+        return bool((values == values[:, example[codes]]).all())
+
     def read(self, frame: pd.DataFrame, unseen: int | None = None) -> np.ndarray:
         """Give a row for each column, less its `zeros`.
 
@@ -49,10 +82,7 @@ class Variable:
         if self.levels is None:
             pairs = zip(self._origins, self.inputs, strict=True)
             return np.array([origin.measure(each(frame)) for origin, each in pairs])
-        codes = self.levels.codes
-        if frame is not self._training:
-            advice = new_groups.ADVICE if unseen is None else None
-            codes = self.levels.read(self.inputs[0](frame), advice)
+        codes = self.codes(frame, unseen)
         indicators = np.arange(self.first, len(self.levels.keys))[:, None] == codes
         if unseen is None:
             return indicators

@@ -18,6 +18,8 @@ from iprior_pymc.ridge.system import System
 
 # Up to this many columns, forming Z'Z costs less than the passes over X that it saves.
 _FEW_COLUMNS = 1000
+_REMEMBERED_VALUES = 10_000_000  # twice over, which is 160 MB
+_FIRST_MEMORY = 32  # directions; well-conditioned columns need no more
 
 
 class Step(NamedTuple):
@@ -53,6 +55,11 @@ class Precision:
         """Give ``Z'y - A mean``."""
         return self.system.moments - self @ mean
 
+    def gradient_from_rows(self, mean: np.ndarray) -> np.ndarray:
+        """Give the same from the residuals, which keep the digits that forming Z'Z loses."""
+        system = self.system
+        return system.transpose_times(system.y - system.times(mean)) - self.penalty * mean
+
 
 def plain_steps(A: Precision) -> Iterator[Step]:
     """Update one coordinate at a time; a step is a sweep over them all."""
@@ -69,23 +76,39 @@ def plain_steps(A: Precision) -> Iterator[Step]:
 
 
 def accelerated_steps(A: Precision) -> Iterator[Step]:
-    """Take all the coordinates' updates at once, made conjugate to the earlier steps."""
-    step = Step(np.zeros(A.system.p), A.system.moments, 0.0)
-    direction, last_promise = np.zeros(A.system.p), np.inf
+    """Take all the coordinates' updates at once, made conjugate to the earlier steps.
+
+    In exact arithmetic, conjugacy to the last step gives it to them all. Rounding spoils that on
+    ill-conditioned columns such as spectra, so each step is made conjugate to every one that is
+    remembered. When no new direction is left, the memory is cleared and the gradient renewed.
+    """
+    system = A.system
+    most = max(min(system.p, _REMEMBERED_VALUES // system.p), 2)
+    step, count = Step(np.zeros(system.p), system.moments, 0.0), 0
+    # The remembered directions d, scaled so that d'A d is 1, and each A d.
+    memory = np.empty((2, min(most, _FIRST_MEMORY), system.p))
     while True:
-        updates = step.gradient / A.diagonal
-        promise = updates.dot(step.gradient)
-        direction = updates + promise / last_promise * direction
-        step, last_promise = line_search(A, step, direction), promise
+        direction = step.gradient / A.diagonal
+        before = direction.dot(step.gradient)
+        directions, images = memory[:, :count]
+        direction -= images.dot(direction).dot(directions)
+        image = A @ direction
+        slope, curvature = direction.dot(step.gradient), direction.dot(image)
+        if count and not (curvature > 0 and abs(slope - before) < before / 2):
+            step, count = Step(step.mean, A.gradient_from_rows(step.mean), 0.0), 0
+            continue
+        # The highest ELBO along the direction, which is therefore never lower.
+        length = slope / curvature if curvature > 0 else 0.0
+        step = Step(step.mean + length * direction, step.gradient - length * image, length * slope)
         yield step
-
-
-def line_search(A: Precision, step: Step, direction: np.ndarray) -> Step:
-    """Go to the highest ELBO along a direction, which therefore never lowers it."""
-    pushed = A @ direction
-    slope, curvature = direction.dot(step.gradient), direction.dot(pushed)
-    length = slope / curvature if curvature > 0 else 0.0
-    return Step(step.mean + length * direction, step.gradient - length * pushed, length * slope)
+        if count == most:
+            memory[:, 0], count = memory[:, count - 1], 1  # ordinary conjugate gradients go on
+        elif count == memory.shape[1]:
+            memory = np.concatenate([memory, memory[:, : most - count]], axis=1)
+        if curvature > 0:
+            memory[:, count] = direction, image
+            memory[:, count] /= np.sqrt(curvature)
+            count += 1
 
 
 def ascend(
@@ -110,7 +133,8 @@ def ascend(
     sigma : float or None
         None to estimate it.
     solution : callable
-        Gives the maximum by a factorisation. It is called only if progress is slow.
+        Gives the maximum by a factorisation. It is called only if the bound on the distance falls
+        slowly, and then only to measure that distance.
     has_gram : bool
         Whether ``system.gram`` is already paid for.
     accelerate, max_iter, tol, seed, progressbar
@@ -156,10 +180,6 @@ def ascend(
             if slow or (count == max_iter and distance > tol):
                 error = solution() - mean
                 distance = relative(norm(weights * error), solution())
-                if accelerate and distance > tol and count < max_iter:
-                    # The last resort: update all the coordinates as one block.
-                    falls.append(max(float(error @ (A @ error)), 0.0))
-                    mean, distance = solution(), 0.0
             if distance <= tol:
                 break
 

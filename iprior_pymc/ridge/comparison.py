@@ -73,10 +73,10 @@ def compare(model: "Ridge", options: Mapping[str, Mapping[str, Any]]) -> Compari
         fits[method] = model._of(model._predictors, **held).fit(method, **own)
         seconds[method] = time.perf_counter() - start
 
-    exact, evidence = fits["exact"].coef, fits["exact"].log_evidence
+    exact, evidence = fits["exact"]._own_coef(), fits["exact"].log_evidence
     rows = {}
     for method, fit in fits.items():
-        coef = fit.coef
+        coef = fit._own_coef()
         ratios = coef.div(exact["sd"], axis=0).median()
         elbo = evidence if method == "exact" else fit.elbo[-1]
         rows[method] = {

@@ -4,10 +4,12 @@ Variances here are for sigma = 1.
 """
 
 from functools import cached_property
+from typing import override
 
 import numpy as np
 from scipy.linalg import blas, cho_solve, lapack
 
+from iprior_pymc.ridge.scales import ScalePosterior
 from iprior_pymc.ridge.spectrum import MAX_CONDITION, Spectrum
 from iprior_pymc.ridge.system import System
 
@@ -41,11 +43,45 @@ class FromSpectrum:
 
     def row_variances(self, rows: np.ndarray) -> np.ndarray:
         """Give ``z' inv(A) z`` for each row z."""
-        return self._spectrum.at_rows(rows, np.array([self._sigma_b]))[1][0]
+        along = rows @ self._axes
+        return along**2 @ self._along + self._prior * self._spectrum.outside(rows, along)
 
     def departures(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draw from N(0, inv(A))."""
         return self._spectrum.departures(np.full((count, 1), self._sigma_b), rng)
+
+
+class OverScales(FromSpectrum):
+    """Mean square errors of the posterior mean at one sigma_b, when the scales are uncertain.
+
+    Parameters
+    ----------
+    spectrum : Spectrum
+    sigma_b, sigma : float
+        The estimates. Variances are in units of this ``sigma^2``.
+    scales : ScalePosterior
+    """
+
+    def __init__(
+        self, spectrum: Spectrum, sigma_b: float, sigma: float, scales: ScalePosterior
+    ) -> None:
+        super().__init__(spectrum, sigma_b)
+        nodes, masses = scales.nodes[:, None], np.exp(scales.log_masses)
+        weights = masses * (scales.best_sigma(scales.nodes) / sigma) ** 2
+        self.noise = float(weights.sum())  # the mean of sigma^2, in those units
+        self._along = weights @ (1 / (spectrum.values + nodes**-2))
+        self._prior = float(weights @ scales.nodes**2)
+        shifts = (spectrum.means_on_axes(nodes) - spectrum.means_on_axes(sigma_b)) / sigma
+        shifts /= scales.sd_of_t  # these variances are squared scales, which that will inflate
+        self._shifts = self._axes @ np.linalg.qr(np.sqrt(masses)[:, None] * shifts, "r").T
+
+    @override
+    def variances(self) -> np.ndarray:
+        return super().variances() + np.sum(self._shifts**2, axis=1)
+
+    @override
+    def row_variances(self, rows: np.ndarray) -> np.ndarray:
+        return super().row_variances(rows) + np.sum((rows @ self._shifts) ** 2, axis=1)
 
 
 class FromCholesky:

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, ClassVar, override
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
 
 from iprior_pymc import effects, groups
 from iprior_pymc.fit import DEFAULT_PROB, summarise_draws
-from iprior_pymc.linear.beliefs import Belief
 from iprior_pymc.linear.fit import LinearFit
+from iprior_pymc.linear.posterior import CoefficientPosterior
 from iprior_pymc.model import require_probability
 from iprior_pymc.ridge import layout
-from iprior_pymc.ridge.belief import Mixed, Normal
+from iprior_pymc.ridge.posterior import EVERYTHING, NOTHING, Mixed, Normal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +24,8 @@ if TYPE_CHECKING:
 _QUICK_SDS = 2000
 _QUICK_DIAGNOSTICS = 100
 _REPORTED = ["intercept", "coef", "sigma_b", "sigma"]
-# A saved fit without this attribute predicts at its own scales, and from its own draws if any.
+# This attribute says which intervals allow for the estimated scales. A saved fit without it
+# predicts at its own scales, and from its own draws if any.
 WIDENED = "widened"
 
 
@@ -34,28 +34,43 @@ class RidgeFit(LinearFit["Ridge"]):
 
     After ``cavi``, standard deviations carry the linear-response correction. Tilting the
     log-density by ``t'b`` moves the fixed point's means by ``sigma^2 inv(A) t``, and that
-    derivative is the corrected covariance: in this model, the exact one. It needs a
-    factorisation, which waits until an sd is asked for. `estimates` never needs it.
+    derivative is the corrected covariance: in this model, the exact one, which is then
+    widened for any estimated scale. It needs a factorisation, which waits until an sd is asked
+    for. `estimates` never needs it.
     """
 
-    _COEFFICIENTS = "coef"
+    _COEFFICIENTS, _HAS_SHIFTS = "coef", True
     _POINT_METHODS: ClassVar = {
-        "cavi": "CAVI's means and the linear-response covariance, with sigma_b and sigma held",
-        "exact": "The exact posterior, with sigma_b and sigma held",
+        "cavi": "CAVI's means and the linear-response covariance, widened for any estimated scale",
+        "exact": "The exact posterior at the estimated scales, widened for their error",
     }
 
     @property
     def estimates(self) -> pd.Series:
         """Posterior means of ``intercept`` and each ``coef[name]``, then the two scales."""
         names = [f"coef[{name}]" for name in self.model._predictors.columns]
-        values = np.hstack([self._draws(name).mean(0) for name in _REPORTED])
+        intercept, *scales = (
+            self._draws(name).mean() for name in ("intercept", "sigma_b", "sigma")
+        )
+        values = np.append(self._identified_means(intercept), scales)
         return pd.Series(values, ["intercept", *names, "sigma_b", "sigma"])
 
     @property
     def coef(self) -> pd.DataFrame:
         """The ``mean`` and ``sd`` of each coefficient; after ``cavi``, also ``sd_mean_field``."""
+        coef = self._own_coef()
+        identified = self._identified
+        if len(moved := identified.nested if self.method == "advi" else identified.columns):
+            coef.iloc[moved, :2] = np.transpose([identified.means, identified.sds])[moved]
+        return coef
+
+    def _own_coef(self) -> pd.DataFrame:
+        """Tabulate the method's own coefficients, as the prior splits any that overlap."""
         draws = self._draws("coef")
-        columns = {"mean": draws.mean(0), "sd": draws.std(0) if self._sampled else self._belief.sds}
+        columns = {
+            "mean": draws.mean(0),
+            "sd": draws.std(0) if self._sampled else self._posterior.sds,
+        }
         if self.method == "cavi":
             columns["sd_mean_field"] = self._mean_field_sds
         return pd.DataFrame(columns, index=self.model._predictors.columns)
@@ -96,17 +111,14 @@ class RidgeFit(LinearFit["Ridge"]):
 
     def _summary(self, prob: float, diagnose: bool = False) -> pd.DataFrame:
         estimates = self.estimates
-        if self._sampled:
+        if isinstance(posterior := self._posterior, Normal):
+            rows = [self._identified.intercept(prob)[:, None], posterior.coefficients(prob)]
+            values = np.hstack([*rows, np.full((4, 2), np.nan)])
+            summary = effects.tabulate(values, estimates.index)
+        else:
             moving = [name for name in _REPORTED if np.ptp(self._draws(name), axis=0).any()]
-            summary = summarise_draws(self._fitted[moving], prob, diagnose)
-            return summary.reindex(estimates.index).assign(mean=estimates)
-        origin = -self.model._predictors.means[None]
-        at_origin = self._belief.spread(origin, slice(None), "mean", np.zeros(1), prob)[0]
-        means, sds = estimates.to_numpy(), np.r_[at_origin, self._belief.sds, np.nan, np.nan]
-        reach = ndtri((1 + prob) / 2) * sds
-        return effects.tabulate(
-            np.array([means, sds, means - reach, means + reach]), estimates.index
-        )
+            summary = summarise_draws(self._fitted[moving], prob, diagnose).reindex(estimates.index)
+        return self._identify(summary, prob, first=1).assign(mean=estimates)
 
     def plot(
         self, kind: str = "coef", ax: "Axes | None" = None, prob: float = DEFAULT_PROB
@@ -135,8 +147,8 @@ class RidgeFit(LinearFit["Ridge"]):
         return self.method in ("advi", "nuts")
 
     @override
-    def _believe(self) -> Belief:
-        widened = WIDENED in self._results.attrs
+    def _make_posterior(self) -> CoefficientPosterior:
+        widened = int(self._results.attrs.get(WIDENED, NOTHING))
         if self.method == "nuts" or (self.method == "advi" and not widened):
             return Mixed(self)
         return Normal(self, widened)
@@ -145,18 +157,20 @@ class RidgeFit(LinearFit["Ridge"]):
     def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
         (chains, draws), system = groups.APPROXIMATE_SHAPE, self.model._system
         shape = chains, int(np.clip(layout.MAX_DRAWN // (4 * chains * system.p), 4, draws))
-        levels, coef = self._belief.draw(shape[0] * shape[1], rng)
+        assert isinstance(self._posterior, Normal)
+        levels, coef, *scales = self._posterior.draw_with_scales(shape[0] * shape[1], rng)
         coef *= system.scales
-        held = (np.full(shape, self._draws(name)) for name in ("sigma_b", "sigma"))
-        drawn = layout.report(self.model, coef.reshape(*shape, -1), levels.reshape(shape), *held)
-        return drawn.drop_vars(layout.SCALES)
+        others = (each.reshape(shape) for each in (levels, *scales))
+        drawn = layout.report(self.model, coef.reshape(*shape, -1), *others)
+        held = layout.SCALES if self._results.attrs.get(WIDENED) != EVERYTHING else []
+        return drawn.drop_vars(held or layout.given(self.model))
 
     @override
     def _leading_terms(self) -> list[str]:
         from iprior_pymc.plotting.effect_plots import MAX_PANELS
 
         read = self.model._predictors
-        sizes = np.bincount(read.term_of, (self._belief.means * read.sds) ** 2)
+        sizes = np.bincount(read.term_of, (self._identified.means * read.spreads) ** 2)
         return [read.terms[at] for at in np.sort(np.argsort(-sizes, kind="stable")[:MAX_PANELS])]
 
     @cached_property

@@ -1,10 +1,12 @@
 """The ridge model in PyMC."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
 
 from iprior_pymc.ridge.scales import even_sigma_b
 
@@ -15,13 +17,41 @@ if TYPE_CHECKING:
 INTERCEPT_SPREAD = 100
 
 
-def build(ridge: "Ridge") -> pm.Model:
-    """Build the model, with a prior on each scale that was not given."""
+class InUnits(Transform):
+    """A change of origin and unit, for the values that an optimiser moves."""
+
+    name = "in_units"
+
+    def __init__(self, origin: float, unit: np.ndarray) -> None:
+        self.origin, self.unit = np.float64(origin), unit
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        """Go from the variable's own units."""
+        return (value - self.origin) / self.unit
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        """Go back to them."""
+        return self.origin + self.unit * value
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        """Give the log Jacobian of `backward`."""
+        return pt.zeros_like(value) + np.log(self.unit)
+
+
+def build(ridge: "Ridge", units: Mapping[str, np.ndarray] | None = None) -> pm.Model:
+    """Build the model, with a prior on each scale that was not given.
+
+    With `units` for ``centred_intercept`` and ``coef``, PyMC's optimisers step in those.
+    """
     system, read, sigma_b, sigma = ridge._system, ridge._predictors, ridge.sigma_b, ridge.sigma
-    spread = system.y.std()
+    spread, origins = system.y.std(), {"centred_intercept": system.y_mean, "coef": 0.0}
+    transforms = {name: InUnits(origins[name], unit) for name, unit in (units or {}).items()}
     with pm.Model(coords={"predictor": read.columns, "row": ridge._row_labels}) as model:
         centre = pm.Normal(
-            "centred_intercept", system.y_mean, INTERCEPT_SPREAD * max(spread, sigma or 0)
+            "centred_intercept",
+            system.y_mean,
+            INTERCEPT_SPREAD * max(spread, sigma or 0),
+            default_transform=transforms.get("centred_intercept"),
         )
         # NumPy floats, because PyTensor would store a round Python number in single precision.
         noise = pm.HalfNormal("sigma", spread) if sigma is None else np.float64(sigma)
@@ -30,7 +60,13 @@ def build(ridge: "Ridge") -> pm.Model:
             ratio = pm.Deterministic("sigma_b", even_sigma_b(system) * pt.sqrt(share / (1 - share)))
         else:
             ratio = np.float64(sigma_b)
-        coef = pm.Normal("coef", 0, ratio * noise / system.scales, dims="predictor")
+        coef = pm.Normal(
+            "coef",
+            0,
+            ratio * noise / system.scales,
+            dims="predictor",
+            default_transform=transforms.get("coef"),
+        )
         pm.Deterministic("intercept", centre - pt.dot(read.means, coef))
         pm.Normal(
             ridge.observed, centre + pt.dot(system.X, coef), noise, observed=ridge.y, dims="row"

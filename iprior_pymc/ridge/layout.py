@@ -20,19 +20,25 @@ def report(
 ) -> xr.Dataset:
     """Take (chain, draw, ...) arrays, where `b` is the coefficients of Z."""
     coef, each = b / model._system.scales, ("chain", "draw")
-    odds = (sigma_b / even_sigma_b(model._system)) ** 2
     variables = {
         "intercept": (each, centre - coef @ model._predictors.means),
         "coef": ((*each, "predictor"), coef),
-        "sigma_b": (each, sigma_b),
-        "sigma": (each, sigma),
-        "signal_share": (each, odds / (1 + odds)),
+        **scale_variables(model, sigma_b, sigma),
         "centred_intercept": (each, centre),
     }
     # Indexing a lone chain and draw would cost a fifth of a small fit's time.
     coords = {dim: np.arange(size) for dim, size in zip(each, b.shape, strict=False)}
     coords = coords if b[..., 0].size > 1 else {}
     return xr.Dataset(variables, coords | {"predictor": model._predictors.columns})
+
+
+def scale_variables(
+    model: "Ridge", sigma_b: np.ndarray, sigma: np.ndarray
+) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
+    """Name (chain, draw) arrays of the scales, with the signal's share that follows from them."""
+    odds = (sigma_b / even_sigma_b(model._system)) ** 2
+    values = sigma_b, sigma, odds / (1 + odds)
+    return {name: (("chain", "draw"), each) for name, each in zip(SCALES, values, strict=True)}
 
 
 def given(model: "Ridge") -> list[str]:

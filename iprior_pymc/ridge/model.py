@@ -12,11 +12,12 @@ import xarray as xr
 
 from iprior_pymc import predictors, table
 from iprior_pymc.errors import InputError
-from iprior_pymc.linear.model import LinearModel
+from iprior_pymc.linear.model import BACKENDS, LinearModel
 from iprior_pymc.model import require_choice
 from iprior_pymc.ridge import layout, point, scales
 from iprior_pymc.ridge.exact import FromCholesky, FromSpectrum, Posterior
 from iprior_pymc.ridge.fit import WIDENED, RidgeFit
+from iprior_pymc.ridge.posterior import EVERYTHING
 from iprior_pymc.ridge.spectrum import Spectrum
 from iprior_pymc.ridge.system import System
 
@@ -101,7 +102,7 @@ class Ridge(LinearModel):
         if not columns.sds.any():
             raise InputError(f"Every predictor is constant: {table.listing(columns.columns)}.")
         divisors = columns.scales if self.standardize else np.ones(len(columns.sds))
-        self._system = System(columns.centred, columns.sds, divisors, columns.y)
+        self._system = System(columns.centred, columns.sds, columns.spreads, divisors, columns.y)
 
     @property
     def sigma_b(self) -> float | None:
@@ -118,7 +119,14 @@ class Ridge(LinearModel):
         """Whether the prior is on the coefficients of standardised columns."""
         return self._options["standardize"]
 
-    def fit(self, method: str = "cavi", *, seed: int | None = None, **options: Any) -> RidgeFit:
+    def fit(
+        self,
+        method: str = "cavi",
+        *,
+        seed: int | None = None,
+        backend: str = "native",
+        **options: Any,
+    ) -> RidgeFit:
         """Fit the model.
 
         Parameters
@@ -127,6 +135,9 @@ class Ridge(LinearModel):
             The first three hold `sigma_b` and `sigma` at their estimates from the exact evidence.
             ``nuts`` averages over them.
         seed : int, optional
+        backend : {"native", "pymc"}
+            With "pymc", ``nuts`` and ``advi`` run ``pm.sample`` and ``pm.fit`` on `to_pymc`, and
+            the options are theirs. ``advi`` also takes ``draws``.
         **options
             Every method takes ``progressbar``. ``cavi`` takes ``accelerate`` (False for plain
             sweeps), ``max_iter``, and ``tol``, the relative distance from the solution at which
@@ -140,14 +151,20 @@ class Ridge(LinearModel):
         """
         require_choice("method", method, METHODS)
         options["seed"] = seed
-        if method in ("cavi", "exact"):
+        require_choice("backend", backend, BACKENDS)
+        if backend == "pymc":
+            require_choice("With backend='pymc', method", method, ("advi", "nuts"))
+            from iprior_pymc.ridge import backend as in_pymc
+
+            run = in_pymc.by_advi if method == "advi" else in_pymc.by_nuts
+        elif method in ("cavi", "exact"):
             run = point.by_cavi if method == "cavi" else point.by_exact
         else:
             from iprior_pymc.ridge import sampling
 
             run = sampling.by_advi if method == "advi" else sampling.by_nuts
         idata = run(self, options)
-        idata.attrs[WIDENED] = 1
+        idata.attrs[WIDENED] = EVERYTHING
         return self._announce(idata)
 
     def compare(
@@ -205,6 +222,10 @@ class Ridge(LinearModel):
         if self.sigma_b is not None:
             return self.sigma_b, []
         return scales.estimate_sigma_b(self._system, self._spectrum, self.sigma)
+
+    @cached_property
+    def _scale_posterior(self) -> scales.ScalePosterior:
+        return scales.ScalePosterior(self._system, self._spectrum, self.sigma_b, self.sigma)
 
     @cached_property
     def _posterior(self) -> Posterior:

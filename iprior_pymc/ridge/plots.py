@@ -89,7 +89,9 @@ def draw_comparison(fits: Mapping[str, "RidgeFit"], kind: str, ax: Axes | None) 
         ax = plt.subplots(figsize=(4.6, 4.2), layout="constrained")[1]
     # Per sd of the column, so that columns in different units can share the axes.
     sds = fits["exact"].model._predictors.sds
-    exact, cavi, advi = (fits[name].coef.mul(sds, axis=0) for name in ("exact", "cavi", "advi"))
+    exact, cavi, advi = (
+        fits[name]._own_coef().mul(sds, axis=0) for name in ("exact", "cavi", "advi")
+    )
     ax.plot(exact[kind], advi[kind], "o", color="C1", fillstyle="none", label="ADVI")
     ax.plot(exact[kind], cavi["mean" if kind == "mean" else "sd_mean_field"], "C0.", label="CAVI")
     if kind == "sd":

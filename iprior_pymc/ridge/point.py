@@ -29,7 +29,7 @@ def by_cavi(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
     if not ascent.converged:
         shortfall = (
             f"After {len(ascent.elbo):,} steps the means are {100 * ascent.distance:.2g}% from "
-            "the solution. Raise max_iter, or leave accelerate on."
+            "the solution. Raise max_iter or tol, leave accelerate on, or use fit('exact')."
         )
         notes = [shortfall, *notes]
     groups = {

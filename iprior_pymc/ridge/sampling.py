@@ -9,6 +9,7 @@ import xarray as xr
 from iprior_pymc.errors import InputError
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.model import require_count, require_options
+from iprior_pymc.ridge import advi as ridge_advi
 from iprior_pymc.ridge import densities, layout
 
 if TYPE_CHECKING:
@@ -23,27 +24,30 @@ def by_advi(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
     system = model._system
     require_advi_size(system.p)
     _refuse_huge(system.p, options.get("draws"), 1)
-    (sigma_b, sigma), posterior = model._scales(), model._posterior
-    # ADVI steps, and judges its progress, in mean-field sds. Where these are minute beside the
-    # true sds or the way to go, it would stall or stop short, so it is given the means.
-    unit = 1 / np.sqrt(system.squares + sigma_b**-2)
-    helped = (unit < 0.03 * np.sqrt(posterior.variances())).any()
-    helped |= (np.abs(posterior.mean) > 500 * sigma * unit).any()
-    density = densities.of_coefficients(
-        system, sigma_b, sigma, helped * posterior.mean, partial(layout.report, model)
-    )
-    # With this many points, their average of a quadratic log-density is exact.
-    defaults = {"full_rank": False, "points": 2 * (system.p + 1)}
-    idata = advi.approximate(density, **defaults | options)
-    notes = [*idata.attrs["notes"].splitlines(), *model._chosen_sigma_b[1]]
-    if helped:
-        notes.append("ADVI started at the exact means, which are too hard for it to reach from 0.")
-    if not options.get("full_rank"):
+    idata = ridge_advi.approximate(model, options)
+    problems, mean_field = ridge_advi.check_means(model, idata), not options.get("full_rank")
+    return finish_advi(model, idata, problems, mean_field, options["seed"])
+
+
+def finish_advi(
+    model: "Ridge", idata: xr.DataTree, problems: list[str], mean_field: bool, seed: int | None
+) -> xr.DataTree:
+    """Add the verdict, the notes, and independent draws of the scales that were estimated."""
+    notes = [*idata.attrs["notes"].splitlines(), *problems, *model._chosen_sigma_b[1]]
+    if mean_field:
         notes.append(
-            "These sds are mean field's, which ignores correlation; predictions correct them."
+            "The draws, and the sds in coef, are mean field's, which ignores correlation; "
+            "summary() and predictions correct them."
         )
     idata.attrs["notes"] = "\n".join(notes)
-    return layout.set_aside(idata, layout.SCALES)
+    idata.attrs["converged"] = int(idata.attrs["converged"] and not problems)
+    posterior = layout.set_aside(idata, layout.SCALES)["posterior"].to_dataset()
+    if model.sigma_b is None or model.sigma is None:
+        shape = posterior["intercept"].shape
+        drawn = model._scale_posterior.draw(shape[0] * shape[1], np.random.default_rng(seed))
+        scales = xr.Dataset(layout.scale_variables(model, *(each.reshape(shape) for each in drawn)))
+        idata["posterior"] = posterior.assign(scales.drop_vars(layout.given(model)))
+    return idata
 
 
 def by_nuts(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:

@@ -6,6 +6,7 @@ its maximum lies at a sigma_b that is far too small.
 
 import numpy as np
 from scipy import optimize
+from scipy.special import log_softmax
 
 from iprior_pymc.ridge.spectrum import Spectrum
 from iprior_pymc.ridge.system import System
@@ -13,11 +14,13 @@ from iprior_pymc.ridge.system import System
 # A drop of 1/2 in a log-likelihood marks one standard error.
 _DISTINCT = 0.5
 _QUANTILES = 32
+_NODES = 100
+_NEGLIGIBLE = 12.0  # a fall in the log posterior density, five sds of a normal one
 
 
 def even_sigma_b(system: System) -> float:
     """Give the sigma_b at which the prior expects as much signal as noise."""
-    return float(np.sqrt((system.n - 1) / system.squares.sum()))
+    return float(np.sqrt((system.n - 1) / system.ordinary_trace))
 
 
 def log_prior(log_ratio: float) -> tuple[float, float]:
@@ -46,17 +49,55 @@ def _grid(system: System) -> np.ndarray:
     return np.arange(-12, 28.1 + np.log(system.imbalance), 0.25)
 
 
-def quantiles_of_sigma_b(system: System, spectrum: Spectrum, sigma: float | None) -> np.ndarray:
-    """Give evenly spaced quantiles of the posterior, under a flat prior on any free log sigma."""
-    even, grid = even_sigma_b(system), _grid(system)
-    for _ in range(2):  # the second pass zooms in on the mass
-        heights = np.array([spectrum.log_evidence(even * np.exp(at), sigma) for at in grid])
-        heights += [log_prior(at)[0] for at in grid]
-        held, step = grid[heights > heights.max() - 12], grid[1] - grid[0]
-        edges, grid = grid + step / 2, np.linspace(held[0] - step, held[-1] + step, 100)
-    masses = np.exp(heights - heights.max()).cumsum()
-    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-    return even * np.exp(np.interp(levels * masses[-1], masses, edges))
+class ScalePosterior:
+    """The posterior of the scales that were not given, with a flat prior on log sigma.
+
+    Attributes
+    ----------
+    nodes, log_masses : ndarray
+        Values of sigma_b, evenly spaced in its logarithm, and the log probability of each.
+    """
+
+    def __init__(
+        self, system: System, spectrum: Spectrum, sigma_b: float | None, sigma: float | None
+    ) -> None:
+        self._system, self._spectrum, self._sigma = system, spectrum, sigma
+        if sigma_b is not None:
+            self.nodes, self.log_masses = np.array([sigma_b]), np.zeros(1)
+            return
+        even, grid = even_sigma_b(system), _grid(system)
+        for _ in range(2):  # the second pass zooms in on the mass
+            heights = np.array([spectrum.log_evidence(even * np.exp(at), sigma) for at in grid])
+            heights += [log_prior(at)[0] for at in grid]
+            self.nodes, self.log_masses = even * np.exp(grid), log_softmax(heights)
+            held, step = grid[heights > heights.max() - _NEGLIGIBLE], grid[1] - grid[0]
+            grid = np.linspace(held[0] - step, held[-1] + step, _NODES)
+
+    @property
+    def sd_of_t(self) -> float:
+        """The factor by which integrating sigma out raises an sd, where that is finite."""
+        degrees = self._system.n - 1
+        return 1.0 if self._sigma or degrees <= 2 else float(np.sqrt(degrees / (degrees - 2)))
+
+    def quantiles(self, levels: np.ndarray | None = None) -> np.ndarray:
+        """Give quantiles of sigma_b; by default evenly spaced ones, which are equally probable."""
+        levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES if levels is None else levels
+        if len(self.nodes) == 1:
+            return np.full(levels.shape, self.nodes[0])
+        logs = np.log(self.nodes)
+        edges = logs + (logs[1] - logs[0]) / 2
+        return np.exp(np.interp(levels, np.exp(self.log_masses).cumsum(), edges))
+
+    def best_sigma(self, sigma_b: np.ndarray) -> np.ndarray:
+        """Give sigma as given, or else its best value at each `sigma_b`."""
+        misfits = map(self._spectrum.misfit, sigma_b)
+        return np.array([self._sigma or self._system.best_sigma(each) for each in misfits])
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Draw sigma_b and sigma."""
+        sigma_b, degrees = self.quantiles(rng.random(count)), self._system.n - 1
+        ratios = 1 if self._sigma else np.sqrt(degrees / rng.chisquare(degrees, count))
+        return sigma_b, self.best_sigma(sigma_b) * ratios
 
 
 def estimate_sigma_b(

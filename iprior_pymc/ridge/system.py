@@ -24,21 +24,27 @@ class System:
     ----------
     X : ndarray of shape (n, p)
         Centred columns.
-    sds, scales : ndarray of shape (p,)
-        The columns' standard deviations, and what to divide them by.
+    sds, spreads, scales : ndarray of shape (p,)
+        The columns' standard deviations, the same without any far values, and what to divide
+        them by.
     y : ndarray of shape (n,)
 
     Attributes
     ----------
     squares : ndarray of shape (p,)
         The diagonal of Z'Z.
+    ordinary_trace : float
+        Its sum, had the columns no far values.
     smallest, imbalance : float
-        Its least entry that is not 0, and the ratio of the largest column's norm to that one's.
+        The diagonal's least entry that is not 0, and the ratio of the largest column's norm to
+        that one's.
     wide : bool
         Whether there are more columns than rows.
     """
 
-    def __init__(self, X: np.ndarray, sds: np.ndarray, scales: np.ndarray, y: np.ndarray) -> None:
+    def __init__(
+        self, X: np.ndarray, sds: np.ndarray, spreads: np.ndarray, scales: np.ndarray, y: np.ndarray
+    ) -> None:
         self.X, self.scales = X, scales
         self.n, self.p = X.shape
         self.wide = self.p > self.n
@@ -46,6 +52,7 @@ class System:
         self.y = y - self.y_mean
         self.y -= self.y.mean()  # Far from its origin, y keeps the rounding error of its mean.
         self.squares = self.n * (sds / scales) ** 2
+        self.ordinary_trace = float(np.sum(self.n * (spreads / scales) ** 2))
         self.smallest = float(self.squares[sds > 0].min())
         self.imbalance = float(np.sqrt(self.squares.max()) / np.sqrt(self.smallest))
 

@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, override
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from iprior_pymc import table
 from iprior_pymc.fit import DEFAULT_PROB, summarise_draws
-from iprior_pymc.linear.beliefs import Belief, interval
 from iprior_pymc.linear.fit import LinearFit
+from iprior_pymc.linear.posterior import CoefficientPosterior, interval
 from iprior_pymc.model import require_choice, require_count, require_probability
 from iprior_pymc.rows import chunks
-from iprior_pymc.selection import ranking
-from iprior_pymc.selection.belief import Averaged
-from iprior_pymc.selection.problem import Problem
+from iprior_pymc.selection import latent, ranking
+from iprior_pymc.selection.averaging import Averaged
+from iprior_pymc.selection.problem import MAX_GRAM_COLUMNS, Problem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,9 +31,22 @@ class SelectionFit(LinearFit["Selection"]):
     idata : xarray.DataTree
         ``posterior`` holds draws of ``gamma``, ``beta`` (0 where a term is out), ``intercept``,
         ``sigma`` and ``kappa``. ``averages`` holds the exact or Rao-Blackwellised means.
+        ``posterior`` also has the free variables of ``to_pymc()``, so that PyMC can use it.
     """
 
-    _COEFFICIENTS = "beta"
+    _COEFFICIENTS, _HAS_SHIFTS = "beta", False
+
+    @cached_property
+    @override
+    def idata(self) -> xr.DataTree:
+        """Every result, in ArviZ's layout."""
+        tree, model = super().idata, self.model
+        if "slab" not in tree["posterior"] and len(model._predictors.columns) <= MAX_GRAM_COLUMNS:
+            problem, draws = model._problem(model._space), tree["posterior"].to_dataset()
+            if problem.width:
+                free = latent.free_variables(problem, draws, np.random.default_rng(0))
+                tree["posterior"] = draws.assign(free)
+        return tree
 
     def _average(self, name: str, group: str = "averages") -> pd.Series:
         return self._results[group][name].to_series().copy()
@@ -107,7 +121,7 @@ class SelectionFit(LinearFit["Selection"]):
         return pd.DataFrame(columns, index=pd.RangeIndex(1, len(gamma) + 1, name="rank"))
 
     @override
-    def _believe(self) -> Belief:
+    def _make_posterior(self) -> CoefficientPosterior:
         return Averaged(self, self._fitted, self._average("beta").to_numpy())
 
     @override
@@ -124,7 +138,7 @@ class SelectionFit(LinearFit["Selection"]):
             moving = np.flatnonzero(((block != 0).sum(0) + 1) / len(beta) >= (1 - prob) / 2)
             bounds[:, part.start + moving] = interval(block.T[moving], prob)
         terms = self.model._predictors.term_of
-        columns = {"mean": mean, "sd": self._belief.sds, "lower": bounds[0], "upper": bounds[1]}
+        columns = {"mean": mean, "sd": self._posterior.sds, "lower": bounds[0], "upper": bounds[1]}
         return pd.DataFrame(columns).assign(
             inclusion=self.inclusion.to_numpy()[terms], mcse=self.inclusion_mcse.to_numpy()[terms]
         )
@@ -132,7 +146,7 @@ class SelectionFit(LinearFit["Selection"]):
     @property
     def coef(self) -> pd.DataFrame:
         """Model-averaged coefficients in the data's units, with central 90% intervals."""
-        return self._coefficients(DEFAULT_PROB).drop(columns="mcse")
+        return self._identify(self._coefficients(DEFAULT_PROB), DEFAULT_PROB).drop(columns="mcse")
 
     @property
     def estimates(self) -> pd.Series:
@@ -140,7 +154,9 @@ class SelectionFit(LinearFit["Selection"]):
         beta, predictors = self._average("beta"), self.model._predictors
         intercept = predictors.y.mean() - predictors.means @ beta.to_numpy()
         scales = {name: self._draws(name).mean() for name in ("sigma", "kappa")}
-        return pd.Series({"intercept": intercept, **beta.rename("beta[{}]".format), **scales})
+        names = ["intercept", *(f"beta[{name}]" for name in beta.index), *scales]
+        means = self._identified_means(intercept)
+        return pd.Series(np.append(means, list(scales.values())), names)
 
     def summary(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
         """Tabulate the estimates, averaged over models.
@@ -160,7 +176,7 @@ class SelectionFit(LinearFit["Selection"]):
         others = self._fitted[["intercept", "sigma", "kappa"]]
         rows, estimates = summarise_draws(others, prob, diagnose=False), self.estimates
         rows = pd.concat([rows[:1], self._coefficients(prob), rows[1:]])
-        return rows.set_axis(estimates.index).assign(mean=estimates)
+        return self._identify(rows.set_axis(estimates.index), prob, first=1).assign(mean=estimates)
 
     def plot(self, kind: str = "inclusion", ax: "Axes | None" = None, n: int = 25) -> "Axes":
         """Draw the fit.

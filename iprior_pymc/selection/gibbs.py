@@ -38,7 +38,7 @@ class _Run(NamedTuple):
     beta_mean: np.ndarray
 
 
-class _Walker:
+class _ChainRunner:
     """A chain, and its own random numbers."""
 
     def __init__(self, problem: Problem, share: float, rng: np.random.Generator) -> None:
@@ -53,7 +53,7 @@ class _Walker:
             self.tableau, self.chain, rng, moves.new_trace(problem, 0), 1, terms, log_kappa
         )
 
-    def walk(self, draws: int, thin: int) -> moves.Trace:
+    def run_for(self, draws: int, thin: int) -> moves.Trace:
         trace = moves.new_trace(self.problem, draws)
         moves.advance(self.tableau, self.chain, self.rng, trace, thin, np.zeros(0, int), np.nan)
         return trace
@@ -93,19 +93,24 @@ def sample(
         require_count(option, count, least, most=_MOST_SWEEPS)
     rng = np.random.default_rng(seed)
     starts = zip(np.linspace(0, 1, chains), rng.spawn(chains), strict=True)
-    walkers = [_Walker(problem, share, each) for share, each in starts]
+    runners = [_ChainRunner(problem, share, each) for share, each in starts]
 
-    with _threads(walkers, min(cores, chains)) as pool:
+    with _threads(runners, min(cores, chains)) as pool:
         with progress("Warm-up", tune, progressbar) as advance:
             for done in range(0, tune, 25):
-                list(pool.map(partial(_Walker.walk, draws=1, thin=min(25, tune - done)), walkers))
+                list(
+                    pool.map(
+                        partial(_ChainRunner.run_for, draws=1, thin=min(25, tune - done)), runners
+                    )
+                )
                 advance(25)
         while True:
-            before = _work(walkers)
-            run = _run(problem, walkers, pool, draws, int(sweeps), progressbar)
-            problems = _problems(problem, run)
+            before = _work(runners)
+            run = _run(problem, runners, pool, draws, int(sweeps), progressbar)
+            sigma, log_kappa, log_marginal = np.moveaxis(run.scalars, -1, 0)
+            problems = convergence_problems(problem, sigma, log_kappa, run.mcse)
             excess = (run.mcse.max(initial=0) / WANTED_MCSE) ** 2
-            room = min(MAX_WORK / (_work(walkers) - before), MAX_THIN / sweeps)
+            room = min(MAX_WORK / (_work(runners) - before), MAX_THIN / sweeps)
             if thin is not None or room < 2 or draws * chains < 2 * MIN_ESS:
                 break
             if excess <= 1 and not problems:
@@ -113,7 +118,6 @@ def sample(
             sweeps = int(sweeps * min(max(1.5 * excess, 3), 16, room))
             del run
 
-    sigma, log_kappa, log_marginal = np.moveaxis(run.scalars, -1, 0)
     level = posterior.draw_level(problem, sigma, rng)
     groups = {"posterior": posterior.dataset(problem, run.gamma, run.beta, sigma, log_kappa, level)}
     groups["averages"] = posterior.averages(problem, run.inclusion, run.mcse, run.beta_mean)
@@ -125,59 +129,66 @@ def sample(
 
 
 @contextmanager
-def _threads(walkers: list[_Walker], count: int) -> Iterator[ThreadPoolExecutor]:
+def _threads(runners: list[_ChainRunner], count: int) -> Iterator[ThreadPoolExecutor]:
     """Give a pool whose chains stop at once on Ctrl-C, which only the main thread hears."""
     with ThreadPoolExecutor(count) as pool:
         try:
             yield pool
         finally:
-            for walker in walkers:
-                walker.chain.now["stopped"] = True
+            for runner in runners:
+                runner.chain.now["stopped"] = True
 
 
-def _work(walkers: list[_Walker]) -> float:
-    return sum(walker.tableau.now["work"][0] for walker in walkers)
+def _work(runners: list[_ChainRunner]) -> float:
+    return sum(runner.tableau.now["work"][0] for runner in runners)
 
 
 def _run(
     problem: Problem,
-    walkers: list[_Walker],
+    runners: list[_ChainRunner],
     pool: ThreadPoolExecutor,
     draws: int,
     thin: int,
     progressbar: bool,
 ) -> _Run:
     """Advance the chains in short strides, so that they show progress."""
-    shape, free = (len(walkers), draws), len(problem.space.free)
+    shape, free = (len(runners), draws), len(problem.space.free)
     gamma, scalars = np.empty((*shape, free), bool), np.empty((*shape, 3))
     beta, beta_sum = np.empty((*shape, len(problem.predictors.columns))), np.zeros(problem.width)
     batches = min(BATCHES, draws)
-    sums, lengths = np.zeros((len(walkers), batches, free)), np.zeros((batches, 1))
+    sums, lengths = np.zeros((len(runners), batches, free)), np.zeros((batches, 1))
     edges = np.unique(np.linspace(0, draws, BATCHES * _STRIDES_IN_BATCH + 1).astype(int))
     with progress(f"Gibbs, {thin} sweep(s) a draw", draws, progressbar) as advance:
         for stride, (start, stop) in enumerate(pairwise(edges)):
             batch = stride * batches // (len(edges) - 1)
-            walk = partial(_Walker.walk, draws=stop - start, thin=thin)
-            for chain, trace in enumerate(pool.map(walk, walkers)):
+            run_for = partial(_ChainRunner.run_for, draws=stop - start, thin=thin)
+            for chain, trace in enumerate(pool.map(run_for, runners)):
                 gamma[chain, start:stop], scalars[chain, start:stop] = trace.gamma, trace.scalars
                 beta[chain, start:stop] = problem.in_data_units(trace.beta)
                 sums[chain, batch] += trace.inclusion_sum
                 beta_sum += trace.beta_sum
             lengths[batch] += (stop - start) * thin
             advance(stop - start)
-    # The batches of all chains are pooled, so chains that disagree give a large error.
-    count, total = len(walkers) * batches, len(walkers) * draws * thin
-    mcse = (sums / lengths).std((0, 1)) / np.sqrt(count - 1) if count > 1 else np.full(free, 0.5)
+    total, mcse = len(runners) * draws * thin, batch_error(sums / lengths)
     return _Run(gamma, beta, scalars, sums.sum((0, 1)) / total, mcse, beta_sum / total)
 
 
-def _problems(problem: Problem, run: _Run) -> list[str]:
-    checked = {"sigma": run.scalars[..., 0], "kappa": run.scalars[..., 1]}
+def batch_error(means: np.ndarray) -> np.ndarray:
+    """Give Monte Carlo errors from (chain, batch, term) means, which are large if chains differ."""
+    count = means.shape[0] * means.shape[1]
+    return means.std((0, 1)) / np.sqrt(count - 1) if count > 1 else np.full(means.shape[2], 0.5)
+
+
+def convergence_problems(
+    problem: Problem, sigma: np.ndarray, log_kappa: np.ndarray, mcse: np.ndarray
+) -> list[str]:
+    """Say which checks the draws of the scales, and the inclusion probabilities, fail."""
+    checked = {"sigma": sigma, "kappa": log_kappa}
     problems = mixing_problems(xr.Dataset({k: (("chain", "draw"), v) for k, v in checked.items()}))
-    if run.mcse.max(initial=0) > MAX_MCSE:
-        name = problem.predictors.terms[problem.space.free[run.mcse.argmax()]]
+    if mcse.max(initial=0) > MAX_MCSE:
+        name = problem.predictors.terms[problem.space.free[mcse.argmax()]]
         problems.append(
-            f"The inclusion probability of {name} has Monte Carlo error {run.mcse.max():.4f}, "
+            f"The inclusion probability of {name} has Monte Carlo error {mcse.max():.4f}, "
             f"over {MAX_MCSE}."
         )
     return problems

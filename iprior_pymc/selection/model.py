@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, override
 
 import numpy as np
@@ -12,7 +12,7 @@ import xarray as xr
 from iprior_pymc import predictors as readers
 from iprior_pymc import table
 from iprior_pymc.errors import InputError
-from iprior_pymc.linear.model import LinearModel
+from iprior_pymc.linear.model import BACKENDS, LinearModel
 from iprior_pymc.model import State, require_choice, require_options
 from iprior_pymc.selection import posterior
 from iprior_pymc.selection import prior as priors
@@ -183,6 +183,7 @@ class Selection(LinearModel):
         *,
         seed: int | None = None,
         two_stage: bool = False,
+        backend: str = "native",
         **options: Any,
     ) -> SelectionFit:
         """Compute the posterior.
@@ -195,6 +196,8 @@ class Selection(LinearModel):
         two_stage : bool
             Whether to keep the terms with an inclusion probability of at least 0.5, and fit them
             again with ``inclusion=0.5``. The results are then conditional on the first stage.
+        backend : {"native", "pymc"}
+            With "pymc", ``pm.sample`` runs `step_method` on `to_pymc`, and the options are its own.
         **options
             ``draws``, ``chains`` and ``progressbar``; for "gibbs" also ``tune``, ``cores`` and
             ``thin``, the sweeps to each draw, which by default grows until the checks pass.
@@ -205,17 +208,13 @@ class Selection(LinearModel):
         """
         require_choice("method", method, ("gibbs", "exact"))
         require_choice("two_stage", two_stage, (True, False))
-        run: Callable[..., xr.DataTree]
-        if method == "gibbs":
-            from iprior_pymc.selection.gibbs import sample as run
-        else:
-            from iprior_pymc.selection.exact import enumerate_models as run
-        require_options(method, run, options)
+        require_choice("backend", backend, BACKENDS)
+        run = self._method(method, backend, options)
         rng = np.random.default_rng(seed)
         idata = run(self._problem(self._space), seed=rng, **options)
         notes = [
             *idata.attrs["notes"].splitlines(),
-            *posterior.cautions(self._predictors, self._space, idata),
+            *posterior.cautions(self._predictors, self._space, self._slab, idata),
         ]
         if two_stage:
             first, converged = idata["averages"].to_dataset(), idata.attrs["converged"]
@@ -228,6 +227,23 @@ class Selection(LinearModel):
             notes.append("Probabilities and intervals are conditional on the first stage.")
         idata.attrs["notes"] = "\n".join(notes)
         return self._announce(idata)
+
+    def _method(
+        self, method: str, backend: str, options: dict[str, Any]
+    ) -> Callable[..., xr.DataTree]:
+        """Give the function from a problem to results, having checked its `options`."""
+        if backend == "pymc":
+            require_choice("With backend='pymc', method", method, ("gibbs",))
+            from iprior_pymc.selection.backend import sample
+
+            return partial(sample, observed=self.observed, rows=self._row_labels)
+        run: Callable[..., xr.DataTree]
+        if method == "gibbs":
+            from iprior_pymc.selection.gibbs import sample as run
+        else:
+            from iprior_pymc.selection.exact import enumerate_models as run
+        require_options(method, run, options)
+        return run
 
     def to_pymc(self) -> "pm.Model":
         """Build the spike-and-slab model, with nothing integrated out.

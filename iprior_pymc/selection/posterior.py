@@ -9,6 +9,7 @@ from iprior_pymc.groups import require_room
 from iprior_pymc.model import require_count
 from iprior_pymc.predictors import Predictors
 from iprior_pymc.selection.problem import Problem
+from iprior_pymc.selection.slab import Slab
 from iprior_pymc.selection.space import Space
 
 DRAWS = 1000
@@ -17,6 +18,7 @@ MAX_DRAWN_CELLS = 400_000_000
 NAMES = (
     *("gamma", "beta", "intercept", "sigma", "kappa", "signal_share", "term", "column"),
     *("switch", "pi", "slab", "level", "log_sigma", "size_limit", "full_rank"),
+    *("free_term", "coordinate"),
 )
 
 
@@ -78,7 +80,7 @@ def averages(
     )
 
 
-def cautions(predictors: Predictors, space: Space, idata: xr.DataTree) -> list[str]:
+def cautions(predictors: Predictors, space: Space, slab: Slab, idata: xr.DataTree) -> list[str]:
     """Say what a reader of these results should know."""
     draws, notes = idata["posterior"], []
     constant = np.flatnonzero(np.bincount(predictors.term_of, predictors.sds) == 0)
@@ -90,6 +92,12 @@ def cautions(predictors: Predictors, space: Space, idata: xr.DataTree) -> list[s
         notes.append(f"{share:.0%} of draws are at the limit max_size={space.max_size}.")
     if np.median(draws["sigma"]) < 1e-5 * predictors.y.std():
         notes.append("The response is fitted exactly, so sigma reflects only rounding.")
+    # The g-prior counts this much of the signal as noise.
+    if 2 * (1 - slab.shrink) * predictors.y.var() > np.median(draws["sigma"]) ** 2:
+        notes.append(
+            "The signal is so strong that the g-prior's shrinkage makes up over half of sigma^2, "
+            "which can hide smaller effects. The default prior has no such limit."
+        )
     return notes
 
 

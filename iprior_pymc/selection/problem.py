@@ -1,5 +1,6 @@
 """The data as the methods see them: standardised cross-products of the terms that may enter."""
 
+from copy import copy
 from itertools import pairwise
 
 import numpy as np
@@ -102,6 +103,20 @@ class Problem:
     def in_data_units(self, coefficients: np.ndarray) -> np.ndarray:
         """Turn coefficients of working columns, one set or one to a row, into the data's."""
         return (self.basis @ (self.y_sd * coefficients).T).T
+
+    def in_working_units(self, coefficients: np.ndarray) -> np.ndarray:
+        """Undo `in_data_units`. Once standardised, the columns of `basis` are orthogonal."""
+        standard = sparse.diags_array(self.predictors.scales) @ self.basis
+        along = (standard.T @ (coefficients * self.predictors.scales).T).T
+        return along / standard.power(2).sum(0) / self.y_sd
+
+    def with_response(self, y: np.ndarray) -> "Problem":
+        """Give the same columns and priors with another response. It needs a `gram`."""
+        other = copy(self)
+        other.y_mean, other.y_sd, other.gram = float(y.mean()), float(y.std()), self.gram.copy()
+        with_y = self.basis.T @ (_standard(y) @ self.predictors.centred)
+        other.gram[-1, :-1] = other.gram[:-1, -1] = with_y
+        return other
 
 
 def cross_products(predictors: Predictors) -> np.ndarray | None:

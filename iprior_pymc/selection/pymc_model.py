@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from iprior_pymc.errors import InputError
+from iprior_pymc.selection.latent import pseudo_prior, singular_root
 from iprior_pymc.selection.problem import MAX_GRAM_COLUMNS, Problem
 from iprior_pymc.selection.slab import FLAT, LEAST_PIVOT
 
@@ -51,27 +52,6 @@ def build(problem: Problem, observed: str, rows: np.ndarray) -> pm.Model:
             dims="row",
         )
     return model
-
-
-def singular_root(problem: Problem) -> np.ndarray | None:
-    """Give R of full rank with ``R R' = X'X``, if the prior is the I-prior and that is singular."""
-    if problem.slab.power < 1:
-        return None
-    sizes, vectors = np.linalg.eigh(problem.gram[:-1, :-1])
-    kept = sizes > LEAST_PIVOT * problem.slab.n
-    return None if kept.all() else vectors[:, kept] * np.sqrt(sizes[kept])
-
-
-def pseudo_prior(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """Give the mean and sd of each coefficient while it is out, from a ridge fit of them all.
-
-    They leave the posterior as it is. Near the values that the data favour they let a term come
-    back easily, and being free of kappa they spare NUTS a funnel.
-    """
-    inverse = np.linalg.inv(problem.gram[:-1, :-1] + 2 * np.eye(problem.width))
-    mean, n = inverse @ problem.gram[-1, :-1], problem.slab.n
-    variance = (n - mean @ problem.gram[-1, :-1]) / max(n - problem.width, n / 4)
-    return mean, np.sqrt(variance * inverse.diagonal())
 
 
 def _indicators(problem: Problem) -> TensorVariable:

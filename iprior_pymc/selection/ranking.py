@@ -52,7 +52,8 @@ def _rank_draws(problem: Problem, idata: xr.DataTree, count: int) -> Ranking:
     drawn = idata["posterior"]["gamma"].to_numpy()[..., space.free].astype(bool)
     drawn = drawn.reshape(drawn.shape[0] * drawn.shape[1], -1)
     first = first_visits(drawn)
-    score = space.log_prior(drawn) + idata["sample_stats"]["log_bayes_factor"].to_numpy().ravel()
+    recorded = idata["sample_stats"].dataset.get("log_bayes_factor", 0)  # other steps record none
+    score = space.log_prior(drawn) + np.ravel(recorded)
 
     halves, length = np.array_split(np.arange(len(drawn)), 2), max(count, SHORTLIST)
     shortlists = []

@@ -6,11 +6,12 @@ import numpy as np
 import pymc as pm
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.util import get_random_generator
+from scipy.special import logit
 
 from iprior_pymc.errors import InputError
 from iprior_pymc.selection import moves
+from iprior_pymc.selection.latent import Completion
 from iprior_pymc.selection.problem import Problem
-from iprior_pymc.selection.pymc_model import pseudo_prior, singular_root
 from iprior_pymc.selection.slab import FLAT
 
 
@@ -33,38 +34,32 @@ class CollapsedGibbs(BlockedStep):
         terms = list(model.coords.get("term", ()))
         if not own.issuperset(self.names) or terms != problem.predictors.terms:
             raise InputError("The step method needs the model that to_pymc() gave, unchanged.")
-        self.root, self.pseudo_prior = singular_root(problem), pseudo_prior(problem)
-        self.tableau, self.chain = moves.new_chain(problem)
+        # The model keeps its own units if pm.observe gives it another response.
+        y = np.asarray(model.rvs_to_values[model.observed_RVs[0]].eval(), float)
+        if y.shape != problem.predictors.y.shape or not 0 < y.std() < np.inf:
+            raise InputError("The step method needs a response that varies, with one for each row.")
+        self.observed, self.completion = problem.with_response(y), Completion(problem)
+        self.tableau, self.chain = moves.new_chain(self.observed)
 
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[Any]]:
         """Make one sweep from `point`, which is all the state there is."""
         problem, rng, trace = self.problem, self.rng, moves.new_trace(self.problem, 1)
-        space, slab = problem.space, problem.slab
+        slab, unit = problem.slab, self.observed.y_sd / problem.y_sd
         terms = np.flatnonzero(point.get("switch", []))
         start = np.clip(point.get("kappa_log__", slab.lowest), slab.lowest, slab.highest)
         moves.advance(self.tableau, self.chain, rng, trace, 1, terms, float(start))
-        gamma, (sigma, log_kappa, log_bayes_factor) = trace.gamma[0], trace.scalars[0]
+        sigma, log_kappa, log_bayes_factor = trace.scalars[0] * [unit, 1, 1]
 
-        eligible = space.eligible(gamma)
-        pi = rng.beta(1 + gamma.sum(), 1 + (eligible & ~gamma).sum())
-        chance = pi if space.learned else space.probability[space.free]
+        scale = np.array([sigma * np.exp(max(log_kappa, FLAT) / 2)])
+        drawn = self.completion.draw(trace.gamma, unit * trace.beta, scale, rng)
+        centre = (self.observed.y_mean - problem.y_mean) / problem.y_sd
         values = {
-            "switch": np.where(eligible, gamma, rng.random(len(gamma)) < chance).astype(int),
-            "pi": np.log(pi / (1 - pi)),
+            "switch": drawn["switch"][0],
+            "pi": logit(drawn["pi"][0]),
             "kappa": log_kappa,
-            "slab": self._slab(gamma, trace.beta[0], sigma * np.exp(max(log_kappa, FLAT) / 2)),
-            "level": rng.normal(0, sigma / np.sqrt(slab.n)),
+            "slab": drawn["slab"][0],
+            "level": rng.normal(centre, sigma / np.sqrt(slab.n)),
             "log_sigma": np.log(sigma),
         }
         moved = {value: np.asarray(values[name]) for name, value in self.names.items()}
         return moved, [{"log_bayes_factor": log_bayes_factor}]
-
-    def _slab(self, gamma: np.ndarray, beta: np.ndarray, scale: float) -> np.ndarray:
-        """Draw the coefficients that are out from their prior, given those that are in."""
-        inside = self.problem.columns(gamma)
-        if self.root is None:
-            slab = self.rng.normal(*self.pseudo_prior)
-            slab[inside] = beta[inside]
-            return slab
-        z, rows = self.rng.normal(0, scale, self.root.shape[1]), self.root[inside]
-        return z + np.linalg.lstsq(rows, beta[inside] - rows @ z, rcond=1e-10)[0]

@@ -1,11 +1,13 @@
 import subprocess
 import sys
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from ridge.cases import DESIGNS, GIVEN, divergence, log_evidence, simulate, textbook
+from scipy import stats
 from sklearn.linear_model import Ridge as PeerRidge
 
 import iprior_pymc as ip
@@ -99,7 +101,30 @@ def test_default_converges_on_awkward_designs(seed):
     mean, sd = inverse @ (orthogonal[:n].T @ (y - y.mean())), np.linalg.norm(inverse, axis=1)
     assert fit.converged and (np.diff(fit.elbo) >= 0).all()
     assert np.abs((fit.coef["mean"] - mean) * X.std(0)).max() < 1e-6 * np.abs(mean * X.std(0)).max()
-    assert_allclose(fit.coef["sd"], fit.estimates["sigma"] * sd, rtol=1e-5)
+    assert_allclose(fit.coef["sd"], stats.t.std(n - 1) * fit.estimates["sigma"] * sd, rtol=1e-5)
+
+
+@pytest.mark.parametrize("sigma_b", [None, 1.0, 1e3])
+def test_spectra_are_solved_by_the_ascent_whatever_the_closed_form_says(sigma_b):
+    data = ip.datasets.load("tecator")
+    X, y = stats.zscore(data.filter(like="absorbance_").to_numpy()), data["fat"].to_numpy()
+    model = ip.Ridge.from_arrays(X, y, sigma_b=sigma_b)
+    fit = model.fit()
+    stacked = np.vstack([X, np.eye(100) / fit.estimates["sigma_b"]])
+    expected = np.linalg.lstsq(stacked, np.append(y - y.mean(), np.zeros(100)))[0]
+    assert fit.converged and (np.diff(fit.elbo) >= 0).all()
+    assert np.linalg.norm(fit.coef["mean"] - expected) < 1e-7 * np.linalg.norm(expected)
+
+    model._posterior.mean = 2 * model._posterior.mean  # so an ascent that copied it would be wrong
+    with warnings.catch_warnings(action="ignore", category=ip.ConvergenceWarning):
+        misled = model.fit(max_iter=len(fit.elbo))
+    assert_allclose(misled.estimates, fit.estimates)
+
+
+def test_too_few_steps_on_spectra_are_reported():
+    model = ip.Ridge('fat ~ cols("absorbance_*")', ip.datasets.load("tecator"))
+    with pytest.warns(ip.ConvergenceWarning, match="from the solution"):
+        assert not model.fit(max_iter=10).converged
 
 
 def test_a_response_unrelated_to_the_columns_has_means_of_zero():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from ridge.cases import DESIGNS, GIVEN, log_evidence, simulate, textbook
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from sklearn.linear_model import Ridge as PeerRidge
 
 import iprior_pymc as ip
@@ -23,18 +23,17 @@ def test_exact_is_the_textbook_posterior_and_scikit_learns_ridge(design, shape):
 
 
 @pytest.mark.parametrize("method", ["cavi", "exact"])
-@pytest.mark.parametrize("sigma_b", [0.5, None])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_intervals_are_those_of_the_joint_posterior_with_the_intercept(shape, sigma_b, method):
+def test_intervals_are_those_of_the_joint_posterior_with_the_intercept(shape, method):
     X, y = simulate("correlated", *shape)
     X += 3
-    fit = ip.Ridge.from_arrays(X, y, sigma_b=sigma_b, sigma=3).fit(method)
+    fit = ip.Ridge.from_arrays(X, y, sigma_b=0.5, sigma=3).fit(method)
     ones = np.column_stack([np.ones(len(X)), X])
     precision = ones.T @ ones + np.diag([0, *X.var(0) / fit.estimates["sigma_b"] ** 2])
     mean, cov = np.linalg.solve(precision, ones.T @ y), 9 * np.linalg.inv(precision)
     assert_allclose(fit.summary()["sd"][:-2], np.sqrt(np.diag(cov)), rtol=1e-7)
     new = np.column_stack([np.ones(5), np.random.default_rng(0).normal(3, 1, (5, shape[1]))])
-    for kind, noise in [("mean", 0), ("response", 9)][: 2 if sigma_b else 1]:
+    for kind, noise in [("mean", 0), ("response", 9)]:
         law = stats.norm(new @ mean, np.sqrt(np.diag(new @ cov @ new.T) + noise))
         expected = np.column_stack([law.mean(), law.std(), *law.interval(0.8)])
         assert_allclose(fit.predict(new[:, 1:], kind, prob=0.8), expected, atol=1e-5)
@@ -154,4 +153,42 @@ def test_unstandardised_columns_may_differ_vastly_in_size(sigma_b, method):
     inverse = np.linalg.inv(Z.T @ Z + np.diag((found * sizes) ** -2))
     assert 0.1 < found < 10
     assert_allclose(fit.coef["mean"] * sizes, inverse @ Z.T @ y, atol=1e-7)
-    assert_allclose(fit.coef["sd"] * sizes, sigma * np.sqrt(np.diag(inverse)), rtol=1e-6)
+    sd = stats.t.std(199) * sigma * np.sqrt(np.diag(inverse))
+    assert_allclose(fit.coef["sd"] * sizes, sd, rtol=1e-6 if sigma_b else 0.02)
+
+
+@pytest.mark.parametrize("method", ["cavi", "exact", "advi"])
+@pytest.mark.parametrize("shape", [(14, 4), (12, 20)])
+def test_sds_are_root_mean_square_errors_over_the_estimated_scales(shape, method):
+    (X, y), n = simulate("correlated", *shape), shape[0]
+    fit = ip.Ridge.from_arrays(X, y, standardize=False).fit(method, seed=1)
+    shares, heights, squares = special.expit(np.linspace(-12, 12, 200)), [], []
+    rows = np.vstack([np.eye(shape[1]), X[0] - X.mean(0)])
+    for sigma_b in np.sqrt(shares / (1 - shares) / X.var(0, ddof=1).sum()):
+        b = textbook(X, y, sigma_b).mean
+        misfit = n * np.var(y - X @ b) + b @ b / sigma_b**2
+        heights.append(log_evidence(X, y, sigma_b, np.sqrt(misfit / (n - 1))))
+        variances = np.diag(rows @ textbook(X, y, sigma_b, 1).cov @ rows.T).copy()
+        variances[-1] += 1 / n
+        squares.append(misfit / (n - 3) * variances + (rows @ (b - fit.coef["mean"])) ** 2)
+    expected = np.sqrt(np.average(squares, 0, np.exp(heights) * shares * (1 - shares)))
+    assert_allclose(fit.summary()["sd"][1:-2], expected[:-1], rtol=0.003)
+    assert_allclose(fit.predict(X[:1])["sd"], expected[-1], rtol=0.003)
+    functions = fit.sample_f(X[:1], 20_000, seed=1).to_numpy()
+    assert_allclose(functions.std(), expected[-1], rtol=0.04)
+    assert_allclose(functions.mean(), fit.predict(X[:1])["mean"], atol=0.03 * expected[-1])
+
+
+@pytest.mark.parametrize("method", ["cavi", "exact", "advi"])
+def test_loo_integrates_an_estimated_sigma_b_out(method):
+    X, y = simulate(n=11, p=8)
+    shares = (np.arange(100) + 0.5) / 100
+    grid = np.sqrt(shares / (1 - shares) / X.var(0, ddof=1).sum())
+
+    def evidence(*without):
+        rows = np.delete(X, without, 0), np.delete(y, without)
+        return special.logsumexp([log_evidence(*rows, each) for each in grid])
+
+    scored = ip.Ridge.from_arrays(X, y, sigma=3, standardize=False).fit(method, seed=1).loo()
+    assert_allclose(scored.elpd_i, [evidence() - evidence(i) for i in range(11)], atol=0.02)
+    assert scored.pareto_k.isnull().all()

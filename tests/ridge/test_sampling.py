@@ -16,7 +16,6 @@ def test_comparison_shows_that_advi_and_cavi_agree(design):
     comparison, exact = ip.Ridge.from_arrays(X, y, **GIVEN).compare(seed=1), textbook(X, y)
     advi, cavi, table = comparison.fits["advi"], comparison.fits["cavi"], comparison.table
     assert list(table.index) == ["cavi", "advi", "exact"] and table["converged"].all()
-    assert "started at" not in repr(advi)
     errors = np.abs(advi.coef["mean"] - cavi.coef["mean"]) / exact.sd
     assert errors.max() < 0.03
     # Leaving the prior out of A_kk would put the sds out by 0.7%.
@@ -44,12 +43,28 @@ def test_comparison_is_at_the_estimated_scales_and_plots_every_coefficient():
     plt.close("all")
 
 
-def test_advi_converges_on_spectra():
+def test_advi_converges_on_spectra_by_its_own_steps():
+    data = ip.datasets.load("tecator")
+    X, y = stats.zscore(data.filter(like="absorbance_").to_numpy()), data["fat"].to_numpy()
+    model = ip.Ridge.from_arrays(X, y)
+    advi = model.fit("advi", seed=1)
+    exact = textbook(X, y, *advi.estimates[["sigma_b", "sigma"]])
+    assert advi.converged and (np.diff(advi.elbo) > -1e-6).all()
+    assert (np.abs(advi.coef["mean"] - exact.mean) < 0.01 * exact.sd).all()
+    assert_allclose(advi.coef["sd"], exact.sd_mean_field, rtol=0.003)
+    assert_allclose(advi.summary()["sd"], model.fit("exact").summary()["sd"])
+
+    scales = model._scales()
+    model._posterior.mean, model._scales = 2 * model._posterior.mean, lambda: scales
+    with pytest.warns(ip.ConvergenceWarning, match="posterior sds from the exact"):
+        misled = model.fit("advi", seed=1)
+    assert_allclose(misled.coef["mean"], advi.coef["mean"])
+
+
+def test_advi_says_when_it_stops_short_on_spectra():
     model = ip.Ridge('fat ~ cols("absorbance_*")', ip.datasets.load("tecator"))
-    advi, cavi = model.fit("advi", seed=1), model.fit()
-    assert advi.converged and "started at the exact means" in repr(advi)
-    assert (np.abs(advi.coef["mean"] - cavi.coef["mean"]) < 0.01 * cavi.coef["sd"]).all()
-    assert_allclose(advi.coef["sd"], cavi.coef["sd_mean_field"], rtol=0.003)
+    with pytest.warns(ip.ConvergenceWarning, match="posterior sds from the exact"):
+        assert not model.fit("advi", seed=1, max_iter=30).converged
 
 
 def test_full_rank_advi_finds_the_exact_sds():

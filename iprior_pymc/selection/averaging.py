@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from iprior_pymc.linear.beliefs import SCORED_DRAWS, Sampled, flat
+from iprior_pymc.linear.posterior import SCORED_DRAWS, Sampled, flat
 from iprior_pymc.linear.scores import Given
 from iprior_pymc.selection.ranking import first_visits
 from iprior_pymc.selection.single import SingleModel

@@ -1,4 +1,4 @@
-"""What a fit believes about its coefficients, in the form that predictions need."""
+"""A fit's posterior of the coefficients, in the form that predictions need."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 SCORED_DRAWS = 1000
 
 
-class Belief(ABC):
+class CoefficientPosterior(ABC):
     """A posterior of the coefficients and of the level, which is the mean of y at centred rows.
 
     Methods take centred rows `X`, and `between`, the further variance of each that an unseen
@@ -61,7 +61,7 @@ class Belief(ABC):
         """Leave out each training row in turn."""
 
 
-class Sampled(Belief):
+class Sampled(CoefficientPosterior):
     """A posterior that is known by its draws.
 
     Without draws of the `levels`, it uses their exact law given sigma.
