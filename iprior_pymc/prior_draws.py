@@ -23,6 +23,7 @@ def draw_parameters(
     priors: Mapping[str, Prior],
     draws: int,
     rng: np.random.Generator,
+    floor: float = NOISE_FLOOR,
 ) -> np.ndarray:
     """Draw natural values, as (draws, keys), from the priors that `priors.declare` states."""
     given = {key: draw_given(prior, draws, rng) for key, prior in priors.items()}
@@ -39,5 +40,5 @@ def draw_parameters(
                 signs[:, position], values = np.sign(values), np.log(np.abs(values) + 1e-100)
             free[:, at] = np.log(values / (1 - values)) if coordinates.is_hurst[at] else values
         elif key == "sigma":
-            free[:, at] = -0.5 * np.log(rng.wald(1 / NOISE_FLOOR, 1.0, draws))
+            free[:, at] = -0.5 * np.log(rng.wald(1 / floor, 1.0, draws))
     return parameters.values(coordinates.logs(free), signs)

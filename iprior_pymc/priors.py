@@ -12,7 +12,8 @@ from iprior_pymc.kernels import Array
 from iprior_pymc.parameters import GROUPS, Parameters, group_of, grouped, label_of
 
 # The default density of s = sigma / sd(y) goes as exp(-(s**2 + (NOISE_FLOOR / s)**2) / 2):
-# half-normal, except that it vanishes at 0 faster than any likelihood can grow there.
+# half-normal, except that it vanishes at 0 faster than any likelihood can grow there. A regression
+# lowers this floor for data whose noise is near it.
 NOISE_FLOOR = 1e-3
 
 
@@ -89,13 +90,16 @@ def normal_priors(keys: list[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def default_logp(
-    free: np.ndarray, means: np.ndarray, precisions: np.ndarray, has_sigma: bool
+    free: np.ndarray, means: np.ndarray, precisions: np.ndarray, floor: float
 ) -> tuple[float, np.ndarray]:
-    """Give the default log prior of working coordinates, up to a constant, and its gradient."""
+    """Give the default log prior of working coordinates, up to a constant, and its gradient.
+
+    The last coordinate is sigma's, with this noise `floor`, unless the floor is 0.
+    """
     gradient = precisions * (means - free)
     value = 0.5 * (gradient @ (free - means))
-    if has_sigma:
-        above, below = np.exp(2 * free[-1]), NOISE_FLOOR**2 * np.exp(-2 * free[-1])
+    if floor > 0:
+        above, below = np.exp(2 * free[-1]), floor**2 * np.exp(-2 * free[-1])
         value += free[-1] - 0.5 * (above + below)
         gradient[-1] += 1 - above + below
     return value, gradient
@@ -114,7 +118,7 @@ def working_dataset(keys: list[str], free: np.ndarray) -> xr.Dataset:
     return grouped(named, {name: (g.working, _working_dim(name)) for name, g in GROUPS.items()})
 
 
-def _standard_psi(name: str) -> Array:
+def _standard_psi(name: str, floor: float) -> Array:
     """Add the default prior on sigma, which is a Wald distribution on psi.
 
     ``pm.Wald`` itself would start samplers at its mean, far out in the tail.
@@ -124,7 +128,7 @@ def _standard_psi(name: str) -> Array:
 
     return pm.CustomDist(
         name,
-        1 / NOISE_FLOOR,
+        1 / floor,
         dist=lambda mean, size: pt.random.shared_rng(seed=None).wald(mean, 1.0, size=size)[1],
         logp=lambda value, mean: pm.logp(pm.Wald.dist(mu=mean, lam=1.0), value),
         support_point=lambda variable, *_: 4 * pt.ones_like(variable),
@@ -145,7 +149,10 @@ def _add_dim(dim: str | None, keys: list[str]) -> str | None:
 
 
 def declare(
-    parameters: Parameters, norms: np.ndarray, priors: Mapping[str, Prior]
+    parameters: Parameters,
+    norms: np.ndarray,
+    priors: Mapping[str, Prior],
+    floor: float = NOISE_FLOOR,
 ) -> tuple[Array, Array]:
     """Add the parameters to the current PyMC model, and return their logs and signs.
 
@@ -173,7 +180,7 @@ def declare(
         _, name, mean, sd = GROUPS[group]
         dim = _add_dim(_working_dim(group), keys)
         if group == "sigma":
-            variable = -0.5 * pt.log(_standard_psi(name))
+            variable = -0.5 * pt.log(_standard_psi(name, floor))
         else:
             variable = pm.Normal(name, mean, sd, dims=dim)
         variable = pt.atleast_1d(pt.sigmoid(variable) if group == "hurst" else variable)

@@ -81,23 +81,30 @@ class Density:
 
         return cls(value_and_gradient, DictToArrayBijection.map(point).data, expand)
 
-    def whitened(self) -> "Density":
+    def whitened(self, widths: np.ndarray | None = None) -> "Density":
         """Change coordinates so that the Laplace approximation at the mode is standard normal.
 
         Samplers then start adapted. It takes a dense Hessian, so it suits tens of parameters.
+        Give rough `widths` for coordinates whose sds are many orders of magnitude apart.
         """
-        mode = climb(self.logp, self.start).x
-        curvatures, axes = np.linalg.eigh(-hessian(self.logp, mode))
+        units = np.ones(len(self.start)) if widths is None else widths
+        mode = climb(self.logp, self.start, widths=lambda _: units).x
+
+        def in_units(step: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self.logp(mode + units * step)
+            return value, units * gradient
+
+        curvatures, axes = np.linalg.eigh(-hessian(in_units, 0 * mode))
         # The symmetric root does not depend on the signs of the axes, so a seed means the same
         # in any unit. The floor stops a flat direction from being stretched without limit.
-        root = axes / np.sqrt(np.maximum(curvatures, 0.1)) @ axes.T
+        root = units[:, None] * (axes / np.sqrt(np.maximum(curvatures, 0.1)) @ axes.T)
 
         def logp(position: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self.logp(mode + root.dot(position))
-            return value, root.dot(gradient)
+            return value, gradient.dot(root)
 
         def expand(positions: np.ndarray) -> xr.Dataset:
-            return self.expand(mode + positions @ root)
+            return self.expand(mode + positions @ root.T)
 
         native = self.native and partial(self.native, mode, root)
         return replace(self, logp=logp, start=0 * mode, expand=expand, jitter=2.0, native=native)

@@ -68,7 +68,7 @@ class Hyperprior:
 
     def logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log prior, up to a constant, and its gradient."""
-        value, gradient = default_logp(free, self._means, self._precisions, has_sigma=False)
+        value, gradient = default_logp(free, self._means, self._precisions, floor=0.0)
         for at, own in self._own.items():
             part, gradient[at] = own(free[at])
             value += part

@@ -32,7 +32,7 @@ def pack(
     chart: Chart,
     means: np.ndarray,
     precisions: np.ndarray,
-    has_sigma: bool,
+    floor: float,
     mode: np.ndarray,
     root: np.ndarray,
 ) -> np.ndarray:
@@ -46,7 +46,7 @@ def pack(
         means,
         precisions,
     ]
-    parts += [mode, root, [has_sigma, likelihood.rows, likelihood.unit_shift]]
+    parts += [mode, root, [floor, likelihood.rows, likelihood.unit_shift]]
     edges = np.cumsum([len(parts) + 1, *map(np.size, parts)])
     return np.concatenate([edges, *map(np.ravel, parts)], dtype=float)
 
@@ -76,8 +76,8 @@ def spectral_logp(size: int, position: Any, gradient_out: Any, value_out: Any, d
     packed, slopes = place(free, chart)
     terms = diagonal_terms(packed[:blocks], packed[-2], spectrum, targets, outside, blocks + 1)
     value, gradient = gaussian(*terms, packed[-1], int(flags[1]))
-    prior, slope = default_logp(free, _vector(data, at[7]), _vector(data, at[8]), flags[0] > 0)
-    gradient = root @ (pull_back(gradient, packed, slopes, chart) + slope)
+    prior, slope = default_logp(free, _vector(data, at[7]), _vector(data, at[8]), flags[0])
+    gradient = (pull_back(gradient, packed, slopes, chart) + slope) @ root
 
     value_out[0] = total = value + prior + flags[2]
     for k in range(len(mode)):

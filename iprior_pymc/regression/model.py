@@ -1,7 +1,7 @@
 """The I-prior regression model."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from iprior_pymc.nystrom import NystromSet
 from iprior_pymc.prior_draws import draw_parameters
 from iprior_pymc.regression import em, ml, posterior
 from iprior_pymc.regression.fit import RegressionFit
+from iprior_pymc.regression.noise_floor import noise_floor
 from iprior_pymc.regression.observations import Observations, read_correlation, read_weights
 from iprior_pymc.regression.probe import probe
 from iprior_pymc.regression.problem import Problem
@@ -169,6 +170,11 @@ class Regression(KernelModel):
     def _problem_on(self, solver: Solver) -> Problem:
         return Problem(solver, self.observations, self.parameters, self.priors)
 
+    @cached_property
+    def noise_floor(self) -> float:
+        """Where the default prior on sigma falls away, over the spread of the response."""
+        return noise_floor(self, partial(posterior.positive_search, self))
+
     def responses(self, f: np.ndarray, sigmas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Turn draws of the intercept plus f, at the cells, into responses of every row."""
         responses = f[:, self.design.cell_of_row]
@@ -189,7 +195,9 @@ class Regression(KernelModel):
         return self.solver.draw_cost
 
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
-        values = draw_parameters(self.parameters, self.problem.sizes, self.priors, draws, rng)
+        values = draw_parameters(
+            self.parameters, self.problem.sizes, self.priors, draws, rng, self.noise_floor
+        )
         return self.parameters.to_dataset(values[None]), self.replicates(values, rng, prior=True)
 
     @cached_property

@@ -17,6 +17,7 @@ from iprior_pymc.errors import InputError
 from iprior_pymc.inference.density import Density, climb
 from iprior_pymc.regression.likelihood import Likelihood
 from iprior_pymc.regression.ml import objective
+from iprior_pymc.regression.noise_floor import noise_floor
 from iprior_pymc.regression.search import Search
 from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import Solver
@@ -45,7 +46,11 @@ def density(model: "Regression") -> Density:
     coordinates = parameters.coordinates(model.problem.sizes)
     likelihood = Likelihood(solver, model.observations, parameters, coordinates)
     chart = likelihood.chart(parameters.signs)
-    prior = (*priors.normal_priors(coordinates.keys), "sigma" in coordinates.keys)
+    search = positive_search(model)
+    floor = noise_floor(model, lambda: search)
+    prior = (*priors.normal_priors(coordinates.keys), floor * ("sigma" in coordinates.keys))
+    # The intercept is known in proportion to sigma, so a lower floor calls for finer steps in it.
+    widths = np.where(np.array(coordinates.keys) == "intercept", floor / priors.NOISE_FLOOR, 1.0)
 
     def logp(free: np.ndarray) -> tuple[float, np.ndarray]:
         if free @ free > FAR**2:
@@ -59,7 +64,10 @@ def density(model: "Regression") -> Density:
         return parameters.to_dataset(values).merge(priors.working_dataset(coordinates.keys, free))
 
     start = min(
-        (climb(logp, each, gtol=1e-2) for each in _starts(model, likelihood)),
+        (
+            climb(logp, each, widths=lambda _: widths, gtol=1e-2)
+            for each in _starts(search, likelihood, floor)
+        ),
         key=lambda top: top.fun,
     ).x
 
@@ -69,7 +77,7 @@ def density(model: "Regression") -> Density:
         return compiled.spectral_logp, compiled.pack(likelihood, chart, *prior, mode, root)
 
     fast = None if solver.spectrum is None else native
-    return Density(logp, start, expand, threads=threads, native=fast).whitened()
+    return Density(logp, start, expand, threads=threads, native=fast).whitened(widths)
 
 
 def for_sampling(solver: Solver) -> Solver:
@@ -84,15 +92,20 @@ def for_sampling(solver: Solver) -> Solver:
     return solver
 
 
-def _starts(model: "Regression", likelihood: Likelihood) -> list[np.ndarray]:
-    """Give the likelihood's modes among positive scales, from which to look for the posterior's."""
+def positive_search(model: "Regression") -> Search:
+    """Search the likelihood among positive scales, to which the default priors keep."""
     search = Search(objective(model.problem), lambda: None)
     search.signed = []
     search.run()
+    return search
+
+
+def _starts(search: Search, likelihood: Likelihood, floor: float) -> list[np.ndarray]:
+    """Give the modes that a search found, from which to look for the posterior's."""
     modes = [search.best, *(mode for mode in search.modes if not mode.bounded)][:2]
     values = (search.likelihood.values(search.revived(m.free), m.signs, m.log_noise) for m in modes)
     starts = [likelihood.locate(each)[0] for each in values]
     if "sigma" in likelihood.keys:
         for start in starts:
-            start[-1] = max(start[-1], np.log(priors.NOISE_FLOOR) - 4)
+            start[-1] = max(start[-1], np.log(floor) - 4)
     return starts
