@@ -48,7 +48,7 @@ def test_a_probit_slope_is_that_of_the_other_rows(method):
     assert abs(fit.slopes().loc["x", "mean"] - classical.params["x"]) < classical.bse["x"] / 2
 
 
-@pytest.mark.parametrize("method", ["nuts"])
+@pytest.mark.parametrize("method", ["ml", "advi", "nuts"])
 def test_a_far_row_on_the_line_leaves_least_squares(method):
     data = surface(200, 0).eval("y = y - f + 1 + 2 * u")
     data = with_far(data, u=9999, y=19_999)

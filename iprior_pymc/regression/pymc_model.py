@@ -43,9 +43,7 @@ def build(model: "Regression") -> pm.Model:
     """Build the model, with f integrated out."""
     parameters = model.parameters
     with pm.Model(coords={"row": model._row_labels}) as built:
-        logs, signs = declare(
-            parameters, model.problem.sizes, model.priors, model.noise_floor
-        )
+        logs, signs = declare(parameters, model.problem.sizes, model.priors, model.noise_floor)
         packed = pt.concatenate(
             [parameters.coefficients(logs, signs), logs[parameters.monomials :]]
         )

@@ -29,6 +29,12 @@ def test_a_smooth_curve_keeps_its_small_noise(terms, sigma):
     assert model.fit("advi", seed=1).estimates["sigma"] == pytest.approx(sigma, rel=0.3)
 
 
+def test_an_interaction_keeps_its_small_noise():
+    data = DATA.assign(g=np.resize(list("pqr"), 150)).eval("y = x * (1 + (g == 'p')) + 1e-6 * e")
+    fit = ip.Regression("y ~ x * g", data).fit("advi", seed=1)
+    assert fit.estimates["sigma"] == pytest.approx(1e-6 * data["e"].std(), rel=0.05)
+
+
 def test_a_response_with_no_noise_has_a_proper_posterior():
     fit = ip.Regression("y ~ x", DATA.assign(y=1 + 2 * DATA["x"])).fit(seed=1)
     assert fit.converged and 0 < fit.estimates["sigma"] < 1e-9

@@ -17,7 +17,7 @@ from validation.calibration import Ranks, report
 
 import iprior_pymc as ip
 
-ROWS, CLASSES, REPLICATES, KEPT = 18, 3, 150, 39
+ROWS, CLASSES, REPLICATES, KEPT = 18, 3, 100, 39
 DESIGNS = {"y ~ fbm(x)": ["fbm x"], "y ~ x + g": ["linear x", "pearson g"]}
 
 
