@@ -56,16 +56,14 @@ class FromFormula(Predictors):
         self._review()
 
         table.warn_of_far_values(pd.Series(y, self.index, name=self.response), table.far_values(y))
-        far = self._far_rows()
-        for factor in {factor for term in self._products if len(term) > 1 for factor in term}:
-            ignored = far.get(factor) if conventions.resistant else None
+        crossed = dict.fromkeys(f for term in self._products if len(term) > 1 for f in term)
+        far = {factor: self._far_in_input(factor) for factor in crossed}
+        for factor, rows in far.items():
+            ignored = rows if conventions.resistant else None
             self._variables[factor].set_centres(self._is_centred(factor), ignored)
         self._hold(self._matrix(frame), y)
         self.means = self.means + np.concatenate([block.zeros() for block in blocks])
-        for at, term in enumerate(self._products):
-            if marks := [far[factor] for factor in term if factor in far]:
-                for column in range(len(self.columns))[self.span(at)]:
-                    self._resist(column, np.any(marks, axis=0))
+        self._resist_far_values(far)
         # An indicator's variance is share * (1 - share); the Pearson kernel divides by share.
         self.scales /= np.sqrt([rest for block in blocks for rest in block.rests()])
 
@@ -86,15 +84,29 @@ class FromFormula(Predictors):
 
         return [list(map(block, term)) for term in codings]
 
-    def _far_rows(self) -> dict[Factor, np.ndarray]:
-        """Warn of far values, and mark the rows in which each factor has any."""
-        found: dict[Factor, np.ndarray] = {}
-        numeric = [(f, v) for f, v in self._variables.items() if v.levels is None]
-        for factor, variable in numeric:
-            for at, far in far_rows(variable.read(self._frame).T).items():
-                table.warn_of_far_values(variable.inputs[at](self._frame), far)
-                found[factor] = far | found.get(factor, False)
-        return found
+    def _far_in_input(self, factor: Factor) -> np.ndarray | None:
+        """Warn of a factor's far values, and mark the rows that have any."""
+        variable = self._variables[factor]
+        found = {} if variable.levels else far_rows(variable.read(self._frame).T)
+        for at, far in found.items():
+            table.warn_of_far_values(variable.inputs[at](self._frame), far)
+        return np.any(list(found.values()), axis=0) if found else None
+
+    def _resist_far_values(self, crossed: dict[Factor, np.ndarray | None]) -> None:
+        """Scale each column without the far rows, given those of the inputs of products."""
+        unread = np.zeros(len(self.terms), bool)
+        for at, term in enumerate(self._products):
+            unread[at] = term[0] not in crossed and not self._variables[term[0]].levels
+            if marks := [far for factor in term if (far := crossed.get(factor)) is not None]:
+                for column in range(len(self.columns))[self.span(at)]:
+                    self._resist(column, np.any(marks, axis=0))
+        # The other numbers are columns as they stand, and are searched all at once.
+        found = far_rows(self.centred, unread[self.term_of]) if unread.any() else {}
+        for column, far in found.items():
+            at = self.term_of[column]
+            source = self._products[at][0].inputs[column - self.span(at).start]
+            table.warn_of_far_values(source(self._frame), far)
+            self._resist(column, far)
 
     @cached_property
     @override

@@ -98,11 +98,8 @@ def sample(
     with _threads(runners, min(cores, chains)) as pool:
         with progress("Warm-up", tune, progressbar) as advance:
             for done in range(0, tune, 25):
-                list(
-                    pool.map(
-                        partial(_ChainRunner.run_for, draws=1, thin=min(25, tune - done)), runners
-                    )
-                )
+                warm_up = partial(_ChainRunner.run_for, draws=1, thin=min(25, tune - done))
+                list(pool.map(warm_up, runners))
                 advance(25)
         while True:
             before = _work(runners)

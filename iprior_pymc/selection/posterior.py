@@ -91,7 +91,10 @@ def cautions(predictors: Predictors, space: Space, slab: Slab, idata: xr.DataTre
     if space.max_size < len(space.free) and (share := (sizes == space.max_size).mean()) > 0.05:
         notes.append(f"{share:.0%} of draws are at the limit max_size={space.max_size}.")
     if np.median(draws["sigma"]) < 1e-5 * predictors.y.std():
-        notes.append("The response is fitted exactly, so sigma reflects only rounding.")
+        notes.append(
+            "The response is fitted exactly, so sigma reflects only rounding, and any effect under "
+            "a millionth of the response's sd is lost."
+        )
     # The g-prior counts this much of the signal as noise.
     if 2 * (1 - slab.shrink) * predictors.y.var() > np.median(draws["sigma"]) ** 2:
         notes.append(
