@@ -43,7 +43,7 @@ class SelectionFit(LinearFit["Selection"]):
         tree, model = super().idata, self.model
         if "slab" not in tree["posterior"] and len(model._predictors.columns) <= MAX_GRAM_COLUMNS:
             problem, draws = model._problem(model._space), tree["posterior"].to_dataset()
-            if problem.width:
+            if problem.width and problem.gram.size:
                 free = latent.free_variables(problem, draws, np.random.default_rng(0))
                 tree["posterior"] = draws.assign(free)
         return tree
