@@ -110,3 +110,8 @@ def test_multipliers_are_saved_and_shown(tmp_path):
     fit = ip.Selection("y ~ .", grouped(5)).fit(seed=1)
     fit.save(tmp_path / "fit.nc")
     assert repr(ip.load(tmp_path / "fit.nc")) == repr(fit) and "multipliers" in repr(fit)
+
+
+def test_the_g_prior_says_when_its_shrinkage_swamps_the_noise():
+    notes = [ip.Selection("y ~ .", grouped(b), prior="g").fit("exact").notes for b in (1, 100)]
+    assert not notes[0] and "g-prior's shrinkage" in notes[1][0]
