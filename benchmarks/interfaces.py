@@ -75,7 +75,7 @@ def time_case(case, method, clock_name):
     import arviz_stats  # noqa: F401
     import matplotlib
 
-    from iprior_pymc import progress
+    from iprior_pymc.common import progress
 
     matplotlib.use("Agg")
     import matplotlib.pyplot as plt

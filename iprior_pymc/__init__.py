@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from iprior_pymc.caches import redirect_unwritable as _redirect_unwritable
+from iprior_pymc.common.caches import redirect_unwritable as _redirect_unwritable
 
 _redirect_unwritable()
 
@@ -11,19 +11,19 @@ __version__ = "0.2.0"
 
 # Each name is imported on first use, so that a script pays only for the model it fits.
 _HOMES = {
-    "Regression": "regression.model",
-    "Probit": "probit.model",
-    "Selection": "selection.model",
-    "Ridge": "ridge.model",
-    "ConvergenceWarning": "errors",
-    "InputError": "errors",
-    "InputWarning": "errors",
-    "load": "storage",
+    "Regression": "models.regression",
+    "Probit": "models.probit",
+    "Selection": "models.selection",
+    "Ridge": "models.ridge",
+    "ConvergenceWarning": "common.errors",
+    "InputError": "common.errors",
+    "InputWarning": "common.errors",
+    "load": "io.storage",
     "compare": "comparing.comparison",
     "search_interactions": "comparing.hierarchies",
     "cross_validate": "comparing.cross_validation",
-    "IPrior": "parts.term",
-    "IPriorCovariance": "parts.covariance",
+    "IPrior": "graphs.term.iprior",
+    "IPriorCovariance": "graphs.covariance",
 }
 _MODULES = ("datasets", "kernels", "sklearn")
 __all__ = [*_HOMES, "datasets", "kernels"]  # sklearn needs an extra, so `import *` leaves it out

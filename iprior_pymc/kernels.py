@@ -13,7 +13,7 @@ from typing import Any, override
 
 import numpy as np
 
-from iprior_pymc.errors import InputError
+from iprior_pymc.common.errors import InputError
 
 __all__ = ["FBM", "Kernel", "Linear", "Pearson", "Polynomial", "SquaredExponential", "curve"]
 

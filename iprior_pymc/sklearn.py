@@ -19,10 +19,10 @@ from sklearn.utils.validation import (
 )
 
 import iprior_pymc as ip
-from iprior_pymc import table
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.comparing.refits import default_method
-from iprior_pymc.errors import InputError
-from iprior_pymc.model import require_choice, require_probability
+from iprior_pymc.data import table
 
 __all__ = ["IPriorClassifier", "IPriorRegressor", "IPriorSelector"]
 

@@ -1,4 +1,4 @@
-"""The real tables in `tests/data`, with their labels read as labels."""
+"""The real tables in `tests/tables`, with their labels read as labels."""
 
 from pathlib import Path
 
@@ -8,5 +8,5 @@ LABELS = {"rat", "diet", "subject", "tree", "treat", "plate", "sample", "batch",
 
 
 def load(name):
-    frame = pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv")
+    frame = pd.read_csv(Path(__file__).parent / "tables" / f"{name}.csv")
     return frame.astype(dict.fromkeys(LABELS.intersection(frame), "category"))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import loo
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.options import require_choice
 from iprior_pymc.comparing import criteria
 from iprior_pymc.comparing.cross_validation import CrossValidation
 from iprior_pymc.comparing.matching import match_rows
-from iprior_pymc.errors import InputError
-from iprior_pymc.fit import Fit
-from iprior_pymc.model import require_choice
+from iprior_pymc.inference import loo
+from iprior_pymc.results.base import Fit
 
 
 def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:

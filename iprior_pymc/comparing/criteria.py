@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc.errors import InputError
+from iprior_pymc.common.errors import InputError
 
 CRITERIA = ("loo", "bic", "aic", "likelihood")
 # The methods that put a model's scales at estimates, and give the likelihood there.

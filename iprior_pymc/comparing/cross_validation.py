@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import table
+from iprior_pymc.common.display import Displayed
+from iprior_pymc.common.errors import ConvergenceWarning, InputError, InputWarning
+from iprior_pymc.common.options import require_probability
 from iprior_pymc.comparing import refits
 from iprior_pymc.comparing.folds import Folds, make_folds
 from iprior_pymc.comparing.submodels import with_terms
-from iprior_pymc.display import Displayed
-from iprior_pymc.errors import ConvergenceWarning, InputError, InputWarning
-from iprior_pymc.fit import DEFAULT_PROB, Fit
-from iprior_pymc.kernel_model import KernelModel
-from iprior_pymc.model import Model, require_probability
+from iprior_pymc.data import table
+from iprior_pymc.results.base import DEFAULT_PROB, Fit
+from iprior_pymc.specs.base import Model
+from iprior_pymc.specs.kernel import KernelModel
 
 
 class _Scored(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import table
-from iprior_pymc.errors import InputError
-from iprior_pymc.model import require_count
-from iprior_pymc.rows import distinct
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.options import require_count
+from iprior_pymc.common.rows import distinct
+from iprior_pymc.data import table
 
 
 @dataclass(frozen=True)

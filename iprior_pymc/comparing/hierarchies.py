@@ -8,14 +8,15 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc import table
+from iprior_pymc.common.display import Displayed
+from iprior_pymc.common.errors import ConvergenceWarning, InputError
+from iprior_pymc.common.options import require_choice
 from iprior_pymc.comparing import criteria, refits
 from iprior_pymc.comparing.submodels import Term, with_terms, write_formula
-from iprior_pymc.display import Displayed
-from iprior_pymc.errors import ConvergenceWarning, InputError
-from iprior_pymc.kernel_model import KernelModel
-from iprior_pymc.model import State, require_choice
-from iprior_pymc.regression.model import Regression
+from iprior_pymc.data import table
+from iprior_pymc.models.regression import Regression
+from iprior_pymc.specs.base import State
+from iprior_pymc.specs.kernel import KernelModel
 
 MAX_MODELS = 500
 

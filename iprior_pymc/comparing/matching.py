@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from iprior_pymc import table
-from iprior_pymc.errors import InputError
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.data import table
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any
 
 from joblib import Parallel, delayed
 
-from iprior_pymc import progress
+from iprior_pymc.common import progress
+from iprior_pymc.common.errors import ConvergenceWarning, InputWarning
+from iprior_pymc.common.options import count_cores
 from iprior_pymc.comparing.criteria import kind_of
-from iprior_pymc.errors import ConvergenceWarning, InputWarning
-from iprior_pymc.model import count_cores
 
 FAST_METHODS = {"Regression": "ml", "Probit": "ep", "Selection": "gibbs", "Ridge": "exact"}
 

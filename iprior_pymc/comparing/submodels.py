@@ -8,13 +8,13 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from iprior_pymc import revisions
-from iprior_pymc.design import Design
-from iprior_pymc.formulas.expressions import Expression
-from iprior_pymc.formulas.parsing import Factor
-from iprior_pymc.kernel_model import KernelModel
-from iprior_pymc.parameters import group_of, label_of
-from iprior_pymc.variables import Labels
+from iprior_pymc.common import revisions
+from iprior_pymc.design.formulas.expressions import Expression
+from iprior_pymc.design.formulas.parsing import Factor
+from iprior_pymc.design.terms import Design
+from iprior_pymc.design.variables import Labels
+from iprior_pymc.parameters.definitions import group_of, label_of
+from iprior_pymc.specs.kernel import KernelModel
 
 type Term = tuple[int, ...]  # positions in the design's variables
 

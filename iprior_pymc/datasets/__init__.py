@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from iprior_pymc.errors import InputError
+from iprior_pymc.common.errors import InputError
 
 
 def _catalogue() -> dict[str, dict[str, Any]]:

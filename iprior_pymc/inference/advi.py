@@ -9,11 +9,11 @@ import numpy as np
 import xarray as xr
 from scipy import linalg, optimize
 
-from iprior_pymc.fit import results
-from iprior_pymc.groups import APPROXIMATE_SHAPE, require_room
+from iprior_pymc.common.options import require_count
+from iprior_pymc.common.progress import progress
 from iprior_pymc.inference.density import Density
-from iprior_pymc.model import require_count
-from iprior_pymc.progress import progress
+from iprior_pymc.inference.groups import APPROXIMATE_SHAPE, require_room
+from iprior_pymc.inference.output import results
 
 MAX_FULL_RANK = 16
 TOLERANCE = 0.02

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.inference.density import Density
-from iprior_pymc.threads import one_blas_thread
 
 type Advance = Callable[[int], object]  # told how many more draws are done
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.polynomial import polynomial
 
-from iprior_pymc.parameters import Parameters, group_of
+from iprior_pymc.parameters.definitions import Parameters, group_of
 
 
 def maximise_monomials(

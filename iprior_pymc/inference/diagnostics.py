@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from iprior_pymc.fit import scalars
+from iprior_pymc.inference.output import scalars
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400

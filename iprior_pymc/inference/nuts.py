@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import xarray as xr
 
-from iprior_pymc.fit import results
-from iprior_pymc.groups import require_room
+from iprior_pymc.common.options import count_cores, require_count, require_probability
+from iprior_pymc.common.progress import progress
+from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.inference.chains import density_in_threads, in_processes, in_threads
 from iprior_pymc.inference.density import Density
+from iprior_pymc.inference.groups import require_room
+from iprior_pymc.inference.output import results
 from iprior_pymc.inference.resampling import log_weights, resampled
-from iprior_pymc.model import count_cores, require_count, require_probability
-from iprior_pymc.progress import progress
-from iprior_pymc.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -20,10 +20,10 @@ from typing import NamedTuple, override
 import numpy as np
 from scipy.linalg import lapack
 
-from iprior_pymc.basis import Pooled
-from iprior_pymc.design import Design, Inputs
+from iprior_pymc.design.pooled import Pooled
+from iprior_pymc.design.terms import Design, Inputs
+from iprior_pymc.design.variables import Smooth
 from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
-from iprior_pymc.variables import Smooth
 
 SWEEP_FROM = 30_000  # below this, loading Numba takes longer than a search by LAPACK's passes
 # Scaling the two off-diagonals oppositely leaves the pivots alone and stops LAPACK swapping rows.

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from iprior_pymc.design import Design, Inputs, take
-from iprior_pymc.rows import chunks
-from iprior_pymc.threads import one_blas_thread
+from iprior_pymc.common.rows import chunks
+from iprior_pymc.common.threads import one_blas_thread
+from iprior_pymc.design.terms import Design, Inputs, take
 
 _THREADED_COST = 0.1  # cheaper factorisations run faster on one BLAS thread
 

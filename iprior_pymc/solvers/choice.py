@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from iprior_pymc.basis import Pooled, basis_size, smallest_basis
-from iprior_pymc.features import FeatureSet
+from iprior_pymc.common.threads import one_blas_thread
+from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.solvers.banded import Banded, is_brownian
 from iprior_pymc.solvers.base import Solver
+from iprior_pymc.solvers.basis import basis_size, smallest_basis
 from iprior_pymc.solvers.dense import Dense, dense_cost
 from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
 from iprior_pymc.solvers.spectral import Spectral
 from iprior_pymc.solvers.updated import Updated
-from iprior_pymc.threads import one_blas_thread
 
 QUICK_EIGH = 800
 PRACTICAL_EIGH = 4000

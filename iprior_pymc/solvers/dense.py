@@ -6,9 +6,9 @@ from typing import override
 import numpy as np
 from scipy.linalg import lapack
 
-from iprior_pymc.basis import Basis
-from iprior_pymc.factorisations import low_rank_root
+from iprior_pymc.common.factorisations import low_rank_root
 from iprior_pymc.solvers.base import Point, Solver, Terms
+from iprior_pymc.solvers.basis import Basis
 from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
 from iprior_pymc.solvers.spectral import Spectral
 

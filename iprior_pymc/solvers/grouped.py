@@ -15,9 +15,9 @@ from typing import NamedTuple, override
 
 import numpy as np
 
-from iprior_pymc.basis import Pooled
-from iprior_pymc.design import Inputs
-from iprior_pymc.features import FeatureSet
+from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.pooled import Pooled
+from iprior_pymc.design.terms import Inputs
 from iprior_pymc.solvers import stacks
 from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
 from iprior_pymc.solvers.grouping import Grouping, reduce_groups

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from iprior_pymc.basis import Pooled
-from iprior_pymc.factorisations import triangle
-from iprior_pymc.features import FeatureSet
-from iprior_pymc.rows import chunks
-from iprior_pymc.variables import Labels
+from iprior_pymc.common.factorisations import triangle
+from iprior_pymc.common.rows import chunks
+from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.pooled import Pooled
+from iprior_pymc.design.variables import Labels
 
 MAX_VALUES = 2e7
 

@@ -6,18 +6,11 @@ from typing import override
 
 import numpy as np
 
-from iprior_pymc.basis import Basis
-from iprior_pymc.design import Inputs, take
-from iprior_pymc.factorisations import triangle
-from iprior_pymc.rows import chunks
-from iprior_pymc.solvers.base import (
-    Moments,
-    OwnWeight,
-    Point,
-    Resolvent,
-    Solver,
-    Weights,
-)
+from iprior_pymc.common.factorisations import triangle
+from iprior_pymc.common.rows import chunks
+from iprior_pymc.design.terms import Inputs, take
+from iprior_pymc.solvers.base import Moments, OwnWeight, Point, Resolvent, Solver, Weights
+from iprior_pymc.solvers.basis import Basis
 
 
 class BasisResolvent(Resolvent[np.ndarray]):

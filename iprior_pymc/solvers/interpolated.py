@@ -13,10 +13,10 @@ from typing import override
 import numpy as np
 from scipy.special import expit, logit
 
-from iprior_pymc.factorisations import triangle
+from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.solvers.base import Point, Terms
 from iprior_pymc.solvers.dense import Dense
-from iprior_pymc.solvers.stand_in import REACH, StandIn
+from iprior_pymc.solvers.surrogate import REACH, StandIn
 
 TOLERANCE = 4e-3  # for the estimated error of the log-likelihood; the true one can reach 0.01
 _NODES = np.arange(-3, 5)

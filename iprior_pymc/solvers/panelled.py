@@ -13,10 +13,10 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.linalg import lapack
 
-from iprior_pymc.factorisations import triangle
+from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.solvers.base import Point, Solver, Terms
 from iprior_pymc.solvers.dense import Dense, numerical_range
-from iprior_pymc.solvers.stand_in import REACH, StandIn
+from iprior_pymc.solvers.surrogate import REACH, StandIn
 
 _WIDTH = 0.5
 _NODES = chebyshev.chebpts1(12)

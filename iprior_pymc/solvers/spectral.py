@@ -6,9 +6,9 @@ from typing import override
 
 import numpy as np
 
-from iprior_pymc.basis import Basis
-from iprior_pymc.design import Inputs, take
+from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.solvers.base import Moments, OwnWeight, Point, Resolvent, Terms
+from iprior_pymc.solvers.basis import Basis
 from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
 
 

@@ -10,9 +10,9 @@ from typing import override
 
 import numpy as np
 
-from iprior_pymc.basis import Basis
-from iprior_pymc.factorisations import eigenvectors, low_rank_root
+from iprior_pymc.common.factorisations import eigenvectors, low_rank_root
 from iprior_pymc.solvers.base import Point, Terms
+from iprior_pymc.solvers.basis import Basis
 from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
 
 

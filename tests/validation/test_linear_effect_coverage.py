@@ -10,7 +10,7 @@ import iprior_pymc as ip
 
 pytestmark = [
     pytest.mark.validation,
-    pytest.mark.filterwarnings("ignore::iprior_pymc.errors.ConvergenceWarning"),
+    pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning"),
 ]
 SETS, LEAST = 200, 0.85
 QUIET = {"progressbar": False}

@@ -12,7 +12,7 @@ from textbook import kernel_matrix, table
 from validation.calibration import Ranks, report
 
 import iprior_pymc as ip
-from iprior_pymc.parameters import Parameters, ResponseScale
+from iprior_pymc.parameters.definitions import Parameters, ResponseScale
 
 pytestmark = [pytest.mark.validation, pytest.mark.filterwarnings("ignore:nuts did not converge")]
 

@@ -8,7 +8,7 @@ import iprior_pymc as ip
 
 pytestmark = [
     pytest.mark.validation,
-    pytest.mark.filterwarnings("ignore::iprior_pymc.errors.ConvergenceWarning"),
+    pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning"),
 ]
 NEW_ROWS = 300
 # Rows, columns, their correlation, the signal's share of the variance, and data sets.

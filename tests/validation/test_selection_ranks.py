@@ -14,7 +14,7 @@ import iprior_pymc as ip
 
 pytestmark = [
     pytest.mark.validation,
-    pytest.mark.filterwarnings("ignore::iprior_pymc.errors.ConvergenceWarning"),
+    pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning"),
 ]
 REPLICATES, INTERCEPT, SIGMA = 500, 7.0, 2.5
 

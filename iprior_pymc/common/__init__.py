@@ -1,0 +1,1 @@
+"""Plumbing that any layer may use: errors, option checks, displays, chunks and threads."""

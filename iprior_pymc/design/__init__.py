@@ -1,0 +1,1 @@
+"""Formulas, terms and features: all that is learned from the predictors alone."""

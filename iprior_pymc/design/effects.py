@@ -1,0 +1,56 @@
+"""The rows at which one term's effect is tabulated."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc.common.rows import distinct
+from iprior_pymc.design import grids
+
+STATISTICS = ["mean", "sd", "lower", "upper"]
+_GRID_ROWS = 4000
+
+
+class TermInputs(NamedTuple):
+    """The training columns that a term reads, and the names of those that are labels."""
+
+    data: pd.DataFrame
+    labels: list[str]
+
+    @property
+    def numeric(self) -> list[str]:
+        """The names of the other columns."""
+        return [name for name in self.data.columns if name not in self.labels]
+
+    @property
+    def has_grid(self) -> bool:
+        """Whether there are few enough numbers to cross."""
+        return len(self.numeric) <= 2
+
+    def grid(self, most_groups: int | None = None) -> pd.DataFrame:
+        """Cross the labels that occur together, or the commonest, with even steps of the numbers.
+
+        The rows are indexed by their own values, labels first.
+        """
+        rows = pd.DataFrame(index=[0])
+        if self.labels:
+            examples, codes = distinct(grids.ordered_labels(self.data[n])[0] for n in self.labels)
+            commonest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:most_groups])
+            rows = self.data[self.labels].iloc[examples[commonest]]
+        points = (_GRID_ROWS / len(rows)) ** (1 / max(len(self.numeric), 1))
+        for name in self.numeric:
+            steps = grids.span(self.data[name], int(np.clip(points, 10, grids.POINTS)))
+            rows = rows.merge(steps.to_frame(name), how="cross")
+        return rows.set_index(list(rows.columns), drop=False)
+
+
+def tabulate(
+    summary: np.ndarray, index: pd.Index, classes: list[object] | None = None
+) -> pd.DataFrame:
+    """Lay out `STATISTICS` of shape (4, rows), or (4, rows, classes) with an index level more."""
+    if summary.ndim == 3 and summary.shape[2] > 1:
+        rows = index.repeat(summary.shape[2])
+        levels = [*map(rows.get_level_values, range(rows.nlevels)), (classes or []) * len(index)]
+        index = pd.MultiIndex.from_arrays(levels, names=[*index.names, "class"])
+    return pd.DataFrame(summary.reshape(4, -1).T, index, STATISTICS, copy=False)

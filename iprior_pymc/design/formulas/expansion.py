@@ -1,0 +1,96 @@
+"""Expanding a formula's operators into products, and noticing the parts that come to nothing."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode, Operator, OrderedSet, Term
+
+from iprior_pymc.common.errors import InputError, advise
+from iprior_pymc.data import table
+
+MAX_EXPANSION = 1_000_000
+
+
+def expand(
+    expression: str, labels: Mapping[str, str], never_terms: Collection[str]
+) -> list[list[str]]:
+    """List the products of an expression in the aliases v0, v1, ..., lower orders first.
+
+    Parameters
+    ----------
+    expression : str
+    labels : mapping of str to str
+        What the user wrote for each alias.
+    never_terms : collection of str
+        Labels that ``.`` leaves out, so that removing them is no mistake.
+    """
+    _refuse_huge(expression)
+    root = DefaultFormulaParser().get_ast(expression)
+    nodes = [root] if isinstance(root, ASTNode) else []
+    for node in nodes:  # a walk without recursion, as a sum can be thousands deep
+        nodes += [each for each in node.args if isinstance(each, ASTNode)]
+    found: dict[int, dict[Term, None]] = {}
+
+    def terms_of(part: Any) -> dict[Term, None]:
+        return found.pop(id(part)) if isinstance(part, ASTNode) else dict.fromkeys(part.to_terms())
+
+    for node in reversed(nodes):
+        found[id(node)] = _apply(node.operator, list(map(terms_of, node.args)), labels, never_terms)
+    terms = terms_of(root)
+    products = sorted(([factor.expr for factor in term.factors] for term in terms), key=len)
+    if ["1"] not in products:
+        raise InputError("Every model has an intercept: remove '- 1' or '+ 0' from the formula.")
+    products.remove(["1"])
+    return products
+
+
+def _apply(
+    operator: Operator,
+    operands: list[dict[Term, None]],
+    labels: Mapping[str, str],
+    never_terms: Collection[str],
+) -> dict[Term, None]:
+    if operator.symbol == "+":  # in place, or a long sum would take quadratic time
+        operands[0].update(operands[-1])
+        return operands[0]
+    if operator.symbol in ("/", "in") and not all(operands):
+        raise InputError("The formula nests terms in a part that comes to nothing.")
+    result = dict.fromkeys(operator.to_terms(*map(OrderedSet, operands)))
+    if operator.symbol in ("**", "^") and len(operands[0]) == 1:
+        _review("*", 3 * [_named(operands[0], labels)], never_terms)
+    if operator.symbol in ("-", ":", "*", "/", "in"):
+        _review(
+            operator.symbol, [_named(each, labels) for each in (*operands, result)], never_terms
+        )
+    return result
+
+
+def _named(terms: Iterable[Term], labels: Mapping[str, str]) -> dict[Term, str]:
+    return {term: ":".join(labels.get(f.expr, f.expr) for f in term.factors) for term in terms}
+
+
+def _review(symbol: str, parts: list[dict[Term, str]], never_terms: Collection[str]) -> None:
+    *operands, result = parts
+    left, right = operands if len(operands) == 2 else ({}, *operands)
+    if symbol == "-":
+        idle = [name for term, name in right.items() if not (term in left or name in never_terms)]
+        if idle:
+            advise(f"The formula removes {table.listing(idle)}, which it has not added by then.")
+    elif result.keys() in (left.keys(), right.keys()):
+        a, b = (table.listing(list(each.values())) or "nothing" for each in operands)
+        advise(
+            f"The formula crosses {a} with {b}, which adds nothing: a variable counts once in a "
+            "term. For a power, write it as in I(x**2).",
+            refuse=True,
+        )
+
+
+def _refuse_huge(expression: str) -> None:
+    """Bound the work of expanding ``**`` and ``*``, which grows exponentially."""
+    powers = re.findall(r"(?:\*\*|\^) (\d+)", expression)
+    size = max(expression.count("v"), 2) ** min(max(map(int, powers), default=1), 64)
+    crossed = max(part.count(") * (") for part in expression.split(") + ("))
+    if max(size, 4**crossed) > MAX_EXPANSION:
+        raise InputError(f"The formula's interactions expand past {MAX_EXPANSION:,} products.")

@@ -1,0 +1,258 @@
+"""Formulas: from text to a response and terms, without looking at any value."""
+
+import ast
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.parser.algos import tokenize
+from formulaic.parser.types import Token
+
+from iprior_pymc.common.errors import InputError, advise, is_rebuilding
+from iprior_pymc.data import table
+from iprior_pymc.design.formulas.expansion import expand
+from iprior_pymc.design.formulas.expressions import Expression, called, read_tree
+
+KERNEL_OPTIONS = {
+    "linear": ("standardize",),
+    "fbm": ("hurst", "standardize"),
+    "se": ("lengthscale", "standardize"),
+    "poly": ("degree", "offset", "standardize"),
+    "pearson": (),
+}
+_UNNAMED = re.compile(r"(Unnamed: \d+)?")
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One variable of a formula: some inputs, and the kernel asked for.
+
+    Attributes
+    ----------
+    inputs : tuple of Expression
+    kernel : str or None
+        A key of `KERNEL_OPTIONS`, or None to choose by the column's type.
+    options : tuple of (str, value)
+        The kernel's keyword arguments.
+    curve : bool
+        Whether the inputs are the grid of one functional covariate.
+    name : str
+        The inputs as written, such as ``time`` or ``band_*``.
+    label : str
+        The whole factor as written, such as ``fbm(time)``.
+    parts : tuple of Factor
+        The nested factors whose labels it combines, if a design made it so.
+    """
+
+    inputs: tuple[Expression, ...]
+    kernel: str | None = None
+    options: tuple[tuple[str, Any], ...] = ()
+    curve: bool = False
+    name: str = field(default="", compare=False)
+    label: str = field(default="", compare=False)
+    parts: tuple["Factor", ...] = field(default=(), compare=False)
+
+    @classmethod
+    def plain(cls, expression: Expression) -> "Factor":
+        """Make the factor of one input with no kernel named."""
+        return cls((expression,), name=expression.name, label=expression.name)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A parsed formula: each of its `terms` is a product of factors, lower orders first."""
+
+    text: str
+    response: Expression
+    terms: tuple[tuple[Factor, ...], ...]
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """The distinct factors, in order of first use."""
+        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    @cached_property
+    def predictors(self) -> list[str]:
+        """The columns that the terms read."""
+        inputs = (expression for factor in self.factors for expression in factor.inputs)
+        return list(dict.fromkeys(name for each in inputs for name in each.columns))
+
+
+def parse(text: str, frame: pd.DataFrame, reserved: Collection[str] = ()) -> Formula:
+    """Parse a formula against the columns of a `table.tidy` frame.
+
+    Parameters
+    ----------
+    text : str
+    frame : pandas.DataFrame
+    reserved : collection of str
+        Columns with another job, such as weights, which ``.`` and patterns leave out.
+
+    Returns
+    -------
+    Formula
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"The formula must be text such as 'y ~ x', not {type(text).__name__}.")
+    try:
+        formula = _parse(text, frame, reserved)
+    except FormulaicError as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"Cannot read the formula {text!r}: {reason}") from None
+    table.require_columns([*formula.response.columns, *formula.predictors], frame.columns)
+    name, *others = formula.response.columns
+    if not others and name in formula.predictors:
+        advise(f"Column {name!r} is both response and predictor.", refuse=True)
+    return formula
+
+
+def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula:
+    tokens = list(tokenize(text))
+    if len(tokens) < 3 or not tokens[1].token.startswith("~") or not _is_operand(tokens[0]):
+        raise InputError(
+            f"Cannot read the formula {text!r}: write one response, then ~, then the terms. "
+            "Put a name that holds spaces or symbols in backticks."
+        )
+    response = Expression.from_tree(_tree(tokens[0]))
+    taken = {*response.columns, *reserved}
+    free = [name for name in frame.columns if name not in taken]
+
+    # formulaic sees only aliases and operators, so it expands terms and evaluates nothing.
+    aliases: dict[Factor, str] = {}
+    pieces = [tokens[1].token[1:]]
+    for before, token in pairwise(tokens[1:]):
+        if token.token in ("**", "^") and _is_operand(before) and " + " not in pieces[-1]:
+            name = before.token
+            raise InputError(
+                f"{name}{token.token} crosses {name} with itself. For a power, write I({name}**2)."
+            )
+        if not _is_operand(token) and token.token != ".":
+            pieces.append("%in%" if token.token == "in" else token.token)
+            continue
+        if _is_operand(before):
+            raise InputError(
+                f"The formula has no operator between {before.token!r} and {token.token!r}. "
+                "Put a name that holds spaces in backticks."
+            )
+        factors = _factors(_tree(token), free) if _is_operand(token) else _dot(frame, free)
+        names = [aliases.setdefault(factor, f"v{len(aliases)}") for factor in factors]
+        pieces.append(f"({' + '.join(names)})")
+    if not is_rebuilding():  # a model keeps no column that its formula only removes
+        named = (name for f in aliases for each in f.inputs for name in each.columns)
+        table.require_columns(named, frame.columns)
+
+    expression = " ".join(pieces)
+    if "|" in expression or "~" in expression or "[" in expression:
+        raise InputError(
+            f"The formula {text!r} has more than one part. For an effect of x that varies by "
+            "group g, write x * g."
+        )
+    factor_of = {alias: factor for factor, alias in aliases.items()}
+    labels = {alias: factor.label for alias, factor in factor_of.items()}
+    products = expand(expression, labels, never_terms=taken)
+    if not products or any(alias not in factor_of for each in products for alias in each):
+        raise InputError(f"The formula {text!r} needs terms, each made of columns.")
+    return Formula(text, response, tuple(tuple(factor_of[a] for a in each) for each in products))
+
+
+def _is_operand(token: Token) -> bool:
+    return token.kind in (Token.Kind.NAME, Token.Kind.PYTHON)
+
+
+def _tree(token: Token) -> ast.expr:
+    if token.kind is Token.Kind.NAME:
+        return ast.Name(token.token.strip())
+    return read_tree(token.token)
+
+
+def _dot(frame: pd.DataFrame, free: Sequence[str]) -> list[Factor]:
+    for name in filter(_UNNAMED.fullmatch, free):
+        if frame[name].notna().to_numpy().any():
+            raise InputError(
+                f"'.' would use column {name!r}, which has no name and may be a saved row index. "
+                "Drop it or rename it."
+            )
+    named = [name for name in free if not _UNNAMED.fullmatch(name)]
+    if not named:
+        raise InputError("'.' stands for the other columns, and the data have none.")
+    return [Factor.plain(Expression.column(name)) for name in named]
+
+
+def _factors(tree: ast.expr, free: Sequence[str]) -> list[Factor]:
+    function = called(tree)
+    if function == "cols":
+        return [Factor.plain(each) for each in _inputs(tree, free)[0]]
+    if function == "curve":
+        inputs, name = _inputs(tree, free)
+        return [Factor(tuple(inputs), "linear", (), True, name, ast.unparse(tree))]
+    kernel = "pearson" if function == "C" else function
+    if not isinstance(tree, ast.Call) or kernel not in KERNEL_OPTIONS:
+        return [Factor.plain(Expression.from_tree(tree))]
+
+    label = ast.unparse(tree)
+    if KERNEL_OPTIONS[kernel] and any(isinstance(each, ast.Constant) for each in tree.args):
+        option = KERNEL_OPTIONS[kernel][0]
+        raise InputError(
+            f"{label}: columns take no quotes, and options are named, as in {option}=."
+        )
+    curve = any(called(argument) == "curve" for argument in tree.args)
+    parts = [_inputs(argument, free) for argument in tree.args]
+    inputs = list(dict.fromkeys(each for part, _ in parts for each in part))
+    if not inputs or (curve and len(parts) > 1) or (kernel == "pearson" and len(inputs) > 1):
+        raise InputError(f"{label}: a kernel takes columns or one curve, and pearson one column.")
+    options = {}
+    for keyword in tree.keywords:
+        if keyword.arg is None or keyword.arg not in KERNEL_OPTIONS[kernel]:
+            known = ", ".join(KERNEL_OPTIONS[kernel]) or "none"
+            raise InputError(f"{label}: there is no option {keyword.arg!r}. Options: {known}.")
+        if keyword.arg in options:
+            advise(f"{label} gives {keyword.arg} twice.", refuse=True)
+        options[keyword.arg] = _literal(keyword.value, label)
+    if options.get("standardize") is True and (curve or len(inputs) == 1):
+        advise(f"{label}: standardize has no effect, as one column or a curve keeps its unit.")
+    name = ", ".join(name for _, name in parts)
+    return [Factor(tuple(inputs), kernel, tuple(sorted(options.items())), curve, name, label)]
+
+
+def _literal(tree: ast.expr, label: str) -> Any:
+    if isinstance(tree, ast.Constant | ast.UnaryOp):
+        with suppress(ValueError):
+            return ast.literal_eval(tree)
+    raise InputError(f"{label}: an option must be a plain number, True, False or quoted text.")
+
+
+def _inputs(tree: ast.expr, free: Sequence[str]) -> tuple[list[Expression], str]:
+    """Resolve one argument of a kernel into its inputs and its name."""
+    if not isinstance(tree, ast.Call) or called(tree) not in ("cols", "curve"):
+        expression = Expression.from_tree(tree)
+        return [expression], expression.name
+    match tree:
+        case ast.Call(args=[ast.Constant(value=str() as pattern)], keywords=[]):
+            names = [name for name in free if fnmatchcase(name, pattern)]
+        case _:
+            raise InputError(f"{ast.unparse(tree)}: give one quoted pattern, such as 'band_*'.")
+    least = 2 if called(tree) == "curve" else 1
+    if len(names) < least and is_rebuilding():  # the formula only removes them
+        return [Expression.column(pattern)], pattern
+    if len(names) < least:
+        raise InputError(f"{ast.unparse(tree)} matches {len(names)} column(s); it needs {least}.")
+    if called(tree) == "curve":
+        names = _grid_order(names, pattern)
+    return [Expression.column(name) for name in names], pattern
+
+
+def _grid_order(names: list[str], pattern: str) -> list[str]:
+    """Order a curve's columns by the number in their names, if each has one."""
+    stem = pattern.split("*")[0]
+    ends = [re.search(r"((?:^-)?\d+(?:\.\d+)?)\D*$", name.removeprefix(stem)) for name in names]
+    grid = [float(end[1]) for end in ends if end]
+    if len(set(grid)) < len(names):
+        return names
+    return [name for _, name in sorted(zip(grid, names, strict=True))]

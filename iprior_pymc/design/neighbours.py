@@ -1,0 +1,148 @@
+"""How far new inputs lie from the training inputs of a smooth term, and from their ends."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from iprior_pymc.common.rows import distinct
+from iprior_pymc.design.nesting import determined_by
+from iprior_pymc.design.terms import Design, Inputs, take
+from iprior_pymc.design.variables import Labels, Smooth
+
+_SAMPLED = 2000  # training inputs, which settle the usual distance well enough
+_BLENDED = 3  # neighbours whose random numbers a new input mixes
+_APART = 1e12  # radii between groups, which no distance within one approaches
+
+
+class Position(NamedTuple):
+    """Where new rows lie among a term's training rows, in their own group.
+
+    Attributes
+    ----------
+    missing_rows : ndarray
+        The training rows that would fill the distance to the nearest input, at the usual density.
+    rows_beyond : ndarray
+        The training rows on the way to the nearer end; infinite for a kernel with no ends.
+    neighbours, shares : ndarray of shape (rows, few)
+        Numbers that nearby rows have in common, and weights of unit length that vary smoothly.
+    ends : ndarray
+        A number for the nearer end.
+    """
+
+    missing_rows: np.ndarray
+    rows_beyond: np.ndarray
+    neighbours: np.ndarray
+    shares: np.ndarray
+    ends: np.ndarray
+
+
+class Neighbours:
+    """The distinct training inputs of one term with a smooth kernel.
+
+    Attributes
+    ----------
+    blocks, shared_blocks : ndarray of bool
+        The term's blocks, and all the blocks that read nothing but what its inputs determine.
+    rows_each : float
+        The training rows for each distinct input.
+    """
+
+    def __init__(self, design: Design, at: int) -> None:
+        term, variables = design.terms[at], design.variables
+        known = {*term, *(j for k in term for j in determined_by(design, k))}
+        self.blocks = np.equal(design.term_of_block, at)
+        self.shared_blocks = np.array([known.issuperset(each.members) for each in design.blocks])
+        self._smooth = {k: design.smooth(k) for k in term if isinstance(variables[k], Smooth)}
+        self._levels = {
+            k: len(variables[k].values) for k in term if isinstance(variables[k], Labels)
+        }
+        examples, codes = distinct(design.cell_codes[k] for k in [*self._levels, *self._smooth])
+        self._counts = np.bincount(codes[design.cell_of_row], design.counts)
+        self.rows_each = float(self._counts.mean())
+        self._learn(take(design.inputs, examples))
+
+    @staticmethod
+    def of(design: Design) -> list["Neighbours"]:
+        """Give those of each term that has a smooth kernel."""
+        found: dict[bytes, Neighbours] = {}
+        for at, term in enumerate(design.terms):
+            smooth = [each for k in term if isinstance(each := design.variables[k], Smooth)]
+            if width := sum(each.values.shape[1] for each in smooth):
+                own = (_OnLine if width == 1 else Neighbours)(design, at)
+                found.setdefault(own.shared_blocks.tobytes(), own)  # one weight for the same inputs
+        return list(found.values())
+
+    def _groups(self, inputs: Inputs) -> np.ndarray:
+        groups = np.zeros(len(inputs[0]), dtype=np.int64)
+        for k, levels in self._levels.items():
+            groups = groups * levels + inputs[k]
+        return groups
+
+    def _points(self, inputs: Inputs) -> np.ndarray:
+        scaled = [inputs[k] / each.radius for k, each in self._smooth.items()]
+        return np.column_stack([*scaled, _APART * self._groups(inputs)])
+
+    def _learn(self, inputs: Inputs) -> None:
+        from scipy.spatial import KDTree
+
+        points = self._points(inputs)
+        self._tree = KDTree(points, balanced_tree=False)
+        nearest = self._tree.query(points[:: 1 + len(points) // _SAMPLED], k=[2])[0]
+        self._set_density(nearest[nearest < _APART / 2])
+
+    def _set_density(self, distances: np.ndarray, radius: float = 1.0) -> None:
+        usual = float(np.median(distances)) if distances.size else radius
+        self._density = self.rows_each / usual
+
+    def locate(self, inputs: Inputs) -> Position:
+        """Place new rows."""
+        count = min(_BLENDED + 1, self._tree.n)
+        distances, neighbours = self._tree.query(self._points(inputs), k=count)
+        # A neighbour's share falls to 0 as the next one takes its place.
+        closeness = 1 / np.maximum(distances, 1e-100)
+        shares = closeness[:, :-1] - closeness[:, -1:] * (1 - 1e-9)
+        shares /= np.linalg.norm(shares, axis=1, keepdims=True)
+        endless, missing = np.full(len(shares), np.inf), self._density * distances[:, 0]
+        return Position(missing, endless, neighbours[:, :-1], shares, 0 * neighbours[:, 0])
+
+
+class _OnLine(Neighbours):
+    """The same for one column, whose inputs are sorted within each group."""
+
+    def _learn(self, inputs: Inputs) -> None:
+        ((self._k, self._variable),) = self._smooth.items()
+        x, groups = inputs[self._k][:, 0], self._groups(inputs)
+        self._keys = self._key(x, groups)
+        first = np.diff(groups, prepend=-1) != 0
+        gaps = np.where(first, np.inf, np.diff(x, prepend=x[0]))
+        nearest = np.minimum(gaps, np.append(gaps[1:], np.inf))[:: 1 + len(x) // _SAMPLED]
+        self._set_density(nearest[np.isfinite(nearest)], self._variable.radius)
+        through, run = np.cumsum(self._counts), np.cumsum(first) - 1
+        starts = np.append((through - self._counts)[first], through[-1])
+        before, after = through - self._counts - starts[run], starts[run + 1] - through
+        # An entry of no group stands before the first input and after the last.
+        self._x, self._before, self._after = (np.pad(each, 1) for each in (x, before, after))
+        self._group = np.pad(groups, 1, constant_values=-1)
+
+    def _key(self, x: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        values = self._variable.values[:, 0]
+        return groups * (len(values) + 1) + np.searchsorted(values, x)
+
+    def locate(self, inputs: Inputs) -> Position:
+        """Place new rows."""
+        x, groups = inputs[self._k][:, 0], self._groups(inputs)
+        left = self._key(x, groups)
+        left = np.searchsorted(self._keys, left) if self._levels else left
+        right = left + 1
+        below = np.where(self._group[left] == groups, x - self._x[left], np.inf)
+        above = np.where(self._group[right] == groups, self._x[right] - x, np.inf)
+        inside = np.isfinite(below + above)
+        way = np.divide(below, below + above, out=np.zeros(len(x)), where=inside)
+        before, after = (
+            each[left] + way * (each[right] - each[left]) for each in (self._before, self._after)
+        )
+        # Only fBm is flat at its ends.
+        beyond = np.minimum(before, after) * inside + (0 if self._variable.is_fbm else np.inf)
+        upper = np.where(inside, after < before, below < above)
+        missing, gap = self._density * np.minimum(below, above), (left + groups)[:, None]
+        return Position(missing, beyond, gap, np.ones(gap.shape), 2 * groups + upper)

@@ -1,0 +1,133 @@
+"""Where one term's span holds another's, as a rat's holds its diet's, or a smooth curve a line.
+
+All terms share one set of weights, so the pieces of f that such terms give are split by the ratio
+of their scales, and not by the data. Effects therefore project the larger piece on the smaller.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.design.features import row_products
+from iprior_pymc.design.nesting import at_values, determined_by
+from iprior_pymc.design.terms import Design, Inputs
+from iprior_pymc.design.variables import Labels, Numbers
+from iprior_pymc.kernels import squared_distances
+
+type Members = tuple[int, ...]
+
+_POINTS = 1000  # of a smooth variable, on which it is projected
+_KNOTS = 10  # of the linear spline that stands for a smaller smooth term
+_POINTS_PER_KNOT = 4
+_COLLINEAR = 1e-9
+
+
+def held_by(design: Design, k: int) -> list[int]:
+    """List the variables whose functions are all functions that variable k's kernel can fit."""
+    return [] if type(design.variables[k]) is Numbers else determined_by(design, k)
+
+
+def indistinguishable(design: Design, first: int, second: int) -> InputError:
+    """Give the error for two variables whose effects the data cannot separate."""
+    names = (design.variables[k].factor.label for k in (first, second))
+    return InputError(
+        "The data cannot tell the effect of {!r} from that of {!r}. Predictions are not affected. "
+        "For effects, remove one of the two.".format(*names)
+    )
+
+
+class Overlap:
+    """The projection of one `term`, along its variable `holder`, on the smaller terms in it.
+
+    Attributes
+    ----------
+    rest : tuple of int
+        The term's other variables. The projection is made at each of their values.
+    smaller : dict of int to tuple of int
+        For each smaller term, the variables that stand in the holder's place.
+    is_sample : bool
+        Whether the holder is a factor, whose groups are then a sample.
+    codes : ndarray
+        The holder's values that are projected. Each counts once, as in a mixed model.
+    """
+
+    def __init__(self, design: Design, term: int, holder: int, held: dict[int, list[int]]) -> None:
+        self.design, self.term, self.holder = design, term, holder
+        self.rest = tuple(k for k in design.terms[term] if k != holder)
+        variable, inside = design.variables[holder], {*held[holder], *self.rest}
+        found = {
+            at: tuple(k for k in each if k not in self.rest)
+            for at, each in enumerate(design.terms)
+            if set(self.rest) < set(each) <= inside
+        }
+        # What lies within one of those terms reaches it through that term's own projection.
+        deeper = {j for members in found.values() if len(members) == 1 for j in held[members[0]]}
+        self._aliased = [j for j in held[holder] if holder in held[j]]
+        self.smaller = {at: each for at, each in found.items() if deeper.isdisjoint(each)}
+        self.is_sample, self.codes = isinstance(variable, Labels), np.arange(len(variable.values))
+        if not self.is_sample:
+            self.codes = _evenly(variable.shares, _POINTS)
+
+    @cached_property
+    def _points(self) -> Inputs:
+        anywhere = tuple(each.values[0 * self.codes] for each in self.design.variables)
+        return at_values(self.design, self.holder, self.codes, anywhere)
+
+    def features(self, inputs: Inputs) -> Iterator[np.ndarray]:
+        """Yield the constant, then the centred columns that span each of `smaller`."""
+        rows = len(inputs[0])
+        yield np.ones((rows, 1))
+        for members in self.smaller.values():
+            yield row_products([self._columns(k, inputs[k]) for k in members], rows)
+
+    def _columns(self, k: int, inputs: np.ndarray) -> np.ndarray:
+        variable = self.design.variables[k]
+        if isinstance(variable, Labels):
+            return (inputs[:, None] == variable.values) - variable.shares
+        if type(variable) is Numbers:
+            return inputs
+        count = np.clip(len(self.codes) // _POINTS_PER_KNOT, 2, _KNOTS)
+        knots = variable.values[np.unique(_evenly(variable.shares, count))]
+        splines = [np.sqrt(squared_distances(each, knots)) for each in (inputs, self._points[k])]
+        return splines[0] - splines[1].mean(axis=0)
+
+    @property
+    def dof(self) -> int:
+        """The degrees of freedom of what the projection leaves."""
+        return len(self.codes) - self.least_squares[0].shape[1]
+
+    @cached_property
+    def least_squares(self) -> tuple[np.ndarray, np.ndarray]:
+        """Orthonormal columns Q over `codes`, and the map from ``Q' f`` to `features`' weights."""
+        if self._aliased:
+            raise indistinguishable(self.design, self._aliased[0], self.holder)
+        parts = list(self.features(self._points))
+        maps = [_to_orthonormal(each) for each in parts]
+        q, upper = np.linalg.qr(np.hstack([*map(np.matmul, parts, maps)]))
+        owners = np.repeat(range(len(maps)), [each.shape[1] for each in maps])
+        first = [self.holder, *(members[0] for members in self.smaller.values())]
+        if len(owners) + self.is_sample > len(self.codes):
+            raise indistinguishable(self.design, first[-1], self.holder)
+        if (dependent := np.abs(upper.diagonal()) < _COLLINEAR).any():
+            at = int(dependent.argmax())
+            mix = np.abs(linalg.solve_triangular(upper[:at, :at], upper[:at, at]))
+            raise indistinguishable(self.design, first[owners[mix.argmax()]], first[owners[at]])
+        return q, linalg.block_diag(*maps) @ np.linalg.inv(upper)
+
+
+def _evenly(shares: np.ndarray, count: int) -> np.ndarray:
+    """Pick `count` values at even steps of their cumulative share."""
+    steps = (np.arange(count) + 0.5) / count
+    return np.searchsorted(np.cumsum(shares), steps).clip(0, len(shares) - 1)
+
+
+def _to_orthonormal(columns: np.ndarray) -> np.ndarray:
+    """Give the map from some columns to an orthonormal basis of their span."""
+    lengths = np.linalg.norm(columns, axis=0)
+    lengths[lengths == 0] = 1
+    _, values, axes = np.linalg.svd(columns / lengths, full_matrices=False)
+    kept = values > _COLLINEAR
+    return axes[kept].T / values[kept] / lengths[:, None]

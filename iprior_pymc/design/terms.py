@@ -1,0 +1,313 @@
+"""A design holds the terms of a model and builds its kernel matrix H, for old rows or new.
+
+Every H is a sum of *blocks*, ``H = sum_b coefficient_b * M_b``. A block's matrix is an elementwise
+product of centred kernels, and its coefficient is a monomial in the scales, polynomial offsets and
+tau. A term is one block, unless it holds a polynomial kernel, which gives one for each power.
+
+Training rows with equal inputs form one *cell*, and all linear algebra is done on the cells.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import product
+from math import comb, prod
+from operator import mul
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc.common import revisions
+from iprior_pymc.common.errors import InputError, advise
+from iprior_pymc.common.options import require_choice
+from iprior_pymc.common.rows import distinct
+from iprior_pymc.data import table
+from iprior_pymc.design.formulas import margins
+from iprior_pymc.design.formulas.advice import on_defaults, on_lone_rows
+from iprior_pymc.design.formulas.parsing import Factor, Formula
+from iprior_pymc.design.variables import (
+    EXTREME_DIGITS,
+    Labels,
+    Powers,
+    Smooth,
+    Variable,
+    kernel_of,
+    learn,
+)
+from iprior_pymc.kernels import Array
+
+_DEFAULT_OPTIONS = {
+    ("hurst", 0.5),
+    ("degree", 2),
+    ("standardize", True),
+    ("lengthscale", "estimate"),
+    ("offset", "estimate"),
+}
+
+type Inputs = tuple[np.ndarray, ...]  # for each variable, one entry for each row
+
+
+def take(inputs: Inputs, rows: slice | np.ndarray) -> Inputs:
+    """Select rows of inputs."""
+    if isinstance(rows, slice) and rows == slice(0, len(inputs[0])):
+        return inputs
+    return tuple(each[rows] for each in inputs)
+
+
+@dataclass(frozen=True)
+class Block:
+    """One summand of H.
+
+    Attributes
+    ----------
+    members : tuple of int
+        The variables whose kernels multiply, a polynomial's once for each power.
+    constant : float
+    powers : mapping of str to int
+        The coefficient is `constant` times each parameter, by key, to this power.
+    """
+
+    members: tuple[int, ...]
+    constant: float
+    powers: Mapping[str, int]
+
+
+class Design:
+    """The terms of a formula, and everything learned from the training rows.
+
+    Parameters
+    ----------
+    formula : Formula
+    frame : pandas.DataFrame
+    interactions : {"scaled", "product"}
+    fixed : mapping of str to float
+        Read here only for kernels' own parameters.
+    counts : ndarray, optional
+        How many rows each row stands for when kernels are centred.
+
+    Attributes
+    ----------
+    variables : list of Variable
+    terms : list of tuple of int
+    margins : list of tuple of int
+        The terms that the formula left out, and that its interactions brought in.
+    blocks : list of Block
+    term_of_block : list of int
+    leads : dict of str to list of int
+        For each scale and tau, the blocks whose size it chiefly sets.
+    shaped : list of int
+        The variables whose shape is estimated. A `shape` argument has one entry for each.
+    cell_of_row : ndarray
+    cell_codes : list of ndarray
+        For each variable, each cell's position in its ``values``.
+    """
+
+    def __init__(
+        self,
+        formula: Formula,
+        frame: pd.DataFrame,
+        interactions: str = "scaled",
+        fixed: Mapping[str, float] | None = None,
+        counts: np.ndarray | None = None,
+    ) -> None:
+        require_choice("interactions", interactions, ("scaled", "product"))
+        margins.require_few_terms(len(formula.terms))
+        self.formula, self.interactions = formula, interactions
+        self.counts = counts = np.ones(len(frame)) if counts is None else counts
+
+        terms, added = _written_terms(formula, frame), []
+        alone = {term[0] for term in terms if len(term) == 1}
+        if revisions.in_force("margins"):
+            terms = margins.combine_nested(terms)
+            added = margins.missing_margins(terms)
+        factors = list(dict.fromkeys(factor for term in terms for factor in term))
+        uses = Counter(factor.name for factor in factors)
+        self.variables: list[Variable] = [
+            learn(f, f.name if uses[f.name] == 1 else f.label, frame, counts, fixed or {})
+            for f in factors
+        ]
+        by_members: dict[frozenset[Factor], tuple[int, ...]] = {}
+        for term in (*terms, *added):
+            by_members.setdefault(frozenset(term), tuple(map(factors.index, term)))
+        self.terms = sorted(by_members.values(), key=len)
+        self.margins = [by_members[frozenset(term)] for term in added]
+        self.shaped = [k for k, variable in enumerate(self.variables) if variable.shape_key]
+
+        self.blocks: list[Block] = []
+        self.term_of_block: list[int] = []
+        self.leads: dict[str, list[int]] = {}
+        self._expand_terms({k for k, factor in enumerate(factors) if factor in alone})
+        examples, self.cell_of_row = distinct(variable.codes for variable in self.variables)
+        self.cell_codes = [variable.codes[examples] for variable in self.variables]
+        self.cells = len(examples)
+        self._refuse_overflow()
+        on_defaults(formula, frame)
+        suspects = (each for v in self.variables if v.far.any() for each in v.factor.inputs)
+        for column in (each(frame) for each in dict.fromkeys(suspects)):
+            table.warn_of_far_values(column, table.far_values(table.numbers(column)))
+        for variable in self.variables:
+            if isinstance(variable, Labels) and not {"sigma", "psi"} & set(fixed or {}):
+                on_lone_rows(variable.factor.name, len(variable.levels), counts.sum())
+
+    def _refuse_overflow(self) -> None:
+        digits = [v.digits for v in self.variables]
+        for at, block in zip(self.term_of_block, self.blocks, strict=True):
+            if abs(size := sum(digits[k] for k in block.members)) > EXTREME_DIGITS:
+                advise(
+                    f"The kernel of {self.label(self.terms[at])} is near 1e{size:.0f}, too extreme "
+                    "to square. Change the unit of its columns.",
+                    refuse=True,
+                )
+
+    def _expand_terms(self, mains: set[int]) -> None:
+        """Make the blocks. A product shares its variables' scales if they were written `mains`."""
+        shared = [term for term in self.terms if len(term) > 1 and mains.issuperset(term)]
+        for at, term in enumerate(self.terms):
+            polynomials = [k for k in term if isinstance(self.variables[k], Powers)]
+            powers: dict[str, int] = {}
+            if len(term) == 1 or mains.issuperset(term):
+                powers = {self._scale_key([k]): 1 for k in term if k not in polynomials}
+                lead = self._scale_key(term) if len(term) == 1 else None
+                if term in shared and self.interactions == "scaled":
+                    powers["tau"] = 1 - len(term)
+                    lead = "tau" if len(term) == len(shared[0]) else None
+            else:
+                unused = [k for k in polynomials if self._scale_key([k]) not in self.leads]
+                if len(unused) > 1:
+                    raise InputError(
+                        f"The scales in {self.label(term)} cannot be told apart: add the "
+                        "polynomials' main effects."
+                    )
+                lead = self._scale_key(unused or term)
+                powers = {} if unused else {lead: 1}
+            for parts in product(*(self._binomial(k) for k in term)):
+                self.term_of_block.append(at)
+                self.blocks.append(
+                    Block(
+                        tuple(sorted(k for part in parts for k in part.members)),
+                        prod(part.constant for part in parts),
+                        powers | {key: n for part in parts for key, n in part.powers.items() if n},
+                    )
+                )
+            if lead:
+                self.leads.setdefault(lead, []).append(len(self.blocks) - 1)
+
+    def _binomial(self, k: int) -> list[Block]:
+        """Expand one variable in powers of its centred kernel, the highest last."""
+        variable = self.variables[k]
+        if not isinstance(variable, Powers):
+            return [Block((k,), 1.0, {})]
+        degree, offset = variable.degree, variable.offset
+        return [
+            Block(
+                (k,) * j,
+                comb(degree, j) * (1.0 if offset is None else offset ** (degree - j)),
+                {
+                    self._scale_key([k]): j,
+                    f"offset[{variable.name}]": (degree - j) * (offset is None),
+                },
+            )
+            for j in range(degree if offset == 0 else 0, degree + 1)
+        ]
+
+    def _scale_key(self, term: Sequence[int]) -> str:
+        return f"lambda[{':'.join(self.variables[k].name for k in term)}]"
+
+    def label(self, term: Sequence[int]) -> str:
+        """Write a term as a formula would."""
+        return ":".join(self.variables[k].factor.label for k in term)
+
+    def describe(self) -> str:
+        """Name each term's kernel."""
+        described = [f"{v.factor.label} ({v.describe()})" for v in self.variables]
+        products = [self.label(term) for term in self.terms if len(term) > 1]
+        tail = f"; interactions ({self.interactions}): {', '.join(products)}" if products else ""
+        if self.margins:
+            tail += f"; margins added: {', '.join(map(self.label, self.margins))}"
+        return ", ".join(described) + tail
+
+    def smooth(self, k: int) -> Smooth:
+        """Give variable `k`, which has an fBm or squared exponential kernel."""
+        variable = self.variables[k]
+        assert isinstance(variable, Smooth)
+        return variable
+
+    @cached_property
+    def reference_shape(self) -> np.ndarray:
+        """The unit-free shape at which blocks are measured for the priors."""
+        return np.array([self.smooth(k).shape for k in self.shaped])
+
+    def shape_of(self, k: int, shape: Array) -> Array:
+        """Pick variable `k`'s entry of a `shape` vector; None if it has none."""
+        return shape[self.shaped.index(k)] if k in self.shaped else None
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """The inputs of the cells."""
+        pairs = zip(self.variables, self.cell_codes, strict=True)
+        return tuple(variable.values[codes] for variable, codes in pairs)
+
+    def read(self, frame: pd.DataFrame, advice: str | None = "") -> Inputs:
+        """Read new rows. An unseen level is an error ending in `advice`, or -1 if that is None."""
+        table.require_columns(self.formula.predictors, frame.columns)
+        return tuple(
+            v.read(frame, advice) if isinstance(v, Labels) else v.read(frame)
+            for v in self.variables
+        )
+
+    def cross(self, inputs: Inputs, shape: Array) -> list[Array]:
+        """Build each block's matrix between new rows and the cells."""
+        factors = [
+            variable.cross(inputs[k], self.shape_of(k, shape))[:, self.cell_codes[k]]
+            for k, variable in enumerate(self.variables)
+        ]
+        return [self._multiply(factors, block, len(inputs[0])) for block in self.blocks]
+
+    def gram(self, shape: Array, slope_of: int | None = None) -> list[Array]:
+        """Build each block's matrix among the cells; `shape` may be a tensor.
+
+        With `slope_of`, build derivatives in that variable's shape, None where they are zero.
+        """
+        factors = [
+            self._spread(k, self.smooth(k).gram(self.shape_of(k, shape), k == slope_of))
+            if k in self.shaped
+            else self._spread(k, self._fixed_gram(k))
+            for k in range(len(self.variables))
+        ]
+        return [
+            self._multiply(factors, block, self.cells)
+            if slope_of in (None, *block.members)
+            else None
+            for block in self.blocks
+        ]
+
+    def _fixed_gram(self, k: int) -> np.ndarray:
+        variable = self.variables[k]
+        return variable.gram() if isinstance(variable, Smooth) else variable.cross(variable.values)
+
+    def _spread(self, k: int, gram: Array) -> Array:
+        codes = self.cell_codes[k]
+        return gram if len(self.variables) == 1 else gram[codes][:, codes]
+
+    def _multiply(self, factors: list[Array], block: Block, rows: int) -> Array:
+        if not block.members:
+            return np.ones((rows, self.cells))
+        return reduce(mul, (factors[k] for k in block.members))
+
+
+def _written_terms(formula: Formula, frame: pd.DataFrame) -> list[margins.Term]:
+    """Name each factor's kernel, so that x and linear(x), or g and C(g), are one variable."""
+    spellings: dict[Factor, Factor] = {}
+    resolved = {f: spellings.setdefault(r := _resolve(f, frame), r) for f in formula.factors}
+    terms = [tuple(dict.fromkeys(resolved[factor] for factor in term)) for term in formula.terms]
+    for term, written in zip(terms, formula.terms, strict=True):
+        if len(term) < len(written):
+            text = ":".join(factor.label for factor in written)
+            advise(f"{text} names one variable twice, and counts it once.")
+    return terms
+
+
+def _resolve(factor: Factor, frame: pd.DataFrame) -> Factor:
+    options = tuple(option for option in factor.options if option not in _DEFAULT_OPTIONS)
+    return replace(factor, kernel=kernel_of(factor, frame), options=options)

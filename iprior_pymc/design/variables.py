@@ -1,0 +1,308 @@
+"""A variable is one factor of a formula, with its kernel and what the training rows taught it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from numbers import Real
+from typing import Any, override
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc import kernels
+from iprior_pymc.common import revisions
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.options import require_count
+from iprior_pymc.common.rows import distinct
+from iprior_pymc.data import table
+from iprior_pymc.design.formulas.parsing import Factor
+from iprior_pymc.kernels import Array
+
+MAX_DEGREE = 10
+EXTREME_DIGITS = 140  # the square of 10 to this power leaves room for sums in a float
+ESTIMATE = "estimate"
+
+
+class Variable(ABC):
+    """What the design knows of one factor.
+
+    Attributes
+    ----------
+    name : str
+        The name in its parameters' keys, as in ``lambda[name]``.
+    values : ndarray
+        The distinct training inputs, sorted.
+    codes : ndarray
+        Each training row's position in `values`.
+    shares : ndarray
+        Each distinct input's share of the training rows.
+    far : ndarray of bool
+        Which distinct inputs hold a far value.
+    shape_key : str or None
+        The key of its Hurst index or lengthscale, if that is estimated.
+    digits : float
+        About the log10 of its kernel's values.
+    """
+
+    values: np.ndarray
+    digits = 0.0
+    shape_key: str | None = None
+
+    def __init__(self, factor: Factor, name: str, codes: np.ndarray, counts: np.ndarray) -> None:
+        self.factor, self.name, self.codes = factor, name, codes
+        self.shares = np.bincount(codes, counts) / counts.sum()
+        self.far = np.zeros(len(self.shares), dtype=bool)
+        if len(self.shares) < 2:
+            raise InputError(
+                f"Column {factor.name!r} is the same in every row, so it explains nothing. "
+                "Remove it from the formula."
+            )
+
+    def read_settings(self, fixed: Mapping[str, float]) -> None:  # noqa: B027
+        """Read the kernel's own parameters, if it has any, from the formula and `fixed`."""
+
+    @abstractmethod
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        """Read new rows, in the form of `values`."""
+
+    @abstractmethod
+    def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
+        """Evaluate the centred kernel between `inputs` and `values`."""
+
+    @abstractmethod
+    def diagonal(self, inputs: np.ndarray, shape: Array = None) -> np.ndarray:
+        """Evaluate the centred kernel between each of `inputs` and itself."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Name the kernel and its settings."""
+
+
+class Labels(Variable):
+    """A factor under the Pearson kernel, whose inputs are positions in `levels`."""
+
+    def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
+        self._known = table.Levels(factor.inputs[0](frame), declared=factor.label != factor.name)
+        self.levels = self._known.keys
+        self.values = np.arange(len(self.levels))
+        super().__init__(factor, name, self._known.codes, counts)
+
+    def read(self, frame: pd.DataFrame, advice: str | None = None) -> np.ndarray:
+        """Read new rows. An unseen level is an error ending in `advice`, or -1 if that is None."""
+        return self._known.read(self.factor.inputs[0](frame), advice)
+
+    @override
+    def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
+        return kernels.Pearson.of_matches(inputs[:, None] == self.values, self.shares)
+
+    @override
+    def diagonal(self, inputs: np.ndarray, shape: Array = None) -> np.ndarray:
+        return 1 / self.shares[inputs] - 1
+
+    @override
+    def describe(self) -> str:
+        return f"Pearson, {len(self.levels):,} {'combined ' * bool(self.factor.parts)}levels"
+
+
+class Numbers(Variable):
+    """Numeric inputs, centred and, if there are several, standardised; its kernel is linear.
+
+    Far values take no part in the centre, the standardisation or the radius.
+
+    Attributes
+    ----------
+    radius : float
+        The root mean square length of the inputs.
+    """
+
+    def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
+        self.factor = factor
+        self.options = dict(factor.options)
+        standardize = self.options.get("standardize", True)
+        if not isinstance(standardize, bool):
+            raise InputError(f"{factor.label}: standardize must be True or False.")
+        columns = [each(frame) for each in factor.inputs]
+        # A curve's columns are subtracted from each other, so they share the origin 0.
+        self._origins = [table.Origin() if factor.curve else table.Origin.of(c) for c in columns]
+        raw = self._raw(columns)
+        # Variation no larger than rounding error would otherwise be blown up into a signal.
+        low, high = raw.min(axis=0), raw.max(axis=0)
+        flat = high - low <= 4 * np.finfo(float).eps * np.abs(high)
+        raw[:, flat] = low[flat]
+        examples, codes = distinct(raw.T)
+        super().__init__(factor, name, codes, counts)
+
+        if (extreme := ~flat & (np.abs(np.log10(high - low + flat)) > EXTREME_DIGITS)).any():
+            raise InputError(
+                f"Column {factor.name!r} varies by {(high - low)[extreme][0]:.1e}, too extreme to "
+                "square. Change its unit."
+            )
+
+        far = table.far_values(raw) & revisions.in_force("far_values")
+        far, raw = far[examples], raw[examples]
+        self.far = far.any(axis=1)
+        if far.any():
+            low = np.where(far, np.inf, raw).min(axis=0)
+        raw = raw - low  # exact far from zero, where a mean would be rounded
+        kept = 1 - self.shares @ far if far.any() else 1.0  # each column's share of ordinary rows
+        self._low, self._centre = low, self.shares @ np.where(far, 0.0, raw) / kept
+        self._mean = low + self._centre + (0 if factor.curve else [o.value for o in self._origins])
+        squares = (raw - self._centre) ** 2
+        variances = self.shares @ np.where(far, 0.0, squares) / kept
+        self.standardized = standardize and raw.shape[1] > 1 and not factor.curve
+        self._scale = np.ones(raw.shape[1])
+        if self.standardized:
+            rows = counts.sum() * kept
+            sd = np.sqrt(variances * rows / (rows - 1))
+            self._scale = np.where(flat, np.inf, sd)
+        self.values = (raw - self._centre) / self._scale
+        self.radius = float(np.sqrt((variances / self._scale**2).sum()))
+        self.digits = np.log10((self.shares @ squares / self._scale**2).sum())
+
+    def _raw(self, columns: Iterable[pd.Series]) -> np.ndarray:
+        pairs = zip(self._origins, columns, strict=True)
+        raw = np.array([origin.measure(column) for origin, column in pairs]).T
+        return kernels.curve(raw) if self.factor.curve else raw
+
+    @override
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        raw = self._raw(each(frame) for each in self.factor.inputs)
+        return (raw - self._low - self._centre) / self._scale
+
+    @override
+    def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
+        return inputs @ self.values.T
+
+    @override
+    def diagonal(self, inputs: np.ndarray, shape: Array = None) -> np.ndarray:
+        return np.vecdot(inputs, inputs)
+
+    def _kernel_text(self) -> str:
+        return "linear"
+
+    def _setting(self, option: str, default: Any, fixed: Mapping[str, float]) -> float | None:
+        """Read a kernel's own parameter from the formula or `fixed`; None means estimate it."""
+        key = f"{option}[{self.name}]"
+        value = self.options.get(option, default)
+        if key in fixed and option in self.options and value not in (ESTIMATE, fixed[key]):
+            raise InputError(f"{key} is {value!r} in the formula but {fixed[key]!r} in fixed.")
+        value = fixed.get(key, value)
+        if value == ESTIMATE:
+            return None
+        require_in_range(key, value, also=f' or "{ESTIMATE}"')
+        return float(value)
+
+    @override
+    def describe(self) -> str:
+        columns = len(self.factor.inputs)
+        if self.factor.curve:
+            return f"{self._kernel_text()}, curve of {columns:,} points"
+        kind = "standardised columns" if self.standardized else "columns"
+        return self._kernel_text() + (f", {columns:,} {kind}" if columns > 1 else "")
+
+
+class Powers(Numbers):
+    """Inputs of the polynomial kernel. The design expands it in powers of the linear `cross`."""
+
+    @override
+    def read_settings(self, fixed: Mapping[str, float]) -> None:
+        factor = self.factor
+        self.degree = self.options.get("degree", 2)
+        require_count(f"The degree of {factor.label}", self.degree)
+        if self.degree > MAX_DEGREE:
+            raise InputError(f"The degree of {factor.label} can be at most {MAX_DEGREE}.")
+        self.offset = self._setting("offset", ESTIMATE, fixed)
+
+    def _kernel_text(self) -> str:
+        offset = "estimated" if self.offset is None else f"{self.offset:g}"
+        return f"polynomial, degree {self.degree}, offset {offset}"
+
+
+class Smooth(Numbers):
+    """Inputs of the fBm or squared exponential kernel.
+
+    Its *shape* is the Hurst index or the log of the lengthscale. `shape` holds the given value or,
+    if it is estimated, a unit-free reference value.
+    """
+
+    @override
+    def read_settings(self, fixed: Mapping[str, float]) -> None:
+        self.is_fbm = self.factor.kernel == "fbm"
+        self.option = "hurst" if self.is_fbm else "lengthscale"
+        self.given = self._setting(self.option, 0.5 if self.is_fbm else ESTIMATE, fixed)
+        self.shape_key = f"{self.option}[{self.name}]" if self.given is None else None
+        self.shape = (self.given or 0.5) if self.is_fbm else np.log(self.given or self.radius)
+        self.digits *= (self.given or 1) if self.is_fbm else 0
+
+    def raw(self, squared: np.ndarray, shape: Array = None, slope: bool = False) -> Array:
+        """Evaluate the kernel, or its `slope` in the shape, at squared distances."""
+        shape = self.shape if shape is None else shape
+        kernel: kernels.Radial = kernels.FBM(shape)
+        if not self.is_fbm:
+            kernel = kernels.SquaredExponential(kernels.namespace(shape).exp(shape))
+        return kernel.slope(squared) if slope else kernel.of_squared(squared)
+
+    @cached_property
+    def squared(self) -> np.ndarray:
+        """The squared distances among `values`."""
+        return kernels.squared_distances(self.values, self.values)
+
+    @override
+    def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
+        raw = self.raw(kernels.squared_distances(inputs, self.values), shape)
+        return kernels.centre(raw, self.raw(self.squared, shape), self.shares)
+
+    @override
+    def diagonal(self, inputs: np.ndarray, shape: Array = None) -> np.ndarray:
+        means = self.raw(kernels.squared_distances(inputs, self.values), shape) @ self.shares
+        overall = self.shares @ self.raw(self.squared, shape) @ self.shares
+        return self.raw(np.zeros(1), shape) - 2 * means + overall
+
+    def gram(self, shape: Array = None, slope: bool = False) -> Array:
+        """Evaluate the centred kernel, or its `slope`, among `values`."""
+        raw = self.raw(self.squared, shape, slope)
+        return kernels.centre(raw, raw, self.shares)
+
+    def _kernel_text(self) -> str:
+        value = "estimated" if self.given is None else f"{self.given:g}"
+        return f"fBm, Hurst {value}" if self.is_fbm else f"squared exponential, lengthscale {value}"
+
+
+def require_in_range(key: str, value: Any, also: str = "") -> None:
+    """Refuse a value that the parameter with this key cannot take."""
+    group = key.partition("[")[0]
+    valid = isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(float(value))
+    if group == "hurst":
+        valid, wanted = valid and 0 < value < 1, "a number between 0 and 1"
+    elif group == "offset":
+        valid, wanted = valid and value >= 0, "a number of at least 0"
+    elif group in ("lambda", "intercept"):
+        wanted = "a finite number"
+    else:
+        valid, wanted = valid and value > 0, "a positive number"
+    if not valid:
+        raise InputError(f"{key} must be {wanted}{also}; got {value!r}.")
+
+
+def kernel_of(factor: Factor, frame: pd.DataFrame) -> str:
+    """Name a factor's kernel: the one asked for, or else the one for its column's type."""
+    if factor.kernel is not None:
+        return factor.kernel
+    expression = factor.inputs[0]
+    return "pearson" if expression.tree is None and table.is_labels(expression(frame)) else "linear"
+
+
+def learn(
+    factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray, fixed: Mapping[str, float]
+) -> Variable:
+    """Learn a factor, whose kernel is named, from training rows that each count `counts` times."""
+    kinds: dict[str, Any] = {
+        "pearson": Labels,
+        "linear": Numbers,
+        "poly": Powers,
+        "fbm": Smooth,
+        "se": Smooth,
+    }
+    variable: Variable = kinds[str(factor.kernel)](factor, name, frame, counts)
+    variable.read_settings(fixed)
+    return variable

@@ -1,0 +1,1 @@
+"""The methods, as functions from a model in numbers to its results."""

@@ -1,0 +1,379 @@
+"""The posterior of the latent functions, in the form that each method leaves it."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import override
+
+import numpy as np
+import xarray as xr
+
+from iprior_pymc.common.progress import progress
+from iprior_pymc.design import new_groups
+from iprior_pymc.design.terms import Inputs
+from iprior_pymc.engines import mixtures
+from iprior_pymc.engines.function import FunctionPosterior, Part
+from iprior_pymc.engines.latent import ep, pointwise
+from iprior_pymc.engines.latent.augmented import NewWeights
+from iprior_pymc.engines.latent.gaussian import Gaussian
+from iprior_pymc.engines.latent.problem import Problem
+from iprior_pymc.engines.latent.sites import Sites, averaged_probabilities
+from iprior_pymc.engines.latent.space import times
+from iprior_pymc.inference.thinning import PREDICTION_DRAWS
+from iprior_pymc.solvers.augmentation import Augmentation
+
+DRAWS = 1000
+
+type Functions = Callable[[Inputs], np.ndarray]
+"""Draws of the latent functions: from inputs to (rows, draws, functions)."""
+
+
+def _side_by_side(weights: np.ndarray) -> np.ndarray:
+    """Turn (draws, size, functions) into one matrix of `size` rows."""
+    return np.ascontiguousarray(weights.swapaxes(0, 1)).reshape(weights.shape[1], -1)
+
+
+class Belief(FunctionPosterior):
+    """A posterior of the latent functions.
+
+    Attributes
+    ----------
+    new_weights : callable
+        Gives the `NewWeights`, which only a model with smooth terms ever asks for.
+    """
+
+    def __init__(self, problem: Problem, new_weights: Callable[[], NewWeights] | None) -> None:
+        self.problem, self.space, self.link = problem, problem.space, problem.link
+        self.design, self.new_weights = problem.space.design, new_weights
+
+    @property
+    def usual_draws(self) -> int:
+        """The draws for effects and plots: few, if each needs a kernel matrix of its own."""
+        return DRAWS
+
+    @property
+    def spread(self) -> "Belief":
+        """The posterior that intervals and draws come from."""
+        return self
+
+    @abstractmethod
+    def functions(self, draws: int, part: Part, rng: np.random.Generator | None) -> Functions:
+        """Draw functions at random or, without `rng`, at most so many fixed ones."""
+
+    def batches(self, inputs: Inputs, draws: int) -> Iterator[new_groups.Batch]:
+        """Walk through rows, in batches of which so many `draws` fit in memory."""
+        design, classes = self.design, self.link.classes
+        # With an estimated shape each batch rebuilds the kernel for every draw, so they are large.
+        width = classes * max(draws, 4 * classes) // (4 if design.shaped else 1)
+        width = max(width, self.space.size * len(design.blocks))
+        with progress("Predicting", len(inputs[0])) as advance:
+            for batch in new_groups.batches(design, inputs, width):
+                yield batch
+                advance(len(batch.rows))
+
+    def _augmentation(self, inputs: Inputs, part: Part) -> list[Augmentation]:
+        is_smooth = any((each.blocks & part.blocks).any() for each in self.space.neighbours)
+        if not (part.augment and is_smooth and self.new_weights):
+            return []
+        new_weights = self.new_weights()
+        return new_weights(inputs, part, self.space.loadings(inputs, new_weights.operator.shape))
+
+    def _augmented(
+        self, functions: Functions, part: Part, rng: np.random.Generator | None
+    ) -> Functions:
+        """Add the new rows' own weights. Fixed draws give all rows the same random numbers."""
+
+        def evaluate(inputs: Inputs) -> np.ndarray:
+            latent = functions(inputs)
+            for at, each in enumerate(self._augmentation(inputs, part)):
+                if rng is None:
+                    normals = _antithetic(
+                        np.random.default_rng(at).standard_normal, *latent.shape[1:]
+                    )
+                    latent += each.mean.T[:, None] + np.sqrt(each.variance).T[:, None] * normals
+                else:
+                    for j in range(latent.shape[2]):
+                        own = each._replace(
+                            mean=each.mean[j],
+                            gap_variance=each.gap_variance[j],
+                            end_variance=each.end_variance[j],
+                        )
+                        latent[..., j] += (own.mean + own.deviations(latent.shape[1], rng)).T
+            return latent
+
+        return evaluate
+
+
+def _antithetic(draw: Callable[..., np.ndarray], count: int, width: int) -> np.ndarray:
+    half = draw(((count + 1) // 2, width))
+    return np.concatenate([half, -half])[:count]
+
+
+class Sampled(Belief):
+    """Draws from NUTS, ADVI or the prior."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        found: xr.Dataset,
+        new_weights: Callable[[], NewWeights] | None = None,
+    ) -> None:
+        super().__init__(problem, new_weights)
+        self.values, self.intercepts, self.weights = problem.from_dataset(found)
+        self.logs, self.signs = problem.parameters.split(self.values)
+
+    @property
+    @override
+    def usual_draws(self) -> int:
+        return PREDICTION_DRAWS if self.design.shaped else DRAWS
+
+    @override
+    def functions(self, draws: int, part: Part, rng: np.random.Generator | None) -> Functions:
+        total, count = len(self.logs), min(draws, len(self.logs))
+        chosen = np.arange(count) * total // count
+        if rng is not None:
+            chosen = rng.choice(total, draws, replace=draws > total)
+        logs, parameters = self.logs[chosen], self.problem.parameters
+        coefficients = parameters.coefficients(logs, self.signs[chosen]) * part.blocks
+        intercepts, weights = self.intercepts[chosen] * part.intercept, self.weights[chosen]
+
+        def evaluate(inputs: Inputs) -> np.ndarray:
+            return intercepts + self.space.values(
+                inputs, coefficients, parameters.shape(logs), weights
+            )
+
+        return self._augmented(evaluate, part, rng)
+
+    @override
+    def summary(self, inputs: Inputs, part: Part, prob: float) -> np.ndarray:
+        functions, contrasts = self.functions(self.usual_draws, part, None), self.link.contrasts
+        summary = np.empty((4, len(inputs[0]), len(contrasts)))
+        for batch in self.batches(inputs, self.usual_draws):
+            means = functions(batch.inputs) @ contrasts.T
+            summary[:, batch.rows] = means.mean(axis=1), *spread_of(means, prob)
+        return summary
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        drawn = self.functions(self.usual_draws, part, None)(inputs) @ self.link.contrasts.T
+        mean = drawn.mean(axis=1, keepdims=True)
+        return np.hstack([mean, (drawn - mean) / np.sqrt(drawn.shape[1])])
+
+    def at_units(self, draws: np.ndarray) -> np.ndarray:
+        """Give the latent values of these draws, offset included, as (draws, units, functions)."""
+        space, logs, signs = self.space, self.logs[draws], self.signs[draws]
+        weights = self.weights[draws]
+        if space.design.shaped:
+            matrices = (space.at(*each).matrix for each in zip(logs, signs, strict=True))
+            inside = np.stack([*map(times, matrices, weights)], axis=1)
+        else:
+            inside, stacked = np.zeros((space.size, *weights.shape[::2])), _side_by_side(weights)
+            coefficients = space.parameters.coefficients(logs, signs)
+            for block, each in zip(space.blocks(None), coefficients.T, strict=True):
+                inside += times(block, stacked).reshape(inside.shape) * each[:, None]
+        latent = np.tensordot(space.vectors, inside, 1) + self.intercepts[draws]
+        return (latent + self.problem.offset[:, None]).swapaxes(0, 1)
+
+
+def spread_of(drawn: np.ndarray, prob: float) -> list[np.ndarray]:
+    """Give the sd and interval of draws along the second axis."""
+    ordered = np.sort(drawn.swapaxes(1, 2))  # NumPy sorts faster than it selects
+    return [ordered.std(axis=2), *np.quantile(ordered, [(1 - prob) / 2, (1 + prob) / 2], axis=2)]
+
+
+class Mixture(Belief):
+    """EP's Gaussian posteriors at several natural `values`, mixed with these `shares`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        values: np.ndarray,
+        gaussians: list[Gaussian],
+        shares: np.ndarray,
+        new_weights: Callable[[], NewWeights] | None,
+    ) -> None:
+        super().__init__(problem, new_weights)
+        self.values, self.gaussians, self.shares = values, gaussians, shares
+        self._logs, signs = problem.parameters.split(values)
+        self._coefficients = problem.parameters.coefficients(self._logs, signs)
+
+    def _rows(self, inputs: Inputs, part: Part) -> Iterator[np.ndarray]:
+        """Yield, for each component, the rows that carry its weights to the latent values."""
+        last = np.full((len(inputs[0]), 1), self.problem.intercept.sd * part.intercept)
+        for logs, coefficients in zip(self._logs, self._coefficients, strict=True):
+            loadings = self.space.loadings(inputs, self.problem.parameters.shape(logs))
+            yield np.hstack([np.tensordot(coefficients * part.blocks, loadings, 1), last])
+
+    def moments(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        """Give the outputs' means and variances, as (components, rows, outputs)."""
+        contrasts, added = self.link.contrasts, self._augmentation(inputs, part)
+        pairs = zip(self.gaussians, self._rows(inputs, part), strict=True)
+        each = [(rows @ gaussian.mean, gaussian.covariances(rows)) for gaussian, rows in pairs]
+        means, covariances = map(np.array, zip(*each, strict=True))
+        means += self.problem.intercept.mean * part.intercept + sum(term.mean.T for term in added)
+        variances = np.vecdot(contrasts @ covariances, contrasts).clip(0)
+        return means @ contrasts.T, variances + sum(t.variance.T @ contrasts.T**2 for t in added)
+
+    def draw(self, draws: int, rng: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
+        """Give each draw's component, and its weights with the standardised intercept last."""
+        steps = (np.arange(draws) + 0.5) / draws if rng is None else rng.random(draws)
+        chosen = np.searchsorted(np.cumsum(self.shares)[:-1], steps)
+        weights, source = (
+            np.empty((draws, *self.gaussians[0].mean.shape)),
+            rng or np.random.default_rng(0),
+        )
+        for at in np.unique(chosen):
+            gaussian, count = self.gaussians[at], np.count_nonzero(chosen == at)
+            drawn = gaussian.deviations(source, count if rng else (count + 1) // 2)
+            weights[chosen == at] = gaussian.mean + np.concatenate([drawn, -drawn])[:count]
+        return chosen, weights
+
+    @override
+    def functions(self, draws: int, part: Part, rng: np.random.Generator | None) -> Functions:
+        (chosen, weights), base = (
+            self.draw(draws, rng),
+            self.problem.intercept.mean * part.intercept,
+        )
+
+        def evaluate(inputs: Inputs) -> np.ndarray:
+            latent = np.empty((len(inputs[0]), draws, self.link.functions))
+            for at, rows in enumerate(self._rows(inputs, part)):
+                latent[:, chosen == at] = np.tensordot(rows, weights[chosen == at], (1, 1))
+            return latent + base
+
+        return self._augmented(evaluate, part, rng)
+
+    @override
+    def summary(self, inputs: Inputs, part: Part, prob: float) -> np.ndarray:
+        summary = np.empty((4, len(inputs[0]), len(self.link.contrasts)))
+        for batch in self.batches(inputs, 4 * len(self.shares)):
+            means, variances = (
+                each.reshape(len(each), -1) for each in self.moments(batch.inputs, part)
+            )
+            found = mixtures.summarise(means, variances, prob, shares=self.shares)
+            summary[:, batch.rows] = found.reshape(4, len(batch.rows), -1)
+        return summary
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        drawn = self.functions(2 * DRAWS, part, None)(inputs) @ self.link.contrasts.T
+        mean = drawn.mean(axis=1, keepdims=True)
+        return np.hstack([mean, (drawn - mean) / np.sqrt(drawn.shape[1])])
+
+
+class Normal(Belief):
+    """A Gaussian posterior of the weights at a point estimate, which gives the means.
+
+    Intervals and draws come from the `Mixture` that `spread` gives, which allows for the scales.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        found: xr.Dataset,
+        new_weights: Callable[[], NewWeights],
+        spread: Callable[[], Mixture],
+    ) -> None:
+        super().__init__(problem, new_weights)
+        self.values, self.intercept, self.weights = (
+            each[0] for each in problem.from_dataset(found)
+        )
+        self.operator, self._spread = self.space.at(*problem.parameters.split(self.values)), spread
+
+    @cached_property
+    @override
+    def spread(self) -> Mixture:
+        return self._spread()
+
+    def _rows(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give the means, the rows that carry the weights to them, and the variances to add."""
+        blocks = self.space.loadings(inputs, self.operator.shape)
+        loadings = np.tensordot(self.operator.coefficients * part.blocks, blocks, 1)
+        last = np.full(len(loadings), self.problem.intercept.sd * part.intercept)
+        mean, added = self.intercept * part.intercept + loadings @ self.weights, 0.0
+        for each in self._augmentation(inputs, part):
+            mean, added = mean + each.mean.T, added + each.variance.T
+        return mean, np.column_stack([loadings, last]), added + 0 * mean
+
+    @abstractmethod
+    def covariances(self, rows: np.ndarray) -> np.ndarray:
+        """Give the covariance of each row of ``rows @ W``."""
+
+    def moments(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        """Give each row's latent mean and covariance."""
+        mean, rows, added = self._rows(inputs, part)
+        added = added.mean(axis=1)[:, None, None] * np.eye(self.link.functions)
+        return mean, self.covariances(rows) + added
+
+    def average(self, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """Average the class probabilities over latent values with these moments."""
+        return averaged_probabilities(self.link, mean, covariance)
+
+    def log_average(self, counts: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
+        """Give the log of the likelihood of each row's `counts`, averaged likewise."""
+        return pointwise.averaged_log_likelihood(self.link, counts, mean, spread)
+
+    @override
+    def functions(self, draws: int, part: Part, rng: np.random.Generator | None) -> Functions:
+        return self.spread.functions(draws, part, rng)
+
+    @override
+    def summary(self, inputs: Inputs, part: Part, prob: float) -> np.ndarray:
+        means = np.empty((len(inputs[0]), len(self.link.contrasts)))
+        for batch in self.batches(inputs, 0):
+            means[batch.rows] = self._rows(batch.inputs, part)[0] @ self.link.contrasts.T
+        return about(means, self.spread.summary(inputs, part, prob))
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        mean = self._rows(inputs, part)[0] @ self.link.contrasts.T
+        joint = self.spread.joint(inputs, part)
+        joint[:, 0] -= mean
+        return np.hstack([mean[:, None], joint])
+
+
+def about(estimate: np.ndarray, summary: np.ndarray) -> np.ndarray:
+    """Put an `estimate` in a summary's first row, with its mean square error for the sd."""
+    mean, sd, lower, upper = summary
+    ends = np.minimum(lower, estimate), np.maximum(upper, estimate)
+    return np.array([estimate, np.hypot(sd, mean - estimate), *ends])
+
+
+class Propagated(Normal):
+    """EP's posterior, rebuilt from its `sites`."""
+
+    sites: Sites
+
+    @cached_property
+    def gaussian(self) -> Gaussian:
+        """The posterior of the weights."""
+        return ep.condition(self.problem, ep.design_matrix(self.problem, self.operator), self.sites)
+
+    @override
+    def covariances(self, rows: np.ndarray) -> np.ndarray:
+        return self.gaussian.covariances(rows)
+
+
+class Variational(Normal):
+    """Variational EM's posterior: covariance ``inv(I + A A)`` in each function, none between."""
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        values, axes = self.operator.spectrum()
+        return axes / np.sqrt(1 + values**2)
+
+    @override
+    def covariances(self, rows: np.ndarray) -> np.ndarray:
+        variances = (times(self._root.T, rows[:, :-1].T) ** 2).sum(axis=0)
+        return variances[:, None, None] * np.eye(self.link.functions)
+
+    @override
+    def average(self, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        # Equal, independent variances only add to that of the errors.
+        return self.link.probabilities(mean / np.sqrt(1 + covariance[:, :1, 0]))
+
+    @override
+    def log_average(self, counts: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
+        if self.link.binary:
+            return super().log_average(counts, mean, spread)
+        return pointwise.log_likelihood(self.link, counts, mean / np.sqrt(1 + spread[:, :1, 0]))

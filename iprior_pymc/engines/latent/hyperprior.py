@@ -1,0 +1,115 @@
+"""The free scales and kernel parameters as one unconstrained vector, with its log prior."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+from scipy import interpolate, special
+
+from iprior_pymc.engines.latent.space import Operator, Space
+from iprior_pymc.parameters.definitions import GROUPS, bounded, group_of
+from iprior_pymc.parameters.priors import Prior, default_logp, normal_priors, working_dataset
+
+
+class Hyperprior:
+    """Working coordinates, or for parameters that have `priors`, their own logs (or logits).
+
+    Attributes
+    ----------
+    start : ndarray
+        The centre of the prior.
+    signs : ndarray
+        The parameters' signs, which no position changes.
+    widths : ndarray
+        Roughly the prior's standard deviations.
+    is_whole : bool
+        Whether positions cover the priors, which then have neither two signs nor an edge.
+    """
+
+    def __init__(self, space: Space, priors: Mapping[str, Prior] | None = None) -> None:
+        self.space, self.signs = space, space.parameters.signs.copy()
+        self.coordinates = space.parameters.coordinates(space.norms, natural=list(priors or {}))
+        self._means, self._precisions = normal_priors(self.coordinates.keys)
+        self.start, self.widths, self._own = self._means.copy(), self._precisions**-0.5, {}
+        for key, prior in (priors or {}).items():
+            at = self.coordinates.keys.index(key)
+            own = self._own[at] = _Tabulated(prior, group_of(key) == "hurst")
+            self.start[at], self.widths[at], self._precisions[at] = own.median, own.width, 0.0
+            self.signs[space.parameters.keys.index(key)] = own.sign
+        self.is_whole = all(own.is_whole for own in self._own.values())
+
+    def operator(self, free: np.ndarray) -> Operator:
+        """Give A at a position."""
+        return self.space.at(self.coordinates.logs(free), self.signs)
+
+    def values(self, free: np.ndarray) -> np.ndarray:
+        """Map positions, along the last axis, to natural parameters."""
+        return self.space.parameters.values(self.coordinates.logs(free), self.signs)
+
+    def free_variables(self, free: np.ndarray) -> xr.Dataset:
+        """Name draws of positions as the free variables of `to_pymc` are named."""
+        keys, natural = self.coordinates.keys, self.space.parameters.keys
+        default = [at for at in range(len(keys)) if at not in self._own]
+        named = xr.Dataset()
+        if default:
+            named = working_dataset([keys[at] for at in default], free[..., default])
+        for key in (keys[at] for at in self._own if GROUPS[group_of(keys[at])].dim):
+            at = natural.index(key)
+            named[f"{group_of(key)}_{at}"] = ("chain", "draw"), self.values(free)[..., at]
+        return named
+
+    def pullback(self, free: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Turn a gradient in the parameters' logs into one in the position."""
+        is_hurst, gradient = self.coordinates.is_hurst, gradient @ self.coordinates.matrix
+        if is_hurst.any():
+            hurst = bounded(free, is_hurst)[is_hurst]
+            gradient[is_hurst] *= hurst * (1 - hurst)
+        return gradient
+
+    def logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
+        """Give the log prior, up to a constant, and its gradient."""
+        value, gradient = default_logp(free, self._means, self._precisions, floor=0.0)
+        for at, own in self._own.items():
+            part, gradient[at] = own(free[at])
+            value += part
+        return value, gradient
+
+
+class _Tabulated:
+    """A prior as a spline in the log (or logit), so that nothing has to be compiled.
+
+    It describes the `sign` that has most of the mass.
+    """
+
+    def __init__(self, prior: Prior, is_hurst: bool) -> None:
+        import pymc as pm
+
+        with pm.Model(model=None):
+            variable = prior.register("parameter")
+
+        def log_density(grid: np.ndarray, sign: float) -> np.ndarray:
+            values = special.expit(grid) if is_hurst else np.exp(grid)
+            with np.errstate(all="ignore"):
+                logp = pm.logp(variable, sign * values).eval(mode="FAST_COMPILE")
+                return np.nan_to_num(logp + np.log(values * (1 - values * is_hurst)), nan=-np.inf)
+
+        wide = np.linspace(-70, 70, 140_001)
+        above, below = log_density(wide, 1.0), log_density(wide, -1.0)
+        odds = special.logsumexp(above) - special.logsumexp(below)
+        self.sign = 1.0 if odds > -0.1 else -1.0
+        mass = np.cumsum(special.softmax(above if self.sign > 0 else below))
+        low, self.median, high = wide[np.searchsorted(mass, [0.1, 0.5, 0.9])] + [-1e-3, 0, 1e-3]
+        self.width, step = (high - low) / 2.56, min(high - low, 3.0)
+        grid = self.median + step * np.sinh(np.arcsinh(40 / step) * np.linspace(-1, 1, 8001))
+        logp = log_density(grid, self.sign)
+        inside = logp > logp.max() - 1e6
+        self._spline = interpolate.PchipInterpolator(grid[inside], logp[inside])
+        self._stiffness = (100 / (high - low)) ** 2
+        self.is_whole = abs(odds) > 30 and logp[inside][[0, -1]].max() < logp.max() - 15
+
+    def __call__(self, at: float) -> tuple[float, float]:
+        """Give the log density and its derivative. Past the support there is a steep wall."""
+        edge = np.clip(at, self._spline.x[0], self._spline.x[-1])
+        slope, past = self._spline(edge, 1), at - edge
+        push = self._stiffness * past
+        return self._spline(edge) + past * (slope - push / 2), slope - push

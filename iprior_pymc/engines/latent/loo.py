@@ -1,0 +1,161 @@
+"""Leave-one-out without refitting.
+
+Reweighting draws of f fails for a row that has many trials or a part of f to itself. So `cavities`
+integrates f out, and only draws of the scales are reweighted, by ``1 / p(row | others, scales)``.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+from scipy.special import log_expit, log_softmax, logsumexp
+
+from iprior_pymc.common.progress import progress
+from iprior_pymc.engines.latent import ep
+from iprior_pymc.engines.latent.cavities import TOLERANCE, Rows
+from iprior_pymc.engines.latent.function import Sampled, Variational
+from iprior_pymc.engines.latent.hyperprior import Hyperprior
+from iprior_pymc.engines.latent.problem import Intercept, Problem
+from iprior_pymc.inference import laplace, loo
+from iprior_pymc.inference.thinning import representative
+
+if TYPE_CHECKING:
+    from iprior_pymc.results.probit import ProbitFit
+
+FEWEST_DRAWS, MOST_DRAWS = 32, 128
+_EVEN = 3.0  # importance weights within this multiple of their mean have no tail to smooth
+_MISLED, _MOST_MISLED = 0.15, 3  # the error in nats of a cavity that misleads, and how many to mend
+_WIDENING, _DEGREES = 2.0, 4
+_UNLIKELY = 12.0  # in log prior density, below every posterior draw's
+
+
+def elpd(fit: "ProbitFit") -> Any:
+    """Estimate the expected log predictive density of each row, given the others."""
+    model, belief, rows = fit.model, fit._function, Rows(fit.model)
+    if isinstance(belief, Sampled):
+        return OverScales(rows, belief).elpd(model._row_labels)
+    mode = fit._uncertainty.mode.state
+    within, at_mode = rows.under_ep(model.problem, mode)
+    if isinstance(belief, Variational):
+        within, scores = rows.under_vem(belief)
+    else:
+        scores = rows.refitted(model.problem, mode, at_mode, rows.influential(within, at_mode))
+    # The scales were estimated with each row's help, which integrating over them takes back.
+    runs = fit._uncertainty.runs(fit._uncertainty.normal.sides())
+    sides = [rows.under_ep(model.problem, run.state)[1] if run else at_mode for run in runs]
+    scores = scores + laplace.left_out(at_mode, np.array(sides)) - at_mode
+    return loo.result(scores[rows.copies], within[rows.copies].sum(), model._row_labels)
+
+
+class Scored(NamedTuple):
+    """EP's log evidence at each draw, and each row's log-density there as (rows, draws).
+
+    Where EP failed, the evidence is minus infinity.
+    """
+
+    evidence: np.ndarray
+    within: np.ndarray
+    left_out: np.ndarray
+
+
+class OverScales:
+    """Runs of EP at typical draws of the scales, as many as their cost allows."""
+
+    def __init__(self, rows: Rows, belief: Sampled) -> None:
+        self.rows, self.problem = rows, belief.problem
+        # EP cannot integrate out an intercept whose prior is not normal, so it joins the scales.
+        self.drawn_intercept = self.problem.intercept.other is not None
+        traits = np.hstack([belief.logs, belief.signs, belief.intercepts * self.drawn_intercept])
+        count = min(max(rows.affordable, FEWEST_DRAWS), MOST_DRAWS)
+        draws = representative(traits, count) if np.ptp(traits, axis=0).any() else np.zeros(1, int)
+        draws = draws[self._by_size(belief.logs[draws], belief.signs[draws])]
+        self.logs, self.signs = belief.logs[draws], belief.signs[draws]
+        self.intercepts = belief.intercepts[draws]
+        self._sites = ep.first_sites(self.problem)
+        self.misled = self._find_misled()
+
+    def _by_size(self, logs: np.ndarray, signs: np.ndarray) -> np.ndarray:
+        """Order draws so that each run starts from sites near its own."""
+        sizes = np.abs(self.problem.parameters.coefficients(logs, signs)) @ self.problem.space.norms
+        return np.argsort(sizes, kind="stable")
+
+    def _run(self, logs: np.ndarray, at: int) -> tuple[Problem, ep.State]:
+        """Run EP at these `logs`, with the signs and any intercept of draw `at`."""
+        problem = self.problem
+        if self.drawn_intercept:
+            problem = replace(problem, intercept=Intercept(self.intercepts[at], 0.0))
+        design = ep.design_matrix(problem, problem.space.at(logs, self.signs[at]))
+        state = ep.propagate(problem, design, self._sites, TOLERANCE, lambda: None)
+        self._sites = state.sites if state.error < TOLERANCE else self._sites
+        return problem, state
+
+    def _find_misled(self) -> np.ndarray:
+        """Find the rows to refit at every draw, by trying at large scales, where cavities fail."""
+        at, rows = 9 * len(self.logs) // 10, self.rows
+        most = min(rows.affordable // len(self.logs), _MOST_MISLED)
+        if not most:
+            return np.zeros(0, dtype=int)
+        run = self._run(self.logs[at], at)
+        within, left_out = rows.under_ep(*run)
+        errors = np.abs(
+            rows.refitted(*run, left_out, rows.influential(within, left_out)) - left_out
+        )
+        worst = np.argsort(-errors, kind="stable")[:most]
+        return worst[errors[worst] > _MISLED]
+
+    def _score(self, logs: np.ndarray) -> Scored:
+        rows = self.rows
+        scored = Scored(np.full(len(logs), -np.inf), *np.zeros((2, len(rows.units), len(logs))))
+        with progress("Leave-one-out", len(logs)) as advance:
+            for at, each in enumerate(logs):
+                with suppress(np.linalg.LinAlgError):  # scales so large that the prior is lost
+                    problem, state = self._run(each, at)
+                    scored.within[:, at], left_out = rows.under_ep(problem, state)
+                    scored.left_out[:, at] = rows.refitted(problem, state, left_out, self.misled)
+                    scored.evidence[at] = state.evidence if state.error < TOLERANCE else -np.inf
+                advance()
+        return scored
+
+    def _widened(self, scored: Scored) -> tuple[Scored, np.ndarray]:
+        """Add as many draws again from a wider distribution, and weight both to the posterior.
+
+        Without some row, the scales may go where no posterior draw has been.
+        """
+        hyperprior, count = Hyperprior(self.problem.space, self.problem.priors), len(self.logs)
+        free = np.array([hyperprior.coordinates.locate(each) for each in self.logs])
+        spread = _WIDENING**2 * (np.cov(free.T) + 1e-6 * np.eye(free.shape[1]))
+        wide = stats.multivariate_t(free.mean(axis=0), spread, _DEGREES, seed=0)
+        added = wide.rvs(20 * count).reshape(20 * count, -1)
+        added = added[representative(np.tanh(stats.zscore(added) / 3), count)]
+        added = added[self._by_size(hyperprior.coordinates.logs(added), self.signs)[::-1]]
+        free = np.vstack([free, added])
+        prior = np.array([hyperprior.logp(each)[0] for each in free])
+        possible = prior > prior[:count].min() - _UNLIKELY
+        free, prior = free[possible], prior[possible]
+        more = self._score(hyperprior.coordinates.logs(free[count:]))
+        both = Scored(*(np.hstack(pair) for pair in zip(scored, more, strict=True)))
+
+        kept = np.isfinite(both.evidence)
+        odds = (both.evidence + prior - wide.logpdf(free))[kept]
+        # The posterior's unknown constant is that at which it accounts for `count` of the draws.
+        odds -= np.median(odds[:count])
+        for _ in range(50):
+            odds -= logsumexp(log_expit(odds)) - np.log(count)
+        return Scored(*(each[..., kept] for each in both)), log_expit(odds)
+
+    def elpd(self, labels: np.ndarray) -> Any:
+        """Reweight the draws for each row, by PSIS if its weights are uneven."""
+        count, copies = len(self.logs), self.rows.copies
+        scored, log_weights = self._score(self.logs), np.zeros(count)
+        failed, most = bool(np.isinf(scored.evidence).any()), np.log(_EVEN / count)
+        can_widen = not (failed or self.drawn_intercept or np.ptp(self.signs, axis=0).any())
+        if can_widen and log_softmax(-scored.left_out, axis=1).max() > most:
+            scored, log_weights = self._widened(scored)
+
+        scores, pareto_k = (each[copies] for each in loo.reweighted(scored.left_out, log_weights))
+        within = logsumexp(scored.within + log_softmax(log_weights), axis=1)[copies].sum()
+        result = loo.result(scores, within, labels, pareto_k, len(log_weights))
+        result.warning |= failed
+        return result

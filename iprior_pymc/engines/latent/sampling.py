@@ -1,0 +1,58 @@
+"""NUTS and ADVI for a probit model: which density they get, and with what settings."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from iprior_pymc.engines.latent import density, separable
+from iprior_pymc.engines.latent.hyperprior import Hyperprior
+from iprior_pymc.engines.latent.tempering import Walls
+from iprior_pymc.inference import advi, nuts
+from iprior_pymc.inference.density import Density
+from iprior_pymc.parameters.definitions import group_of
+
+if TYPE_CHECKING:
+    from iprior_pymc.specs.probit import ProbitSpec
+
+_MAX_CHECKED_WEIGHTS = 100
+# Among walls the scales mix slowly. Thousands of weights force small steps on their own.
+_FEW_WALLS = nuts.Run(draws=1500, tune=300, target_accept=0.95)
+_MANY_WALLS = nuts.Run(draws=1400, tune=150, target_accept=0.96, is_long=True)
+
+
+def walls_of(posterior: density.Posterior, form: density.Posterior | separable.Softened) -> Walls:
+    """Survey the walls in the coordinates of one form of the posterior."""
+    units, keys = posterior.units, posterior.hyperprior.coordinates.keys
+    return Walls(
+        posterior.problem.likelihood,
+        lambda shift, z: form.latent(np.concatenate([shift / units, z])),
+        np.array([group_of(key) in ("lambda", "tau") for key in keys], dtype=bool),
+        posterior.size - len(units),
+    )
+
+
+def sample(model: "ProbitSpec", method: str, options: dict[str, Any]) -> xr.DataTree:
+    """Run ``nuts`` or ``advi``."""
+    problem = model.problem
+    # The scales mix slowest, so thousands of weights need not be checked one by one.
+    few = problem.space.size * problem.link.functions <= _MAX_CHECKED_WEIGHTS
+    free = [group_of(key) for key in model.parameters.keys if key not in model.parameters.fixed]
+    checked = list(dict.fromkeys(["intercept", *free, *["w"] * (few or not free)]))
+
+    if problem.intercept.other or not Hyperprior(problem.space, problem.priors).is_whole:
+        if method == "advi":
+            return advi.approximate(Density.from_pymc(model.to_pymc()), **options)
+        return nuts.sample(model.to_pymc(), checked, **options)
+    posterior = density.Posterior(problem, model._start)
+    if method == "advi":
+        return advi.approximate(posterior.density(), **options)
+    form = separable.Softened(posterior) if separable.suits(posterior) else posterior
+    target, walls = form.density(), walls_of(posterior, form)
+    if not walls.are_steep:
+        return nuts.sample(target, checked, **options)
+    target = replace(target, envelope=partial(form.logp, walls=walls))
+    first = _MANY_WALLS if posterior.size > 1000 else _FEW_WALLS
+    return nuts.sample(target, checked, first=first, **options)

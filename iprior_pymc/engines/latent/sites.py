@@ -1,0 +1,118 @@
+"""The sites of expectation propagation, and their update.
+
+An observation of class j has likelihood ``E_z[prod_k Phi(z + lead_k)]``, where the leads
+``mu_j - mu_k`` are linear in the latent functions. EP replaces each Phi by a Gaussian factor in
+its *margin* ``s_k = z + lead_k``, and z then integrates out in closed form (the nested EP of
+Riihimaki, Jylanki and Vehtari, 2013). With two classes there is one margin and no z.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from iprior_pymc.families.probit import Link, log_phi
+
+
+@dataclass(frozen=True)
+class Sites:
+    """Factors ``exp(shifts * s - precisions * s ** 2 / 2)``; both have shape (sites, rivals)."""
+
+    precisions: np.ndarray
+    shifts: np.ndarray
+
+    @property
+    def coupling(self) -> np.ndarray:
+        """The variance of z given the leads, as a column; with two classes, 0."""
+        return (self.precisions.shape[1] > 1) / (1 + self.precisions.sum(axis=1, keepdims=True))
+
+    def in_latent(self, leads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Integrate z out, leaving a precision matrix and a shift column in the latent values.
+
+        `leads` holds each site's matrix from the latent functions to its leads.
+        """
+        shares = self.coupling * self.precisions
+        precisions = self.precisions[:, :, None] * (np.eye(shares.shape[1]) - shares[:, None])
+        shifts = self.shifts - shares * self.shifts.sum(axis=1, keepdims=True)
+        return leads.mT @ precisions @ leads, leads.mT @ shifts[:, :, None]
+
+    def log_constants(self) -> np.ndarray:
+        """Give the constant that integrating z leaves."""
+        if self.precisions.shape[1] == 1:
+            return np.zeros(len(self.precisions))
+        coupling = self.coupling[:, 0]
+        return 0.5 * (np.log(coupling) + coupling * self.shifts.sum(axis=1) ** 2)
+
+    def margins(self, mean: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turn the posterior moments of the leads into those of the margins."""
+        coupling = self.coupling
+        mixing = np.eye(mean.shape[1]) - (coupling * self.precisions)[:, None]
+        mean = mean + coupling * (self.shifts - self.precisions * mean).sum(axis=1, keepdims=True)
+        return mean, mixing @ covariance @ mixing.mT + coupling[:, :, None]
+
+    def matched(self, mean: np.ndarray, covariance: np.ndarray) -> "Sites":
+        """Match the moments of each margin in turn, and update their posterior in place."""
+        precisions, shifts = self.precisions.copy(), self.shifts.copy()
+        for k in range(mean.shape[1]):
+            variance = covariance[:, k, k]
+            cavity, spread = _cavity(mean[:, k], variance, precisions[:, k], shifts[:, k])
+            scale = np.sqrt(1 + spread)
+            slope = log_phi(cavity / scale)[1] / scale
+            bend = np.clip(slope * (slope + cavity / scale**2), 0, scale**-2)
+            precisions[:, k] = bend / (1 - spread * bend)
+            shifts[:, k] = (slope + cavity * bend) / (1 - spread * bend)
+
+            added = precisions[:, k] - self.precisions[:, k]
+            gain = covariance[:, k] / (1 + added * variance)[:, None]
+            mean += gain * (shifts[:, k] - self.shifts[:, k] - added * mean[:, k])[:, None]
+            covariance -= (added[:, None] * gain)[:, :, None] * covariance[:, k, None]
+        return Sites(precisions, shifts)
+
+    def log_scales(self, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """Give the log of the scale at which a site has the mass of the Phis that it replaces."""
+        variance = np.einsum("ikk->ik", covariance)
+        cavity, spread = _cavity(mean, variance, self.precisions, self.shifts)
+        # The log of the site's integral against its cavity, arranged never to divide by a variance.
+        pull = self.shifts - self.precisions * cavity
+        mass = cavity * (self.shifts + pull) + variance * pull**2
+        mass = 0.5 * (mass - np.log1p(self.precisions * spread))
+        return (log_phi(cavity / np.sqrt(1 + spread))[0] - mass).sum(axis=1)
+
+
+def _cavity(
+    mean: np.ndarray, variance: np.ndarray, precision: np.ndarray, shift: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Remove one observation's factor from a margin's posterior."""
+    left = np.maximum(1 - precision * variance, 1e-12)
+    return (mean - shift * variance) / left, variance / left
+
+
+def lead_moments(
+    link: Link, labels: np.ndarray | int, mean: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Turn moments of the latent functions into those of the leads of the classes `labels`."""
+    leads = link.leads[labels]
+    return (leads @ mean[:, :, None])[:, :, 0], leads @ covariance @ leads.mT
+
+
+def averaged_probabilities(link: Link, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Average the class probabilities over Gaussian latent values.
+
+    With two classes that has a closed form. With more, each is a Gaussian orthant probability,
+    which EP gives to about 1e-3, and unlike Monte Carlo also when it is tiny.
+    """
+    if link.binary:
+        return link.probabilities(mean / np.sqrt(1 + covariance[:, 0]))
+    logs = np.empty((len(mean), link.classes))
+    for label in range(link.classes):
+        prior_mean, prior = lead_moments(link, label, mean, covariance)
+        prior = prior + 1
+        sites = Sites(np.zeros_like(prior_mean), np.zeros_like(prior_mean))
+        margins = prior_mean.copy(), prior.copy()
+        for _ in range(4):  # a fixed number, so that a row's result never depends on other rows
+            sites = sites.matched(*margins)
+        pull = sites.shifts - sites.precisions * prior_mean
+        mass = (prior_mean * sites.shifts + margins[0] * pull).sum(axis=1)
+        mass -= np.linalg.slogdet(np.eye(link.functions) + prior * sites.precisions[:, None])[1]
+        logs[:, label] = 0.5 * mass + sites.log_scales(*margins)
+    weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)

@@ -1,0 +1,96 @@
+"""The posterior of the scales near a point estimate, with EP's posterior of f at each of them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, softmax
+
+from iprior_pymc.common.progress import progress
+from iprior_pymc.engines.latent import ep, search
+from iprior_pymc.engines.latent.problem import Problem
+from iprior_pymc.engines.latent.sites import Sites
+from iprior_pymc.inference.laplace import Normal
+from iprior_pymc.parameters.definitions import GROUPS, group_of
+
+TOLERANCE = 0.03  # of a run of EP, in posterior sds
+_FEWEST, _MOST = 8, 32  # values of the scales; powers of 2, which Sobol's points need
+_WIDENING = 1.25  # of the proposal, since the evidence has long tails
+_FAINTEST = -3.0  # a log amplitude from which a vanished term can climb
+
+
+class Run(NamedTuple):
+    """EP at one position of the free parameters."""
+
+    free: np.ndarray
+    state: ep.State
+
+
+class Uncertainty:
+    """The posterior of the parameters, starting from the natural values `estimate`.
+
+    The `sites` are given if that is already the posterior's mode, as it is after ``ep``.
+
+    Attributes
+    ----------
+    mode : Run
+    """
+
+    def __init__(self, problem: Problem, estimate: np.ndarray, sites: Sites | None) -> None:
+        self.problem, self._evidence = problem, ep.Evidence(problem, None, lambda: None)
+        evidence, self.hyperprior = self._evidence, self._evidence.hyperprior
+        logs, signs = problem.parameters.split(estimate)
+        self.hyperprior.signs, free = signs, self.hyperprior.coordinates.locate(logs)
+        if sites is None:
+            keys = self.hyperprior.coordinates.keys
+            is_amplitude = np.isin([*map(group_of, keys)], ["lambda", "tau"])
+            widest = 2 * self.hyperprior.widths
+            near = np.clip(free, self.hyperprior.start - widest, self.hyperprior.start + widest)
+            start = np.where(is_amplitude, np.maximum(near, _FAINTEST), near)
+            evidence.path = [ep.Start(start, evidence.path[0].sites)]
+            free = evidence.maximise().position
+        else:
+            evidence.path, evidence.steepness = [ep.Start(free, sites)], 0.0
+        self._gradient = evidence(free)[1]
+        self.mode = Run(free, evidence.state)
+
+    @cached_property
+    def normal(self) -> Normal:
+        """The normal approximation at the mode."""
+        free = self.mode.free
+        precision = search.curvature(self._evidence, free, self._gradient, np.full(len(free), 0.1))
+        return Normal.at(free, precision, GROUPS["lambda"].prior_sd)
+
+    def runs(self, positions: np.ndarray) -> Iterator[Run | None]:
+        """Run EP at each position; None where the scales are so large that it fails."""
+        with progress("EP at other scales", len(positions)) as advance:
+            for free in positions:
+                run, design = None, ep.design_matrix(self.problem, self.hyperprior.operator(free))
+                with suppress(np.linalg.LinAlgError):
+                    sites = self.mode.state.sites
+                    state = ep.propagate(self.problem, design, sites, TOLERANCE, lambda: None)
+                    run = Run(free, state) if state.error < TOLERANCE else None
+                yield run
+                advance()
+
+    def weighted(self, affordable: int) -> tuple[list[Run], np.ndarray]:
+        """Give runs at evenly spread values of the scales, with their importance weights."""
+        from scipy.stats import qmc
+
+        size = len(self.mode.free)
+        if not len(self.normal.sides(np.ones(size, dtype=bool))):
+            return [self.mode], np.ones(1)
+        count = 2 ** int(np.log2(np.clip(affordable, _FEWEST, _MOST)))
+        normals = ndtri(qmc.Sobol(size, scramble=False).random(count) + 0.5 / count)
+        runs, logs = [], []
+        positions = self.mode.free + _WIDENING * normals @ self.normal.root
+        for run, z in zip(self.runs(positions), normals, strict=True):
+            if run:
+                run.state.gaussian.forget_rows()
+                runs.append(run)
+                logs.append(run.state.evidence + self.hyperprior.logp(run.free)[0] + z @ z / 2)
+        # Capping the weights (Ionides, 2008) keeps a few points from standing for all.
+        weights = np.minimum(softmax(logs), len(logs) ** -0.5)
+        return runs, weights / weights.sum()

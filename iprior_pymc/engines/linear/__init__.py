@@ -1,0 +1,1 @@
+"""What the selection and ridge engines share: a posterior of coefficients."""

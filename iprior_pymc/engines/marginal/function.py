@@ -1,0 +1,225 @@
+"""The posterior of a regression function: a normal at each value of the parameters."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import NamedTuple, override
+
+import numpy as np
+from scipy.special import logsumexp
+
+from iprior_pymc.common.progress import progress
+from iprior_pymc.common.rows import chunks
+from iprior_pymc.design import new_groups
+from iprior_pymc.design.terms import Inputs
+from iprior_pymc.engines import mixtures
+from iprior_pymc.engines.function import FunctionPosterior, Part
+from iprior_pymc.engines.marginal.problem import Problem
+from iprior_pymc.engines.marginal.uncertainty import Uncertainty
+from iprior_pymc.inference.laplace import SIDE_WEIGHT
+from iprior_pymc.solvers.augmentation import Augmentation
+from iprior_pymc.solvers.base import Moments, Resolvent
+
+_ROOT_COLUMNS = 1000  # with more, a random root stands in for the exact one, to 2% in an sd
+_AUGMENTED_COLUMNS = 200
+
+
+class Conditional:
+    """f given each row of some natural `values`."""
+
+    def __init__(self, problem: Problem, values: np.ndarray) -> None:
+        self.problem, self.solver = problem, problem.solver
+        self.points = [problem.point(each) for each in values]
+        self.intercepts, self.sigmas = values[:, -2:-1], values[:, -1:]
+
+    def is_augmented(self, part: Part) -> bool:
+        """Say whether this part has a smooth term to augment."""
+        terms = self.problem.neighbours if part.augment else []
+        return any((each.blocks & part.blocks).any() for each in terms)
+
+    def moments(self, inputs: Inputs, part: Part) -> tuple[Moments, list[Augmentation]]:
+        """Give the thesis's moments, with the intercept and sigma applied, and what to add."""
+        observations, terms = self.problem.observations, self.problem.neighbours
+        terms = [each for each in terms if part.augment and (each.blocks & part.blocks).any()]
+        masks = [each.shared_blocks for each in terms]
+        found, own = self.solver.moments(self.points, inputs, part.blocks, masks)
+        found.mean[:] += self.intercepts * part.intercept
+        found.variance[:] *= self.sigmas**2
+        sizes = self.sigmas, observations.weights.mean(), observations.rows
+        pairs = zip(terms, own, strict=True)
+        return found, [Augmentation.of(t, t.locate(inputs), each, *sizes) for t, each in pairs]
+
+    def means(self, inputs: Inputs, part: Part) -> np.ndarray:
+        """Give the mean alone, as (points, rows)."""
+        if self.is_augmented(part):
+            found, added = self.moments(inputs, part)
+            return found.mean + sum(each.mean for each in added)
+
+        def weights(at: int, factorise: Callable[[], Resolvent]) -> np.ndarray:
+            return factorise().solve(self.solver.residual(self.points[at])).real
+
+        values = self.solver.functions(self.points, weights, inputs, part.blocks)
+        return values.T + self.intercepts * part.intercept
+
+    def deviations(
+        self, inputs: Inputs, blocks: np.ndarray | bool, normals: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        """Turn each point's complex `normals`, as (size, draws), into draws of f less its mean."""
+
+        def weights(at: int, factorise: Callable[[], Resolvent]) -> np.ndarray:
+            return self.sigmas[at] * factorise().solve(normals()).real
+
+        return self.solver.functions(self.points, weights, inputs, blocks).T
+
+    def normals(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw z for `deviations`: with standard normal parts, Re(R z) has covariance inv(V)."""
+        return rng.standard_normal((self.solver.size, 2 * draws)).view(complex)
+
+
+class Normals(NamedTuple):
+    """The components of a mixture at some `rows`, as (components, rows)."""
+
+    rows: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+
+
+class RegressionFunction(FunctionPosterior):
+    """A mixture of normals for the intercept plus f, with `sigmas` the errors' sd in each."""
+
+    sigmas: np.ndarray
+
+    @abstractmethod
+    def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        """Give the components' means and variances at rows whose levels were all seen."""
+
+    @abstractmethod
+    def draw(self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw whole functions, as (draws, rows)."""
+
+    def _mixtures(self, inputs: Inputs, part: Part, noise: np.ndarray) -> Iterator[Normals]:
+        """Walk through rows whose errors have variance `noise` times sigma squared."""
+        # A batch repeats each factorisation, so batches are as large as memory allows.
+        width = max(len(self.sigmas) * (1 + len(self.design.terms)) // 8, 2)
+        with progress("Predicting", len(noise)) as advance:
+            for batch in new_groups.batches(self.design, inputs, width):
+                means, variances = batch.mixed(*self._components(batch.inputs, part))
+                variances += self.sigmas**2 * noise[batch.rows]
+                for some in chunks(len(batch.rows), 40 * len(means)):
+                    yield Normals(batch.rows[some], means[:, some], variances[:, some])
+                    advance(some.stop - some.start)
+
+    @override
+    def summary(
+        self, inputs: Inputs, part: Part, prob: float, noise: np.ndarray | None = None
+    ) -> np.ndarray:
+        noise = np.zeros(len(inputs[0])) if noise is None else noise
+        summary = np.empty((4, len(noise)))
+        for rows, means, variances in self._mixtures(inputs, part, noise):
+            summary[:, rows] = mixtures.summarise(means, variances, prob, self.dof)
+        return summary[..., None]
+
+    def log_density(
+        self, inputs: Inputs, part: Part, noise: np.ndarray, y: np.ndarray
+    ) -> np.ndarray:
+        """Give each row's log-density at `y`."""
+        scores = np.empty(len(y))
+        for rows, means, variances in self._mixtures(inputs, part, noise):
+            densities = mixtures.log_density(y[rows] - means, variances, self.dof)
+            scores[rows] = logsumexp(densities, axis=0)
+        return scores - np.log(len(self.sigmas))
+
+
+class OverDraws(RegressionFunction):
+    """The mixture over `typical` draws of the parameters, from among all the `draws`."""
+
+    def __init__(self, problem: Problem, draws: np.ndarray, typical: np.ndarray) -> None:
+        self.problem, self.design, self._draws = problem, problem.design, draws
+        self._given = Conditional(problem, typical)
+        self.sigmas = self._given.sigmas
+
+    @override
+    def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        found, added = self._given.moments(inputs, part)
+        means = found.mean + sum(each.mean for each in added)
+        return means, found.variance + sum(each.variance for each in added)
+
+    @override
+    def draw(self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator) -> np.ndarray:
+        chosen = rng.choice(self._draws, draws, replace=draws > len(self._draws))
+        given = Conditional(self.problem, chosen)
+        found, added = given.moments(inputs, part)
+        drawn = found.mean + given.deviations(inputs, part.blocks, lambda: given.normals(1, rng))
+        return drawn + sum(each.mean + each.deviations(draws, rng) for each in added)
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        given, rng, count = self._given, np.random.default_rng(0), len(self.sigmas)
+        found, added = given.moments(inputs, part)
+        means, each = found.mean + sum(term.mean for term in added), -(-_ROOT_COLUMNS // count)
+        within = given.deviations(inputs, part.blocks, lambda: given.normals(each, rng))
+        extra = sum((term.deviations(count, rng) for term in added), np.zeros_like(means))
+        mean = means.mean(axis=0)
+        roots = [(means - mean) / count**0.5, within / len(within) ** 0.5, extra / count**0.5]
+        return np.vstack([mean, *roots]).T[..., None]
+
+
+class AroundEstimate(RegressionFunction):
+    """The mean at a point `estimate`, with its mean square error under the `uncertainty`."""
+
+    def __init__(self, estimate: np.ndarray, uncertainty: Uncertainty) -> None:
+        problem = uncertainty.problem
+        self.design, self.dof = problem.design, uncertainty.dof
+        self._estimate = Conditional(problem, estimate[None])
+        self._mode = Conditional(problem, uncertainty.mode[None])
+        self._sides = Conditional(problem, uncertainty.sides(only_uncertain_scales=True))
+        self.sigmas, self._has_intercept = self._mode.sigmas, uncertainty.has_intercept
+
+    @cached_property
+    def _intercept_sd(self) -> float:
+        if not self._has_intercept:
+            return 0.0
+        return self.sigmas.item() / np.sqrt(self._mode.solver.intercept(self._mode.points[0])[1])
+
+    def _errors(
+        self, inputs: Inputs, part: Part
+    ) -> tuple[np.ndarray, np.ndarray, Moments, list[Augmentation]]:
+        """Give the mean, a root of the error that the parameters add, and what the mode gives."""
+        mean, (found, added) = self._estimate.means(inputs, part), self._mode.moments(inputs, part)
+        errors = [
+            found.mean + sum(each.mean for each in added) - mean,
+            self._intercept_sd * (part.intercept - found.of_ones),
+        ]
+        if self._sides.points:
+            moved = self._sides.means(inputs, part._replace(augment=False))
+            errors.append(np.sqrt(SIDE_WEIGHT) * (moved - found.mean))
+        return mean, np.vstack(errors), found, added
+
+    @override
+    def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        mean, errors, found, added = self._errors(inputs, part)
+        variance = found.variance + np.einsum("ij,ij->j", errors, errors)
+        return mean, variance + sum(each.variance for each in added)
+
+    @override
+    def draw(self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator) -> np.ndarray:
+        (mean, errors, _, added), mode = self._errors(inputs, part), self._mode
+        drawn = mean + rng.standard_normal((draws, len(errors))) @ errors
+        for some in chunks(draws, mode.solver.size // 4):
+            normals = partial(mode.normals, some.stop - some.start, rng)
+            drawn[some] += mode.deviations(inputs, part.blocks, normals)
+        return drawn + sum(each.deviations(draws, rng) for each in added)
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        (mean, errors, _, added), mode = self._errors(inputs, part), self._mode
+        rng, size = np.random.default_rng(0), mode.solver.size
+        if 2 * size <= _ROOT_COLUMNS:
+            normals = np.hstack([np.eye(size), 1j * np.eye(size)])
+        else:
+            normals = mode.normals(_ROOT_COLUMNS, rng) / np.sqrt(_ROOT_COLUMNS)
+        within = mode.deviations(inputs, part.blocks, lambda: normals)
+        extra = np.zeros((_AUGMENTED_COLUMNS * bool(mode.problem.neighbours), len(inputs[0])))
+        for each in added:
+            extra += each.deviations(len(extra), rng) / np.sqrt(len(extra))
+        return np.vstack([mean, errors, within, extra]).T[..., None]

@@ -1,0 +1,67 @@
+"""The likelihood's curvature at a point estimate: standard errors, and draws around it."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from iprior_pymc.engines.marginal.likelihood import Likelihood
+from iprior_pymc.engines.marginal.problem import Problem
+from iprior_pymc.inference.density import hessian
+from iprior_pymc.inference.groups import APPROXIMATE_SHAPE
+from iprior_pymc.parameters import priors
+from iprior_pymc.parameters.definitions import Parameters
+
+_FLAT = 1e-3
+
+
+class Laplace:
+    """The observed information at natural `values`, in the working coordinates."""
+
+    def __init__(self, problem: Problem, values: np.ndarray, interpolates: bool) -> None:
+        self.problem, self.values, parameters = problem, values, problem.parameters
+        if interpolates:
+            held = parameters.fixed | {"sigma": values[-1]}
+            parameters = Parameters(problem.design, held, parameters.response)
+        self.parameters = parameters
+        self.coordinates = coordinates = parameters.coordinates(problem.sizes)
+        likelihood = Likelihood(problem.solver, problem.observations, parameters, coordinates)
+        self.free, self.signs = likelihood.locate(values)
+        information = np.empty((0, 0))
+        if coordinates.keys:
+            chart = likelihood.chart(self.signs)
+            with problem.solver.threads():
+                information = -hessian(partial(likelihood, chart=chart), self.free)
+        self.curvatures, self.axes = np.linalg.eigh(information)
+
+    def standard_errors(self) -> pd.Series:
+        """Give those of the natural values; NaN where one is fixed or not identified."""
+        parameters, coordinates, values = self.parameters, self.coordinates, self.values
+        flat = self.curvatures < _FLAT
+        hurst = values[[parameters.keys.index(key) for key in coordinates.keys]]
+        slopes = coordinates.matrix * np.where(coordinates.is_hurst, hurst * (1 - hurst), 1)
+        slopes = slopes @ self.axes
+        errors = np.sqrt((slopes[:, ~flat] ** 2 / self.curvatures[~flat]).sum(axis=1))
+        errors *= np.where(parameters.logged, np.abs(values), 1)
+        held = np.array([key in parameters.fixed for key in parameters.keys])
+        unidentified = (np.abs(slopes[:, flat]).max(axis=1, initial=0) > 0.05) & parameters.logged
+        errors[held | unidentified] = np.nan
+        psi_error = 2 * errors[-1] / values[-1] ** 3
+        return pd.Series([*errors, psi_error], index=[*parameters.keys, "psi"])
+
+    def draw(self, rng: np.random.Generator) -> xr.Dataset:
+        """Draw from the normal at the estimate, laid out as a posterior."""
+        coordinates = self.coordinates
+        # A flat direction would give infinite draws, so none is wider than a unit of log scale.
+        root = self.axes / np.sqrt(np.maximum(self.curvatures, 1.0))
+        free = self.free + rng.standard_normal((*APPROXIMATE_SHAPE, len(root))) @ root.T
+        values = self.parameters.values(coordinates.logs(free), self.signs)
+        draws = self.problem.parameters.to_dataset(values)
+        if (
+            self.problem.priors
+            or not coordinates.keys
+            or (self.signs < self.parameters.signs).any()
+        ):
+            return draws  # the PyMC problem's free variables cannot express these
+        return draws.merge(priors.working_dataset(coordinates.keys, free))

@@ -1,0 +1,197 @@
+"""The marginal log-likelihood, in the coordinates that optimisers and samplers move in.
+
+The plain functions are kept to what Numba compiles quickly, which rules out assigning to slices.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from iprior_pymc.kernels import Array
+from iprior_pymc.noise.observations import Observations
+from iprior_pymc.parameters.definitions import Coordinates, Parameters, bounded
+from iprior_pymc.solvers.base import PROFILED, Point, Solver, Terms
+
+MIN_NOISE_DOF = 1.0  # a fit that leaves the noise less than this interpolates
+SCANT_NOISE_DOF = 6.0  # with less, a slow rise towards interpolation can pass for a summit
+
+
+class Chart(NamedTuple):
+    """An affine map from free coordinates to log coefficients, shape, intercept and log sigma."""
+
+    matrix: np.ndarray
+    shift: np.ndarray
+    is_hurst: np.ndarray
+    factors: np.ndarray
+
+
+def place(free: np.ndarray, chart: Chart) -> tuple[np.ndarray, np.ndarray]:
+    """Map free coordinates to a `Point` and log sigma, end to end, with each coordinate's slope."""
+    moved = bounded(free, chart.is_hurst)
+    packed = chart.matrix @ moved + chart.shift
+    blocks = len(chart.factors)
+    packed = np.concatenate((chart.factors * np.exp(packed[:blocks]), packed[blocks:]))
+    return packed, 1 + chart.is_hurst * (moved * (1 - moved) - 1)
+
+
+def log_density(log_det: float, quadratic: float, log_sigma: float, rows: int) -> float:
+    """Give the log-density of whitened rows."""
+    psi = np.exp(-2 * log_sigma)
+    return -0.5 * (log_det + psi * quadratic + rows * (np.log(2 * np.pi) + 2 * log_sigma))
+
+
+def gaussian(
+    log_det: float,
+    quadratic: float,
+    log_det_gradient: np.ndarray,
+    quadratic_gradient: np.ndarray,
+    log_sigma: float,
+    rows: int,
+) -> tuple[float, np.ndarray]:
+    """Turn `Terms` into the log-density of whitened rows, and its gradient with log sigma last."""
+    psi = np.exp(-2 * log_sigma)
+    in_point = -0.5 * (log_det_gradient + psi * quadratic_gradient)
+    gradient = np.concatenate((in_point, np.array([psi * quadratic - rows])))
+    return log_density(log_det, quadratic, log_sigma, rows), gradient
+
+
+def pull_back(
+    gradient: np.ndarray, packed: np.ndarray, slopes: np.ndarray, chart: Chart
+) -> np.ndarray:
+    """Carry the gradient of `gaussian` back through `place`."""
+    blocks = len(chart.factors)
+    gradient = np.concatenate((gradient[:blocks] * packed[:blocks], gradient[blocks:]))
+    return (gradient @ chart.matrix) * slopes
+
+
+def noise_dof(rows: int, coefficients: np.ndarray, log_det_gradient: np.ndarray) -> Array:
+    """Give ``trace(inv(V))``, the degrees of freedom that f leaves to the noise."""
+    return rows - np.vecdot(coefficients, log_det_gradient[..., : coefficients.shape[-1]]) / 2
+
+
+def unpack(packed: np.ndarray, blocks: int) -> Point:
+    """Split what `place` gives, dropping log sigma."""
+    return Point(packed[:blocks], packed[blocks:-2], packed[-2])
+
+
+class Likelihood:
+    """The log-likelihood of free coordinates, less the constant `offset` that holds y's unit.
+
+    Parameters
+    ----------
+    solver : Solver
+    observations : Observations
+    parameters : Parameters
+    coordinates : Coordinates
+    profile : bool
+        Maximise over sigma in closed form, if it is free and no coefficient depends on it.
+    least_squares : bool
+        Maximise over the intercept in closed form, in place of its fixed value in `parameters`.
+
+    Attributes
+    ----------
+    keys : list of str
+        The parameter that each free coordinate belongs to.
+    """
+
+    def __init__(
+        self,
+        solver: Solver,
+        observations: Observations,
+        parameters: Parameters,
+        coordinates: Coordinates,
+        profile: bool = False,
+        least_squares: bool = False,
+    ) -> None:
+        self.solver, self.parameters, self.coordinates = solver, parameters, coordinates
+        self.rows, self.unit = observations.rows, observations.scale.whitened_sd
+        self._last: tuple[object, Terms | None] = None, None
+        self.unit_shift = self.rows * np.log(self.unit)
+        self.offset = observations.log_det_s - self.unit_shift
+        pick = np.vstack(
+            [parameters.exponents, np.eye(len(parameters.keys))[parameters.monomials :]]
+        )
+        matrix, shift = pick @ coordinates.matrix, pick @ coordinates.shift
+        self.centre, self.least_squares = observations.scale.centre, least_squares
+        shift[-2] = PROFILED if least_squares else shift[-2] - self.centre
+        self.profiled = (
+            profile and coordinates.keys[-1:] == ["sigma"] and np.allclose(matrix[:-1, -1], 0)
+        )
+        self.keys = coordinates.keys[: len(coordinates.keys) - self.profiled]
+        self._map = (
+            np.ascontiguousarray(matrix[:, : len(self.keys)]),
+            shift,
+            coordinates.is_hurst[: len(self.keys)],
+        )
+
+    def chart(self, signs: np.ndarray) -> Chart:
+        """Give the map for parameters with these signs."""
+        return Chart(*self._map, self.parameters.block_factors(signs))
+
+    def log_sigma(self, packed: np.ndarray, quadratic: Array) -> Array:
+        """Give log sigma at a point from `place`, or at each column of such points."""
+        if not self.profiled:
+            return packed[-1]
+        return 0.5 * np.log(np.maximum(quadratic / self.rows, (1e-16 * self.unit) ** 2))
+
+    def _terms(self, packed: np.ndarray, blocks: int) -> Terms:
+        """Evaluate, remembering the last point, at which each climb begins and ends."""
+        key = self.solver, packed.tobytes()
+        last_key, terms = self._last
+        if key != last_key or terms is None:
+            terms = self.solver.evaluate(unpack(packed, blocks))
+            self._last = key, terms
+        return terms
+
+    def __call__(self, free: np.ndarray, chart: Chart) -> tuple[float, np.ndarray]:
+        """Give the value and its gradient."""
+        packed, slopes = place(free, chart)
+        terms = self._terms(packed, len(chart.factors))
+        value, gradient = gaussian(*terms, self.log_sigma(packed, terms.quadratic), self.rows)
+        return value + self.unit_shift, pull_back(gradient, packed, slopes, chart)
+
+    def widths(self, free: np.ndarray, chart: Chart) -> np.ndarray:
+        """Guess each coordinate's standard error, so that an optimiser starts well scaled.
+
+        The slope of ``log det V`` in a log amplitude is twice that term's degrees of freedom,
+        which is close to the Fisher information.
+        """
+        packed, slopes = place(free, chart)
+        gradient = self._terms(packed, len(chart.factors)).log_det_gradient
+        information = np.abs(pull_back(np.append(gradient, 0.0), packed, slopes, chart))
+        return (1 + information + 2 * self.rows * chart.matrix[-1] ** 2) ** -0.5
+
+    def leaves_under(self, dof: float, free: np.ndarray, chart: Chart) -> bool:
+        """Say whether f leaves the noise fewer degrees of freedom than this."""
+        if self.rows - self.solver.size >= dof:
+            return False
+        packed, blocks = place(free, chart)[0], len(chart.factors)
+        gradient = self._terms(packed, blocks).log_det_gradient
+        return noise_dof(self.rows, packed[:blocks], gradient) < dof
+
+    def value(self, free: np.ndarray, chart: Chart) -> tuple[float, float]:
+        """Give the value alone, and the log of sigma over the spread of y."""
+        packed, _ = place(free, chart)
+        key, terms = self._last
+        if terms and key == (self.solver, packed.tobytes()):
+            log_det, quadratic = terms[:2]
+        else:
+            log_det, quadratic = self.solver.value(unpack(packed, len(chart.factors)))
+        log_sigma = self.log_sigma(packed, quadratic)
+        value = log_density(log_det, quadratic, log_sigma, self.rows)
+        return value + self.unit_shift, log_sigma - np.log(self.unit)
+
+    def values(self, free: np.ndarray, signs: np.ndarray, log_noise: float) -> np.ndarray:
+        """Give the natural values, given the second result of `value`."""
+        whole = np.append(free, log_noise) if self.profiled else free
+        values = self.parameters.values(self.coordinates.logs(whole), signs)
+        if self.least_squares:
+            chart = self.chart(signs)
+            point = unpack(place(free, chart)[0], len(chart.factors))
+            values[-2] = self.centre + self.solver.intercept(point)[0]
+        return values
+
+    def locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the free coordinates and signs of natural values."""
+        logs, signs = self.parameters.split(values)
+        return self.coordinates.locate(logs)[: len(self.keys)], signs

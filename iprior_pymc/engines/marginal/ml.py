@@ -1,0 +1,119 @@
+"""Maximum marginal likelihood, with standard errors from the observed information."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from iprior_pymc.common.progress import progress
+from iprior_pymc.engines.marginal.likelihood import Likelihood
+from iprior_pymc.engines.marginal.problem import Problem
+from iprior_pymc.engines.marginal.search import Mode, Search
+from iprior_pymc.inference.density import hessian
+from iprior_pymc.inference.output import results
+from iprior_pymc.parameters.definitions import Parameters
+
+INTERPOLATING_NOISE = 1e-4
+INTERPOLATES = (
+    "The likelihood has no maximum: it keeps rising as sigma falls, so the fit interpolates "
+    f"the data. sigma is held at {INTERPOLATING_NOISE:g} of the response's sd."
+)
+_GAIN_TOLERANCE = 1e-3
+
+
+class Estimate(NamedTuple):
+    """Natural values, their log-likelihood, and what is wrong with them, if anything."""
+
+    values: np.ndarray
+    log_likelihood: float
+    failure: str = ""
+
+
+def objective(problem: Problem, held: Mapping[str, float] | None = None) -> Likelihood:
+    """Give the likelihood that point estimates maximise: a free intercept is profiled out."""
+    scale = problem.observations.scale
+    fixed = {"intercept": scale.centre, **problem.parameters.fixed, **(held or {})}
+    parameters = Parameters(problem.design, fixed, scale)
+    coordinates = parameters.coordinates(problem.sizes, per_sigma=True)
+    is_free = "intercept" not in problem.parameters.fixed
+    return Likelihood(problem.solver, problem.observations, parameters, coordinates, True, is_free)
+
+
+def is_stationary(
+    likelihood: Likelihood, free: np.ndarray, signs: np.ndarray, limits: np.ndarray
+) -> bool:
+    """Say whether a Newton step from here would gain next to nothing."""
+    chart = likelihood.chart(signs)
+    function = partial(likelihood, chart=chart)
+    gradient = function(free)[1]
+    blocked = ((free <= limits[0] + 1e-9) & (gradient < 0)) | (
+        (free >= limits[1] - 1e-9) & (gradient > 0)
+    )
+    gradient[blocked] = 0
+    if np.abs(gradient * likelihood.widths(free, chart)).max(initial=0) < 2e-3:
+        return True
+    curvatures, axes = np.linalg.eigh(-hessian(function, free))
+    return bool(((gradient @ axes) ** 2 / np.maximum(curvatures, 1e-2)).sum() < 2 * _GAIN_TOLERANCE)
+
+
+def maximise(problem: Problem, start: np.ndarray | None = None, explore: bool = True) -> Estimate:
+    """Find the best interior maximum, or else interpolate.
+
+    It also climbs from any natural values `start`, and only from there unless it is to `explore`.
+    """
+    with progress("Maximising the likelihood") as advance:
+        search = Search(objective(problem), advance)
+        # Exploring first keeps the search's path the same with a start as without.
+        if explore or start is None:
+            mode = search.run()
+        if start is not None:
+            free, signs = search.likelihood.locate(start)
+            followed = search.climb(search.revived(free), signs, polish=not explore)
+            if not explore:
+                mode = followed if followed.bounded else search.run()
+            elif followed.beats(mode):
+                mode = search.polished()
+        runaway = [each for each in search.modes if not each.bounded]
+        # All scales at 0 is the edge, not an interior maximum, so it must earn its place.
+        empty = (mode.free[search.is_amplitude] < search.faint).all()
+        if runaway and (empty or not mode.bounded):
+            sigma = INTERPOLATING_NOISE * problem.observations.scale.whitened_sd
+            held = Search(objective(problem, {"sigma": sigma}), advance)
+            top = max(runaway, key=lambda each: each.value)
+            excess = top.log_noise - np.log(INTERPOLATING_NOISE)
+            free = (top.free + excess * search.is_amplitude)[: len(held.groups)]
+            exact = held.climb(free, top.signs, polish=True)
+            if not mode.bounded or exact.value > mode.value - np.log(INTERPOLATING_NOISE):
+                return _estimate(held.likelihood, exact, INTERPOLATES)
+    stationary = is_stationary(search.likelihood, mode.free, mode.signs, search.limits)
+    return _estimate(search.likelihood, mode, "" if stationary else "The gradient did not vanish.")
+
+
+def _estimate(likelihood: Likelihood, mode: Mode, failure: str) -> Estimate:
+    values = likelihood.values(mode.free, mode.signs, mode.log_noise)
+    return Estimate(values, mode.value + likelihood.offset, failure)
+
+
+def report(problem: Problem, estimate: Estimate, method: str, **groups: xr.Dataset) -> xr.DataTree:
+    """Lay a point estimate out as results."""
+    return results(
+        {"posterior": problem.parameters.to_dataset(estimate.values[None, None]), **groups},
+        method,
+        not estimate.failure,
+        [estimate.failure] if estimate.failure else [],
+        log_likelihood=estimate.log_likelihood,
+        interpolates=int("interpolates" in estimate.failure),
+    )
+
+
+def fit(
+    problem: Problem,
+    found: Estimate | None = None,
+    *,
+    seed: int | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Fit by maximum likelihood, unless already `found`. The search needs no `seed`."""
+    return report(problem, found or maximise(problem), "ml")

@@ -1,0 +1,284 @@
+"""A deterministic search for the highest interior mode of the likelihood.
+
+Each pattern of signs of the scales is a region of its own, and one region can hold several modes.
+The search climbs from the peaks along the ray on which all amplitudes are equal. Where likelihoods
+are cheap, a `Swarm` then looks further. Otherwise it climbs from other sign patterns, then from
+peaks along each axis through the best mode, until nothing improves.
+How much it tries depends on the solver's nominal cost, never on the clock.
+"""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from functools import partial
+from itertools import combinations, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from iprior_pymc.engines.marginal.bfgs import MIN_LOG_NOISE
+from iprior_pymc.engines.marginal.likelihood import (
+    MIN_NOISE_DOF,
+    SCANT_NOISE_DOF,
+    Chart,
+    Likelihood,
+    place,
+    unpack,
+)
+from iprior_pymc.engines.marginal.multistart import Swarm
+from iprior_pymc.engines.marginal.stacked import Together
+from iprior_pymc.inference.density import climb
+from iprior_pymc.parameters.definitions import group_of
+
+NO_NOISE = np.log(1e-8)  # a smaller sigma / sd(y) is rounding error
+_BETTER = 2e-4
+_SHOULDER = 0.01  # a polish that gains more did not start at a summit
+_SWARM_COST = 2.5e-3
+_FEW_SCALES = 4  # with more, a swarm cannot be relied on to try each single change
+_SHAPE_GRIDS = {
+    "hurst": (0.0, -1.5, 0.8, 1.6, 3.0),
+    "lengthscale": (-0.5, -1.5, -2.5, -3.5, 0.5, 1.5, -4.5),
+}
+_LIMITS = {"hurst": (-7.0, 7.0), "lengthscale": (-12.0, 6.0), "sigma": (-21.0, 12.0)}
+_AMPLITUDE_LIMITS = (-30.0, 32.0)
+
+
+class Mode(NamedTuple):
+    """The end of one climb. If not `bounded`, it was still rising as sigma fell to 0."""
+
+    value: float
+    free: np.ndarray
+    signs: np.ndarray
+    log_noise: float
+    bounded: bool
+
+    def beats(self, other: "Mode") -> bool:
+        """Prefer an interior mode, then a clearly higher one; so ties keep the earlier signs."""
+        return (self.bounded, self.value) > (other.bounded, other.value + _BETTER)
+
+
+class Search:
+    """The search on one `Likelihood`, whose amplitudes are measured against sigma.
+
+    Attributes
+    ----------
+    modes : list of Mode
+        The end of every climb so far.
+    """
+
+    def __init__(self, likelihood: Likelihood, advance: Callable[[], object]) -> None:
+        self.likelihood, self.advance = likelihood, advance
+        self.modes: list[Mode] = []
+        groups = np.array([group_of(key) for key in likelihood.keys], dtype=str)
+        self.groups, self.is_shape = groups, np.isin(groups, list(_SHAPE_GRIDS))
+        self.is_amplitude = np.isin(groups, ["lambda", "tau"])
+        self.moving = np.ones(len(groups), dtype=bool)
+        self.limits = np.reshape([_LIMITS.get(g, _AMPLITUDE_LIMITS) for g in groups], (-1, 2)).T
+        keys = likelihood.parameters.keys
+        self.signed = [keys.index(key) for key in likelihood.keys if group_of(key) == "lambda"]
+        # Below `faint` no term is detectable; above `strong` even a rough function is resolved.
+        self.faint = -0.5 * np.log(likelihood.rows) - 1
+        self.strong = max(1.5 * np.log(likelihood.solver.size), 10.0)
+
+    @property
+    def best(self) -> Mode:
+        """The best mode so far."""
+        best = self.modes[0]
+        for mode in self.modes[1:]:
+            best = mode if mode.beats(best) else best
+        return best
+
+    def run(self) -> Mode:
+        """Search, and polish the best mode."""
+        if self.is_shape.any():
+            self._search_shapes()
+        else:
+            self._search_scales(np.zeros(len(self.groups)))
+        return self.polished()
+
+    def polished(self) -> Mode:
+        """Finish the climb to the best mode, or to the next best if it was only a shoulder."""
+        path = [self.best]
+        while len(path) == 1 or (path[-1].bounded and path[-1].value > path[-2].value + _SHOULDER):
+            path.append(self.climb(path[-1].free, path[-1].signs, polish=True))
+        if path[-1].bounded or not path[0].bounded:
+            return self._plainest(path[-1])
+        self.modes = [
+            mode._replace(bounded=False) if any(mode is each for each in path) else mode
+            for mode in self.modes
+        ]
+        return self.polished()
+
+    def _plainest(self, mode: Mode) -> Mode:
+        """Report negative scales only where the sign matters: in a balanced design it may not."""
+        for signs in islice(self.patterns(self.likelihood.parameters.signs), 64):
+            if (signs == mode.signs).all():
+                break
+            if (
+                self.likelihood.value(mode.free, self.likelihood.chart(signs))[0]
+                > mode.value - 1e-7
+            ):
+                return mode._replace(signs=signs)
+        return mode
+
+    def climb(self, start: np.ndarray, signs: np.ndarray, polish: bool = False) -> Mode:
+        """Climb to the nearest mode, and record it."""
+        chart, free = self.likelihood.chart(signs), np.clip(start, *self.limits)
+        slope = np.zeros(0)
+
+        def objective(moved: np.ndarray) -> tuple[float, np.ndarray]:
+            self.advance()
+            free[self.moving] = moved
+            value, gradient = self.likelihood(free, chart)
+            return value, gradient[self.moving]
+
+        def widths(moved: np.ndarray) -> np.ndarray:
+            free[self.moving] = moved
+            return self.likelihood.widths(free, chart)[self.moving]
+
+        if self.moving.any():
+            # Rounding in a sum over the rows limits how flat a summit can be found.
+            tolerance = 1e-6 * np.sqrt(self.likelihood.rows) if polish else 1e-2
+            limits = self.limits[:, self.moving]
+            top = climb(objective, free[self.moving], 2.0, limits, widths, gtol=tolerance)
+            free[self.moving], slope = top.x, -top.jac
+        value, log_noise = self.likelihood.value(free, chart)
+        # A direction with no residual adds 1 to the slope in log amplitude, however far one goes.
+        runaway = log_noise < NO_NOISE / 2 and slope[self.is_amplitude[self.moving]].sum() > 0.5
+        # Without one, the likelihood levels off as sigma falls, at a height that is no maximum.
+        leaves_under = partial(self.likelihood.leaves_under, free=free, chart=chart)
+        runaway = runaway or log_noise < NO_NOISE or leaves_under(MIN_NOISE_DOF)
+        held = "sigma" in self.likelihood.parameters.fixed
+        if not (polish or held or runaway) and leaves_under(SCANT_NOISE_DOF):
+            return self.climb(free, signs, polish=True)
+        self.modes.append(Mode(value, free, signs, log_noise, held or not runaway))
+        return self.modes[-1]
+
+    def _search_shapes(self) -> None:
+        """Search the scales at a grid of fixed shapes, then climb from the best in everything."""
+        solver, chart = (
+            self.likelihood.solver,
+            self.likelihood.chart(self.likelihood.parameters.signs),
+        )
+        grids = [_SHAPE_GRIDS[group] for group in self.groups[self.is_shape]]
+        start = np.zeros(len(self.groups))
+        found: list[Mode] = []
+        start[self.is_shape] = [grid[0] for grid in grids]
+        for axis, grid in zip(np.flatnonzero(self.is_shape), grids, strict=True):
+            for shape in grid[bool(found) :]:
+                start[axis] = shape
+                inner = Search(copy(self.likelihood), self.advance)
+                inner.likelihood.solver = solver.frozen(
+                    unpack(place(start, chart)[0], len(chart.factors)).shape
+                )
+                inner.moving = ~self.is_shape
+                inner._search_scales(start, thorough=False)
+                found.append(inner.best)
+            found.sort(key=lambda mode: (mode.bounded, mode.value), reverse=True)
+            start[self.is_shape] = found[0].free[self.is_shape]
+        wanted = 2 if solver.cost < 0.1 else 1
+        for mode in found:
+            if wanted and (mode.bounded or not self.modes):
+                wanted -= self.climb(mode.free, mode.signs).bounded
+        self._explore()
+
+    def _search_scales(self, start: np.ndarray, thorough: bool = True) -> None:
+        signs = self.likelihood.parameters.signs
+        for peak in self.ray(start, signs):
+            self.climb(peak, signs)
+        if thorough:
+            self._explore()
+
+    def ray(self, start: np.ndarray, signs: np.ndarray) -> list[np.ndarray]:
+        """Find the peaks, highest first, along the ray on which all amplitudes are equal."""
+        return self._peaks(start, signs, self.is_amplitude) if self.is_amplitude.any() else [start]
+
+    def _peaks(self, start: np.ndarray, signs: np.ndarray, along: np.ndarray) -> list[np.ndarray]:
+        """Scan the amplitudes marked by `along` together, and return up to three peaks."""
+        chart, cost = self.likelihood.chart(signs), self.likelihood.solver.cost
+        step = 2.5 if cost > 0.01 else 0.5 if self.is_amplitude.sum() == 1 and cost < 1e-3 else 1.5
+        points, values = [], []
+        for level in np.arange(self.faint, self.strong, step):
+            self.advance()
+            point = np.where(along, level, start)
+            value, log_noise = self.likelihood.value(point, chart)
+            if self.groups[-1] == "sigma":  # it cannot be profiled, so it follows the scan
+                value, point = self._best_noise(point, chart)
+            points.append(point)
+            values.append(value)
+            if log_noise < NO_NOISE:
+                break
+        padded = np.array([-np.inf, *values, -np.inf])
+        tops = np.flatnonzero((padded[1:-1] >= padded[:-2]) & (padded[1:-1] > padded[2:]))
+        peaks = sorted(tops, key=lambda at: (at == len(values) - 1, -values[at]))
+        top = values[peaks[0]]
+        return [
+            points[at] for at in peaks[:3] if values[at] > top - 50 - 0.2 * abs(top - values[0])
+        ]
+
+    def _best_noise(self, point: np.ndarray, chart: Chart) -> tuple[float, np.ndarray]:
+        trials = [np.append(point[:-1], level) for level in {point[-1], -0.5, -2.0, -4.0}]
+        values = [self.likelihood.value(trial, chart)[0] for trial in trials]
+        return max(values), trials[int(np.argmax(values))]
+
+    def _explore(self) -> None:
+        """Look beyond the best mode so far, when several parameters compete."""
+        competing = (self.is_amplitude | (self.groups == "offset")).sum()
+        patterns = list(islice(self.patterns(self.best.signs), 8))
+        if competing < 2 and len(patterns) < 2:
+            return
+        origin, solver = self.best, self.likelihood.solver
+        cost = min(solver.cost, Together.cost_of(solver))
+        # Many rows in many dimensions smooth out the modes within a pattern of signs.
+        rugged = self.likelihood.rows <= 2000 or cost < 1e-4
+        precise = origin.bounded and origin.log_noise < MIN_LOG_NOISE + 2
+        if rugged and not precise and cost < _SWARM_COST:
+            summits = Swarm(self).run()
+            for value, free, signs in islice(zip(*summits, strict=True), 3):
+                if not self.best.bounded or value > self.best.value - 0.1:
+                    self.climb(free, signs)
+            if len(self.signed) <= _FEW_SCALES or not self.best.bounded:
+                return
+        else:
+            for signs in patterns[1 : 8 if solver.cost < 0.01 else 4]:
+                self.climb(self.revived(origin.free), signs)
+        for _ in range(20):
+            origin = self.best
+            self._try_neighbours()
+            if not (self.best.bounded and self.best.beats(origin)):
+                break
+
+    def _try_neighbours(self) -> None:
+        keys = self.likelihood.parameters.keys
+        for axis in np.flatnonzero(self.is_amplitude):
+            best, at = self.best, keys.index(self.likelihood.keys[axis])
+            options = [best.signs]
+            if at in self.signed:
+                options.append(np.where(np.arange(len(keys)) == at, -best.signs, best.signs))
+                if len(self.signed) > 2:
+                    self.climb(self.revived(best.free), options[1])
+            if best.free[axis] > self.faint and self.likelihood.solver.cost > 3e-4:
+                continue
+            for signs in options:
+                for peak in self._peaks(best.free, signs, np.arange(len(self.groups)) == axis):
+                    known = signs is best.signs and abs(peak[axis] - best.free[axis]) < 1.5
+                    if not known and peak[axis] > self.faint:
+                        self.climb(peak, signs)
+
+    def revived(self, free: np.ndarray) -> np.ndarray:
+        """Lift vanished terms off the plateau where their gradient is zero."""
+        floor = np.where(
+            self.is_amplitude, self.faint + 1, np.where(self.groups == "offset", -2, -np.inf)
+        )
+        return np.maximum(free, floor)
+
+    def patterns(self, signs: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield sign patterns, fewest flips first, leaving out any that give H or -H again."""
+        seen = set()
+        for count in range(len(self.signed) + 1):
+            for flipped in combinations(self.signed, count):
+                pattern = signs.copy()
+                pattern[list(flipped)] *= -1
+                blocks = np.sign(self.likelihood.parameters.block_factors(pattern))
+                if tuple(blocks) not in seen:
+                    seen |= {tuple(blocks), tuple(-blocks)}
+                    yield pattern

@@ -1,0 +1,1 @@
+"""Ridge regression: CAVI, the exact posterior and the densities for ADVI and NUTS."""

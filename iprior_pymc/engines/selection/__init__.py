@@ -1,0 +1,1 @@
+"""Variable selection: the collapsed Gibbs sampler and enumeration."""

@@ -1,0 +1,1 @@
+"""The distribution of a response given the latent function."""

@@ -1,0 +1,1 @@
+"""The models in PyMC, and parts for people's own PyMC models."""

@@ -1,0 +1,1 @@
+"""An I-prior term for people's own PyMC models."""

@@ -1,0 +1,282 @@
+"""An I-prior term for people's own PyMC models."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+
+from iprior_pymc.common import display
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.options import require_choice, require_probability
+from iprior_pymc.data import missing, table
+from iprior_pymc.design import effects
+from iprior_pymc.design import new_groups as unseen_groups
+from iprior_pymc.design.nystrom import NystromSet
+from iprior_pymc.design.terms import Inputs
+from iprior_pymc.design.variables import require_in_range
+from iprior_pymc.graphs.priors import declare
+from iprior_pymc.graphs.term import evaluation
+from iprior_pymc.graphs.term.centring import Centring
+from iprior_pymc.graphs.term.information import MeasuredCentring
+from iprior_pymc.graphs.term.space import (
+    build_space,
+    read_formula,
+    refuse_incomplete,
+    warn_if_coarse,
+)
+from iprior_pymc.inference.groups import MAX_VALUES, row_labels
+from iprior_pymc.kernels import Array
+from iprior_pymc.parameters.priors import read_priors
+from iprior_pymc.results.base import DEFAULT_PROB
+
+
+class IPrior(display.Displayed):
+    """A function ``f = H w``, with ``w ~ N(0, I)``, added to the PyMC model in context.
+
+    The function has no intercept and no likelihood: add your own.
+
+    Parameters
+    ----------
+    name : str
+        The name of f in the model. Its parameters are ``name::lambda`` and so on.
+    formula : str
+        The terms, as in ``"g * fbm(x)"``. A response before ``~`` is only left out of ``.``.
+    data : pandas.DataFrame
+        f has one value for each row, in order, so a missing input is an error.
+    scale : float
+        The size of a typical effect, on which the default priors centre each term's amplitude.
+        1 suits log, logit and probit links. With an identity link, give the response's sd.
+    interactions, nystrom, priors, fixed
+        As for `Regression`, which has an intercept and sigma besides.
+    dims : str, optional
+        The dimension of the rows; by default ``name::row``. A new one is labelled by the index.
+    information : float, optional
+        Roughly the Fisher information about f in a row, such as a Poisson response's mean. It
+        affects only the speed of sampling, and by default is measured from the model.
+
+    Attributes
+    ----------
+    f : tensor of shape (rows,)
+    terms : list of str
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> trials = ip.datasets.load("smoking")
+    >>> with pm.Model():
+    ...     term = ip.IPrior("f", "group * study", trials)
+    ...     logit = pm.Normal("intercept", 0, 2.5) + term.f
+    ...     quit = pm.Binomial("quit", trials.total, logit_p=logit, observed=trials.quit)
+    """
+
+    def __init__(
+        self,
+        name: str,
+        formula: str,
+        data: pd.DataFrame,
+        *,
+        scale: float = 1.0,
+        interactions: str = "scaled",
+        nystrom: bool | int | None = None,
+        priors: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, float] | None = None,
+        dims: str | None = None,
+        information: float | None = None,
+    ) -> None:
+        model, frame = pm.modelcontext(None), table.tidy(data)
+        if not (isinstance(name, str) and name) or model.name_for(name) in model.named_vars:
+            raise InputError(f"The term needs a name that the model lacks so far; got {name!r}.")
+        require_in_range("scale", scale)
+        require_in_range("information", 1 if information is None else information)
+        self.name, self.formula = model.name_for(name), read_formula(formula, frame)
+        self.data = frame[self.formula.predictors]
+        space, self._features = build_space(self.formula, frame, interactions, nystrom, fixed or {})
+        self._space, design = space, space.design
+        self.terms = [design.label(term) for term in design.terms]
+        own_priors = read_priors(space.parameters, priors)
+        dims = _row_dimension(model, dims or f"{self.name}::row", frame.index)
+
+        centring = (
+            MeasuredCentring(space, 1 / scale)
+            if information is None
+            else Centring(space, information**0.5)
+        )
+        with pm.Model(name) as inner:
+            self._logs, signs = declare(space.parameters, space.norms / scale, own_priors)
+            inner.add_coord(basis := inner.name_for("basis"), np.arange(space.size))
+            self._w = centring.declare(self._logs, basis)
+        self._coefficients = space.parameters.coefficients(self._logs, signs)
+        blocks = space.blocks(self._logs)
+        if not space.diagonal:  # applying each block is cheaper than adding them up
+            flat = blocks.reshape((-1, space.size))
+            blocks = pt.dot(flat, self._w).reshape((-1, space.size))
+        inside = pt.dot(self._coefficients, blocks) * (self._w if space.diagonal else 1)
+        values = pt.dot(space.vectors, inside)[design.cell_of_row]
+        self.f = pm.Deterministic(name, values, dims=dims)
+        if isinstance(centring, MeasuredCentring):
+            centring.watched = model.root, self._w, self.f
+            centring.review = partial(warn_if_coarse, space, self._features)
+
+    def at(
+        self,
+        new: pd.DataFrame,
+        name: str | None = None,
+        *,
+        dims: str | None = None,
+        term: str | None = None,
+        new_groups: str = "error",
+    ) -> Array:
+        """Give f at new rows as a tensor, for ``pm.sample_posterior_predictive``.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame
+            Complete rows.
+        name : str, optional
+            Add the tensor to the model in context under this name.
+        dims : str, optional
+            The dimension of a named tensor; by default ``name::row``.
+        term : str, optional
+            One of `terms`, to give that part of f alone.
+        new_groups : {"error", "average"}
+            With "average", an unseen level gets the average over the seen ones.
+
+        Returns
+        -------
+        tensor of shape (rows,)
+        """
+        frame = self._tidy(new)
+        refuse_incomplete(frame, self.formula)
+        sizes = self._coefficients * self._blocks_of(term)
+        inputs = self._inputs(frame, new_groups)
+        values = evaluation.tensor(self._space, inputs, self._logs, sizes, self._w)
+        if name is None:
+            return values
+        model = pm.modelcontext(None)
+        dims = _row_dimension(model, dims or f"{model.name_for(name)}::row", frame.index)
+        return pm.Deterministic(name, values, dims=dims)
+
+    def predict(
+        self,
+        trace: xr.DataTree | xr.Dataset,
+        new: pd.DataFrame | None = None,
+        *,
+        prob: float = DEFAULT_PROB,
+        term: str | None = None,
+        new_groups: str = "error",
+    ) -> pd.DataFrame:
+        """Summarise f at new rows from a trace, with nothing to compile.
+
+        Parameters
+        ----------
+        trace : xarray.DataTree or xarray.Dataset
+            What ``pm.sample`` returned, or one group of draws, such as ``trace.prior``.
+        new : pandas.DataFrame, optional
+            By default the training rows. An incomplete row gives NaN.
+        prob : float
+            The probability of the interval.
+        term : str, optional
+            One of `terms`, to give that part of f alone.
+        new_groups : {"error", "average"}
+            With "average", an unseen level is a mixture of the seen ones.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`.
+        """
+        require_probability("prob", prob)
+        draws, frame = evaluation.read(self._space, self.name, trace), self._tidy(new)
+        summary = np.full((4, len(frame)), np.nan)
+        for rows, f in self._values(draws, frame, term, new_groups):
+            ends = np.quantile(f, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+            summary[:, rows] = f.mean(axis=0), f.std(axis=0), *ends
+        return effects.tabulate(summary, frame.index)
+
+    def sample_f(
+        self,
+        trace: xr.DataTree | xr.Dataset,
+        new: pd.DataFrame | None = None,
+        *,
+        term: str | None = None,
+        new_groups: str = "error",
+    ) -> xr.DataArray:
+        """Give f at new rows for every draw of a trace, lined up with its other variables.
+
+        Parameters
+        ----------
+        trace, new, term, new_groups
+            As in `predict`.
+
+        Returns
+        -------
+        xarray.DataArray
+            With the dimensions ``chain``, ``draw`` and ``row``.
+        """
+        draws, frame = evaluation.read(self._space, self.name, trace), self._tidy(new)
+        if len(draws.w) * len(frame) > MAX_VALUES:
+            raise InputError(
+                f"{len(draws.w):,} draws of {len(frame):,} rows are past the limit of "
+                f"{MAX_VALUES:,} values. Thin the trace, or use predict."
+            )
+        values = np.full((len(draws.w), len(frame)), np.nan)
+        for rows, f in self._values(draws, frame, term, new_groups):
+            values[:, rows] = f
+        coords = draws.coords | {"row": row_labels(frame.index)}
+        shape = [len(each) for each in coords.values()]
+        return xr.DataArray(values.reshape(shape), coords, list(coords), self.name)
+
+    def _values(
+        self, draws: evaluation.Draws, frame: pd.DataFrame, term: str | None, new_groups: str
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        gaps = missing.gaps_in(frame, self.formula.predictors)
+        complete = np.flatnonzero(missing.Kept.of(len(frame), gaps).mask)
+        inputs, blocks = self._inputs(frame.iloc[complete], new_groups), self._blocks_of(term)
+        parts = evaluation.in_chunks(self._space, inputs, draws, blocks)
+        return ((complete[rows], f) for rows, f in parts)
+
+    def _tidy(self, new: pd.DataFrame | None) -> pd.DataFrame:
+        frame = table.tidy(self.data if new is None else new)
+        table.require_like(frame, self.data, self.formula.predictors)
+        return frame
+
+    def _inputs(self, frame: pd.DataFrame, new_groups: str) -> Inputs:
+        require_choice("new_groups", new_groups, unseen_groups.CHOICES)
+        advice = unseen_groups.ADVICE if new_groups == "error" else None
+        return self._space.design.read(frame, advice)
+
+    def _blocks_of(self, term: str | None) -> np.ndarray:
+        owners = np.array(self._space.design.term_of_block)
+        if term is None:
+            return np.ones(len(owners))
+        require_choice("term", term, self.terms)
+        return 1.0 * (owners == self.terms.index(term))
+
+    def _facts(self) -> dict[str, str]:
+        space, features, kind = self._space, self._features, "exact"
+        if isinstance(features, NystromSet) and features.approximate:
+            kind = f"Nystrom with {features.rank:,} landmarks"
+        return {
+            "rows": f"{len(self.data):,}",
+            "terms": space.design.describe(),
+            "basis": f"{space.name}, {space.size:,} weights, {kind}",
+        }
+
+    def _display(self) -> tuple[str, dict[str, str], None]:
+        return f"IPrior {self.name}", self._facts(), None
+
+
+def _row_dimension(model: pm.Model, dim: str, index: pd.Index) -> str:
+    """Add a dimension for these rows, or check the length of the one that the model has."""
+    if not isinstance(dim, str):
+        raise InputError(f"dims must be the name of one dimension; got {dim!r}.")
+    if dim not in model.dim_lengths:
+        model.add_coord(dim, row_labels(index))
+    elif (length := model.dim_lengths[dim].eval(mode="FAST_COMPILE")) != len(index):
+        raise InputError(f"Dimension {dim!r} has length {length}; the data have {len(index)} rows.")
+    return dim

@@ -1,0 +1,111 @@
+"""From a formula's right-hand side and a table to a basis, with no response to guide it."""
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from formulaic.parser.algos import tokenize
+
+from iprior_pymc.common.errors import ConvergenceWarning, InputError
+from iprior_pymc.common.options import require_count
+from iprior_pymc.data import missing, table
+from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.formulas.parsing import Formula, parse
+from iprior_pymc.design.growth import SETTLED_SDS, Trial, grow
+from iprior_pymc.design.nystrom import NystromSet
+from iprior_pymc.design.terms import Design, take
+from iprior_pymc.engines.latent.space import Space
+from iprior_pymc.inference.groups import MAX_VALUES
+from iprior_pymc.parameters.definitions import Parameters
+from iprior_pymc.solvers.basis import basis_size
+
+# Every gradient multiplies by a matrix of the basis's size and, if a shape moves, factorises one.
+EXACT_SIZE = 700
+EXACT_SHAPED_SIZE = 200
+MAX_GROWN_SIZE = 1700
+_PRIOR_TOLERANCE = 0.01
+_PROBED_CELLS = 500
+
+
+def read_formula(text: str, frame: pd.DataFrame) -> Formula:
+    """Parse a formula that needs no response."""
+    if not isinstance(text, str) or text.partition("~")[0].strip() not in ("", text.strip()):
+        return parse(text, frame)
+    terms, stand_in = text.strip().removeprefix("~").strip(), "f"
+    while stand_in in frame.columns:
+        stand_in += "_"
+    formula = parse(f"{stand_in} ~ {terms}", frame.assign(**{stand_in: 0.0}))
+    if any(token.token == "." for token in tokenize(terms)):
+        raise InputError(
+            "'.' would take in every column, the response too. Name the response, as in 'y ~ .'."
+        )
+    return formula
+
+
+def build_space(
+    formula: Formula,
+    frame: pd.DataFrame,
+    interactions: str,
+    nystrom: bool | int | None,
+    fixed: Mapping[str, float],
+) -> tuple[Space, FeatureSet]:
+    """Build the smallest basis, whose units are the distinct inputs."""
+    if len(frame) < 2:
+        raise InputError(f"The data have {len(frame)} row(s); a term needs at least 2.")
+    refuse_incomplete(frame, formula)
+    if not isinstance(nystrom, bool | None):
+        require_count("nystrom", nystrom, least=2)
+    design = Design(formula, frame, interactions, fixed)
+    parameters, features = Parameters(design, fixed), FeatureSet(design)
+    largest = EXACT_SHAPED_SIZE if design.shaped else EXACT_SIZE
+    if basis_size(features) > largest if nystrom is None else nystrom:
+        rank = None if isinstance(nystrom, bool | None) else int(nystrom)
+        features = grow(design, rank, _prior, lambda each: basis_size(each) <= MAX_GROWN_SIZE)
+    if design.cells * (size := basis_size(features)) > MAX_VALUES:
+        raise InputError(
+            f"{design.cells:,} distinct inputs in a basis of {size:,} are past the limit of "
+            f"{MAX_VALUES:,} values. Round the inputs, or use fewer levels or landmarks (nystrom=)."
+        )
+    return Space(features, parameters, np.arange(design.cells)), features
+
+
+def refuse_incomplete(frame: pd.DataFrame, formula: Formula) -> None:
+    """Refuse missing inputs: dropping their rows would put the term out of step with a response."""
+    for name, absent in missing.gaps_in(frame, formula.predictors).items():
+        table.refuse_rows(
+            frame[name],
+            absent,
+            "missing values",
+            "A term has one value for each row, so drop those rows from the table and from the "
+            "response alike (dropna), or fill them in.",
+        )
+
+
+def warn_if_coarse(space: Space, features: FeatureSet, logs: np.ndarray, strength: float) -> None:
+    """Warn if the data inform half of the directions that a Nystrom approximation keeps."""
+    if not (isinstance(features, NystromSet) and features.approximate):
+        return
+    design, parameters = space.design, space.parameters
+    sizes = strength * parameters.coefficients(logs, parameters.signs)
+    for at, (block, matrix) in enumerate(zip(design.blocks, space.blocks(logs), strict=True)):
+        if features[block.members].approximate:
+            ratios = (sizes[at] * (matrix if space.diagonal else np.linalg.eigvalsh(matrix))) ** 2
+            if (ratios / (1 + ratios)).sum() > features.rank / 2:
+                warnings.warn(
+                    f"The data hold more detail about "
+                    f"{design.label(design.terms[design.term_of_block[at]])} than "
+                    f"{features.rank:,} Nystrom landmarks resolve. Give more, with nystrom=.",
+                    ConvergenceWarning,
+                    stacklevel=2,
+                )
+
+
+def _prior(features: NystromSet) -> Trial:
+    """Give the prior sd that each block gives f at some cells, for `grow` to compare."""
+    design, shape = features.design, features.anchor
+    space = Space(features, Parameters(design, {}), np.arange(design.cells))
+    cells = np.random.default_rng(0).choice(design.cells, _PROBED_CELLS)
+    sds = np.linalg.norm(space.loadings(take(design.inputs, cells), shape), axis=2)
+    typical = np.sqrt((sds**2).mean(axis=1, keepdims=True)) + np.finfo(float).tiny
+    return Trial(0.0, shape, sds, typical * _PRIOR_TOLERANCE / SETTLED_SDS)

@@ -1,1 +1,0 @@
-"""What `Selection` and `Ridge` share: a coefficient for each column, and normal errors."""

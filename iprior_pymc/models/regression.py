@@ -1,0 +1,109 @@
+"""The I-prior regression model."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from iprior_pymc.common import progress
+from iprior_pymc.common.options import require_choice, require_options
+from iprior_pymc.engines.marginal import em, ml, posterior
+from iprior_pymc.inference import advi, nuts
+from iprior_pymc.results.regression import RegressionFit
+from iprior_pymc.specs.regression import RegressionSpec
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+_METHODS: dict[str, Callable[..., xr.DataTree]] = {
+    "nuts": nuts.sample,
+    "advi": advi.approximate,
+    "ml": ml.fit,
+    "em": em.fit,
+}
+
+
+class Regression(RegressionSpec):
+    """Regression with an I-prior on the function.
+
+    ``y = intercept + offset + H w + e``, with ``w ~ N(0, Psi)`` and ``e ~ N(0, inv(Psi))``. The
+    formula sets the kernel matrix H, and ``Psi = psi * I`` by default.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"weight ~ id * fbm(time)"``. Numbers get the linear kernel and labels get Pearson,
+        unless ``fbm``, ``se``, ``poly``, ``linear`` or ``pearson`` is named.
+    data : pandas.DataFrame
+    interactions : {"scaled", "product"}
+        ``"scaled"`` estimates ``tau``, which sizes all interactions and frees the model of y's
+        unit. ``"product"`` is the model of Jamil (2018), with ``tau = 1``.
+    weights : str or array_like, optional
+        Precision weights: row i has error variance ``sigma**2 / weights[i]``. A row of
+        weight 0 is left out.
+    offset : str, float or array_like, optional
+        The prior mean of the function.
+    error_correlation : array_like of shape (rows, rows), optional
+        The known correlation matrix of the errors.
+    nystrom : int or bool, optional
+        A number of landmarks; True to find that number automatically; False to insist on an exact
+        solver. By default a model is exact unless it is too large for that.
+    priors : mapping of str to PyMC distribution, optional
+        Such as ``{"sigma": pm.HalfNormal.dist(2)}``, with the keys of ``fit.estimates``.
+    fixed : mapping of str to float, optional
+        Parameters to hold at given values, with the same keys.
+
+    Examples
+    --------
+    >>> import iprior_pymc as ip
+    >>> fit = ip.Regression("weight ~ fbm(time)", ip.datasets.load("cattle")).fit("ml")
+    >>> round(fit.log_likelihood, 2)
+    -2789.23
+    """
+
+    def fit(self, method: str = "nuts", **options: Any) -> RegressionFit:
+        """Fit the model.
+
+        Parameters
+        ----------
+        method : {"nuts", "advi", "ml", "em"}
+            Sampling, a Gaussian approximation, or maximum likelihood directly or by EM.
+        **options
+            ``seed`` and ``progressbar`` for any method. For ``nuts``: ``draws``, ``tune``,
+            ``chains``, ``cores`` and ``target_accept``. For ``advi``: ``draws``, ``points``,
+            ``full_rank`` and ``max_iter``. For ``em``: ``handover``, ``accelerate`` and
+            ``max_iter``.
+
+        Returns
+        -------
+        RegressionFit
+        """
+        require_choice("method", method, _METHODS)
+        require_options(method, _METHODS[method], options)
+        with (
+            progress.allowed(options.get("progressbar", True)),
+            self.solver.threads(),
+        ):
+            if method == "ml":
+                idata = ml.fit(self.problem, self._trial_estimate, **options)
+            else:
+                target = self.problem if method == "em" else posterior.density(self)
+                idata = _METHODS[method](target, **options)
+        return self._announce(self._completed(idata, self.solver.name))
+
+    def to_pymc(self) -> "pm.Model":
+        """Build the model as a plain PyMC model, with the function integrated out.
+
+        Returns
+        -------
+        pymc.Model
+            Its observed variable is named after the response and has the dimension ``row``. Prior
+            predictive draws take f from its prior, and posterior predictive draws from its
+            posterior.
+        """
+        from iprior_pymc.graphs.regression import build
+
+        return build(self)
+
+    def _make_fit(self, idata: xr.DataTree) -> RegressionFit:
+        return RegressionFit(self, idata)

@@ -1,0 +1,1 @@
+"""The errors of a regression: their weights and correlation."""

@@ -1,0 +1,125 @@
+"""The response of a regression, with its weights and error correlation, whitened and pooled."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from iprior_pymc.common import revisions
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.factorisations import triangle
+from iprior_pymc.data import table
+from iprior_pymc.design.pooled import Pooled
+from iprior_pymc.design.terms import Design
+from iprior_pymc.parameters.definitions import ResponseScale
+from iprior_pymc.solvers.basis import MAX_SIZE
+
+
+def read_weights(column: pd.Series) -> np.ndarray:
+    """Read precision weights."""
+    weights = table.numbers(column)
+    table.refuse_rows(column, weights < 0, "negative weights", "A weight is 1 / a variance.")
+    table.refuse_rows(column, weights == 0, "zero weights", "Such a response has no distribution.")
+    return weights
+
+
+def read_correlation(given: Any, index: pd.Index, filled: np.ndarray) -> np.ndarray:
+    """Check ``error_correlation`` against a table's rows, and keep those that are `filled`."""
+    rows = len(filled)
+    if rows > MAX_SIZE:
+        raise InputError(f"error_correlation works for up to {MAX_SIZE:,} rows, not {rows:,}.")
+    if isinstance(given, pd.DataFrame) and not (
+        given.index.equals(index) and given.columns.equals(index)
+    ):
+        # Labels are matched as text, since a saved matrix comes back with text for column names.
+        wanted, *axes = (each.map(table.label_key) for each in (index[filled], *given.axes))
+        if not (wanted.is_unique and all(a.is_unique and wanted.isin(a).all() for a in axes)):
+            raise InputError(
+                "error_correlation's row and column labels do not match the data's index. "
+                "To match by position, pass an array."
+            )
+        given, filled = given.iloc[*(a.get_indexer(wanted) for a in axes)], filled[filled]
+    if np.shape(given) != (len(filled), len(filled)):
+        raise InputError(
+            f"error_correlation has shape {np.shape(given)}; the data have {rows} rows."
+        )
+    try:
+        matrix = np.asarray(given, dtype=float)[np.ix_(filled, filled)]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"error_correlation must hold only numbers: {error}") from None
+    if not np.isfinite(matrix).all():
+        raise InputError("error_correlation has missing or infinite values.")
+    if not np.allclose(matrix, matrix.T, atol=1e-8):
+        raise InputError("error_correlation is not symmetric.")
+    if not np.allclose(matrix.diagonal(), 1):
+        raise InputError("error_correlation needs ones on its diagonal; give variances as weights.")
+    return matrix
+
+
+class Observations:
+    """The response less its offset, whose errors have precision ``psi * S'S``.
+
+    Attributes
+    ----------
+    scale : ResponseScale
+    centred : ndarray
+        The response less its offset and its weighted mean.
+    far : ndarray of bool
+        The rows whose response is a far value.
+    log_det_s : float
+    """
+
+    def __init__(
+        self, name: str, response: np.ndarray, weights: np.ndarray, correlation: np.ndarray | None
+    ) -> None:
+        self.weights, self.correlation, self.rows = weights, correlation, len(response)
+        if np.ptp(response) <= 4 * np.finfo(float).eps * np.abs(response[0]):
+            raise InputError(f"Column {name!r} is the same in every row: there is nothing to fit.")
+        self.log_det_s = np.log(weights).sum() / 2
+        if correlation is not None:
+            try:
+                self._cholesky = linalg.cholesky(correlation, lower=True)
+            except linalg.LinAlgError:
+                raise InputError("error_correlation is not positive definite.") from None
+            self.log_det_s -= np.log(self._cholesky.diagonal()).sum()
+        centre = float(np.average(response, weights=weights))
+        self.centred = response - centre
+        sd = np.sqrt(np.average(self.centred**2, weights=weights))
+        whitened_sd = np.sqrt(np.mean(self.whiten(self.centred[:, None]) ** 2))
+        self.scale = ResponseScale(centre, float(sd), float(whitened_sd))
+        self.far = table.far_values(response) & revisions.in_force("far_values")
+        if self.far.any():
+            middle, spread = table.resistant_moments(response, weights)
+            self.scale = replace(self.scale, ordinary=(float(middle), float(spread)))
+        if np.ptp(weights) and revisions.in_force("intercept_prior"):
+            ordinary = self.scale.ordinary or (centre, sd)
+            unweighted = np.sqrt(np.mean((response[~self.far] - ordinary[0]) ** 2))
+            self.scale = replace(self.scale, widening=max(float(unweighted / ordinary[1]), 1.0))
+
+    def whiten(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply by S."""
+        vectors = np.sqrt(self.weights)[:, None] * vectors
+        if self.correlation is None:
+            return vectors
+        return linalg.solve_triangular(self._cholesky, vectors, lower=True)
+
+    def noise(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw errors for sigma = 1."""
+        normals = rng.standard_normal(self.rows)
+        normals = normals if self.correlation is None else self._cholesky @ normals
+        return normals / np.sqrt(self.weights)
+
+    def pooled(self, design: Design) -> Pooled:
+        """Reduce the rows to the design's cells; the targets are the response and the constant."""
+        cell, cells = design.cell_of_row, design.cells
+        if self.correlation is not None:
+            columns = [cell[:, None] == np.arange(cells), self.centred, np.ones(self.rows)]
+            upper = triangle(self.whiten(np.column_stack(columns)))
+            return Pooled(upper[:cells, :cells], upper[:cells, cells:], upper[cells:, cells:])
+        totals = np.bincount(cell, self.weights)
+        means = np.bincount(cell, self.weights * self.centred) / totals
+        within = np.sqrt(self.weights @ (self.centred - means[cell]) ** 2)
+        root = np.sqrt(totals)
+        return Pooled(root, np.array([root * means, root]).T, np.array([[within, 0.0]]))

@@ -1,0 +1,1 @@
+"""Named parameters, with their transforms and priors."""

@@ -1,0 +1,273 @@
+"""A model's parameters, and the unit-free coordinates in which they are estimated.
+
+Users see the *natural* parameters: scales, tau, offsets, shapes, the intercept and sigma. Priors
+and optimisers use *working* ones, chiefly each term's log amplitude: the root mean square prior
+sd that it gives f, over the spread of the response. With logs taken of whatever is positive, the
+two are affine in each other, and so are the logs of the blocks' coefficients.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.data import table
+from iprior_pymc.design.terms import Design
+from iprior_pymc.design.variables import Powers, Smooth, require_in_range
+from iprior_pymc.kernels import Array, namespace
+from iprior_pymc.parameters.amplitudes import ordinary_shares
+
+
+class Group(NamedTuple):
+    """One kind of parameter: its dimension, working name, and that coordinate's normal prior."""
+
+    dim: str | None
+    working: str
+    prior_mean: float
+    prior_sd: float
+
+
+GROUPS = {
+    "lambda": Group("scale", "log_amplitude", 0.0, 2.0),
+    "tau": Group(None, "log_interaction_amplitude", 0.0, 2.0),
+    "offset": Group("polynomial", "log_relative_offset", 0.0, 1.5),
+    "hurst": Group("fbm", "logit_hurst", 0.0, 1.5),
+    "lengthscale": Group("se", "log_relative_lengthscale", -0.5, 1.25),
+    "intercept": Group(None, "standard_intercept", 0.0, 2.5),
+    "sigma": Group(None, "standard_psi", 0.0, np.inf),  # regression gives it a prior of its own
+}
+
+
+def group_of(key: str) -> str:
+    """Give ``lambda`` for ``lambda[x]``."""
+    return key.partition("[")[0]
+
+
+def label_of(key: str) -> str:
+    """Give ``x`` for ``lambda[x]``."""
+    return key.partition("[")[2][:-1]
+
+
+@dataclass(frozen=True)
+class ResponseScale:
+    """The location and spread of a numeric response, and its spread once whitened.
+
+    `ordinary` is its location and spread without its far values, if it has any. The intercept
+    is the mean of f over rows of any weight, so its prior's sd is multiplied by `widening`.
+    """
+
+    centre: float
+    sd: float
+    whitened_sd: float
+    ordinary: tuple[float, float] | None = None
+    widening: float = 1.0
+
+
+class Coordinates(NamedTuple):
+    """An affine map from free coordinates to every parameter's log or, if it has none, its value.
+
+    A Hurst index enters as itself; callers map the real line to it where `is_hurst`.
+    """
+
+    keys: list[str]
+    matrix: np.ndarray
+    shift: np.ndarray
+    is_hurst: np.ndarray
+
+    def logs(self, free: np.ndarray) -> np.ndarray:
+        """Map unconstrained positions, along the last axis, to the parameters' logs."""
+        return bounded(free, self.is_hurst) @ self.matrix.T + self.shift
+
+    def locate(self, logs: np.ndarray) -> np.ndarray:
+        """Invert `logs`."""
+        free = np.linalg.lstsq(self.matrix, logs - self.shift)[0]
+        free[self.is_hurst] = np.log(free[self.is_hurst] / (1 - free[self.is_hurst]))
+        return free
+
+
+def bounded(free: np.ndarray, is_hurst: np.ndarray) -> np.ndarray:
+    """Squash the Hurst coordinates into (0, 1)."""
+    return free + is_hurst * (0.5 + 0.5 * np.tanh(0.5 * free) - free)
+
+
+class Parameters:
+    """The parameters of a design: monomial ones, then shapes, then the intercept and sigma.
+
+    Parameters
+    ----------
+    design : Design
+    fixed : mapping of str to float
+    response : ResponseScale, optional
+        Without one there is no intercept or sigma, and amplitudes are on the probit scale.
+
+    Attributes
+    ----------
+    keys : list of str
+    fixed : dict of str to float
+        The fixed values among `keys`.
+    exponents : ndarray of shape (blocks, keys)
+        Each parameter's power in each coefficient of ``psi * H``.
+    signs : ndarray
+        The sign of each fixed monomial parameter, which may be 0, and otherwise 1.
+    """
+
+    def __init__(
+        self, design: Design, fixed: Mapping[str, float], response: ResponseScale | None = None
+    ) -> None:
+        self.design, self.response = design, response
+        monomial = dict.fromkeys(key for block in design.blocks for key in block.powers)
+        self.keys = sorted(monomial, key=lambda key: list(GROUPS).index(group_of(key)))
+        self.monomials = len(self.keys)
+        self.keys += [str(design.variables[k].shape_key) for k in design.shaped]
+        self.keys += ["intercept", "sigma"] if response else []
+        self.logged = np.array([group_of(key) not in ("hurst", "intercept") for key in self.keys])
+        powers = [{**block.powers, "sigma": -2} for block in design.blocks]
+        self.exponents = np.array([[each.get(key, 0) for key in self.keys] for each in powers])
+        self.constants = np.array([block.constant for block in design.blocks], dtype=float)
+
+        settings = [f"{v.option}[{v.name}]" for v in design.variables if isinstance(v, Smooth)]
+        settings += [f"offset[{v.name}]" for v in design.variables if isinstance(v, Powers)]
+        self.require_keys("fixed", fixed, settings)
+        for key, value in fixed.items():
+            require_in_range(key, value)
+        self.fixed = {key: float(value) for key, value in fixed.items() if key in self.keys}
+        if "psi" in fixed:
+            self.fixed["sigma"] = fixed["psi"] ** -0.5
+        values = np.array([self.fixed.get(key, 1.0) for key in self.keys])
+        self._fixed_logs, self.signs = self.split(values)
+
+    def require_keys(self, option: str, given: Collection[str], also: Collection[str] = ()) -> None:
+        """Refuse keys that name no parameter."""
+        known = list(dict.fromkeys([*self.keys, *also, *(["psi"] if self.response else [])]))
+        for key in given:
+            if key not in known:
+                raise InputError(
+                    f"{option} names {key!r}, which is not a parameter of this model. "
+                    f"It has {table.listing(known, most=20)}."
+                )
+        if "psi" in given and "sigma" in given:
+            raise InputError(f"{option} names both psi and sigma, but psi is 1 / sigma ** 2.")
+
+    def split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Split natural values into logs and signs. A zero has log 0 and sign 0."""
+        logs = np.where(self.logged, np.log(np.abs(values) + (values == 0)), values)
+        return logs, np.where(self.logged, np.sign(values), 1.0)
+
+    def values(self, logs: Array, signs: Array) -> Array:
+        """Invert `split`, for arrays or tensors."""
+        xp = namespace(logs, signs)
+        return xp.where(self.logged, signs * xp.exp(logs * self.logged), logs)
+
+    def block_factors(self, signs: Array) -> Array:
+        """Give each block's constant, times the sign that these parameters' `signs` give it."""
+        return self.constants * (signs[..., None, :] ** np.abs(self.exponents)).prod(axis=-1)
+
+    def coefficients(self, logs: Array, signs: Array) -> Array:
+        """Give the coefficients of the blocks of ``psi * H``, for arrays or tensors."""
+        xp = namespace(logs, signs)
+        return self.block_factors(signs) * xp.exp(xp.dot(logs, self.exponents.T))
+
+    def shape(self, logs: Array) -> Array:
+        """Pick out the design's `shape` vector."""
+        return logs[..., self.monomials : self.monomials + len(self.design.shaped)]
+
+    def coordinates(
+        self, norms: np.ndarray, natural: Collection[str] = (), per_sigma: bool = False
+    ) -> Coordinates:
+        """Build the map from the parameters that are not fixed.
+
+        Parameters
+        ----------
+        norms : ndarray
+            Each whitened block's Frobenius norm at the reference shape, over the root of the
+            number of rows.
+        natural : collection of str
+            Keys whose coordinate is their own log or value, and not the working one.
+        per_sigma : bool
+            Measure amplitudes against sigma, which can then often be profiled out.
+        """
+        matrix, shift = self._working(norms, per_sigma)
+        held = np.array([key in self.fixed for key in self.keys])
+        own = held | np.array([key in natural for key in self.keys])
+        matrix[own], shift[own] = np.eye(len(own))[own], 0.0
+        inverse = np.linalg.inv(matrix)
+        keys = [key for key in self.keys if key not in self.fixed]
+        is_hurst = np.array([group_of(key) == "hurst" for key in keys], dtype=bool)
+        shift = inverse @ (held * self._fixed_logs - shift)
+        return Coordinates(keys, inverse[:, ~held], shift, is_hurst)
+
+    @cached_property
+    def _ordinary_shares(self) -> np.ndarray:
+        return ordinary_shares(self.design)
+
+    def _working(self, norms: np.ndarray, per_sigma: bool) -> tuple[np.ndarray, np.ndarray]:
+        design, at = self.design, self.keys.index
+        matrix, shift = np.eye(len(self.keys)), np.zeros(len(self.keys))
+        sizes = self.exponents.astype(float)
+        size_shift = np.log(self.constants * np.where(norms > 0, norms, 1.0))
+        if not per_sigma:  # a search of the likelihood measures what every row can detect
+            size_shift += np.log(self._ordinary_shares)
+        if response := self.response:
+            centre, sd = response.ordinary or (response.centre, response.sd)
+            matrix[-2, -2], shift[-2] = np.array([1, -centre]) / (sd * response.widening)
+            # A far response that f does not explain is noise, so sigma must have room for it.
+            shift[-1] = -np.log(response.whitened_sd)
+            if not per_sigma:
+                sizes[:, -1] += 1
+                size_shift += shift[-1] + np.log(response.sd / sd)
+        for k in design.shaped:
+            variable = design.smooth(k)
+            row, log_radius = at(str(variable.shape_key)), np.log(variable.radius)
+            if variable.is_fbm:  # its matrix is in the inputs' unit to the power 2 * hurst
+                holds = np.array([k in block.members for block in design.blocks])
+                sizes[holds, row] += 2 * log_radius
+                size_shift[holds] -= 2 * log_radius * variable.shape
+            else:
+                shift[row] = -log_radius
+        for each in design.variables:
+            if isinstance(each, Powers) and each.offset is None:
+                row = at(f"offset[{each.name}]")
+                # Each power of the kernel pairs the ordinary rows with a far one, if there is one.
+                reach = np.linalg.norm(each.values[each.far], axis=1).max(initial=each.radius)
+                matrix[row, at(f"lambda[{each.name}]")] = -1
+                shift[row] = -np.log(each.radius) - np.log(reach)
+        for key, blocks in design.leads.items():
+            matrix[at(key)], shift[at(key)] = sizes[blocks].mean(axis=0), size_shift[blocks].mean()
+        return matrix, shift
+
+    def to_dataset(self, values: np.ndarray) -> xr.Dataset:
+        """Lay natural values of shape (chain, draw, keys) out as an ArviZ posterior."""
+        named = dict(zip(self.keys, np.moveaxis(values, 2, 0), strict=True))
+        if self.response:
+            named = {"intercept": named["intercept"], **named, "psi": named["sigma"] ** -2.0}
+        return grouped(named, {group: (group, each.dim) for group, each in GROUPS.items()})
+
+    def from_dataset(self, posterior: xr.Dataset) -> np.ndarray:
+        """Invert `to_dataset`, with chains joined: the shape is (draws, keys)."""
+        columns = []
+        for key in self.keys:
+            variable, dim = posterior[group_of(key)], GROUPS[group_of(key)].dim
+            columns.append((variable.sel({dim: label_of(key)}) if dim else variable).to_numpy())
+        return np.stack(columns, axis=-1).reshape(-1, len(columns))
+
+
+def grouped(
+    named: Mapping[str, np.ndarray], layout: Mapping[str, tuple[str, str | None]]
+) -> xr.Dataset:
+    """Gather (chain, draw) arrays by group, into the variable and dimension that `layout` names."""
+    chains, draws = next(iter(named.values())).shape
+    coords: dict[str, object] = {"chain": np.arange(chains), "draw": np.arange(draws)}
+    variables: dict[str, object] = {}
+    for group in dict.fromkeys(map(group_of, named)):
+        name, dim = layout.get(group, (group, None))
+        keys = [key for key in named if group_of(key) == group]
+        if dim is None:
+            variables[name] = (("chain", "draw"), named[group])
+        else:
+            variables[name] = (("chain", "draw", dim), np.stack([named[k] for k in keys], axis=-1))
+            coords[dim] = [label_of(key) for key in keys]
+    return xr.Dataset(variables, coords)

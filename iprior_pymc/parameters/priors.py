@@ -1,0 +1,119 @@
+"""Priors on a design's parameters: unit-free defaults, and PyMC distributions in their place."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.kernels import Array
+from iprior_pymc.parameters.definitions import GROUPS, Parameters, group_of, grouped
+
+# The default density of s = sigma / sd(y) goes as exp(-(s**2 + (NOISE_FLOOR / s)**2) / 2):
+# half-normal, except that it vanishes at 0 faster than any likelihood can grow there. A regression
+# lowers this floor for data whose noise is near it.
+NOISE_FLOOR = 1e-3
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A PyMC distribution as plain data: its name, and the parameters of its random variable."""
+
+    family: str
+    parameters: tuple[float, ...]
+
+    @classmethod
+    def read(cls, key: str, given: Any) -> "Prior":
+        """Record ``pm.Family.dist(...)``, and refuse one that puts mass outside `key`'s range."""
+        if isinstance(given, cls):
+            return given
+        import pymc as pm
+        from pytensor.graph.basic import Constant
+        from pytensor.graph.traversal import graph_inputs
+
+        op = getattr(getattr(given, "owner", None), "op", None)
+        families = [name for name in _families() if isinstance(op, getattr(pm, name))]
+        inputs = op.dist_params(given.owner) if op is not None and families else []
+        constant = all(isinstance(each, Constant) for each in graph_inputs(inputs))
+        if not inputs or given.ndim or not constant:
+            raise TypeError(
+                f"The prior of {key} must be a continuous PyMC distribution of one number, with "
+                "constant parameters, such as pm.HalfNormal.dist(2)."
+            )
+        prior = cls(families[0], tuple(float(each.eval(mode="FAST_COMPILE")) for each in inputs))
+        if group_of(key) not in ("lambda", "intercept"):
+            outside = [-1e-9, 1 + 1e-9] if group_of(key) == "hurst" else [-1e-9]
+            with np.errstate(all="ignore"):
+                logp = pm.logp(given, outside).eval(mode="FAST_COMPILE")
+            if np.isfinite(logp).any():
+                wanted = "between 0 and 1" if len(outside) == 2 else "positive"
+                raise InputError(f"{key} is {wanted}, but its {prior.family} prior is not.")
+        return prior
+
+    def register(self, name: str) -> Array:
+        """Add the distribution to the current PyMC model."""
+        import pymc as pm
+        from pytensor.tensor.random import shared_rng
+        from pytensor.tensor.random.op import RandomVariable
+
+        if self.family not in _families():
+            raise InputError(f"{self.family!r} is not a continuous PyMC distribution.")
+        op, parameters = getattr(pm, self.family).rv_op, np.array(self.parameters)
+        if isinstance(op, RandomVariable):
+            variable = op(*parameters, rng=shared_rng(seed=None), return_next_rng=True)[1]
+        else:  # a function that builds the variable from others
+            variable = op(*parameters)
+        return pm.modelcontext(None).register_rv(variable, name)
+
+
+def _families() -> list[str]:
+    from pymc.distributions import continuous
+
+    return [name for name in continuous.__all__ if "Flat" not in name]
+
+
+def read_priors(parameters: Parameters, given: Mapping[str, Any] | None) -> dict[str, Prior]:
+    """Check a ``priors=`` option."""
+    parameters.require_keys("priors", given or {})
+    for key in given or {}:
+        if ("sigma" if key == "psi" else key) in parameters.fixed:
+            raise InputError(f"{key} is fixed, so it cannot have a prior.")
+    return {key: Prior.read(key, each) for key, each in (given or {}).items()}
+
+
+def normal_priors(keys: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Give the means and precisions of the default priors on these working coordinates."""
+    groups = [GROUPS[group_of(key)] for key in keys]
+    return np.array([g.prior_mean for g in groups]), np.array([g.prior_sd**-2.0 for g in groups])
+
+
+def default_logp(
+    free: np.ndarray, means: np.ndarray, precisions: np.ndarray, floor: float
+) -> tuple[float, np.ndarray]:
+    """Give the default log prior of working coordinates, up to a constant, and its gradient.
+
+    The last coordinate is sigma's, with this noise `floor`, unless the floor is 0.
+    """
+    gradient = precisions * (means - free)
+    value = 0.5 * (gradient @ (free - means))
+    if floor > 0:
+        above, below = np.exp(2 * free[-1]), floor**2 * np.exp(-2 * free[-1])
+        value += free[-1] - 0.5 * (above + below)
+        gradient[-1] += 1 - above + below
+    return value, gradient
+
+
+def working_dim(group: str) -> str | None:
+    """Name the dimension of a group's working coordinates."""
+    dim = GROUPS[group].dim
+    return dim and f"free_{dim}"
+
+
+def working_dataset(keys: list[str], free: np.ndarray) -> xr.Dataset:
+    """Name draws of working coordinates as the free variables of `declare` are named."""
+    named = dict(zip(keys, np.moveaxis(free, 2, 0), strict=True))
+    if "sigma" in named:
+        named["sigma"] = np.exp(-2 * named["sigma"])
+    return grouped(named, {name: (g.working, working_dim(name)) for name, g in GROUPS.items()})

@@ -1,1 +1,0 @@
-"""I-priors as parts of people's own PyMC models."""

@@ -1,0 +1,1 @@
+"""Plots of the tables that fits give."""

@@ -1,1 +1,0 @@
-"""I-probit: binary and multiclass classification."""

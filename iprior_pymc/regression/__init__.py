@@ -1,1 +1,0 @@
-"""I-prior regression."""

@@ -1,0 +1,1 @@
+"""Fits, and their reports: predictions, effects, contrasts and checks."""

@@ -1,0 +1,80 @@
+"""Intercepts and slopes of a kernel model, each as some terms' effects at special inputs.
+
+A linear kernel is linear in its centred input. So the terms that hold it give its slope where
+that input is one unit, and since every effect is centred, leaving a term out averages over it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc.common.rows import distinct
+from iprior_pymc.design.nesting import at_values, determined_by
+from iprior_pymc.design.terms import Design, Inputs
+from iprior_pymc.design.variables import Numbers, Smooth
+from iprior_pymc.results.term_effects import INTERCEPT
+
+
+class Coefficient(NamedTuple):
+    """One number for each row of `inputs`: the sum of the effects of the `terms` there."""
+
+    terms: list[int]
+    inputs: Inputs
+
+
+def linear_variables(design: Design) -> list[int]:
+    """List the variables that have the linear kernel."""
+    return [k for k, variable in enumerate(design.variables) if type(variable) is Numbers]
+
+
+def _anywhere(design: Design, rows: int) -> Inputs:
+    return tuple(variable.values[np.zeros(rows, dtype=int)] for variable in design.variables)
+
+
+def unit_steps(design: Design, k: int) -> tuple[list[str], np.ndarray]:
+    """Name variable k's inputs, with a unit step in each. A curve's step is named by its end."""
+    variable = design.variables[k]
+    assert isinstance(variable, Numbers)
+    names = [each.name for each in variable.factor.inputs][int(variable.factor.curve) :]
+    return names, np.diag(1 / variable._scale)
+
+
+def _with(inputs: Inputs, k: int, values: np.ndarray) -> Inputs:
+    return (*inputs[:k], values, *inputs[k + 1 :])
+
+
+def average_slopes(design: Design, k: int) -> Coefficient:
+    """Give the slope in each input of variable k, averaged over whatever it interacts with."""
+    steps = unit_steps(design, k)[1]
+    return Coefficient([design.terms.index((k,))], _with(_anywhere(design, len(steps)), k, steps))
+
+
+def group_lines(design: Design, factor: int, centred: bool) -> dict[str | None, Coefficient]:
+    """Give each level's intercept, under None, and its slope in each input crossed with it.
+
+    Whatever is constant within a level keeps that level's own value.
+    """
+    levels, own = design.variables[factor].values, {factor, *determined_by(design, factor)}
+    inputs, known = at_values(design, factor, levels, _anywhere(design, len(levels))), set(own)
+    for k, variable in enumerate(design.variables):
+        if isinstance(variable, Numbers) and not isinstance(variable, Smooth) and k not in own:
+            at_mean = centred or variable.factor.curve
+            inputs[k][:] = 0 if at_mean else -variable._mean / variable._scale
+            known.add(k)
+    terms = [at for at, term in enumerate(design.terms) if known.issuperset(term)]
+    lines: dict[str | None, Coefficient] = {None: Coefficient([INTERCEPT, *terms], inputs)}
+    for k in (k for k in linear_variables(design) if k not in own):
+        holding = [at for at in terms if k in design.terms[at]]
+        if any(factor in design.terms[at] for at in holding):
+            for name, step in zip(*unit_steps(design, k), strict=True):
+                moved = _with(inputs, k, np.tile(step, (len(levels), 1)))
+                lines[name] = Coefficient(holding, moved)
+    return lines
+
+
+def level_index(design: Design, factor: int, data: pd.DataFrame) -> pd.Index:
+    """Give a factor's levels as the table holds them, in the order of its codes."""
+    variable = design.variables[factor]
+    examples = distinct([variable.codes])[0]
+    return pd.Index(variable.factor.inputs[0](data).iloc[examples], name=variable.factor.name)

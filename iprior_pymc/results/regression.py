@@ -1,0 +1,208 @@
+"""A fitted regression."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, override
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.options import require_choice, require_probability
+from iprior_pymc.design import effects
+from iprior_pymc.engines.marginal import loo
+from iprior_pymc.engines.marginal.laplace import Laplace
+from iprior_pymc.engines.marginal.uncertainty import Uncertainty
+from iprior_pymc.inference.output import scalars
+from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
+from iprior_pymc.results.regression_predictions import Predictor
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class RegressionFit(Predictor):
+    """The result of `Regression.fit`."""
+
+    _POINT_METHODS: ClassVar = dict.fromkeys(
+        ("ml", "em"), "A normal approximation at the maximum likelihood estimate"
+    )
+
+    @property
+    def log_likelihood(self) -> float:
+        """The maximised marginal log-likelihood, after ``ml`` or ``em``."""
+        if not self._is_point:
+            raise AttributeError("log_likelihood follows ml or em. To compare models, use loo().")
+        return float(self._results.attrs["log_likelihood"])
+
+    @property
+    def trace(self) -> pd.Series:
+        """The log-likelihood after each step of ``em``, or the ELBO after each step of ``advi``."""
+        if "trace" not in self._results:
+            raise AttributeError("trace follows em or advi.")
+        return next(iter(self._results["trace"].data_vars.values())).to_series()
+
+    @cached_property
+    def _laplace(self) -> Laplace:
+        return Laplace(self.model.problem, self._draws[0], self.interpolates)
+
+    @cached_property
+    def standard_errors(self) -> pd.Series:
+        """Posterior sds, or standard errors, which are NaN if fixed or not identified."""
+        if self._is_point:
+            errors = self._laplace.standard_errors()
+        else:
+            errors = pd.Series({key: draws.std() for key, draws in scalars(self._natural)})
+        return errors.reindex(self.estimates.index).rename("sd")
+
+    def summary(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
+        """Tabulate the parameters.
+
+        Parameters
+        ----------
+        prob : float
+            The probability of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``mean``, ``sd``, ``lower`` and ``upper``; after ``nuts`` also effective sample
+            sizes and R-hat. After ``ml`` or ``em`` they are the estimate, its standard error and a
+            Wald interval, taken on the log scale for a positive parameter.
+        """
+        require_probability("prob", prob)
+        if not self._is_point:
+            return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
+        return self._wald_table(self.standard_errors, prob, unlogged="intercept|lambda|hurst")
+
+    def plot(
+        self,
+        x: str | None = None,
+        by: str | None = None,
+        *,
+        kind: str = "mean",
+        prob: float = DEFAULT_PROB,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw the data, the fitted curve and its band.
+
+        Parameters
+        ----------
+        x : str, optional
+            The predictor along the axis. A model of a curve or of many columns has no natural one,
+            and by default shows observed against fitted values.
+        by : str, optional
+            The factor that gives each curve; by default the model's, if it has one.
+        kind : {"mean", "response"}
+            What the band covers.
+        prob : float
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        from iprior_pymc.plots.regression import plot
+
+        return plot(self, x, by, kind, prob, ax)
+
+    def loo(self) -> Any:
+        """Estimate out-of-sample accuracy, leaving out each response in turn, without refitting.
+
+        Returns
+        -------
+        arviz_stats.utils.ELPDData
+            As from ``arviz.loo``, and ready for ``arviz.compare``. After ``ml`` or ``em`` the
+            parameters are integrated over a normal approximation to their posterior.
+        """
+        self._require_noise()
+        problem, labels = self.model.problem, self.model._row_labels
+        if not self._is_point:
+            return loo.elpd(problem, self._draws, labels)
+        uncertainty = Uncertainty(problem, self._draws[0], False, cautious=False)
+        return loo.elpd_of_estimate(self._draws[0], uncertainty, labels)
+
+    def loo_predictions(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
+        """Predict each training response from all the others, in the layout of `predict`.
+
+        The parameters keep their estimates or posterior from all the rows.
+        """
+        require_probability("prob", prob)
+        self._require_noise()
+        if self._is_point:
+            residuals = loo.around_estimate(self._draws[0], self._uncertainty, prob)
+        else:
+            residuals = loo.over_draws(self.model.problem, self._representative(), prob)
+        summary = self.model.y - residuals[[0, 1, 3, 2]]
+        summary[1] = residuals[1]
+        return effects.tabulate(summary, self.model.index)
+
+    def sample_posterior_predictive(
+        self, seed: int | None = None, *, draws: int | None = None, left_out: bool | None = None
+    ) -> xr.DataTree:
+        """Add replicates of the training responses to `idata`, for ArviZ's predictive checks.
+
+        Parameters
+        ----------
+        seed : int, optional
+        draws : int, optional
+            The most posterior draws to use, as in `add_log_likelihood`.
+        left_out : bool, optional
+            Whether each row is drawn given the other rows only. The log-likelihood has f
+            integrated out, so ArviZ cannot itself take a row's pull on f out of its LOO-PIT. By
+            default rows are left out if that pull is strong enough to show.
+
+        Returns
+        -------
+        xarray.DataTree
+            `idata`, with the group ``posterior_predictive``. Its attribute ``left_out`` says which.
+        """
+        require_choice("left_out", left_out, (None, True, False))
+        problem, rng = self.model.problem, np.random.default_rng(seed)
+        if left_out is None:
+            few = self._representative(5)
+            left_out = not self.interpolates and loo.own_rows_matter(problem, few)
+
+        def replicates(at: xr.Dataset) -> np.ndarray:
+            return self.model.y + loo.replicates(problem, problem.parameters.from_dataset(at), rng)
+
+        if left_out:
+            self._require_noise()
+            self._add("posterior_predictive", replicates, draws)
+        else:
+            super().sample_posterior_predictive(seed, draws=draws)
+        self.idata["posterior_predictive"].attrs["left_out"] = int(left_out)
+        return self.idata
+
+    def _require_noise(self) -> None:
+        if self.interpolates:
+            raise InputError(
+                "This fit interpolates, so the mean of all the rows gives away any row left out. "
+                "Fit by nuts, or use cross_validate."
+            )
+
+    @override
+    def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
+        return self._laplace.draw(rng)
+
+    @override
+    def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
+        self._require_noise()
+        return loo.pointwise(self.model.problem, self.model.parameters.from_dataset(draws))
+
+    @override
+    def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:
+        return self.model.replicates(self.model.parameters.from_dataset(draws), rng)
+
+    @override
+    def _even_residuals(self) -> pd.Series:
+        residuals, observations = self.residuals(), self.model.observations
+        if observations.correlation is None and np.ptp(observations.weights) == 0:
+            return residuals
+        whitened = observations.whiten(residuals.to_numpy()[:, None])[:, 0]
+        kind = "weighted" if observations.correlation is None else "decorrelated"
+        return pd.Series(whitened, residuals.index, name=f"{kind} residual")
+
+    def _facts(self) -> dict[str, str]:
+        facts = super()._facts()
+        return facts | ({"log-likelihood": f"{self.log_likelihood:.3f}"} if self._is_point else {})

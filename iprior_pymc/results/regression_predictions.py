@@ -1,0 +1,185 @@
+"""What a fitted regression says about any rows: predictions, densities and draws."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, override
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc.common.options import require_choice, require_count, require_probability
+from iprior_pymc.data import missing, table
+from iprior_pymc.design import effects
+from iprior_pymc.engines.function import Part
+from iprior_pymc.engines.marginal.function import AroundEstimate, OverDraws, RegressionFunction
+from iprior_pymc.engines.marginal.uncertainty import Uncertainty
+from iprior_pymc.inference.groups import require_room
+from iprior_pymc.inference.thinning import PREDICTION_DRAWS, representative
+from iprior_pymc.noise.observations import read_weights
+from iprior_pymc.results.base import DEFAULT_PROB
+from iprior_pymc.results.kernel import KernelFit
+
+if TYPE_CHECKING:
+    from iprior_pymc.specs.regression import RegressionSpec
+
+
+class Predictor(KernelFit["RegressionSpec"]):
+    """The part of `RegressionFit` that predicts."""
+
+    model: "RegressionSpec"
+
+    @cached_property
+    def _draws(self) -> np.ndarray:
+        return self.model.parameters.from_dataset(self._natural)
+
+    def _representative(self, count: int | None = None) -> np.ndarray:
+        if count is None:  # with few rows the parameters are uncertain enough to need more draws
+            count = PREDICTION_DRAWS * (5 if len(self.model.y) <= 100 else 1)
+        logs, signs = self.model.parameters.split(self._draws)
+        return self._draws[representative(np.hstack([logs, signs]), count)]
+
+    @property
+    def interpolates(self) -> bool:
+        """Whether the likelihood had no maximum, so that the fit passes through the data."""
+        return bool(self._results.attrs.get("interpolates", False))
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self.model.problem, self._draws[0], self.interpolates, cautious=True)
+
+    @cached_property
+    @override
+    def _function(self) -> RegressionFunction:
+        if self._is_point:
+            return AroundEstimate(self._draws[0], self._uncertainty)
+        return OverDraws(self.model.problem, self._draws, self._representative())
+
+    def _function_of(self, draws: int | None) -> RegressionFunction:
+        if draws is not None:
+            require_count("draws", draws)
+        if draws is None or self._is_point:
+            return self._function
+        return OverDraws(self.model.problem, self._draws, self._representative(draws))
+
+    @missing.in_place
+    def predict(
+        self,
+        new: pd.DataFrame | None = None,
+        kind: str = "mean",
+        prob: float = DEFAULT_PROB,
+        *,
+        new_groups: str = "error",
+        offset: Any = None,
+        weights: Any = None,
+        draws: int | None = None,
+        augment: bool = True,
+    ) -> pd.DataFrame:
+        """Predict the regression function, or a new observation.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame, optional
+            By default the training rows. A row with a missing value gives NaN.
+        kind : {"mean", "response"}
+            ``"response"`` adds the error of a new, independent observation.
+        prob : float
+            The probability of the intervals.
+        new_groups : {"error", "average"}
+            For a level that training did not see, ``"average"`` gives the population curve, with
+            the spread between groups in its interval.
+        offset, weights : str, float or array_like, optional
+            By default the model's own columns, read from `new`. Without a column of weights, a
+            new observation has the mean training weight.
+        draws : int, optional
+            How many posterior draws to average over, after ``nuts`` or ``advi``. By default 200
+            that represent them all, or 1,000 for a model of up to 100 rows.
+        augment : bool
+            Whether a new input brings a weight of its own to each smooth term, so that the band
+            widens in gaps and at the ends of the data. False gives the formula of Jamil (2018).
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`.
+        """
+        require_choice("kind", kind, ("mean", "response"))
+        require_probability("prob", prob)
+        frame, inputs, shift = self._rows(new, new_groups, offset)
+        noise = np.zeros(len(frame))
+        if kind == "response":
+            noise = self._noise(frame, new is None, weights)
+        part = Part.whole(augment)
+        summary = self._function_of(draws).summary(inputs, part, prob, noise)[..., 0]
+        summary[[0, 2, 3]] += shift
+        return effects.tabulate(summary, frame.index)
+
+    @missing.in_place_with_response
+    def log_predictive(
+        self,
+        new: pd.DataFrame,
+        *,
+        new_groups: str = "error",
+        offset: Any = None,
+        weights: Any = None,
+        draws: int | None = None,
+        augment: bool = True,
+    ) -> pd.Series:
+        """Give the log-density of each new row's response, averaged over the posterior.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame
+            Rows that include the response.
+        new_groups, offset, weights, draws, augment
+            As in `predict`.
+
+        Returns
+        -------
+        pandas.Series
+        """
+        frame, inputs, shift = self._rows(new, new_groups, offset)
+        response = self.model.formula.response
+        table.require_columns(response.columns, frame.columns)
+        y, noise = table.numbers(response(frame)) - shift, self._noise(frame, False, weights)
+        scores = self._function_of(draws).log_density(inputs, Part.whole(augment), noise, y)
+        return pd.Series(scores, frame.index, name="log_predictive")
+
+    def _noise(self, frame: pd.DataFrame, training: bool, weights: Any) -> np.ndarray:
+        """Give each row's error variance over sigma squared."""
+        known = self.model.observations.weights
+        if weights is None:
+            column = self.model._row_options.get("weights")
+            named = isinstance(column, str) and column in frame.columns
+            weights = known if training else column if named else known.mean()
+        return 1 / read_weights(table.row_values("weights", weights, frame))
+
+    @missing.in_place
+    def sample_f(
+        self,
+        new: pd.DataFrame | None = None,
+        draws: int = 100,
+        seed: int | None = None,
+        *,
+        offset: Any = None,
+        augment: bool = True,
+    ) -> pd.DataFrame:
+        """Draw whole regression functions from the posterior, intercept and offset included.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame, optional
+            By default the training rows.
+        draws : int
+        seed : int, optional
+        offset, augment
+            As in `predict`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One column for each draw, with the index of `new`.
+        """
+        require_count("draws", draws)
+        frame, inputs, shift = self._rows(new, None, offset)
+        require_room(draws, len(frame))
+        drawn = self._function.draw(inputs, Part.whole(augment), draws, np.random.default_rng(seed))
+        return pd.DataFrame((drawn + shift).T, frame.index)

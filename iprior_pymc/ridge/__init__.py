@@ -1,1 +1,0 @@
-"""Bayesian ridge regression: mean-field coordinate ascent beside the exact posterior."""

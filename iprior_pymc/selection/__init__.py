@@ -1,1 +1,0 @@
-"""Spike-and-slab variable selection."""

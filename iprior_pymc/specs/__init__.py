@@ -1,0 +1,1 @@
+"""What a model is before it is fitted: its rows, design, priors and likelihood."""

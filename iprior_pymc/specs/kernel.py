@@ -1,0 +1,271 @@
+"""What regression and probit models share: a table, a design, and options on its parameters."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Self, override
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc.common import revisions
+from iprior_pymc.common.errors import InputError, rebuilding
+from iprior_pymc.common.options import require_choice, require_count
+from iprior_pymc.data import missing, table
+from iprior_pymc.design import new_groups
+from iprior_pymc.design.effects import TermInputs
+from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.formulas.parsing import parse
+from iprior_pymc.design.grids import Columns
+from iprior_pymc.design.growth import Trial, grow
+from iprior_pymc.design.nystrom import MAX_RANK, NystromSet
+from iprior_pymc.design.terms import Design, Inputs
+from iprior_pymc.parameters.definitions import GROUPS, Parameters, ResponseScale
+from iprior_pymc.parameters.priors import Prior, read_priors
+from iprior_pymc.solvers.basis import basis_size, require_size
+from iprior_pymc.specs.base import Model, State, observed_name
+
+MAX_GROWN_SIZE = MAX_RANK + 200  # the largest rank, with room for low-rank terms beside it
+
+
+def by_parameter(option: str, given: Any) -> dict[str, Any]:
+    """Copy an option that maps parameters' names to values, such as a fit's ``estimates``."""
+    if not isinstance(given, Mapping | pd.Series | None):
+        raise TypeError(
+            f"{option} must be a dict by parameter, as in {{'intercept': ...}}, "
+            f"not {type(given).__name__}."
+        )
+    return {} if given is None else dict(given)
+
+
+class KernelModel(Model):
+    """A model whose function has an I-prior.
+
+    A subclass calls `_read` and then `_specify`, and its constructor takes the options by the
+    names used here.
+
+    Attributes
+    ----------
+    formula : Formula
+    data : pandas.DataFrame
+        The columns that the model uses, without incomplete rows.
+    design : Design
+    parameters : Parameters
+    """
+
+    def _read(self, formula: str, data: pd.DataFrame, **row_options: Any) -> None:
+        """Parse the formula, and read options that hold a column's name, a number or an array."""
+        frame = table.tidy(data)
+        self._row_options = {k: given for k, given in row_options.items() if given is not None}
+        named = [given for given in self._row_options.values() if isinstance(given, str)]
+        self.formula = parse(formula, frame, reserved=named)
+        series = {k: table.row_values(k, given, frame) for k, given in self._row_options.items()}
+        used = [*self.formula.response.columns, *self.formula.predictors, *named]
+        gaps = missing.gaps_in(frame, used) | missing.gaps_of(series.values())
+        self._kept = missing.Kept.announced(len(frame), gaps)
+        if "weights" in series:
+            self._kept = self._kept.weighted(series["weights"])
+        self._row_series = {k: each.iloc[self._kept.rows].copy() for k, each in series.items()}
+        self.data = frame.iloc[self._kept.rows, frame.columns.isin(used)]  # copied on write
+        self.index = self.data.index
+
+    @property
+    def _filled(self) -> np.ndarray:
+        """Which rows of the user's table are in `data`."""
+        return self._kept.mask
+
+    def _gaps(
+        self, new: Any, response: bool, options: list[str]
+    ) -> tuple[pd.DataFrame, missing.Gaps]:
+        """Tidy new rows, and find what they lack, also in the model's columns for `options`."""
+        frame = table.tidy(new)
+        named = [given for k in options if isinstance(given := self._row_options.get(k), str)]
+        used = [*self.formula.response.columns * response, *self.formula.predictors, *named]
+        gaps, weights = missing.gaps_in(frame, used), self._row_options.get("weights")
+        if isinstance(weights, str) and weights in named and weights in frame.columns:
+            # A response of weight 0 has no distribution, as if its weight were missing.
+            gaps |= missing.gaps_of([frame[weights].mask(frame[weights] == 0)])
+        return frame, gaps
+
+    def _specify(
+        self,
+        interactions: str,
+        nystrom: bool | int | None,
+        priors: Mapping[str, Any] | None,
+        fixed: Mapping[str, float] | None,
+        response: ResponseScale | None = None,
+        counts: np.ndarray | None = None,
+    ) -> None:
+        """Build the design and its parameters."""
+        if not isinstance(nystrom, bool | None):
+            require_count("nystrom", nystrom, least=2)
+            if nystrom > MAX_RANK:
+                raise InputError(f"nystrom can be at most {MAX_RANK:,}; got {nystrom:,}.")
+        self.nystrom, self.fixed = nystrom, by_parameter("fixed", fixed)
+        self.design = Design(self.formula, self.data, interactions, self.fixed, counts)
+        self.parameters = Parameters(self.design, self.fixed, response)
+        self.priors = read_priors(self.parameters, by_parameter("priors", priors))
+        if nystrom is False:
+            require_size(self.design, self._exact_size(), "Leave nystrom at its default.")
+
+    def _name_observed(self, *own: str) -> None:
+        """Name the observed variable, avoiding the parameters' names and the model's `own`."""
+        names = (name for group in GROUPS.values() for name in (group.dim, group.working))
+        self.observed = observed_name(self.formula.response.name, [*GROUPS, *names, "row", *own])
+
+    @property
+    @override
+    def terms(self) -> list[str]:
+        return [self.design.label(term) for term in self.design.terms]
+
+    @override
+    def _term_inputs(self, term: str) -> TermInputs:
+        columns = Columns.of(self.design, self.design.terms[self.terms.index(term)])
+        return TermInputs(self.data[[*columns.labels, *columns.numeric]], columns.labels)
+
+    @override
+    def _column(self, name: str) -> pd.Series:
+        require_choice("x", name, self.formula.predictors)
+        return self.data[name]
+
+    @abstractmethod
+    def _exact_size(self) -> int:
+        """Give the order of the largest matrix that an exact fit factorises."""
+
+    @abstractmethod
+    def _exact_is_practical(self) -> bool:
+        """Say whether the default is an exact fit."""
+
+    @abstractmethod
+    def _try_features(self, features: NystromSet) -> Trial | tuple[float, np.ndarray]:
+        """Fit on trial features, for `growth.grow`."""
+
+    def _can_afford(self, features: NystromSet) -> bool:
+        """Say whether an automatic rank may grow this far."""
+        return basis_size(features) <= MAX_GROWN_SIZE
+
+    @property
+    def _is_exact(self) -> bool:
+        return self._exact_is_practical() if self.nystrom is None else self.nystrom is False
+
+    @cached_property
+    def features(self) -> FeatureSet:
+        """The exact or Nystrom features. An automatic rank is found by fitting, on first use."""
+        if self._is_exact:
+            return FeatureSet(self.design)
+        rank = None if isinstance(self.nystrom, bool | None) else int(self.nystrom)
+        return grow(self.design, rank, self._try_features, self._can_afford)
+
+    def _describe_nystrom(self) -> str:
+        """Describe the approximation, if one is in use."""
+        features = self.features
+        if not (isinstance(features, NystromSet) and features.approximate):
+            return ""
+        text = f"Nystrom with {features.rank:,} landmarks"
+        if isinstance(self.nystrom, bool | None) and features.settled:
+            text += ", grown until the fit stopped changing"
+        return text
+
+    def _completed(self, idata: Any, solver: str) -> Any:
+        """Add the solver to results, and fail them if Nystrom did not settle."""
+        idata.attrs["solver"] = f"{solver}, {self._describe_nystrom() or 'exact'}"
+        features = self.features
+        if isinstance(features, NystromSet) and not features.settled:
+            note = f"The fit was still changing at {features.rank:,} Nystrom landmarks."
+            idata.attrs |= {"converged": 0, "notes": f"{idata.attrs['notes']}\n{note}".strip()}
+        return idata
+
+    def _read_new(
+        self, new: pd.DataFrame, groups: str | None = None
+    ) -> tuple[pd.DataFrame, Inputs]:
+        """Tidy new rows and read their inputs; `groups` is any ``new_groups`` option."""
+        if groups is not None:
+            require_choice("new_groups", groups, new_groups.CHOICES)
+        frame = table.tidy(new)
+        table.require_like(frame, self.data, self.formula.predictors)
+        return frame, self.design.read(frame, {None: "", "error": new_groups.ADVICE}.get(groups))
+
+    def _training_values(self, option: str, default: float) -> np.ndarray:
+        """Give a row option's numbers for the training rows."""
+        if option not in self._row_series:
+            return np.full(len(self.data), default)
+        return table.numbers(self._row_series[option])
+
+    def _new_offset(self, frame: pd.DataFrame, given: Any = None) -> np.ndarray:
+        """Give the offset of new rows: the one `given`, or else as it was given for training."""
+        if given is None:
+            given = self._row_options.get("offset", 0.0)
+            if np.ndim(given):
+                raise InputError(
+                    "The model's offset was an array, so new rows need one too: pass offset=."
+                )
+        return table.numbers(table.row_values("offset", given, frame))
+
+    def _facts(self) -> dict[str, str]:
+        rows, cells = len(self.data), self.design.cells
+        facts = {
+            "formula": self.formula.text,
+            "rows": f"{rows:,}" + (f", with {cells:,} distinct inputs" if cells < rows else ""),
+            **self._kept.facts(),
+            "terms": self.design.describe(),
+        }
+        for option, given in self._row_options.items():
+            facts[option] = "given for each row" if np.ndim(given) else str(given)
+        if self.fixed:
+            facts["fixed"] = ", ".join(f"{key} = {value:g}" for key, value in self.fixed.items())
+        if self.priors:
+            facts["priors"] = ", ".join(f"{key}: {p.family}" for key, p in self.priors.items())
+        return facts
+
+    def _recipe(self) -> State:
+        """Give the constructor's arguments."""
+        arrays = [option for option, given in self._row_options.items() if np.ndim(given)]
+        options = {
+            "formula": self.formula.text,
+            "interactions": self.design.interactions,
+            "nystrom": self.nystrom,
+            "fixed": self.fixed,
+            "priors": {key: asdict(prior) for key, prior in self.priors.items()},
+            **{key: given for key, given in self._row_options.items() if key not in arrays},
+        }
+        return State(options, self.data, {key: self._training_values(key, 0.0) for key in arrays})
+
+    @classmethod
+    def _from_recipe(cls, recipe: State) -> Self:
+        options = {k: v for k, v in recipe.options.items() if k not in ("features", "dropped")}
+        options["priors"] = {
+            key: Prior(prior["family"], tuple(prior["parameters"]))
+            for key, prior in options["priors"].items()
+        }
+        with rebuilding():
+            return cls(data=recipe.data, **options, **recipe.arrays)  # type: ignore[call-arg]
+
+    @override
+    def _on_rows(self, rows: np.ndarray) -> Self:
+        recipe = self._recipe()
+        arrays = {key: each[np.ix_(*[rows] * each.ndim)] for key, each in recipe.arrays.items()}
+        with revisions.only(self.revisions):
+            return self._from_recipe(State(recipe.options, self.data.iloc[rows], arrays))
+
+    @override
+    def _as_new(self, rows: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:
+        options = {key: self._training_values(key, 0.0)[rows] for key in self._row_options}
+        return self.data.iloc[rows], options | {"new_groups": "average"}
+
+    def _state(self) -> State:
+        state = self._recipe()
+        state.options.update(self._kept.options())
+        if isinstance(features := self.features, NystromSet):
+            state.options["features"] = [features.rank, features.anchor.tolist(), features.settled]
+        return state
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        model, found = cls._from_recipe(state), state.options.get("features")
+        model._kept = missing.Kept.restored(state.options, len(model.data))
+        model.features = FeatureSet(model.design)
+        if found:
+            model.features = NystromSet(model.design, found[0], np.array(found[1]))
+            model.features.settled = found[2]
+        return model

@@ -1,0 +1,209 @@
+"""The PyMC model, the samplers' own density, and what they sample."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import iprior_pymc as ip
+from iprior_pymc.engines.latent import separable, whitening
+from iprior_pymc.engines.latent.density import Posterior
+from iprior_pymc.engines.latent.hyperprior import Hyperprior
+from iprior_pymc.inference import nuts
+from iprior_pymc.kernels import Linear
+
+PYTHON = {"mode": "FAST_COMPILE"}
+CASES = [
+    ("y ~ fbm(x)", {"offset": "z"}),
+    ("y ~ se(x) + z", {"fixed": {"intercept": 0.2}}),
+    ("c ~ poly(x)", {}),
+    ('c ~ fbm(t, hurst="estimate") * g', {}),
+    ("t ~ fbm(x) + g", {"trials": 5, "nystrom": 8}),
+    ("y ~ x + z", {"priors": {"lambda[z]": pm.HalfCauchy.dist(0.1)}}),
+    (
+        'y ~ fbm(t, hurst="estimate") * g',
+        {"priors": {"hurst[t]": pm.Beta.dist(2, 3), "lambda[g]": pm.Gamma.dist(2, 4)}},
+    ),
+]
+
+
+def point_of(model, posterior):
+    point = {}
+    for variable in model.free_RVs:
+        value, transform = (
+            posterior[variable.name].to_numpy()[0, 0],
+            model.rvs_to_transforms[variable],
+        )
+        if transform:
+            value = transform.forward(value, *variable.owner.inputs).eval(**PYTHON)
+        point[model.rvs_to_values[variable].name] = value
+    return point
+
+
+@pytest.mark.parametrize(("formula", "options"), CASES)
+def test_the_density_is_the_pymc_model_in_other_coordinates(toy, formula, options, monkeypatch):
+    monkeypatch.setattr(whitening, "HEAD", 4)  # so that there is a tail too
+    model = ip.Probit(formula, toy, **options)
+    posterior, built = Posterior(model.problem, None), model.to_pymc()
+    logp, rng = built.compile_logp(**PYTHON), np.random.default_rng(0)
+    free, gaps = len(posterior.centre), []
+    for position in rng.normal(size=(3, posterior.size)):
+        value, gradient = posterior.logp(position)
+        steps = 1e-5 * np.eye(posterior.size)
+        slopes = [posterior.logp(position + h)[0] - posterior.logp(position - h)[0] for h in steps]
+        assert gradient == pytest.approx(np.array(slopes) / 2e-5, abs=1e-4)
+
+        # The weights are linear in z, so unit steps give the Jacobian exactly.
+        moved = position + np.vstack([np.zeros(posterior.size), np.eye(posterior.size)[free:]])
+        weights = np.array([posterior.place(each)[1].ravel() for each in moved])
+        jacobian = np.linalg.slogdet(weights[1:] - weights[0])[1]
+        idle = weights[0, 0] ** 2 / 2 if "fixed" in options else 0
+        named = point_of(built, posterior.expand(position[None, None]))
+        gaps.append(value + idle - jacobian - logp(named))
+    assert np.ptp(gaps) < 1e-6
+
+
+def test_the_pymc_model_has_the_prior_and_likelihood_of_the_definition(toy):
+    built = ip.Probit("y ~ x", toy, fixed={"lambda[x]": 0.02}).to_pymc()
+    h = 0.02 * Linear().gram(toy.x.to_numpy())
+    signs = 2 * (toy.y == "yes").to_numpy() - 1
+    functions = np.outer([1, -1], np.sqrt(np.diag(h @ h)) * np.sign(toy.x - toy.x.mean()))
+    logp = built.compile_logp(built.observed_RVs, sum=False, **PYTHON)
+    dlogp = built.compile_dlogp(**PYTHON)
+    for w in (1.0, 60.0):
+        point = {"w": np.array([w]), "standard_intercept": np.array(0.2)}
+        expected = special.log_ndtr(signs * (0.5 + w * functions))
+        assert any(np.allclose(logp(point)[0], each, rtol=1e-10) for each in expected)
+        assert np.isfinite(dlogp(point)).all()
+    assert expected.min() < stats.norm.logcdf(-30)
+
+
+@pytest.mark.parametrize(("formula", "options"), [("c ~ x", {}), ("t ~ x", {"trials": 5})])
+def test_predictive_sampling_and_log_likelihood_are_on_the_original_rows(toy, formula, options):
+    model = ip.Probit(formula, toy.round({"x": 0}), **options)
+    fit = model.fit("advi", draws=400, seed=0)
+    with model.to_pymc():
+        prior = pm.sample_prior_predictive(20, random_seed=0, compile_kwargs=PYTHON)
+        common = {"progressbar": False, "compile_kwargs": PYTHON}
+        replicates = pm.sample_posterior_predictive(fit.idata, random_seed=0, **common)
+        pointwise = pm.compute_log_likelihood(fit.idata, extend_inferencedata=False, **common)
+    name, predicted = model.observed, fit.predict().to_numpy()
+    assert prior["prior_predictive"][name].shape == (1, 20, 60)
+    drawn, likelihood = replicates["posterior_predictive"][name], np.exp(pointwise[name])
+    draws = ("chain", "draw")
+    if options:
+        assert drawn.mean(draws).to_numpy() == pytest.approx(5 * predicted[:, 1], abs=0.25)
+    else:
+        assert (drawn == 2).mean(draws).to_numpy() == pytest.approx(predicted[:, 2], abs=0.1)
+        own = predicted[np.arange(60), model.y]
+        assert likelihood.mean(draws).to_numpy() == pytest.approx(own, abs=1e-6)
+    ours = fit.add_log_likelihood()["log_likelihood"][name]
+    assert ours.to_numpy() == pytest.approx(pointwise[name].to_numpy(), abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
+@pytest.mark.parametrize("response", ["y", "c"])
+def test_ep_is_close_to_nuts_at_the_same_scales(toy, response):
+    formula = f"{response} ~ fbm(x) + z"
+    fixed = ip.Probit(formula, toy).fit("ep").estimates.filter(like="lambda").to_dict()
+    model = ip.Probit(formula, toy, fixed=fixed)
+    sampled, approximate = model.fit(seed=1, tune=150, chains=2, draws=1000), model.fit("ep")
+    gaps = (sampled.predict(prob=0.9, draws=2000) - approximate.predict(prob=0.9)).abs()
+    assert gaps["mean"].max().max() < 0.02
+    assert gaps.max().max() < 0.06
+
+
+def test_nuts_matches_quadrature_with_a_free_scale(toy):
+    """With one linear term, f is the amplitude times one normal weight times standardised x."""
+    data = toy.head(25)
+    fit = ip.Probit("y ~ z", data, fixed={"intercept": 0}).fit(seed=1)
+    logs, w = np.meshgrid(np.linspace(-10, 10, 400), np.sinh(np.linspace(-9, 9, 1200)) / 500)
+    f = (np.exp(logs) * w)[..., None] * stats.zscore(data.z.to_numpy())
+    signs = 2 * (data.y == "yes").to_numpy() - 1
+    density = np.exp(special.log_ndtr(signs * f).sum(axis=2) - w**2 / 2 - logs**2 / 8)
+    density *= np.gradient(w, axis=0)
+    drawn = fit.idata["posterior"]["log_amplitude"]
+    assert fit.converged
+    assert float(drawn.mean()) == pytest.approx(np.average(logs, weights=density), abs=0.15)
+    expected = np.tensordot(density, special.ndtr(f)) / density.sum()
+    assert fit.predict()["yes"].to_numpy() == pytest.approx(expected, abs=0.01)
+
+
+def separable_classes(classes):
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=(24, 4)) + 3 * np.eye(4)[np.arange(24) % classes]
+    data = pd.DataFrame(x).add_prefix("x").assign(y=np.arange(24) % classes)
+    return Posterior(ip.Probit("y ~ fbm(cols('x*'))", data).problem, None)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_softening_keeps_the_prior_covariance_and_has_its_gradient(classes):
+    posterior = separable_classes(classes)
+    soft, space = separable.Softened(posterior), posterior.problem.space
+    for free in np.array([[-2.0], [3.0], [9.0]]):
+        _, t, first, amplitudes, _ = soft._parts(free)
+        root = np.column_stack([first, soft._axes * amplitudes]) * np.sqrt(soft._noise)[:, None]
+        design = space.vectors * posterior.hyperprior.operator(free).matrix
+        expected = design @ design.T + 2.5**2
+        assert root @ root.T + np.diag(t * soft._noise) == pytest.approx(expected, rel=1e-6)
+    position, steps = np.random.default_rng(0).normal(size=posterior.size), np.eye(posterior.size)
+    slopes = [soft.logp(position + h)[0] - soft.logp(position - h)[0] for h in 1e-5 * steps]
+    assert soft.logp(position)[1] == pytest.approx(np.array(slopes) / 2e-5, abs=1e-4)
+
+
+@pytest.mark.validation
+@pytest.mark.parametrize("classes", [2, 3])
+def test_softening_samples_the_same_posterior(classes):
+    posterior = separable_classes(classes)
+    settings = {"draws": 1000, "tune": 150, "chains": 2, "target_accept": 0.9, "seed": 0}
+    soft, plain = (
+        nuts.sample(each.density(), **settings)["posterior"].to_dataset()
+        for each in (separable.Softened(posterior), posterior)
+    )
+    for name in ("w", "intercept", "log_amplitude"):
+        sd = plain[name].std(("chain", "draw"))
+        assert abs((soft[name] - plain[name]).mean(("chain", "draw")) / sd).max() < 0.2
+        assert abs(soft[name].std(("chain", "draw")) / sd - 1).max() < 0.15
+
+
+def test_advi_is_close_to_ep(toy):
+    model = ip.Probit("c ~ x + z", toy)
+    fit = model.fit("advi", seed=1)
+    assert fit.converged
+    assert (fit.predict() - model.fit("ep").predict()).abs().max().max() < 0.05
+
+
+@pytest.mark.validation
+@pytest.mark.parametrize("method", ["nuts", "advi"])
+def test_user_priors_are_sampled(toy, method):
+    priors = {"lambda[x]": pm.LogNormal.dist(-4, 0.01)}
+    fit = ip.Probit("c ~ x", toy, priors=priors).fit(method, seed=1)
+    held = ip.Probit("c ~ x", toy, fixed={"lambda[x]": np.exp(-4)}).fit("ep")
+    assert fit.converged
+    assert (fit.predict() - held.predict()).abs().max().max() < 0.02
+    options = {"priors": {"intercept": pm.Uniform.dist(1, 2)}, "fixed": {"lambda[x]": 0.02}}
+    assert 1 < ip.Probit("y ~ x", toy, **options).fit(method, seed=1).estimates["intercept"] < 1.3
+
+
+@pytest.mark.parametrize(
+    ("prior", "whole"),
+    [
+        (pm.HalfNormal.dist(1e-9), True),
+        (pm.LogNormal.dist(-4, 0.01), True),
+        (pm.Normal.dist(1, 1), False),
+        (pm.Uniform.dist(0, 1), False),
+    ],
+)
+def test_only_priors_with_two_signs_or_an_edge_need_the_compiled_model(toy, prior, whole):
+    problem = ip.Probit("y ~ x", toy, priors={"lambda[x]": prior}).problem
+    assert Hyperprior(problem.space, problem.priors).is_whole == whole
+
+
+@pytest.mark.validation
+def test_smoking_converges_without_divergences():
+    model = ip.Probit("quit ~ group * study", ip.datasets.load("smoking"), trials="total")
+    fit = model.fit(seed=1)
+    assert fit.converged
+    assert not fit.idata["sample_stats"]["diverging"].any()
+    assert fit.score()["brier"] <= 0.170

@@ -1,0 +1,117 @@
+import numpy as np
+import pymc as pm
+import pytest
+from numpy.testing import assert_allclose
+from pytest import approx
+from textbook import Textbook, table
+
+import iprior_pymc as ip
+from iprior_pymc.engines.marginal.likelihood import Likelihood
+from iprior_pymc.parameters import priors
+
+DATA = table(0, 40)
+PLAIN = {"mode": "FAST_COMPILE"}  # no Numba, for graphs that are evaluated once
+
+
+@pytest.mark.parametrize("terms", ["x * g", "se(a) + fbm(x, hurst='estimate') + poly(b)"])
+def test_pymc_density_is_the_one_that_fit_samples(terms):
+    model = ip.Regression(f"y ~ {terms}", DATA, weights="w", offset="a")
+    built, parameters = model.to_pymc(), model.parameters
+    logp, gradient = built.compile_logp(**PLAIN), built.compile_dlogp(**PLAIN)
+    coordinates = parameters.coordinates(model.problem.sizes)
+    likelihood = Likelihood(model.solver, model.observations, parameters, coordinates)
+    gaps = []
+    for free in np.random.default_rng(0).normal(0, 0.7, (3, len(coordinates.keys))):
+        named = priors.working_dataset(coordinates.keys, free[None, None])
+        point = {name: each.to_numpy()[0, 0] for name, each in named.items()}
+        point["standard_psi_log__"] = np.log(point.pop("standard_psi"))
+        value, slope = likelihood(free, likelihood.chart(parameters.signs))
+        prior, prior_slope = priors.default_logp(
+            free, *priors.normal_priors(coordinates.keys), model.noise_floor
+        )
+        gaps.append(logp(point) - value - prior)
+        assert_allclose(
+            gradient(point) * np.append(np.ones(len(free) - 1), -2), slope + prior_slope, rtol=1e-7
+        )
+    assert np.ptp(gaps) < 1e-8
+
+
+def test_logp_of_any_response_is_the_dense_one():
+    values = {"lambda[x]": 0.3, "intercept": 2.0, "sigma": 0.7}
+    built = ip.Regression("y ~ fbm(x)", DATA, fixed=values).to_pymc()
+    assert built.named_vars_to_dims["y"] == ("row",)
+    for data in (DATA, DATA.assign(y=DATA["a"])):
+        found = pm.logp(built["y"], data["y"].to_numpy()).eval(**PLAIN)
+        assert found == approx(Textbook("fbm x", data, values).log_likelihood())
+
+
+def test_plain_pymc_workflow():
+    model = ip.Regression("y ~ fbm(x) + g", DATA)
+    with model.to_pymc():
+        prior = pm.sample_prior_predictive(300, random_seed=1)["prior_predictive"]["y"]
+        trace = pm.sample(1500, tune=300, chains=2, cores=1, random_seed=1, progressbar=False)
+        replicates = pm.sample_posterior_predictive(trace, random_seed=1, progressbar=False)
+    fit = model.fit(seed=1)
+    predicted, replicates = (
+        fit.predict(kind="response", augment=False),
+        replicates["posterior_predictive"]["y"],
+    )
+    assert trace["posterior"]["lambda"].coords["scale"].to_numpy().tolist() == ["x", "g"]
+    assert trace["posterior"]["sigma"].mean() == approx(fit.estimates["sigma"], rel=0.03)
+    assert_allclose(replicates.mean(("chain", "draw")), predicted["mean"], atol=0.15)
+    assert_allclose(replicates.std(("chain", "draw")), predicted["sd"], rtol=0.12)
+
+    # Prior draws are on the data's scale, but know nothing of their pattern.
+    correlations = [np.corrcoef(draw, DATA["y"])[0, 1] for draw in prior.to_numpy()[0]]
+    assert abs(np.mean(correlations)) < 0.1
+    assert 1 < prior.std("row").median() / DATA["y"].std() < 6
+
+
+def test_prior_draws_have_the_marginal_covariance():
+    values = {"lambda[x]": 0.3, "intercept": 2.0, "sigma": 0.7}
+    built = ip.Regression("y ~ fbm(x)", DATA, fixed=values, weights="w").to_pymc()
+    draws = pm.draw(built["y"], 2000, random_seed=1, **PLAIN)
+    v = Textbook("fbm x", DATA, values, np.diag(DATA["w"])).v
+    assert_allclose((np.cov(draws.T) - v) / np.sqrt(np.outer(*2 * [v.diagonal()])), 0, atol=0.12)
+
+
+def test_priors_override_the_defaults_and_are_saved(tmp_path):
+    given = {"sigma": pm.Gamma.dist(40_000, 20_000), "lambda[x]": pm.LogNormal.dist(-1, 0.01)}
+    fit = ip.Regression("y ~ fbm(x)", DATA, priors=given).fit(seed=1)
+    assert fit.converged
+    assert fit.estimates[["sigma", "lambda[x]"]].tolist() == approx([2, np.exp(-1)], rel=0.01)
+    fit.save(tmp_path / "fit.nc")
+    assert ip.load(tmp_path / "fit.nc").model.priors == fit.model.priors
+
+
+@pytest.mark.parametrize(
+    ("key", "distribution"),
+    [
+        ("psi", pm.Exponential.dist(2.0)),
+        ("sigma", pm.HalfStudentT.dist(3, 2.0)),
+        ("sigma", pm.InverseGamma.dist(3, 2.0)),
+        ("sigma", pm.HalfCauchy.dist(2.0)),
+        ("sigma", pm.TruncatedNormal.dist(1, 2, lower=0.1)),
+        ("intercept", pm.StudentT.dist(4, mu=1, sigma=3)),
+        ("hurst[x]", pm.Beta.dist(2, 3)),
+        ("hurst[x]", pm.Uniform.dist(0.2, 0.9)),
+    ],
+)
+def test_a_prior_keeps_its_density(key, distribution):
+    model = ip.Regression("y ~ fbm(x, hurst='estimate')", DATA, priors={key: distribution})
+    built = model.to_pymc().free_RVs[0]
+    assert pm.logp(built, 0.6).eval(**PLAIN) == approx(pm.logp(distribution, 0.6).eval(**PLAIN))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"sigma": pm.Normal.dist()}, "sigma is positive"),
+        ({"sigma": 2.0}, "PyMC distribution"),
+        ({"sigma": pm.HalfNormal.dist(pm.HalfNormal.dist())}, "constant parameters"),
+        ({"lambda[z]": pm.Normal.dist()}, r"lambda\[z\].*lambda\[x\]"),
+    ],
+)
+def test_bad_priors(given, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        ip.Regression("y ~ x", DATA, priors=given)
