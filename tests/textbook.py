@@ -14,7 +14,8 @@ def columns(frame, train, names):
     return x / seen.std(axis=0, ddof=1) if len(names) > 1 else x
 
 
-def centred(function, new, train, other):
+def centred(function, new, train, other=None):
+    other = train if other is None else other
     means = [function(each, train).mean(axis=1) for each in (new, other, train)]
     return function(new, other) - means[0][:, None] - means[1] + means[2].mean()
 

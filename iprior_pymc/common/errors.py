@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
 _REBUILDING = ContextVar("rebuilding", default=False)
 
@@ -32,11 +33,8 @@ def advise(message: str, refuse: bool = False) -> None:
         return
     if refuse:
         raise InputError(message)
-    warnings.warn(
-        message,
-        InputWarning,
-        skip_file_prefixes=(os.path.dirname(os.path.dirname(__file__)) + os.sep,),
-    )
+    package = str(Path(__file__).parents[1]) + os.sep
+    warnings.warn(message, InputWarning, skip_file_prefixes=(package,))
 
 
 @contextmanager
