@@ -15,7 +15,16 @@ import numpy as np
 
 from iprior_pymc.common.errors import InputError
 
-__all__ = ["FBM", "Kernel", "Linear", "Pearson", "Polynomial", "SquaredExponential", "curve"]
+__all__ = [
+    "FBM",
+    "Exchangeable",
+    "Kernel",
+    "Linear",
+    "Pearson",
+    "Polynomial",
+    "SquaredExponential",
+    "curve",
+]
 
 type Array = Any  # a NumPy array or a PyTensor tensor
 
@@ -133,9 +142,13 @@ class Polynomial(Kernel):
         return (self.scale * Linear().cross(new, train) + self.offset) ** self.degree
 
 
-@dataclass(frozen=True)
-class Pearson(Kernel):
-    """``[g == g'] / p_g - 1`` for labels, with ``p_g`` the level's share of the rows."""
+class Categorical(Kernel):
+    """A kernel of labels: ``[g == g'] * d_g``, centred, with a variance ``d_g`` for each level."""
+
+    @staticmethod
+    @abstractmethod
+    def variances(shares: Array) -> Array:
+        """Give each level's variance from its share of the rows."""
 
     @override
     def cross(self, new: Array, train: Array) -> Array:
@@ -144,12 +157,34 @@ class Pearson(Kernel):
             new, train = np.asarray(new), np.asarray(train)
         new, train = (x[:, None] if x.ndim == 1 else x for x in (new, train))
         same, among = (xp.equal(x[:, None], train[None]).all(axis=2) for x in (new, train))
-        return self.of_matches(same, among.mean(axis=0))
+        variances, size = self.variances(among.mean(axis=0)), train.shape[0]
+        return centre(same * variances, among * variances, xp.ones(size) / size)
+
+
+@dataclass(frozen=True)
+class Pearson(Categorical):
+    """``[g == g'] / p_g - 1`` for labels, with ``p_g`` the level's share of the rows.
+
+    Its I-prior shrinks every level's mean by the same share.
+    """
 
     @staticmethod
-    def of_matches(same: Array, shares: Array) -> Array:
-        """Evaluate from a table of which labels match, and each column's share of the rows."""
-        return same / shares - 1
+    @override
+    def variances(shares: Array) -> Array:
+        return 1 / shares
+
+
+@dataclass(frozen=True)
+class Exchangeable(Categorical):
+    """``[g == g'] / sqrt(p_g)``, centred: the kernel of ``random(g)``.
+
+    Its I-prior gives every level's effect the same variance, so small groups shrink the most.
+    """
+
+    @staticmethod
+    @override
+    def variances(shares: Array) -> Array:
+        return shares**-0.5
 
 
 class Radial(Kernel):

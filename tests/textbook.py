@@ -32,6 +32,14 @@ def scaled_kernel(kind, names, values, new, train, other):
         a, b = new[name].to_numpy(), train[name].to_numpy()
         c = other[name].to_numpy()
         return scale * ((a[:, None] == c) / (b[:, None] == c).mean(axis=0) - 1)
+    if kind == "random":
+        a, b, c = (each[names].astype(str).agg(":".join, axis=1) for each in (new, train, other))
+        root = np.sqrt(b.value_counts(normalize=True))
+
+        def matches(u, v):
+            return (u.to_numpy()[:, None] == v.to_numpy()) / root[v].to_numpy()
+
+        return values.get(f"lambda[{':'.join(names)}]", 1.0) * centred(matches, a, b, c)
     inputs = [columns(each, train, names) for each in (new, train, other)]
     if kind == "fbm":
         hurst = values.get(f"hurst[{name}]", 0.5)

@@ -106,6 +106,8 @@ def _write(expression: Expression) -> str:
 
 def _write_factor(factor: Factor) -> str:
     """Give the factor's label, with the backticks that labels leave out."""
+    if factor.kernel == "random":
+        return f"random({', '.join(_write(f.inputs[0]) for f in factor.parts or [factor])})"
     if factor.parts:
         return ":".join(map(_write_factor, factor.parts))
     columns = (name for each in factor.inputs for name in each.columns)

@@ -78,7 +78,7 @@ class Exact(Features):
         if isinstance(self.variable, Smooth):
             return self.variable.cross(inputs[self.k], self.design.shape_of(self.k, shape))
         if isinstance(self.variable, Labels):
-            return self._indicators(inputs[self.k]) / np.sqrt(self.variable.shares)
+            return self._indicators(inputs[self.k]) * np.sqrt(self.variable.variances)
         return inputs[self.k]
 
     @override

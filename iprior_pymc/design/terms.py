@@ -137,7 +137,9 @@ class Design:
         self.blocks: list[Block] = []
         self.term_of_block: list[int] = []
         self.leads: dict[str, list[int]] = {}
-        self._expand_terms({k for k, factor in enumerate(factors) if factor in alone})
+        self._expand_terms(
+            {k for k, f in enumerate(factors) if f in alone and f.kernel != "random"}
+        )
         examples, self.cell_of_row = distinct(variable.codes for variable in self.variables)
         self.cell_codes = [variable.codes[examples] for variable in self.variables]
         self.cells = len(examples)
@@ -161,7 +163,10 @@ class Design:
                 )
 
     def _expand_terms(self, mains: set[int]) -> None:
-        """Make the blocks. A product shares its variables' scales if they were written `mains`."""
+        """Make the blocks. A product shares its variables' scales if they were written `mains`.
+
+        A random factor is never among them, so each of its terms has a scale of its own.
+        """
         shared = [term for term in self.terms if len(term) > 1 and mains.issuperset(term)]
         for at, term in enumerate(self.terms):
             polynomials = [k for k in term if isinstance(self.variables[k], Powers)]

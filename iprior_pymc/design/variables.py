@@ -79,13 +79,25 @@ class Variable(ABC):
 
 
 class Labels(Variable):
-    """A factor under the Pearson kernel, whose inputs are positions in `levels`."""
+    """A factor, whose inputs are positions in `levels`.
+
+    Its kernel is ``C diag(variances) C'``, where a row of C is a level's indicator less `shares`.
+
+    Attributes
+    ----------
+    is_random : bool
+        Whether the kernel is the exchangeable one, and not Pearson's.
+    variances : ndarray
+    """
 
     def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
         self._known = table.Levels(factor.inputs[0](frame), declared=factor.label != factor.name)
         self.levels = self._known.keys
         self.values = np.arange(len(self.levels))
         super().__init__(factor, name, self._known.codes, counts)
+        self.is_random = factor.kernel == "random"
+        kernel = kernels.Exchangeable if self.is_random else kernels.Pearson
+        self.variances: np.ndarray = kernel.variances(self.shares)
 
     def read(self, frame: pd.DataFrame, advice: str | None = None) -> np.ndarray:
         """Read new rows. An unseen level is an error ending in `advice`, or -1 if that is None."""
@@ -93,15 +105,21 @@ class Labels(Variable):
 
     @override
     def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
-        return kernels.Pearson.of_matches(inputs[:, None] == self.values, self.shares)
+        return self.between(inputs[:, None], self.values)
 
     @override
     def diagonal(self, inputs: np.ndarray, shape: Array = None) -> np.ndarray:
-        return 1 / self.shares[inputs] - 1
+        return self.between(inputs, inputs)
+
+    def between(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Evaluate the kernel between positions, which broadcast against each other."""
+        means = self.shares * self.variances
+        return (a == b) * self.variances[b] - (means[a] + (means[b] - self.shares @ means))
 
     @override
     def describe(self) -> str:
-        return f"Pearson, {len(self.levels):,} {'combined ' * bool(self.factor.parts)}levels"
+        kind = "exchangeable" if self.is_random else "Pearson"
+        return f"{kind}, {len(self.levels):,} {'combined ' * bool(self.factor.parts)}levels"
 
 
 class Numbers(Variable):
@@ -298,6 +316,7 @@ def learn(
     """Learn a factor, whose kernel is named, from training rows that each count `counts` times."""
     kinds: dict[str, Any] = {
         "pearson": Labels,
+        "random": Labels,
         "linear": Numbers,
         "poly": Powers,
         "fbm": Smooth,

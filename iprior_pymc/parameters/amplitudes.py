@@ -48,7 +48,7 @@ def _kernel(design: Design, k: int, cells: np.ndarray, shares: np.ndarray) -> np
     """Evaluate variable k's kernel among some cells; a smooth one is centred by their `shares`."""
     variable, inputs = design.variables[k], design.inputs[k][cells]
     if isinstance(variable, Labels):
-        return kernels.Pearson.of_matches(inputs[:, None] == inputs, variable.shares[inputs])
+        return variable.between(inputs[:, None], inputs)
     if isinstance(variable, Smooth):
         raw = variable.raw(kernels.squared_distances(inputs, inputs))
         return kernels.centre(raw, raw, shares)

@@ -41,7 +41,11 @@ class Grouping:
     def of(cls, features: FeatureSet) -> "Grouping | None":
         """Plan the split, without computing anything; None if it has no factor or is too large."""
         design = features.design
-        levels = {k: len(v.levels) for k, v in enumerate(design.variables) if isinstance(v, Labels)}
+        levels = {
+            k: len(v.levels)
+            for k, v in enumerate(design.variables)
+            if isinstance(v, Labels) and not v.is_random
+        }
         if not levels:
             return None
         factor = max(levels, key=levels.__getitem__)

@@ -61,7 +61,7 @@ def test_formulas_run_no_code(text, tmp_path):
         ("y ~ X", "'X' is not in the data. Did you mean 'x'"),
         ("y ~ x - 1", "intercept"),
         ("y ~ 1", "needs terms"),
-        ("y ~ x + (1 | g)", r"x \* g"),
+        ("y ~ x | g", r"x \* g"),
         ("y ~ 0 + x", "intercept"),
         ("y ~ 0", "intercept"),
         ("y ~ (x - x) / g", "comes to nothing"),

@@ -32,6 +32,16 @@ def test_arrays_and_tensors_give_the_definition(kernel, expected):
     assert_allclose(symbolic.eval(mode="FAST_COMPILE"), expected, atol=1e-12)
 
 
+def test_exchangeable_groups_have_nearly_equal_prior_variances():
+    sizes = np.tile([2, 50], 20)
+    labels = np.repeat(np.arange(40), sizes)
+    h = kernels.Exchangeable().cross(np.arange(40), labels)
+    prior = h @ h.T / len(labels)
+    differences = prior.diagonal()[:, None] + prior.diagonal() - 2 * prior
+    assert_allclose(differences[np.triu_indices(40, 1)], 2, rtol=0.02)
+    assert_allclose(sizes @ h, 0, atol=1e-9)
+
+
 def test_pearson_and_curve():
     expected = [[0.5, 0.5, -1], [0.5, 0.5, -1], [-1, -1, 2]]
     assert_allclose(kernels.Pearson().gram(["a", "a", "b"]), expected)

@@ -86,6 +86,13 @@ CASES = [
 ]
 BALANCED = "pearson id + fbm day + pearson id * fbm day"
 CASES += [("id * fbm(day)", BALANCED, s, "plain") for s in ("spectral", "low spectral", "grouped")]
+RANDOM = [
+    ("(1 | g)", "random g", [*GENERAL, "spectral"]),
+    ("x + (x | g)", "linear x + random g + linear x * random g", GENERAL),
+    ("a + (0 + x | g)", "linear a + linear x + linear x * random g", ["dense"]),
+    ("(1 | g/arm) + id", "random g + random g arm + pearson id", ["low rank", "grouped"]),
+]
+CASES += [(f, terms, solver, "plain") for f, terms, solvers in RANDOM for solver in solvers]
 
 
 def random_values(keys, rng):

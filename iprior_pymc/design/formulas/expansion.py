@@ -1,7 +1,7 @@
 """Expanding a formula's operators into products, and noticing the parts that come to nothing."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from formulaic.parser import DefaultFormulaParser
@@ -26,6 +26,54 @@ def expand(
     never_terms : collection of str
         Labels that ``.`` leaves out, so that removing them is no mistake.
     """
+    products = _products(expression, labels, never_terms)
+    if ["1"] not in products:
+        raise InputError("Every model has an intercept: remove '- 1' or '+ 0' from the formula.")
+    products.remove(["1"])
+    return products
+
+
+def expand_bars(
+    pieces: list[str], labels: Mapping[str, str], alias_of_groups: Callable[[list[str]], str]
+) -> list[str]:
+    """Rewrite each of lme4's ``(x | g)`` among an expression's pieces as a sum of products.
+
+    `alias_of_groups` names the random factor of some aliases' combined labels.
+    """
+    done: list[str] = []
+    opened: list[int] = []
+    for piece in pieces:
+        done.append(piece)
+        if piece == "(":
+            opened.append(len(done) - 1)
+        elif piece == ")" and opened:
+            start = opened.pop()
+            sides = re.split(r"\|\|?", " ".join(done[start + 1 : -1]))
+            if len(sides) == 2:
+                done[start:] = [_random_terms(*sides, labels=labels, name=alias_of_groups)]
+    return done
+
+
+def _random_terms(*sides: str, labels: Mapping[str, str], name: Callable[[list[str]], str]) -> str:
+    effects, groups = (_products(side, labels, ()) if side.strip() else [] for side in sides)
+    groups = [each for each in groups if each != ["1"]]
+    known = (alias in labels for each in [*effects, *groups] if each != ["1"] for alias in each)
+    if not (effects and groups and all(known)):
+        raise InputError(
+            "A random effect needs terms before its bar and groups after it, as in (1 | g) or "
+            "(x | a/b)."
+        )
+    terms = (
+        ":".join([*(alias for alias in effect if alias != "1"), name(group)])
+        for group in groups
+        for effect in effects
+    )
+    return f"({' + '.join(terms)})"
+
+
+def _products(
+    expression: str, labels: Mapping[str, str], never_terms: Collection[str]
+) -> list[list[str]]:
     _refuse_huge(expression)
     root = DefaultFormulaParser().get_ast(expression)
     nodes = [root] if isinstance(root, ASTNode) else []
@@ -39,11 +87,7 @@ def expand(
     for node in reversed(nodes):
         found[id(node)] = _apply(node.operator, list(map(terms_of, node.args)), labels, never_terms)
     terms = terms_of(root)
-    products = sorted(([factor.expr for factor in term.factors] for term in terms), key=len)
-    if ["1"] not in products:
-        raise InputError("Every model has an intercept: remove '- 1' or '+ 0' from the formula.")
-    products.remove(["1"])
-    return products
+    return sorted(([factor.expr for factor in term.factors] for term in terms), key=len)
 
 
 def _apply(

@@ -195,6 +195,6 @@ def _walk(tree: ast.expr, read: Callable[..., Any]) -> Any:
             return TRANSFORMS[name](_walk(argument, read))
     raise InputError(
         f"{ast.unparse(tree)!r} is not allowed there in a formula. A term is a column, a kernel "
-        "(linear, fbm, se, poly, pearson, C) of columns, cols(...) or curve(...), or a transform "
-        f"of one argument ({', '.join(TRANSFORMS)})."
+        "(linear, fbm, se, poly, pearson, C, random) of columns, cols(...) or curve(...), or a "
+        f"transform of one argument ({', '.join(TRANSFORMS)})."
     )

@@ -48,11 +48,18 @@ def missing_margins(terms: Sequence[Term]) -> list[Term]:
     missing = []
     for term in terms:
         for margin in (m for size in range(1, len(term)) for m in combinations(term, size)):
-            if frozenset(margin) not in present:
+            if frozenset(margin) not in present and not _is_optional(margin, term):
                 present.add(frozenset(margin))
                 missing.append(margin)
                 require_few_terms(len(present), "with the margins of its interactions, at least ")
     return sorted(missing, key=len)
+
+
+def _is_optional(margin: Term, term: Term) -> bool:
+    """Say whether a margin is a random intercept under a random slope, as ``(0 + x | g)`` omits."""
+    dropped = (factor.kernel for factor in term if factor not in margin)
+    is_random = any(factor.kernel == "random" for factor in margin)
+    return is_random and any(kernel not in ("pearson", "random") for kernel in dropped)
 
 
 def require_few_terms(count: int, qualifier: str = "") -> None:

@@ -17,8 +17,8 @@ from formulaic.parser.types import Token
 
 from iprior_pymc.common.errors import InputError, advise, is_rebuilding
 from iprior_pymc.data import table
-from iprior_pymc.design.formulas.expansion import expand
-from iprior_pymc.design.formulas.expressions import Expression, called, read_tree
+from iprior_pymc.design.formulas.expansion import expand, expand_bars
+from iprior_pymc.design.formulas.expressions import Combination, Expression, called, read_tree
 
 KERNEL_OPTIONS = {
     "linear": ("standardize",),
@@ -26,6 +26,7 @@ KERNEL_OPTIONS = {
     "se": ("lengthscale", "standardize"),
     "poly": ("degree", "offset", "standardize"),
     "pearson": (),
+    "random": (),
 }
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
 
@@ -48,7 +49,7 @@ class Factor:
     label : str
         The whole factor as written, such as ``fbm(time)``.
     parts : tuple of Factor
-        The nested factors whose labels it combines, if a design made it so.
+        The factors whose labels it combines, if it is a nested one.
     """
 
     inputs: tuple[Expression, ...]
@@ -63,6 +64,19 @@ class Factor:
     def plain(cls, expression: Expression) -> "Factor":
         """Make the factor of one input with no kernel named."""
         return cls((expression,), name=expression.name, label=expression.name)
+
+    @classmethod
+    def random(cls, parts: Sequence["Factor"]) -> "Factor":
+        """Make the exchangeable factor whose groups are the combinations of these labels."""
+        for part in parts:
+            if part.kernel not in (None, "pearson") or (part.inputs[0].tree and not part.kernel):
+                raise InputError(f"{part.label} cannot be a group: give a column of labels.")
+        inputs = [part.inputs[0] for part in parts]
+        label = f"random({', '.join(each.name for each in inputs)})"
+        if len(parts) == 1:
+            return cls((inputs[0],), "random", name=inputs[0].name, label=label)
+        labels = Combination.of(inputs)
+        return cls((labels,), "random", name=labels.name, label=label, parts=tuple(parts))
 
 
 @dataclass(frozen=True)
@@ -148,11 +162,17 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
         named = (name for f in aliases for each in f.inputs for name in each.columns)
         table.require_columns(named, frame.columns)
 
-    expression = " ".join(pieces)
+    def alias_of_groups(names: list[str]) -> str:
+        factor_of = {alias: factor for factor, alias in aliases.items()}
+        groups = Factor.random([factor_of[name] for name in names])
+        return aliases.setdefault(groups, f"v{len(aliases)}")
+
+    labels = {alias: factor.label for factor, alias in aliases.items()}
+    expression = " ".join(expand_bars(pieces, labels, alias_of_groups))
     if "|" in expression or "~" in expression or "[" in expression:
         raise InputError(
             f"The formula {text!r} has more than one part. For an effect of x that varies by "
-            "group g, write x * g."
+            "group g, write x * g, or (x | g) with its brackets."
         )
     factor_of = {alias: factor for factor, alias in aliases.items()}
     labels = {alias: factor.label for alias, factor in factor_of.items()}
@@ -207,6 +227,12 @@ def _factors(tree: ast.expr, free: Sequence[str]) -> list[Factor]:
     inputs = list(dict.fromkeys(each for part, _ in parts for each in part))
     if not inputs or (curve and len(parts) > 1) or (kernel == "pearson" and len(inputs) > 1):
         raise InputError(f"{label}: a kernel takes columns or one curve, and pearson one column.")
+    if kernel == "random" and not tree.keywords:
+        return [
+            Factor.random(
+                [Factor((each,), "pearson", name=each.name, label=each.name) for each in inputs]
+            )
+        ]
     options = {}
     for keyword in tree.keywords:
         if keyword.arg is None or keyword.arg not in KERNEL_OPTIONS[kernel]:

@@ -31,6 +31,11 @@ def expand(formula: Formula) -> list[tuple[Factor, ...]]:
 def _monomials(factor: Factor) -> list[tuple[Factor, ...]]:
     options = dict(factor.options)
     degree = options.pop("degree", 2)
+    if factor.kernel == "random":
+        raise InputError(
+            f"{factor.label}, or (... | {factor.name}), is a random effect, which this model "
+            f"lacks. Write C({factor.name}) for a coefficient for each group, or use Regression."
+        )
     if factor.kernel in ("fbm", "se") or factor.curve or options:
         raise InputError(
             f"{factor.label} is for Regression and Probit. This model has one coefficient for each "
