@@ -7,8 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from iprior_pymc.kernels import Array
-from iprior_pymc.parameters.definitions import GROUPS, Parameters, group_of, label_of
-from iprior_pymc.parameters.priors import NOISE_FLOOR, Prior, working_dim
+from iprior_pymc.parameters.definitions import Parameters, group_of, label_of
+from iprior_pymc.parameters.priors import NOISE_FLOOR, Prior
 
 
 def _standard_psi(name: str, floor: float) -> Array:
@@ -47,9 +47,9 @@ def declare(
     Free variables are the working coordinates, or the natural ones that have `priors`. Every
     natural parameter is in the model under its own name.
     """
-    free, signs = {}, pt.as_tensor(parameters.signs)
+    free, signs, groups = {}, pt.as_tensor(parameters.signs), parameters.groups
     for key, prior in priors.items():
-        name = key if GROUPS.get(group_of(key), GROUPS["sigma"]).dim is None else None
+        name = key if key == group_of(key) else None
         variable = prior.register(name or f"{group_of(key)}_{parameters.keys.index(key)}")
         if key == "psi":
             key, variable = "sigma", variable**-0.5
@@ -62,9 +62,9 @@ def declare(
     defaults = [key for key in coordinates.keys if key not in free]
     for group in dict.fromkeys(map(group_of, defaults)):
         keys = [key for key in defaults if group_of(key) == group]
-        _, name, mean, sd = GROUPS[group]
-        dim = _add_dim(working_dim(group), keys)
-        if group == "sigma":
+        _, name, mean, sd = groups[group]
+        dim = _add_dim(groups[group].working_dim, keys)
+        if not groups[group].is_normal:
             variable = -0.5 * pt.log(_standard_psi(name, floor))
         else:
             variable = pm.Normal(name, mean, sd, dims=dim)
@@ -77,7 +77,7 @@ def declare(
     values = parameters.values(logs, signs)
     for group in dict.fromkeys(map(group_of, parameters.keys)):
         rows = [at for at, key in enumerate(parameters.keys) if group_of(key) == group]
-        dim = _add_dim(GROUPS[group].dim, [parameters.keys[at] for at in rows])
+        dim = _add_dim(groups[group].dim, [parameters.keys[at] for at in rows])
         if group not in priors:
             pm.Deterministic(group, values[rows] if dim else values[rows[0]], dims=dim)
     if parameters.response and "psi" not in priors:

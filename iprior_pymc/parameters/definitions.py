@@ -6,7 +6,7 @@ sd that it gives f, over the spread of the response. With logs taken of whatever
 two are affine in each other, and so are the logs of the blocks' coefficients.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -29,6 +29,16 @@ class Group(NamedTuple):
     working: str
     prior_mean: float
     prior_sd: float
+
+    @property
+    def working_dim(self) -> str | None:
+        """The dimension of its working coordinates."""
+        return self.dim and f"free_{self.dim}"
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the normal prior is the whole of it, as for all but a regression's sigma."""
+        return bool(np.isfinite(self.prior_sd))
 
 
 GROUPS = {
@@ -102,11 +112,17 @@ class Parameters:
     design : Design
     fixed : mapping of str to float
     response : ResponseScale, optional
-        Without one there is no intercept or sigma, and amplitudes are on the probit scale.
+        Without one there is no intercept or sigma, and amplitudes are on the link's scale.
+    groups : mapping of str to Group, optional
+        Replaces or adds to `GROUPS`, the default priors.
+    extra : sequence of str
+        The keys of a likelihood's own positive parameters, which follow the shapes.
 
     Attributes
     ----------
     keys : list of str
+    extra : slice
+        Where the `extra` keys lie among them.
     fixed : dict of str to float
         The fixed values among `keys`.
     exponents : ndarray of shape (blocks, keys)
@@ -116,16 +132,23 @@ class Parameters:
     """
 
     def __init__(
-        self, design: Design, fixed: Mapping[str, float], response: ResponseScale | None = None
+        self,
+        design: Design,
+        fixed: Mapping[str, float],
+        response: ResponseScale | None = None,
+        groups: Mapping[str, Group] | None = None,
+        extra: Sequence[str] = (),
     ) -> None:
-        self.design, self.response = design, response
+        self.design, self.response, self.groups = design, response, {**GROUPS, **(groups or {})}
         monomial = dict.fromkeys(key for block in design.blocks for key in block.powers)
         self.keys = sorted(monomial, key=lambda key: list(GROUPS).index(group_of(key)))
         self.monomials = len(self.keys)
         self.keys += [str(design.variables[k].shape_key) for k in design.shaped]
+        self.extra = slice(len(self.keys), len(self.keys) + len(extra))
+        self.keys += extra
         self.keys += ["intercept", "sigma"] if response else []
         self.logged = np.array([group_of(key) not in ("hurst", "intercept") for key in self.keys])
-        powers = [{**block.powers, "sigma": -2} for block in design.blocks]
+        powers = [{**block.powers, "sigma": -2 * bool(response)} for block in design.blocks]
         self.exponents = np.array([[each.get(key, 0) for key in self.keys] for each in powers])
         self.constants = np.array([block.constant for block in design.blocks], dtype=float)
 
@@ -244,13 +267,13 @@ class Parameters:
         named = dict(zip(self.keys, np.moveaxis(values, 2, 0), strict=True))
         if self.response:
             named = {"intercept": named["intercept"], **named, "psi": named["sigma"] ** -2.0}
-        return grouped(named, {group: (group, each.dim) for group, each in GROUPS.items()})
+        return grouped(named, {group: (group, each.dim) for group, each in self.groups.items()})
 
     def from_dataset(self, posterior: xr.Dataset) -> np.ndarray:
         """Invert `to_dataset`, with chains joined: the shape is (draws, keys)."""
         columns = []
         for key in self.keys:
-            variable, dim = posterior[group_of(key)], GROUPS[group_of(key)].dim
+            variable, dim = posterior[group_of(key)], self.groups[group_of(key)].dim
             columns.append((variable.sel({dim: label_of(key)}) if dim else variable).to_numpy())
         return np.stack(columns, axis=-1).reshape(-1, len(columns))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from iprior_pymc.parameters.definitions import Parameters
+from iprior_pymc.parameters.definitions import Parameters, group_of
 from iprior_pymc.parameters.priors import NOISE_FLOOR, Prior, normal_priors
 
 
@@ -25,12 +25,12 @@ def draw_parameters(
     rng: np.random.Generator,
     floor: float = NOISE_FLOOR,
 ) -> np.ndarray:
-    """Draw natural values, as (draws, keys), from the priors that `priors.declare` states."""
+    """Draw natural values, as (draws, keys), from the priors that `graphs.priors.declare` states."""
     given = {key: draw_given(prior, draws, rng) for key, prior in priors.items()}
     if "psi" in given:
         given["sigma"] = given.pop("psi") ** -0.5
     coordinates = parameters.coordinates(norms, natural=list(given))
-    means, precisions = normal_priors(coordinates.keys)
+    means, precisions = normal_priors(coordinates.keys, parameters.groups)
     free = rng.normal(means, np.where(precisions > 0, precisions, 1) ** -0.5, (draws, len(means)))
     signs = np.tile(parameters.signs, (draws, 1))
     for at, key in enumerate(coordinates.keys):
@@ -39,6 +39,6 @@ def draw_parameters(
             if parameters.logged[position]:
                 signs[:, position], values = np.sign(values), np.log(np.abs(values) + 1e-100)
             free[:, at] = np.log(values / (1 - values)) if coordinates.is_hurst[at] else values
-        elif key == "sigma":
+        elif not parameters.groups[group_of(key)].is_normal:
             free[:, at] = -0.5 * np.log(rng.wald(1 / floor, 1.0, draws))
     return parameters.values(coordinates.logs(free), signs)

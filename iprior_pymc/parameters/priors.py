@@ -9,7 +9,7 @@ import xarray as xr
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.kernels import Array
-from iprior_pymc.parameters.definitions import GROUPS, Parameters, group_of, grouped
+from iprior_pymc.parameters.definitions import GROUPS, Group, Parameters, group_of, grouped
 
 # The default density of s = sigma / sd(y) goes as exp(-(s**2 + (NOISE_FLOOR / s)**2) / 2):
 # half-normal, except that it vanishes at 0 faster than any likelihood can grow there. A regression
@@ -83,10 +83,12 @@ def read_priors(parameters: Parameters, given: Mapping[str, Any] | None) -> dict
     return {key: Prior.read(key, each) for key, each in (given or {}).items()}
 
 
-def normal_priors(keys: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def normal_priors(
+    keys: list[str], groups: Mapping[str, Group] = GROUPS
+) -> tuple[np.ndarray, np.ndarray]:
     """Give the means and precisions of the default priors on these working coordinates."""
-    groups = [GROUPS[group_of(key)] for key in keys]
-    return np.array([g.prior_mean for g in groups]), np.array([g.prior_sd**-2.0 for g in groups])
+    own = [groups[group_of(key)] for key in keys]
+    return np.array([g.prior_mean for g in own]), np.array([g.prior_sd**-2.0 for g in own])
 
 
 def default_logp(
@@ -105,15 +107,11 @@ def default_logp(
     return value, gradient
 
 
-def working_dim(group: str) -> str | None:
-    """Name the dimension of a group's working coordinates."""
-    dim = GROUPS[group].dim
-    return dim and f"free_{dim}"
-
-
-def working_dataset(keys: list[str], free: np.ndarray) -> xr.Dataset:
-    """Name draws of working coordinates as the free variables of `declare` are named."""
+def working_dataset(
+    keys: list[str], free: np.ndarray, groups: Mapping[str, Group] = GROUPS
+) -> xr.Dataset:
+    """Name draws of working coordinates as the free variables of a model's graph are named."""
     named = dict(zip(keys, np.moveaxis(free, 2, 0), strict=True))
-    if "sigma" in named:
+    if "sigma" in named and not groups["sigma"].is_normal:
         named["sigma"] = np.exp(-2 * named["sigma"])
-    return grouped(named, {name: (g.working, working_dim(name)) for name, g in GROUPS.items()})
+    return grouped(named, {name: (g.working, g.working_dim) for name, g in groups.items()})

@@ -17,7 +17,6 @@ from iprior_pymc.design.terms import Inputs
 from iprior_pymc.design.variables import Labels
 from iprior_pymc.engines.function import FunctionPosterior
 from iprior_pymc.inference.output import scalars
-from iprior_pymc.parameters.definitions import GROUPS
 from iprior_pymc.results import lines
 from iprior_pymc.results.base import DEFAULT_PROB, Fit
 from iprior_pymc.results.term_effects import TermEffects
@@ -31,7 +30,14 @@ class KernelFit[M: KernelModel](Fit[M]):
     def _natural(self) -> xr.Dataset:
         """The posterior of the parameters that users see, without the working coordinates."""
         posterior = self._fitted
-        order = dict.fromkeys(["intercept", *(g for g in GROUPS if g != "sigma"), "psi", "sigma"])
+        order = dict.fromkeys(
+            [
+                "intercept",
+                *(g for g in self.model.parameters.groups if g != "sigma"),
+                "psi",
+                "sigma",
+            ]
+        )
         return posterior[[name for name in order if name in posterior]]
 
     @property

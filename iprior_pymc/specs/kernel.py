@@ -1,7 +1,7 @@
 """What regression and probit models share: a table, a design, and options on its parameters."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Self, override
@@ -21,7 +21,7 @@ from iprior_pymc.design.grids import Columns
 from iprior_pymc.design.growth import Trial, grow
 from iprior_pymc.design.nystrom import MAX_RANK, NystromSet
 from iprior_pymc.design.terms import Design, Inputs
-from iprior_pymc.parameters.definitions import GROUPS, Parameters, ResponseScale
+from iprior_pymc.parameters.definitions import Group, Parameters, ResponseScale
 from iprior_pymc.parameters.priors import Prior, read_priors
 from iprior_pymc.solvers.basis import basis_size, require_size
 from iprior_pymc.specs.base import Model, State, observed_name
@@ -96,6 +96,8 @@ class KernelModel(Model):
         fixed: Mapping[str, float] | None,
         response: ResponseScale | None = None,
         counts: np.ndarray | None = None,
+        groups: Mapping[str, Group] | None = None,
+        extra: Sequence[str] = (),
     ) -> None:
         """Build the design and its parameters."""
         if not isinstance(nystrom, bool | None):
@@ -104,15 +106,16 @@ class KernelModel(Model):
                 raise InputError(f"nystrom can be at most {MAX_RANK:,}; got {nystrom:,}.")
         self.nystrom, self.fixed = nystrom, by_parameter("fixed", fixed)
         self.design = Design(self.formula, self.data, interactions, self.fixed, counts)
-        self.parameters = Parameters(self.design, self.fixed, response)
+        self.parameters = Parameters(self.design, self.fixed, response, groups, extra)
         self.priors = read_priors(self.parameters, by_parameter("priors", priors))
         if nystrom is False:
             require_size(self.design, self._exact_size(), "Leave nystrom at its default.")
 
     def _name_observed(self, *own: str) -> None:
         """Name the observed variable, avoiding the parameters' names and the model's `own`."""
-        names = (name for group in GROUPS.values() for name in (group.dim, group.working))
-        self.observed = observed_name(self.formula.response.name, [*GROUPS, *names, "row", *own])
+        groups = self.parameters.groups
+        names = (name for group in groups.values() for name in (group.dim, group.working))
+        self.observed = observed_name(self.formula.response.name, [*groups, *names, "row", *own])
 
     @property
     @override
