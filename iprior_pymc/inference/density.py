@@ -88,7 +88,7 @@ class Density:
         Give rough `widths` for coordinates whose sds are many orders of magnitude apart.
         """
         units = np.ones(len(self.start)) if widths is None else widths
-        mode = climb(self.logp, self.start, widths=lambda _: units).x
+        mode = local_maximum(self.logp, self.start, widths=lambda _: units).x
 
         def in_units(step: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self.logp(mode + units * step)
@@ -110,7 +110,7 @@ class Density:
         return replace(self, logp=logp, start=0 * mode, expand=expand, jitter=2.0, native=native)
 
 
-def climb(
+def local_maximum(
     function: ValueAndGradient,
     start: np.ndarray,
     reach: float = 3.0,

@@ -9,7 +9,7 @@ from iprior_pymc.common.errors import InputError
 APPROXIMATE_SHAPE = (4, 250)  # independent draws, in chains so that ArviZ's diagnostics accept them
 PRIOR_DRAWS = 500
 USUAL_VALUES = 10_000_000
-_USUAL_SECONDS = 4.0
+_USUAL_OPERATIONS = 1.6e10  # as many as 1,000 draws take with 250 rows
 MAX_VALUES = 400_000_000
 _FEWEST_DRAWS = 100
 _DRAW_OVERHEAD = 64  # the values' worth of statistics and Python objects that come with a draw
@@ -22,9 +22,9 @@ def row_labels(index: pd.Index) -> np.ndarray:
     return np.arange(len(index))
 
 
-def count_draws(wanted: int | None, usual: int, rows: int, seconds: float) -> int:
-    """Give the draws `wanted`, or as many of the `usual` as are cheap at these `seconds` each."""
-    cheap = min(USUAL_VALUES // rows, int(_USUAL_SECONDS / max(seconds, 1e-9)))
+def count_draws(wanted: int | None, usual: int, rows: int, operations: float) -> int:
+    """Give the draws `wanted`, or as many of the `usual` as their `operations` allow."""
+    cheap = min(USUAL_VALUES // rows, int(_USUAL_OPERATIONS / max(operations, 1)))
     draws = wanted or min(usual, max(cheap, _FEWEST_DRAWS))
     require_room(draws, rows)
     return draws
@@ -39,10 +39,10 @@ def require_room(draws: int, size: int, options: str = "draws=") -> None:
         )
 
 
-def thinned(posterior: xr.Dataset, wanted: int | None, rows: int, seconds: float) -> xr.Dataset:
+def thinned(posterior: xr.Dataset, wanted: int | None, rows: int, operations: float) -> xr.Dataset:
     """Keep evenly spaced draws of every chain, the same ones for each group."""
     chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
-    total = count_draws(wanted and min(wanted, chains * length), chains * length, rows, seconds)
+    total = count_draws(wanted and min(wanted, chains * length), chains * length, rows, operations)
     kept = max(total // chains, 1)
     return posterior if kept == length else posterior.isel(draw=np.arange(kept) * length // kept)
 

@@ -12,7 +12,7 @@ from iprior_pymc.common.rows import CHUNK_VALUES, chunks
 
 MAX_VALUES = 20_000_000
 _ENOUGH_VALUES = 2_000_000
-_USUAL_SECONDS = 2.0
+_ENOUGH_OPERATIONS = 8e9  # as many as 200 draws take with 340 rows
 _FEWEST_DRAWS = 200
 _ALWAYS_SMOOTHED = 500
 _EVEN_RATIO = 3.0
@@ -21,12 +21,12 @@ _ENOUGH_EFFECTIVE = 100  # draws, for a score whose Monte Carlo error is about 0
 _SHORTEST_TAIL = 25  # draws; with fewer, ArviZ fits no tail
 
 
-def stride(draws: int, rows: int, seconds: float = 0.0) -> int:
-    """Give the step between the draws to use, which take these `seconds` each.
+def stride(draws: int, rows: int, operations: float = 0.0) -> int:
+    """Give the step between the draws to use, which take so many `operations` each.
 
     Many rows each weigh little, and need few draws.
     """
-    wanted = min(_ENOUGH_VALUES // rows, int(_USUAL_SECONDS / max(seconds, 1e-9)))
+    wanted = min(_ENOUGH_VALUES // rows, int(_ENOUGH_OPERATIONS / max(operations, 1)))
     return max(draws // max(wanted, _FEWEST_DRAWS), 1)
 
 

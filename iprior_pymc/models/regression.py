@@ -1,6 +1,7 @@
 """The I-prior regression model."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
@@ -10,6 +11,7 @@ from iprior_pymc.common.options import require_choice, require_options
 from iprior_pymc.engines.marginal import em, ml, posterior
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.results.regression import RegressionFit
+from iprior_pymc.solvers.base import Solver
 from iprior_pymc.specs.regression import RegressionSpec
 
 if TYPE_CHECKING:
@@ -85,9 +87,13 @@ class Regression(RegressionSpec):
             self.solver.threads(),
         ):
             if method == "ml":
-                idata = ml.fit(self.problem, self._trial_estimate, **options)
+                idata = ml.fit(
+                    self.problem, self._trial.estimate if self._trial else None, **options
+                )
             else:
-                target = self.problem if method == "em" else posterior.density(self)
+                target: Any = self.problem
+                if method != "em":
+                    target = posterior.density(self.problem, self._graph_on)
                 idata = _METHODS[method](target, **options)
         return self._announce(self._completed(idata, self.solver.name))
 
@@ -104,6 +110,11 @@ class Regression(RegressionSpec):
         from iprior_pymc.graphs.regression import build
 
         return build(self)
+
+    def _graph_on(self, solver: Solver) -> "pm.Model":
+        twin = copy(self)
+        twin.solver, twin.problem = solver, self._problem_on(solver)
+        return twin.to_pymc()
 
     def _make_fit(self, idata: xr.DataTree) -> RegressionFit:
         return RegressionFit(self, idata)

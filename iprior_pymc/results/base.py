@@ -170,7 +170,7 @@ class Fit[M: Model](Reporting, display.Displayed):
             require_count("draws", draws)
         model = self.model
         kept = groups.thinned(
-            self.idata["posterior"].to_dataset(), draws, len(model.y), model._draw_seconds
+            self.idata["posterior"].to_dataset(), draws, len(model.y), model._draw_operations
         )
         self.idata[group] = groups.by_draw(model.observed, compute(kept), kept, model._row_labels)
         return self.idata

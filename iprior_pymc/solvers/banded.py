@@ -28,6 +28,7 @@ from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
 SWEEP_FROM = 30_000  # below this, loading Numba takes longer than a search by LAPACK's passes
 # Scaling the two off-diagonals oppositely leaves the pivots alone and stops LAPACK swapping rows.
 _SKEW = 2.0**30
+_ROW_OPERATIONS = 60.0  # for each cell: elimination, with its derivative and a logarithm
 
 
 class _Places(NamedTuple):
@@ -61,7 +62,7 @@ class Banded(Solver):
     def __init__(self, design: Design, pooled: Pooled) -> None:
         super().__init__(design, pooled.targets, pooled.outside, width=2)
         self.swept = self.size >= SWEEP_FROM
-        self.cost = 2e-4 + (1.5e-8 if self.swept else 1e-7) * self.size
+        self.operations = _ROW_OPERATIONS * self.size
         self.knots, shares = design.variables[0].values[:, 0], design.variables[0].shares
         self.gaps, self.root = np.diff(self.knots), pooled.root
         self.rungs = 1 / self.root**2

@@ -21,8 +21,8 @@ from iprior_pymc.common.rows import chunks
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.design.terms import Design, Inputs, take
 
-_THREADED_COST = 0.1  # cheaper factorisations run faster on one BLAS thread
-
+_THREADED_OPERATIONS = 4e8  # smaller factorisations run faster on one BLAS thread
+KERNEL_OPERATIONS = 150  # to evaluate and centre one entry of a kernel, and its slope
 
 PROFILED = np.nan
 
@@ -136,9 +136,9 @@ class Solver(ABC):
     ----------
     name : str
     size : int
-    cost : float
-        A rough time for `evaluate`, in seconds. It comes from the sizes alone, so that searches
-        that plan by it give the same answer on every machine.
+    operations : float
+        About how many complex multiplications `evaluate` takes: n ** 3 to invert a matrix of order
+        n. Searches plan by it, and so give the same answer on every machine.
     targets : ndarray of shape (size, 2)
         The centred response and the constant, in the solver's coordinates.
     outside : ndarray of shape (any, 2)
@@ -148,7 +148,7 @@ class Solver(ABC):
     """
 
     name: str
-    cost: float
+    operations: float
     spectrum: np.ndarray | None = None
 
     def __init__(
@@ -192,12 +192,13 @@ class Solver(ABC):
 
     def threads(self) -> AbstractContextManager[Any]:
         """Give BLAS the threads that suit a run of factorisations, within a ``with`` block."""
-        return one_blas_thread(self.cost < _THREADED_COST)
+        return one_blas_thread(self.operations < _THREADED_OPERATIONS)
 
     @property
-    def draw_cost(self) -> float:
-        """A rough time for `predict` at the training cells. A new shape rebuilds their kernel."""
-        return self.cost + 5e-8 * self.design.cells * self._width * bool(self.design.shaped)
+    def draw_operations(self) -> float:
+        """Count those of `predict` at the training cells. A new shape rebuilds their kernel."""
+        rebuilt = self.design.cells * self._width * bool(self.design.shaped)
+        return self.operations + KERNEL_OPERATIONS * rebuilt
 
     def frozen(self, shape: np.ndarray) -> "Solver":
         """Give a solver that is right only at this shape, and faster if it can be."""

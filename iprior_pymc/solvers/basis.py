@@ -118,9 +118,9 @@ class Basis(ABC):
             mixed: Array = sum(
                 m * (rng.uniform(1, 2) / s) for m, s in zip(matrices, sizes, strict=True)
             )
-            probe = rng.standard_normal(self.size) / np.sqrt(self.size)
+            vector = rng.standard_normal(self.size) / np.sqrt(self.size)
             for matrix, size in zip(matrices, sizes, strict=True):
-                commutator = matrix @ (mixed @ probe) - mixed @ (matrix @ probe)
+                commutator = matrix @ (mixed @ vector) - mixed @ (matrix @ vector)
                 if np.linalg.norm(commutator) > _COMMUTE * size:
                     return None
             axes = eigenvectors(mixed)[1]

@@ -10,7 +10,7 @@ from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.solvers.banded import Banded, is_brownian
 from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.basis import basis_size, smallest_basis
-from iprior_pymc.solvers.dense import Dense, dense_cost
+from iprior_pymc.solvers.dense import Dense, dense_operations
 from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
 from iprior_pymc.solvers.spectral import Spectral
@@ -18,7 +18,8 @@ from iprior_pymc.solvers.updated import Updated
 
 QUICK_EIGH = 800
 PRACTICAL_EIGH = 4000
-PRACTICAL_SECONDS = 1.0
+PRACTICAL_OPERATIONS = 4e9  # for one likelihood: the inverse of a matrix of order 1,600
+_LEAST_GROUPED = 100  # a smaller matrix is inverted whole in fewer steps than groups take
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Plan:
     size : int
         The order of the largest matrix to factorise.
     practical : bool
-        Whether a point estimate will take no more than a minute or two.
+        Whether it is small enough to be the default.
     """
 
     banded: bool
@@ -44,15 +45,21 @@ class Plan:
         design, size = features.design, basis_size(features)
         if is_brownian(design) and size == design.cells > QUICK_EIGH and not correlated:
             return cls(True, None, 1, True)
-        cost = dense_cost(size, len(design.blocks), len(design.shaped))
+        operations = dense_operations(size, len(design.blocks), len(design.shaped))
         one_eigh = not design.shaped and (
             len(design.blocks) == 1 or _large_block(features) is not None
         )
         grouping = None if correlated else Grouping.of(features)
-        if grouping and (grouping.cost < cost or _truncates_groups(features, grouping)):
-            return cls(False, grouping, grouping.width, grouping.cost < PRACTICAL_SECONDS)
+        if grouping and (
+            (size > _LEAST_GROUPED and grouping.operations < operations)
+            or _truncates_groups(features, grouping)
+        ):
+            return cls(False, grouping, grouping.width, grouping.operations < PRACTICAL_OPERATIONS)
         return cls(
-            False, None, size, size <= PRACTICAL_EIGH if one_eigh else cost < PRACTICAL_SECONDS
+            False,
+            None,
+            size,
+            size <= PRACTICAL_EIGH if one_eigh else operations < PRACTICAL_OPERATIONS,
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from iprior_pymc.common.factorisations import low_rank_root
-from iprior_pymc.solvers.base import Point, Solver, Terms
+from iprior_pymc.solvers.base import KERNEL_OPERATIONS, Point, Solver, Terms
 from iprior_pymc.solvers.basis import Basis
 from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
 from iprior_pymc.solvers.spectral import Spectral
@@ -15,9 +15,9 @@ from iprior_pymc.solvers.spectral import Spectral
 _MAX_PRODUCT_VALUES = 1e8
 
 
-def dense_cost(size: int, blocks: int, shapes: int) -> float:
-    """Estimate `Solver.cost`."""
-    return 2e-4 + 2.5e-10 * size**3 + (2e-8 + 2e-9 * blocks + 4e-8 * shapes) * size**2
+def dense_operations(size: int, blocks: int, shapes: int) -> float:
+    """Count `Solver.operations`: an inverse, and passes over each block and each shape's kernel."""
+    return size**2 * (size + 8.0 * blocks + KERNEL_OPERATIONS * shapes)
 
 
 class Dense(BasisSolver):
@@ -32,7 +32,7 @@ class Dense(BasisSolver):
         self.decays = (
             basis.name == "dense" and self.size > 100 and "se" in kernels and "fbm" not in kernels
         )
-        self.cost = dense_cost(self.size, len(design.blocks), len(design.shaped))
+        self.operations = dense_operations(self.size, len(design.blocks), len(design.shaped))
 
     @cached_property
     def _fixed_blocks(self) -> np.ndarray:

@@ -31,7 +31,8 @@ class Grouped(Solver):
         stack, outside = reduce_groups(features, grouping, pooled)
         self.factor, self.local, width = grouping.factor, stack.shape[1], stack.shape[2] - 2
         super().__init__(design, stack[..., width:].reshape(-1, 2), outside, 8 * self.local * width)
-        self.name, self.cost = f"grouped by {design.variables[self.factor].name}", grouping.cost
+        self.name = f"grouped by {design.variables[self.factor].name}"
+        self.operations = grouping.operations
 
         self.parts = [features[members] for members in grouping.parts]
         ends = np.cumsum([0, *(part.width for part in self.parts)])

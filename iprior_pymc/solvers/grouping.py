@@ -12,6 +12,7 @@ from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.variables import Labels
 
 MAX_VALUES = 2e7
+_STACKED = 50  # passes over each entry of a stack of small matrices, which BLAS cannot fuse
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,10 @@ class Grouping:
         return cls(factor, levels[factor], parts, len(crossed), local, width)
 
     @property
-    def cost(self) -> float:
-        """An estimate of `Solver.cost`."""
-        values = self.local * self.width
-        each = 1e-7 + 5e-8 * values + 1e-9 * values * (self.local + self.width)
-        return 4e-4 + self.groups * each + 1e-9 * self.width**3
+    def operations(self) -> float:
+        """Count `Solver.operations`: products within each group, then Woodbury's small system."""
+        each = self.local * self.width * (_STACKED + self.local + self.width)
+        return 4.0 * (self.groups * each + self.width**3)
 
 
 def reduce_groups(

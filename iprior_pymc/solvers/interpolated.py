@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.solvers.base import Point, Terms
 from iprior_pymc.solvers.dense import Dense
-from iprior_pymc.solvers.surrogate import REACH, StandIn
+from iprior_pymc.solvers.surrogate import REACH, Surrogate
 
 TOLERANCE = 4e-3  # for the estimated error of the log-likelihood; the true one can reach 0.01
 _NODES = np.arange(-3, 5)
@@ -27,8 +27,8 @@ _OUTER_TERMS = np.diff(np.eye(len(_NODES)), 6, axis=0) * 5 / 2048
 _HALVINGS = 3
 
 
-class Interpolated(StandIn):
-    """A stand-in for a solver with one shape, whose blocks commute at every shape."""
+class Interpolated(Surrogate):
+    """A surrogate for a solver with one shape, whose blocks commute at every shape."""
 
     def __init__(self, exact: Dense) -> None:
         super().__init__(exact)

@@ -16,7 +16,7 @@ from scipy.linalg import lapack
 from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.solvers.base import Point, Solver, Terms
 from iprior_pymc.solvers.dense import Dense, numerical_range
-from iprior_pymc.solvers.surrogate import REACH, StandIn
+from iprior_pymc.solvers.surrogate import REACH, Surrogate
 
 _WIDTH = 0.5
 _NODES = chebyshev.chebpts1(12)
@@ -33,8 +33,8 @@ class _Piece(NamedTuple):
     cores: np.ndarray
 
 
-class Panelled(StandIn):
-    """A stand-in for a solver in which no block has more than one estimated lengthscale."""
+class Panelled(Surrogate):
+    """A surrogate for a solver in which no block has more than one estimated lengthscale."""
 
     def __init__(self, exact: Dense) -> None:
         super().__init__(exact)
@@ -90,7 +90,7 @@ class Panelled(StandIn):
         return self._joint(tuple(np.floor(offsets / _WIDTH).astype(int).tolist())).evaluate(point)
 
 
-class _Joint(StandIn):
+class _Joint(Surrogate):
     """The solver for one panel of each lengthscale, along axes that span all its pieces."""
 
     def __init__(self, parent: Panelled, pieces: list[_Piece], middles: np.ndarray) -> None:

@@ -44,7 +44,7 @@ class Spectral(BasisSolver):
         self.shape = shape
         self.spectrum = np.ascontiguousarray(basis.eigenvalues)
         self.name = "spectral" if basis.name == "dense" else f"spectral, low rank ({self.size:,})"
-        self.cost = 1e-4 + 5e-9 * self._width
+        self.operations = 20.0 * self._width
 
     @override
     def evaluate(self, point: Point) -> Terms:

@@ -1,4 +1,4 @@
-"""What the solvers that stand in for a dense one during sampling share."""
+"""What the surrogates for a dense solver during sampling share."""
 
 from functools import cached_property
 from typing import override
@@ -11,12 +11,12 @@ from iprior_pymc.solvers.dense import Dense
 REACH = 7.0  # from the reference shape; the default priors have next to no mass beyond it
 
 
-class StandIn(Solver):
+class Surrogate(Solver):
     """A quicker `evaluate` where shapes are estimated; everything else is the `exact` solver's."""
 
     def __init__(self, exact: Dense) -> None:
         super().__init__(exact.design, exact.targets, exact.outside, exact._width)
-        self.exact, self.name, self.cost = exact, exact.name, exact.cost
+        self.exact, self.name, self.operations = exact, exact.name, exact.operations
 
     @cached_property
     def norms(self) -> np.ndarray:

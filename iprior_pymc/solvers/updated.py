@@ -30,7 +30,7 @@ class Updated(BasisSolver):
         self.u = np.hstack(roots)
         self.owners = np.repeat(np.eye(len(roots)), [root.shape[1] for root in roots], axis=1)
         self.name = f"spectral, with an update of rank {self.u.shape[1]:,}"
-        self.cost = 2e-4 + self.u.size * (1e-8 + 6e-10 * self.u.shape[1])
+        self.operations = 3.0 * self.u.size * self.u.shape[1]
 
     @override
     def resolvent(self, point: Point) -> "_Woodbury":

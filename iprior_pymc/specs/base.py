@@ -76,7 +76,7 @@ class Model(display.Displayed):
         """
         if draws is not None:
             require_count("draws", draws)
-        draws = groups.count_draws(draws, groups.PRIOR_DRAWS, len(self.y), self._draw_seconds)
+        draws = groups.count_draws(draws, groups.PRIOR_DRAWS, len(self.y), self._draw_operations)
         groups.require_room(draws, self._draw_size)
         prior, responses = self._draw_prior(draws, np.random.default_rng(seed))
         predictive = groups.by_draw(self.observed, responses, prior, self._row_labels)
@@ -94,8 +94,8 @@ class Model(display.Displayed):
         return len(self.y)
 
     @property
-    def _draw_seconds(self) -> float:
-        """A rough time to use one draw of the parameters, if that is long, from sizes alone."""
+    def _draw_operations(self) -> float:
+        """About how many multiplications it takes to use one draw, if those are many."""
         return 0.0
 
     @cached_property

@@ -69,8 +69,8 @@ class LinearModel(Model):
         return len(self._predictors.columns)
 
     @property
-    def _draw_seconds(self) -> float:
-        return len(self._predictors.columns) * (5e-11 * len(self.y) + 3e-8)
+    def _draw_operations(self) -> float:
+        return len(self._predictors.columns) * (len(self.y) / 5 + 120)
 
     def _data_facts(self, columns: str) -> dict[str, str]:
         read = self._predictors

@@ -127,10 +127,10 @@ class ProbitSpec(KernelModel):
 
     @property
     @override
-    def _draw_seconds(self) -> float:
+    def _draw_operations(self) -> float:
         space, classes = self.problem.space, len(self.classes)
-        kernels = 2e-8 * space.size**2 * len(self.design.blocks) * bool(self.design.shaped)
-        return kernels + 3e-7 * len(space.vectors) * classes * (classes > 2)
+        kernels = 80 * space.size**2 * len(self.design.blocks) * bool(self.design.shaped)
+        return kernels + 1200 * len(space.vectors) * classes * (classes > 2)
 
     def _probability_name(self, label: int) -> str:
         """Name the probability of the class at this position."""

@@ -13,10 +13,11 @@ from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.growth import Trial
 from iprior_pymc.design.nystrom import NystromSet
 from iprior_pymc.design.pooled import Pooled
-from iprior_pymc.engines.marginal import ml, posterior
+from iprior_pymc.engines.marginal import posterior
+from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
 from iprior_pymc.engines.marginal.noise_floor import noise_floor
 from iprior_pymc.engines.marginal.problem import Problem
-from iprior_pymc.engines.marginal.trial import probe
+from iprior_pymc.engines.marginal.trial import TrialFit
 from iprior_pymc.noise.observations import Observations, read_correlation, read_weights
 from iprior_pymc.parameters.prior_draws import draw_parameters
 from iprior_pymc.solvers.base import Solver
@@ -56,9 +57,7 @@ class RegressionSpec(KernelModel):
         table.warn_of_far_values(pd.Series(self.y, self.index, name=name), self.observations.far)
         self._specify(interactions, nystrom, priors, fixed, self.observations.scale)
         self._name_observed("psi", "f")
-        self._trial_estimate: ml.Estimate | None = None
-        self._trial_solver: Solver | None = None
-        self._unresolved = False
+        self._trial: TrialFit | None = None
 
     @cached_property
     def pooled(self) -> Pooled:
@@ -69,7 +68,7 @@ class RegressionSpec(KernelModel):
     def solver(self) -> Solver:
         """The solver, chosen from the design on first use."""
         features = self.features
-        return self._trial_solver or choose(features, self.pooled)
+        return self._trial.solver if self._trial else choose(features, self.pooled)
 
     @cached_property
     def problem(self) -> Problem:
@@ -77,12 +76,13 @@ class RegressionSpec(KernelModel):
         return self._problem_on(self.solver)
 
     def _problem_on(self, solver: Solver) -> Problem:
-        return Problem(solver, self.observations, self.parameters, self.priors)
+        lowers_floor = "noise_floor" in self.revisions
+        return Problem(solver, self.observations, self.parameters, self.priors, lowers_floor)
 
     @cached_property
     def noise_floor(self) -> float:
         """Where the default prior on sigma falls away, over the spread of the response."""
-        return noise_floor(self, partial(posterior.positive_search, self))
+        return noise_floor(self.problem, partial(posterior.positive_search, self.problem))
 
     def responses(self, f: np.ndarray, sigmas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Turn draws of the intercept plus f, at the cells, into responses of every row."""
@@ -96,12 +96,12 @@ class RegressionSpec(KernelModel):
     ) -> np.ndarray:
         """Draw every row's response at each row of natural values, with f given the data or not."""
         points = [*map(self.problem.point, draws)]
-        f = self.solver.draw(points, draws[:, -1], self.design.inputs, rng, prior)
-        return self.responses(draws[:, -2:-1] + f, draws[:, -1], rng)
+        f = self.solver.draw(points, draws[:, SIGMA], self.design.inputs, rng, prior)
+        return self.responses(draws[:, INTERCEPT, None] + f, draws[:, SIGMA], rng)
 
     @property
-    def _draw_seconds(self) -> float:
-        return self.solver.draw_cost
+    def _draw_operations(self) -> float:
+        return self.solver.draw_operations
 
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
         values = draw_parameters(
@@ -126,16 +126,9 @@ class RegressionSpec(KernelModel):
         )
 
     def _try_features(self, features: NystromSet) -> Trial:
-        self._trial_solver = solver = choose(features, self.pooled)
-        problem = self._problem_on(solver)
-        # Cheap rounds search every mode; costly ones follow the best, unless it missed something.
-        start = self._trial_estimate.values if self._trial_estimate else None
-        explore = solver.cost < 0.02 or self._unresolved
-        with solver.threads():
-            self._trial_estimate = ml.maximise(problem, start, explore)
-        trial = probe(problem, self.pooled, self._trial_estimate)
-        self._unresolved = trial.unresolved
-        return trial
+        problem = self._problem_on(choose(features, self.pooled))
+        self._trial = TrialFit.after(self._trial, problem, self.pooled)
+        return self._trial.summary
 
     def _facts(self) -> dict[str, str]:
         correlated = self.observations.correlation is not None

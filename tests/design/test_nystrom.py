@@ -59,13 +59,17 @@ def test_gradient_on_nystrom_features(terms):
     solver = choose(features, model.observations.pooled(model.design))
     coordinates = model.parameters.coordinates(solver.norms / np.sqrt(200))
     likelihood = Likelihood(solver, model.observations, model.parameters, coordinates)
-    chart, free = likelihood.chart(model.parameters.signs), np.full(len(coordinates.keys), -0.2)
+    transform, free = (
+        likelihood.transform(model.parameters.signs),
+        np.full(len(coordinates.keys), -0.2),
+    )
     steps = 1e-5 * np.eye(len(free))
     rises = [
-        likelihood(free + step, chart)[0] - likelihood(free - step, chart)[0] for step in steps
+        likelihood(free + step, transform)[0] - likelihood(free - step, transform)[0]
+        for step in steps
     ]
     assert features.approximate
-    assert_allclose(likelihood(free, chart)[1], np.array(rises) / 2e-5, rtol=1e-5, atol=1e-5)
+    assert_allclose(likelihood(free, transform)[1], np.array(rises) / 2e-5, rtol=1e-5, atol=1e-5)
 
 
 def test_default_on_a_large_problem_says_what_it_did_and_ignores_order_and_units(tmp_path):

@@ -25,7 +25,7 @@ def test_pymc_density_is_the_one_that_fit_samples(terms):
         named = priors.working_dataset(coordinates.keys, free[None, None])
         point = {name: each.to_numpy()[0, 0] for name, each in named.items()}
         point["standard_psi_log__"] = np.log(point.pop("standard_psi"))
-        value, slope = likelihood(free, likelihood.chart(parameters.signs))
+        value, slope = likelihood(free, likelihood.transform(parameters.signs))
         prior, prior_slope = priors.default_logp(
             free, *priors.normal_priors(coordinates.keys), model.noise_floor
         )

@@ -126,7 +126,7 @@ def test_likelihood_and_gradient(case):
     coordinates = model.parameters.coordinates(model.problem.sizes)
     likelihood = Likelihood(model.solver, model.observations, model.parameters, coordinates)
     free, signs = likelihood.locate(values)
-    value, gradient = likelihood(free, likelihood.chart(signs))
+    value, gradient = likelihood(free, likelihood.transform(signs))
     assert_allclose(value + likelihood.offset, book.log_likelihood(), rtol=0, atol=1e-8)
     assert_allclose(model.problem.log_likelihood(values), book.log_likelihood(), rtol=0, atol=1e-8)
 

@@ -62,12 +62,12 @@ def test_extreme_values_are_right_too(terms, scale, lengthscale):
 
 
 @pytest.mark.validation  # it compiles two PyMC models
-def test_given_priors_use_the_stand_in_and_keep_the_density_of_the_pymc_model(monkeypatch):
+def test_given_priors_use_the_surrogate_and_keep_the_density_of_the_pymc_model(monkeypatch):
     import pymc as pm
 
     model = ip.Regression("y ~ se(x)", DATA, priors={"sigma": pm.HalfNormal.dist(2)})
     exact = Density.from_pymc(model.to_pymc())
     monkeypatch.setattr(Density, "whitened", lambda self: self)
-    expected, quick = exact.logp(exact.start)[0], density(model)
+    expected, quick = exact.logp(exact.start)[0], density(model.problem, model._graph_on)
     monkeypatch.setattr(model.solver, "evaluate", None)
     assert quick.logp(exact.start)[0] == approx(expected, abs=0.01)

@@ -7,37 +7,37 @@ import numpy as np
 from iprior_pymc.engines.marginal.likelihood import MIN_NOISE_DOF, SCANT_NOISE_DOF
 from iprior_pymc.engines.marginal.stacked import StackedLikelihood
 
-MIN_LOG_NOISE = -9.0  # a climb that takes sigma / sd(y) lower is running to interpolation
+MIN_LOG_NOISE = -9.0  # an ascent that takes sigma / sd(y) lower is running to interpolation
 _MAX_ITERATIONS = 150
 _MAX_STEP = 2.0
-_GRACE = 8  # iterations before a climb is judged against the best
+_GRACE = 8  # iterations before an ascent is judged against the best
 
 
-class Summits(NamedTuple):
-    """The heights, free coordinates and signs at which climbs ended, one in each row."""
+class Maxima(NamedTuple):
+    """The heights, free coordinates and signs at which ascents ended, one in each row."""
 
     value: np.ndarray
     free: np.ndarray
     signs: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Summits":
+    def take(self, rows: np.ndarray) -> "Maxima":
         """Select some."""
-        return Summits(*(each[rows] for each in self))
+        return Maxima(*(each[rows] for each in self))
 
-    def joined(self, other: "Summits") -> "Summits":
+    def joined(self, other: "Maxima") -> "Maxima":
         """Append others."""
-        return Summits(*map(np.concatenate, zip(self, other, strict=True)))
+        return Maxima(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 @np.errstate(all="ignore")  # a step that overflows is not higher, and so is not taken
-def climb_together(
+def maximise_together(
     likelihood: StackedLikelihood,
     free: np.ndarray,
     signs: np.ndarray,
     limits: np.ndarray,
     best: float,
-) -> Summits:
-    """Give the interior summits reached, giving up on climbs that will not come near the `best`."""
+) -> Maxima:
+    """Give the interior maxima reached, giving up on ascents that will not come near the `best`."""
     free, count = np.clip(free, *limits), len(free)
     factors = likelihood.parameters.block_factors(signs)
     value, gradient, information, noise = likelihood(free, factors)
@@ -69,7 +69,7 @@ def climb_together(
         best = value[arrived].max(initial=best)
         hopeless = value[going] + np.maximum(10 * promise, 3 * steepest) + 2 < best
         going = going[~(level | stuck | runaway | (hopeless & (iteration >= _GRACE)))]
-    return Summits(value, free, signs).take(arrived)
+    return Maxima(value, free, signs).take(arrived)
 
 
 def _updated(inverses: np.ndarray, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:

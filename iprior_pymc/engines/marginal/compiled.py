@@ -11,8 +11,10 @@ from numba import carray, cfunc
 from numba.extending import register_jitable
 
 from iprior_pymc.engines.marginal.likelihood import (
-    Chart,
+    INTERCEPT,
+    SIGMA,
     Likelihood,
+    Transform,
     gaussian,
     log_density,
     place,
@@ -29,7 +31,7 @@ for function in (bounded, default_logp, diagonal_terms, gaussian, log_density, p
 
 def pack(
     likelihood: Likelihood,
-    chart: Chart,
+    transform: Transform,
     means: np.ndarray,
     precisions: np.ndarray,
     floor: float,
@@ -39,7 +41,7 @@ def pack(
     """Lay out the data of `spectral_logp`: where each array starts and ends, then the arrays."""
     solver = likelihood.solver
     parts: list[Any] = [
-        *chart,
+        *transform,
         solver.spectrum,
         solver.targets.T,
         solver.outside.T,
@@ -67,17 +69,19 @@ def spectral_logp(size: int, position: Any, gradient_out: Any, value_out: Any, d
     """Write the log posterior at a whitened position, and its gradient."""
     at = np.arange(12)  # indices that are not literals, so that each helper compiles once
     shift, factors, mode = _vector(data, at[1]), _vector(data, at[3]), _vector(data, at[9])
-    chart = Chart(_matrix(data, at[0], len(shift)), shift, _vector(data, at[2]), factors)
+    transform = Transform(_matrix(data, at[0], len(shift)), shift, _vector(data, at[2]), factors)
     blocks, root, flags = len(factors), _matrix(data, at[10], len(mode)), _vector(data, at[11])
     spectrum = _matrix(data, at[4], blocks)
     targets, outside = _matrix(data, at[5], at[2]), _matrix(data, at[6], at[2])
 
     free = mode + root @ carray(position, len(mode))
-    packed, slopes = place(free, chart)
-    terms = diagonal_terms(packed[:blocks], packed[-2], spectrum, targets, outside, blocks + 1)
-    value, gradient = gaussian(*terms, packed[-1], int(flags[1]))
+    packed, slopes = place(free, transform)
+    terms = diagonal_terms(
+        packed[:blocks], packed[INTERCEPT], spectrum, targets, outside, blocks + 1
+    )
+    value, gradient = gaussian(*terms, packed[SIGMA], int(flags[1]))
     prior, slope = default_logp(free, _vector(data, at[7]), _vector(data, at[8]), flags[0])
-    gradient = (pull_back(gradient, packed, slopes, chart) + slope) @ root
+    gradient = (pull_back(gradient, packed, slopes, transform) + slope) @ root
 
     value_out[0] = total = value + prior + flags[2]
     for k in range(len(mode)):

@@ -20,6 +20,7 @@ import xarray as xr
 from iprior_pymc.common.options import require_count
 from iprior_pymc.common.progress import progress
 from iprior_pymc.engines.marginal import ml
+from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import NO_NOISE, Search
 from iprior_pymc.inference.conditional import maximise_monomials
@@ -31,7 +32,7 @@ MAX_STEPS_ALONE = 2000
 def step(problem: Problem, values: np.ndarray) -> np.ndarray:
     """Take one ECM step in the scales, offsets, tau and psi."""
     solver, parameters, rows = problem.solver, problem.parameters, problem.observations.rows
-    point, psi = problem.point(values), values[-1] ** -2
+    point, psi = problem.point(values), values[SIGMA] ** -2
     resolvent, residual = solver.resolvent(point), solver.residual(point)
     w = psi * resolvent.solve(residual)[:, 0].real
     images, traces = resolvent.images(w), resolvent.traces()
@@ -43,9 +44,11 @@ def step(problem: Problem, values: np.ndarray) -> np.ndarray:
         c = problem.point(values).coefficients / psi
         rest = solver.outside @ [1, -point.intercept]
         misfit = np.sum((residual[:, 0] - c @ images) ** 2) + rest @ rest + psi * c @ traces @ c
-        values[-1] = (misfit / trace_w) ** 0.25
+        values[SIGMA] = (misfit / trace_w) ** 0.25
     if "intercept" not in parameters.fixed:
-        values[-2] = problem.observations.scale.centre + solver.intercept(problem.point(values))[0]
+        values[INTERCEPT] = (
+            problem.observations.scale.centre + solver.intercept(problem.point(values))[0]
+        )
     return values
 
 
@@ -98,14 +101,14 @@ def _steps(
     """Yield the start and then each step, until the likelihood is stationary."""
     likelihood, rising = search.likelihood, "The likelihood was still rising at the last step."
     free = search.ray(np.zeros(len(likelihood.keys)), signs)[0]
-    values = likelihood.values(free, signs, likelihood.value(free, likelihood.chart(signs))[1])
+    values = likelihood.values(free, signs, likelihood.value(free, likelihood.transform(signs))[1])
     search.moving = search.is_shape
     score, recent = problem.log_likelihood(values), [values]
     while True:
         yield ml.Estimate(values, score, rising)
         values = step(problem, values)
         if search.is_shape.any():
-            mode = search.climb(*likelihood.locate(values))
+            mode = search.ascend(*likelihood.locate(values))
             values = likelihood.values(mode.free, mode.signs, mode.log_noise)
         previous, score = score, problem.log_likelihood(values)
         recent.append(values)
@@ -114,7 +117,7 @@ def _steps(
             recent = [values]
         if (
             "sigma" not in problem.parameters.fixed
-            and np.log(values[-1] / likelihood.unit) < NO_NOISE
+            and np.log(values[SIGMA] / likelihood.unit) < NO_NOISE
         ):
             yield ml.Estimate(values, score, "sigma fell to 0, so the fit interpolates the data.")
             return

@@ -14,6 +14,7 @@ from iprior_pymc.design import new_groups
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.engines import mixtures
 from iprior_pymc.engines.function import FunctionPosterior, Part
+from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.inference.laplace import SIDE_WEIGHT
@@ -30,7 +31,7 @@ class Conditional:
     def __init__(self, problem: Problem, values: np.ndarray) -> None:
         self.problem, self.solver = problem, problem.solver
         self.points = [problem.point(each) for each in values]
-        self.intercepts, self.sigmas = values[:, -2:-1], values[:, -1:]
+        self.intercepts, self.sigmas = values[:, INTERCEPT, None], values[:, SIGMA, None]
 
     def is_augmented(self, part: Part) -> bool:
         """Say whether this part has a smooth term to augment."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc.engines.marginal.likelihood import Likelihood
+from iprior_pymc.engines.marginal.likelihood import SIGMA, Likelihood
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.inference.density import hessian
 from iprior_pymc.inference.groups import APPROXIMATE_SHAPE
@@ -22,7 +22,7 @@ class Laplace:
     def __init__(self, problem: Problem, values: np.ndarray, interpolates: bool) -> None:
         self.problem, self.values, parameters = problem, values, problem.parameters
         if interpolates:
-            held = parameters.fixed | {"sigma": values[-1]}
+            held = parameters.fixed | {"sigma": values[SIGMA]}
             parameters = Parameters(problem.design, held, parameters.response)
         self.parameters = parameters
         self.coordinates = coordinates = parameters.coordinates(problem.sizes)
@@ -30,9 +30,9 @@ class Laplace:
         self.free, self.signs = likelihood.locate(values)
         information = np.empty((0, 0))
         if coordinates.keys:
-            chart = likelihood.chart(self.signs)
+            transform = likelihood.transform(self.signs)
             with problem.solver.threads():
-                information = -hessian(partial(likelihood, chart=chart), self.free)
+                information = -hessian(partial(likelihood, transform=transform), self.free)
         self.curvatures, self.axes = np.linalg.eigh(information)
 
     def standard_errors(self) -> pd.Series:
@@ -47,7 +47,7 @@ class Laplace:
         held = np.array([key in parameters.fixed for key in parameters.keys])
         unidentified = (np.abs(slopes[:, flat]).max(axis=1, initial=0) > 0.05) & parameters.logged
         errors[held | unidentified] = np.nan
-        psi_error = 2 * errors[-1] / values[-1] ** 3
+        psi_error = 2 * errors[SIGMA] / values[SIGMA] ** 3
         return pd.Series([*errors, psi_error], index=[*parameters.keys, "psi"])
 
     def draw(self, rng: np.random.Generator) -> xr.Dataset:

@@ -12,11 +12,12 @@ from iprior_pymc.noise.observations import Observations
 from iprior_pymc.parameters.definitions import Coordinates, Parameters, bounded
 from iprior_pymc.solvers.base import PROFILED, Point, Solver, Terms
 
+INTERCEPT, SIGMA = -2, -1  # their places among the natural values, and in what `place` gives
 MIN_NOISE_DOF = 1.0  # a fit that leaves the noise less than this interpolates
-SCANT_NOISE_DOF = 6.0  # with less, a slow rise towards interpolation can pass for a summit
+SCANT_NOISE_DOF = 6.0  # with less, a slow rise towards interpolation can pass for a maximum
 
 
-class Chart(NamedTuple):
+class Transform(NamedTuple):
     """An affine map from free coordinates to log coefficients, shape, intercept and log sigma."""
 
     matrix: np.ndarray
@@ -25,13 +26,13 @@ class Chart(NamedTuple):
     factors: np.ndarray
 
 
-def place(free: np.ndarray, chart: Chart) -> tuple[np.ndarray, np.ndarray]:
+def place(free: np.ndarray, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
     """Map free coordinates to a `Point` and log sigma, end to end, with each coordinate's slope."""
-    moved = bounded(free, chart.is_hurst)
-    packed = chart.matrix @ moved + chart.shift
-    blocks = len(chart.factors)
-    packed = np.concatenate((chart.factors * np.exp(packed[:blocks]), packed[blocks:]))
-    return packed, 1 + chart.is_hurst * (moved * (1 - moved) - 1)
+    moved = bounded(free, transform.is_hurst)
+    packed = transform.matrix @ moved + transform.shift
+    blocks = len(transform.factors)
+    packed = np.concatenate((transform.factors * np.exp(packed[:blocks]), packed[blocks:]))
+    return packed, 1 + transform.is_hurst * (moved * (1 - moved) - 1)
 
 
 def log_density(log_det: float, quadratic: float, log_sigma: float, rows: int) -> float:
@@ -56,12 +57,12 @@ def gaussian(
 
 
 def pull_back(
-    gradient: np.ndarray, packed: np.ndarray, slopes: np.ndarray, chart: Chart
+    gradient: np.ndarray, packed: np.ndarray, slopes: np.ndarray, transform: Transform
 ) -> np.ndarray:
     """Carry the gradient of `gaussian` back through `place`."""
-    blocks = len(chart.factors)
+    blocks = len(transform.factors)
     gradient = np.concatenate((gradient[:blocks] * packed[:blocks], gradient[blocks:]))
-    return (gradient @ chart.matrix) * slopes
+    return (gradient @ transform.matrix) * slopes
 
 
 def noise_dof(rows: int, coefficients: np.ndarray, log_det_gradient: np.ndarray) -> Array:
@@ -71,7 +72,7 @@ def noise_dof(rows: int, coefficients: np.ndarray, log_det_gradient: np.ndarray)
 
 def unpack(packed: np.ndarray, blocks: int) -> Point:
     """Split what `place` gives, dropping log sigma."""
-    return Point(packed[:blocks], packed[blocks:-2], packed[-2])
+    return Point(packed[:blocks], packed[blocks:INTERCEPT], packed[INTERCEPT])
 
 
 class Likelihood:
@@ -113,7 +114,7 @@ class Likelihood:
         )
         matrix, shift = pick @ coordinates.matrix, pick @ coordinates.shift
         self.centre, self.least_squares = observations.scale.centre, least_squares
-        shift[-2] = PROFILED if least_squares else shift[-2] - self.centre
+        shift[INTERCEPT] = PROFILED if least_squares else shift[INTERCEPT] - self.centre
         self.profiled = (
             profile and coordinates.keys[-1:] == ["sigma"] and np.allclose(matrix[:-1, -1], 0)
         )
@@ -124,18 +125,18 @@ class Likelihood:
             coordinates.is_hurst[: len(self.keys)],
         )
 
-    def chart(self, signs: np.ndarray) -> Chart:
+    def transform(self, signs: np.ndarray) -> Transform:
         """Give the map for parameters with these signs."""
-        return Chart(*self._map, self.parameters.block_factors(signs))
+        return Transform(*self._map, self.parameters.block_factors(signs))
 
     def log_sigma(self, packed: np.ndarray, quadratic: Array) -> Array:
         """Give log sigma at a point from `place`, or at each column of such points."""
         if not self.profiled:
-            return packed[-1]
+            return packed[SIGMA]
         return 0.5 * np.log(np.maximum(quadratic / self.rows, (1e-16 * self.unit) ** 2))
 
     def _terms(self, packed: np.ndarray, blocks: int) -> Terms:
-        """Evaluate, remembering the last point, at which each climb begins and ends."""
+        """Evaluate, remembering the last point, at which each ascent begins and ends."""
         key = self.solver, packed.tobytes()
         last_key, terms = self._last
         if key != last_key or terms is None:
@@ -143,40 +144,40 @@ class Likelihood:
             self._last = key, terms
         return terms
 
-    def __call__(self, free: np.ndarray, chart: Chart) -> tuple[float, np.ndarray]:
+    def __call__(self, free: np.ndarray, transform: Transform) -> tuple[float, np.ndarray]:
         """Give the value and its gradient."""
-        packed, slopes = place(free, chart)
-        terms = self._terms(packed, len(chart.factors))
+        packed, slopes = place(free, transform)
+        terms = self._terms(packed, len(transform.factors))
         value, gradient = gaussian(*terms, self.log_sigma(packed, terms.quadratic), self.rows)
-        return value + self.unit_shift, pull_back(gradient, packed, slopes, chart)
+        return value + self.unit_shift, pull_back(gradient, packed, slopes, transform)
 
-    def widths(self, free: np.ndarray, chart: Chart) -> np.ndarray:
+    def widths(self, free: np.ndarray, transform: Transform) -> np.ndarray:
         """Guess each coordinate's standard error, so that an optimiser starts well scaled.
 
         The slope of ``log det V`` in a log amplitude is twice that term's degrees of freedom,
         which is close to the Fisher information.
         """
-        packed, slopes = place(free, chart)
-        gradient = self._terms(packed, len(chart.factors)).log_det_gradient
-        information = np.abs(pull_back(np.append(gradient, 0.0), packed, slopes, chart))
-        return (1 + information + 2 * self.rows * chart.matrix[-1] ** 2) ** -0.5
+        packed, slopes = place(free, transform)
+        gradient = self._terms(packed, len(transform.factors)).log_det_gradient
+        information = np.abs(pull_back(np.append(gradient, 0.0), packed, slopes, transform))
+        return (1 + information + 2 * self.rows * transform.matrix[SIGMA] ** 2) ** -0.5
 
-    def leaves_under(self, dof: float, free: np.ndarray, chart: Chart) -> bool:
+    def leaves_under(self, dof: float, free: np.ndarray, transform: Transform) -> bool:
         """Say whether f leaves the noise fewer degrees of freedom than this."""
         if self.rows - self.solver.size >= dof:
             return False
-        packed, blocks = place(free, chart)[0], len(chart.factors)
+        packed, blocks = place(free, transform)[0], len(transform.factors)
         gradient = self._terms(packed, blocks).log_det_gradient
         return noise_dof(self.rows, packed[:blocks], gradient) < dof
 
-    def value(self, free: np.ndarray, chart: Chart) -> tuple[float, float]:
+    def value(self, free: np.ndarray, transform: Transform) -> tuple[float, float]:
         """Give the value alone, and the log of sigma over the spread of y."""
-        packed, _ = place(free, chart)
+        packed, _ = place(free, transform)
         key, terms = self._last
         if terms and key == (self.solver, packed.tobytes()):
             log_det, quadratic = terms[:2]
         else:
-            log_det, quadratic = self.solver.value(unpack(packed, len(chart.factors)))
+            log_det, quadratic = self.solver.value(unpack(packed, len(transform.factors)))
         log_sigma = self.log_sigma(packed, quadratic)
         value = log_density(log_det, quadratic, log_sigma, self.rows)
         return value + self.unit_shift, log_sigma - np.log(self.unit)
@@ -186,9 +187,9 @@ class Likelihood:
         whole = np.append(free, log_noise) if self.profiled else free
         values = self.parameters.values(self.coordinates.logs(whole), signs)
         if self.least_squares:
-            chart = self.chart(signs)
-            point = unpack(place(free, chart)[0], len(chart.factors))
-            values[-2] = self.centre + self.solver.intercept(point)[0]
+            transform = self.transform(signs)
+            point = unpack(place(free, transform)[0], len(transform.factors))
+            values[INTERCEPT] = self.centre + self.solver.intercept(point)[0]
         return values
 
     def locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

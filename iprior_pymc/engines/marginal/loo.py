@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from iprior_pymc.design.terms import take
+from iprior_pymc.engines.marginal.likelihood import SIGMA
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.engines.mixtures import log_density, summarise
@@ -51,7 +52,7 @@ def conditionals(
             explained = (np.abs(precision @ root) ** 2).sum(axis=1)
             explained += spreads[at] * (precision @ (1 - root.real @ solver.targets[:, 1])) ** 2
             d[at] = (whitener[:, rows] ** 2).sum(axis=0) - explained
-    return g / d, draws[:, -1:] ** 2 / d
+    return g / d, draws[:, SIGMA, None] ** 2 / d
 
 
 def pointwise(problem: Problem, draws: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
@@ -75,7 +76,7 @@ def around_estimate(estimate: np.ndarray, uncertainty: Uncertainty, prob: float)
 
 def elpd(problem: Problem, draws: np.ndarray, labels: np.ndarray) -> Any:
     """Estimate the expected log predictive density, reweighting posterior draws by PSIS."""
-    draws = draws[:: loo.stride(len(draws), len(labels), problem.solver.draw_cost)]
+    draws = draws[:: loo.stride(len(draws), len(labels), problem.solver.draw_operations)]
     return loo.by_importance(partial(pointwise, problem, draws), len(draws), labels)
 
 
@@ -102,5 +103,5 @@ def own_rows_matter(problem: Problem, draws: np.ndarray) -> bool:
     h / 4. That shows once it passes their own noise, which is about 1 / (2 sqrt(rows)).
     """
     weights = problem.observations.weights
-    variances = conditionals(problem, draws)[1] * weights / draws[:, -1:] ** 2
+    variances = conditionals(problem, draws)[1] * weights / draws[:, SIGMA, None] ** 2
     return bool(np.abs(np.log(variances)).mean() * np.sqrt(len(weights)) > 2)

@@ -45,14 +45,14 @@ def is_stationary(
     likelihood: Likelihood, free: np.ndarray, signs: np.ndarray, limits: np.ndarray
 ) -> bool:
     """Say whether a Newton step from here would gain next to nothing."""
-    chart = likelihood.chart(signs)
-    function = partial(likelihood, chart=chart)
+    transform = likelihood.transform(signs)
+    function = partial(likelihood, transform=transform)
     gradient = function(free)[1]
     blocked = ((free <= limits[0] + 1e-9) & (gradient < 0)) | (
         (free >= limits[1] - 1e-9) & (gradient > 0)
     )
     gradient[blocked] = 0
-    if np.abs(gradient * likelihood.widths(free, chart)).max(initial=0) < 2e-3:
+    if np.abs(gradient * likelihood.widths(free, transform)).max(initial=0) < 2e-3:
         return True
     curvatures, axes = np.linalg.eigh(-hessian(function, free))
     return bool(((gradient @ axes) ** 2 / np.maximum(curvatures, 1e-2)).sum() < 2 * _GAIN_TOLERANCE)
@@ -61,7 +61,7 @@ def is_stationary(
 def maximise(problem: Problem, start: np.ndarray | None = None, explore: bool = True) -> Estimate:
     """Find the best interior maximum, or else interpolate.
 
-    It also climbs from any natural values `start`, and only from there unless it is to `explore`.
+    It also ascends from any natural values `start`, and only from there unless it is to `explore`.
     """
     with progress("Maximising the likelihood") as advance:
         search = Search(objective(problem), advance)
@@ -70,21 +70,21 @@ def maximise(problem: Problem, start: np.ndarray | None = None, explore: bool = 
             mode = search.run()
         if start is not None:
             free, signs = search.likelihood.locate(start)
-            followed = search.climb(search.revived(free), signs, polish=not explore)
+            followed = search.ascend(search.detectable(free), signs, polish=not explore)
             if not explore:
                 mode = followed if followed.bounded else search.run()
             elif followed.beats(mode):
                 mode = search.polished()
         runaway = [each for each in search.modes if not each.bounded]
         # All scales at 0 is the edge, not an interior maximum, so it must earn its place.
-        empty = (mode.free[search.is_amplitude] < search.faint).all()
+        empty = (mode.free[search.is_amplitude] < search.least_amplitude).all()
         if runaway and (empty or not mode.bounded):
             sigma = INTERPOLATING_NOISE * problem.observations.scale.whitened_sd
             held = Search(objective(problem, {"sigma": sigma}), advance)
             top = max(runaway, key=lambda each: each.value)
             excess = top.log_noise - np.log(INTERPOLATING_NOISE)
             free = (top.free + excess * search.is_amplitude)[: len(held.groups)]
-            exact = held.climb(free, top.signs, polish=True)
+            exact = held.ascend(free, top.signs, polish=True)
             if not mode.bounded or exact.value > mode.value - np.log(INTERPOLATING_NOISE):
                 return _estimate(held.likelihood, exact, INTERPOLATES)
     stationary = is_stationary(search.likelihood, mode.free, mode.signs, search.limits)

@@ -5,30 +5,27 @@ of squares, so it must lie well under any sigma that the data support, however s
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from iprior_pymc.engines.marginal.likelihood import SCANT_NOISE_DOF
+from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import NO_NOISE, Mode, Search
 from iprior_pymc.parameters.priors import NOISE_FLOOR
-
-if TYPE_CHECKING:
-    from iprior_pymc.specs.regression import RegressionSpec
 
 _SHARE = 0.1  # of sigma: it then inflates the variance by 1% over the degrees of freedom
 _STEP = 0.5  # in log amplitude, which places the floor closely enough
 
 
-def noise_floor(model: "RegressionSpec", searched: Callable[[], Search]) -> float:
+def noise_floor(problem: Problem, searched: Callable[[], Search]) -> float:
     """Give the floor over the spread of y, calling for a finished search only if that is needed."""
-    given = {*model.parameters.fixed, *model.priors}
-    if "noise_floor" not in model.revisions or given & {"sigma", "psi"}:
+    given = {*problem.parameters.fixed, *problem.priors}
+    if not problem.lowers_floor or given & {"sigma", "psi"}:
         return NOISE_FLOOR
     # What no function of the terms can fit is a lower bound on the residuals.
-    y, ones = model.solver.outside.T
+    y, ones = problem.solver.outside.T
     unfitted = y - ones * (ones @ y) / max(ones @ ones, np.finfo(float).tiny)
-    if _SHARE * np.linalg.norm(unfitted) > NOISE_FLOOR * model.observations.scale.whitened_sd:
+    if _SHARE * np.linalg.norm(unfitted) > NOISE_FLOOR * problem.observations.scale.whitened_sd:
         return NOISE_FLOOR
     search = searched()
     return min(NOISE_FLOOR, _SHARE * float(np.exp(_log_noise(search, search.best))))
@@ -37,16 +34,16 @@ def noise_floor(model: "RegressionSpec", searched: Callable[[], Search]) -> floa
 def _log_noise(search: Search, mode: Mode) -> float:
     """Give the log of the least relative sigma that the data can tell from a larger one."""
     likelihood, free = search.likelihood, mode.free
-    chart = likelihood.chart(mode.signs)
+    transform = likelihood.transform(mode.signs)
     if mode.bounded:
         return max(mode.log_noise, NO_NOISE)
-    if not likelihood.leaves_under(SCANT_NOISE_DOF, free, chart):
+    if not likelihood.leaves_under(SCANT_NOISE_DOF, free, transform):
         # Either y has no noise at all, or a few repeated rows draw sigma to 0, and must not.
-        repeats = likelihood.leaves_under(likelihood.rows / 2 + 1, free, chart)
+        repeats = likelihood.leaves_under(likelihood.rows / 2 + 1, free, transform)
         return 0.0 if repeats else max(mode.log_noise, NO_NOISE)
     # The fit interpolates. The data speak of sigma only until the noise has few degrees of freedom.
-    while likelihood.leaves_under(SCANT_NOISE_DOF, free, chart):
-        if free[search.is_amplitude].max(initial=search.faint) <= search.faint:
+    while likelihood.leaves_under(SCANT_NOISE_DOF, free, transform):
+        if free[search.is_amplitude].max(initial=search.least_amplitude) <= search.least_amplitude:
             return 0.0
         free = free - _STEP * search.is_amplitude
-    return max(likelihood.value(free, chart)[1], NO_NOISE)
+    return max(likelihood.value(free, transform)[1], NO_NOISE)

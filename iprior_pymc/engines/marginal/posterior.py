@@ -5,9 +5,10 @@ graph is compiled. Other priors go through the compiled `to_pymc` model. The tes
 equal.
 """
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,38 +17,41 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.engines.marginal.likelihood import Likelihood
 from iprior_pymc.engines.marginal.ml import objective
 from iprior_pymc.engines.marginal.noise_floor import noise_floor
+from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import Search
-from iprior_pymc.inference.density import Density, climb
+from iprior_pymc.inference.density import Density, local_maximum
 from iprior_pymc.parameters import priors
 from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.dense import Dense
 from iprior_pymc.solvers.interpolated import Interpolated
 from iprior_pymc.solvers.panelled import Panelled
-from iprior_pymc.solvers.surrogate import StandIn
+from iprior_pymc.solvers.surrogate import Surrogate
 
-if TYPE_CHECKING:
-    from iprior_pymc.specs.regression import RegressionSpec
-
+_THREADED_OPERATIONS = (
+    2e7  # larger likelihoods are mostly in LAPACK, outside the interpreter's lock
+)
 FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
 
 
-def density(model: "RegressionSpec") -> Density:
-    """Give the posterior density, in coordinates whitened at its mode."""
-    parameters, solver = model.parameters, for_sampling(model.solver)
+def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> Density:
+    """Give the posterior density, in coordinates whitened at its mode.
+
+    A problem with priors of the user's needs a way to build its PyMC `graph` on a solver.
+    """
+    parameters, solver = problem.parameters, for_sampling(problem.solver)
     if len(parameters.fixed) == len(parameters.keys):
         raise InputError("Every parameter is fixed, so there is nothing to sample: use fit('ml').")
-    threads = not isinstance(solver, StandIn) and solver.cost > 5e-3
-    if model.priors:
-        twin = copy(model)
-        twin.solver, twin.problem = solver, replace(model.problem, solver=solver)
-        return replace(Density.from_pymc(twin.to_pymc()), threads=threads).whitened()
+    threads = not isinstance(solver, Surrogate) and solver.operations > _THREADED_OPERATIONS
+    if problem.priors:
+        assert graph is not None
+        return replace(Density.from_pymc(graph(solver)), threads=threads).whitened()
 
-    coordinates = parameters.coordinates(model.problem.sizes)
-    likelihood = Likelihood(solver, model.observations, parameters, coordinates)
-    chart = likelihood.chart(parameters.signs)
-    search = positive_search(model)
-    floor = noise_floor(model, lambda: search)
+    coordinates = parameters.coordinates(problem.sizes)
+    likelihood = Likelihood(solver, problem.observations, parameters, coordinates)
+    transform = likelihood.transform(parameters.signs)
+    search = positive_search(problem)
+    floor = noise_floor(problem, lambda: search)
     prior = (*priors.normal_priors(coordinates.keys), floor * ("sigma" in coordinates.keys))
     # The intercept is known in proportion to sigma, so a lower floor calls for finer steps in it.
     widths = np.where(np.array(coordinates.keys) == "intercept", floor / priors.NOISE_FLOOR, 1.0)
@@ -55,7 +59,7 @@ def density(model: "RegressionSpec") -> Density:
     def logp(free: np.ndarray) -> tuple[float, np.ndarray]:
         if free @ free > FAR**2:
             return -np.inf, np.zeros_like(free)
-        value, gradient = likelihood(free, chart)
+        value, gradient = likelihood(free, transform)
         prior_value, prior_gradient = priors.default_logp(free, *prior)
         return value + prior_value, gradient + prior_gradient
 
@@ -65,7 +69,7 @@ def density(model: "RegressionSpec") -> Density:
 
     start = min(
         (
-            climb(logp, each, widths=lambda _: widths, gtol=1e-2)
+            local_maximum(logp, each, widths=lambda _: widths, gtol=1e-2)
             for each in _starts(search, likelihood, floor)
         ),
         key=lambda top: top.fun,
@@ -74,7 +78,7 @@ def density(model: "RegressionSpec") -> Density:
     def native(mode: np.ndarray, root: np.ndarray) -> tuple[Any, np.ndarray]:
         from iprior_pymc.engines.marginal import compiled
 
-        return compiled.spectral_logp, compiled.pack(likelihood, chart, *prior, mode, root)
+        return compiled.spectral_logp, compiled.pack(likelihood, transform, *prior, mode, root)
 
     fast = None if solver.spectrum is None else native
     return Density(logp, start, expand, threads=threads, native=fast).whitened(widths)
@@ -92,9 +96,9 @@ def for_sampling(solver: Solver) -> Solver:
     return solver
 
 
-def positive_search(model: "RegressionSpec") -> Search:
+def positive_search(problem: Problem) -> Search:
     """Search the likelihood among positive scales, to which the default priors keep."""
-    search = Search(objective(model.problem), lambda: None)
+    search = Search(objective(problem), lambda: None)
     search.signed = []
     search.run()
     return search
@@ -103,7 +107,9 @@ def positive_search(model: "RegressionSpec") -> Search:
 def _starts(search: Search, likelihood: Likelihood, floor: float) -> list[np.ndarray]:
     """Give the modes that a search found, from which to look for the posterior's."""
     modes = [search.best, *(mode for mode in search.modes if not mode.bounded)][:2]
-    values = (search.likelihood.values(search.revived(m.free), m.signs, m.log_noise) for m in modes)
+    values = (
+        search.likelihood.values(search.detectable(m.free), m.signs, m.log_noise) for m in modes
+    )
     starts = [likelihood.locate(each)[0] for each in values]
     if "sigma" in likelihood.keys:
         for start in starts:

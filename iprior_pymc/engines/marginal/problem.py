@@ -8,7 +8,7 @@ import numpy as np
 
 from iprior_pymc.design.neighbours import Neighbours
 from iprior_pymc.design.terms import Design
-from iprior_pymc.engines.marginal.likelihood import log_density
+from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, log_density
 from iprior_pymc.noise.observations import Observations
 from iprior_pymc.parameters.definitions import Parameters
 from iprior_pymc.parameters.priors import Prior
@@ -23,6 +23,7 @@ class Problem:
     observations: Observations
     parameters: Parameters
     priors: Mapping[str, Prior]
+    lowers_floor: bool = True  # whether the default prior on sigma makes room for a very small one
 
     @property
     def design(self) -> Design:
@@ -43,10 +44,10 @@ class Problem:
         """Turn natural values, in the order of ``parameters.keys``, into a solver's point."""
         logs, signs = self.parameters.split(values)
         coefficients, shape = self.parameters.coefficients(logs, signs), self.parameters.shape(logs)
-        return Point(coefficients, shape, values[-2] - self.observations.scale.centre)
+        return Point(coefficients, shape, values[INTERCEPT] - self.observations.scale.centre)
 
     def log_likelihood(self, values: np.ndarray) -> float:
         """Give the marginal log-likelihood at natural values."""
         terms = self.solver.value(self.point(values))
-        value = log_density(*terms, np.log(values[-1]), self.observations.rows)
+        value = log_density(*terms, np.log(values[SIGMA]), self.observations.rows)
         return float(value + self.observations.log_det_s)

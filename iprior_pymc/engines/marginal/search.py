@@ -1,10 +1,10 @@
 """A deterministic search for the highest interior mode of the likelihood.
 
 Each pattern of signs of the scales is a region of its own, and one region can hold several modes.
-The search climbs from the peaks along the ray on which all amplitudes are equal. Where likelihoods
-are cheap, a `Swarm` then looks further. Otherwise it climbs from other sign patterns, then from
-peaks along each axis through the best mode, until nothing improves.
-How much it tries depends on the solver's nominal cost, never on the clock.
+The search ascends from the peaks along the ray on which all amplitudes are equal. Where likelihoods
+are cheap, a `MultiStart` then looks further. Otherwise it ascends from other sign patterns, then
+from peaks along each axis through the best mode, until nothing improves.
+How much it tries depends on the solver's count of operations, never on the clock.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,21 +19,23 @@ from iprior_pymc.engines.marginal.bfgs import MIN_LOG_NOISE
 from iprior_pymc.engines.marginal.likelihood import (
     MIN_NOISE_DOF,
     SCANT_NOISE_DOF,
-    Chart,
     Likelihood,
+    Transform,
     place,
     unpack,
 )
-from iprior_pymc.engines.marginal.multistart import Swarm
+from iprior_pymc.engines.marginal.multistart import MultiStart
 from iprior_pymc.engines.marginal.stacked import Together
-from iprior_pymc.inference.density import climb
+from iprior_pymc.inference.density import local_maximum
 from iprior_pymc.parameters.definitions import group_of
 
 NO_NOISE = np.log(1e-8)  # a smaller sigma / sd(y) is rounding error
 _BETTER = 2e-4
-_SHOULDER = 0.01  # a polish that gains more did not start at a summit
-_SWARM_COST = 2.5e-3
-_FEW_SCALES = 4  # with more, a swarm cannot be relied on to try each single change
+_SHOULDER = 0.01  # a polish that gains more did not start at a maximum
+# Limits on the operations of one likelihood, as the order of a dense matrix with as many.
+_TINY, _SMALL, _MEDIUM, _LARGE = (order**3 for order in (75, 215, 340, 740))
+_RUGGED_ROWS = 2000  # more rows smooth out the modes within a pattern of signs
+_FEW_SCALES = 4  # with more, many starts cannot be relied on to try each single change
 _SHAPE_GRIDS = {
     "hurst": (0.0, -1.5, 0.8, 1.6, 3.0),
     "lengthscale": (-0.5, -1.5, -2.5, -3.5, 0.5, 1.5, -4.5),
@@ -43,7 +45,7 @@ _AMPLITUDE_LIMITS = (-30.0, 32.0)
 
 
 class Mode(NamedTuple):
-    """The end of one climb. If not `bounded`, it was still rising as sigma fell to 0."""
+    """The end of one ascent. If not `bounded`, it was still rising as sigma fell to 0."""
 
     value: float
     free: np.ndarray
@@ -62,7 +64,7 @@ class Search:
     Attributes
     ----------
     modes : list of Mode
-        The end of every climb so far.
+        The end of every ascent so far.
     """
 
     def __init__(self, likelihood: Likelihood, advance: Callable[[], object]) -> None:
@@ -75,9 +77,9 @@ class Search:
         self.limits = np.reshape([_LIMITS.get(g, _AMPLITUDE_LIMITS) for g in groups], (-1, 2)).T
         keys = likelihood.parameters.keys
         self.signed = [keys.index(key) for key in likelihood.keys if group_of(key) == "lambda"]
-        # Below `faint` no term is detectable; above `strong` even a rough function is resolved.
-        self.faint = -0.5 * np.log(likelihood.rows) - 1
-        self.strong = max(1.5 * np.log(likelihood.solver.size), 10.0)
+        # Below the first no term is detectable; above the second even a rough function is resolved.
+        self.least_amplitude = -0.5 * np.log(likelihood.rows) - 1
+        self.greatest_amplitude = max(1.5 * np.log(likelihood.solver.size), 10.0)
 
     @property
     def best(self) -> Mode:
@@ -96,10 +98,10 @@ class Search:
         return self.polished()
 
     def polished(self) -> Mode:
-        """Finish the climb to the best mode, or to the next best if it was only a shoulder."""
+        """Finish the ascent to the best mode, or to the next best if it was only a shoulder."""
         path = [self.best]
         while len(path) == 1 or (path[-1].bounded and path[-1].value > path[-2].value + _SHOULDER):
-            path.append(self.climb(path[-1].free, path[-1].signs, polish=True))
+            path.append(self.ascend(path[-1].free, path[-1].signs, polish=True))
         if path[-1].bounded or not path[0].bounded:
             return self._plainest(path[-1])
         self.modes = [
@@ -114,50 +116,50 @@ class Search:
             if (signs == mode.signs).all():
                 break
             if (
-                self.likelihood.value(mode.free, self.likelihood.chart(signs))[0]
+                self.likelihood.value(mode.free, self.likelihood.transform(signs))[0]
                 > mode.value - 1e-7
             ):
                 return mode._replace(signs=signs)
         return mode
 
-    def climb(self, start: np.ndarray, signs: np.ndarray, polish: bool = False) -> Mode:
-        """Climb to the nearest mode, and record it."""
-        chart, free = self.likelihood.chart(signs), np.clip(start, *self.limits)
+    def ascend(self, start: np.ndarray, signs: np.ndarray, polish: bool = False) -> Mode:
+        """Ascend to the nearest mode, and record it."""
+        transform, free = self.likelihood.transform(signs), np.clip(start, *self.limits)
         slope = np.zeros(0)
 
         def objective(moved: np.ndarray) -> tuple[float, np.ndarray]:
             self.advance()
             free[self.moving] = moved
-            value, gradient = self.likelihood(free, chart)
+            value, gradient = self.likelihood(free, transform)
             return value, gradient[self.moving]
 
         def widths(moved: np.ndarray) -> np.ndarray:
             free[self.moving] = moved
-            return self.likelihood.widths(free, chart)[self.moving]
+            return self.likelihood.widths(free, transform)[self.moving]
 
         if self.moving.any():
-            # Rounding in a sum over the rows limits how flat a summit can be found.
+            # Rounding in a sum over the rows limits how flat a maximum can be found.
             tolerance = 1e-6 * np.sqrt(self.likelihood.rows) if polish else 1e-2
             limits = self.limits[:, self.moving]
-            top = climb(objective, free[self.moving], 2.0, limits, widths, gtol=tolerance)
+            top = local_maximum(objective, free[self.moving], 2.0, limits, widths, gtol=tolerance)
             free[self.moving], slope = top.x, -top.jac
-        value, log_noise = self.likelihood.value(free, chart)
+        value, log_noise = self.likelihood.value(free, transform)
         # A direction with no residual adds 1 to the slope in log amplitude, however far one goes.
         runaway = log_noise < NO_NOISE / 2 and slope[self.is_amplitude[self.moving]].sum() > 0.5
         # Without one, the likelihood levels off as sigma falls, at a height that is no maximum.
-        leaves_under = partial(self.likelihood.leaves_under, free=free, chart=chart)
+        leaves_under = partial(self.likelihood.leaves_under, free=free, transform=transform)
         runaway = runaway or log_noise < NO_NOISE or leaves_under(MIN_NOISE_DOF)
         held = "sigma" in self.likelihood.parameters.fixed
         if not (polish or held or runaway) and leaves_under(SCANT_NOISE_DOF):
-            return self.climb(free, signs, polish=True)
+            return self.ascend(free, signs, polish=True)
         self.modes.append(Mode(value, free, signs, log_noise, held or not runaway))
         return self.modes[-1]
 
     def _search_shapes(self) -> None:
-        """Search the scales at a grid of fixed shapes, then climb from the best in everything."""
-        solver, chart = (
+        """Search the scales at a grid of fixed shapes, then ascend from the best in everything."""
+        solver, transform = (
             self.likelihood.solver,
-            self.likelihood.chart(self.likelihood.parameters.signs),
+            self.likelihood.transform(self.likelihood.parameters.signs),
         )
         grids = [_SHAPE_GRIDS[group] for group in self.groups[self.is_shape]]
         start = np.zeros(len(self.groups))
@@ -168,23 +170,23 @@ class Search:
                 start[axis] = shape
                 inner = Search(copy(self.likelihood), self.advance)
                 inner.likelihood.solver = solver.frozen(
-                    unpack(place(start, chart)[0], len(chart.factors)).shape
+                    unpack(place(start, transform)[0], len(transform.factors)).shape
                 )
                 inner.moving = ~self.is_shape
                 inner._search_scales(start, thorough=False)
                 found.append(inner.best)
             found.sort(key=lambda mode: (mode.bounded, mode.value), reverse=True)
             start[self.is_shape] = found[0].free[self.is_shape]
-        wanted = 2 if solver.cost < 0.1 else 1
+        wanted = 2 if solver.operations < _LARGE else 1
         for mode in found:
             if wanted and (mode.bounded or not self.modes):
-                wanted -= self.climb(mode.free, mode.signs).bounded
+                wanted -= self.ascend(mode.free, mode.signs).bounded
         self._explore()
 
     def _search_scales(self, start: np.ndarray, thorough: bool = True) -> None:
         signs = self.likelihood.parameters.signs
         for peak in self.ray(start, signs):
-            self.climb(peak, signs)
+            self.ascend(peak, signs)
         if thorough:
             self._explore()
 
@@ -194,15 +196,16 @@ class Search:
 
     def _peaks(self, start: np.ndarray, signs: np.ndarray, along: np.ndarray) -> list[np.ndarray]:
         """Scan the amplitudes marked by `along` together, and return up to three peaks."""
-        chart, cost = self.likelihood.chart(signs), self.likelihood.solver.cost
-        step = 2.5 if cost > 0.01 else 0.5 if self.is_amplitude.sum() == 1 and cost < 1e-3 else 1.5
+        transform, operations = self.likelihood.transform(signs), self.likelihood.solver.operations
+        alone = self.is_amplitude.sum() == 1 and operations < _SMALL
+        step = 2.5 if operations > _MEDIUM else 0.5 if alone else 1.5
         points, values = [], []
-        for level in np.arange(self.faint, self.strong, step):
+        for level in np.arange(self.least_amplitude, self.greatest_amplitude, step):
             self.advance()
             point = np.where(along, level, start)
-            value, log_noise = self.likelihood.value(point, chart)
+            value, log_noise = self.likelihood.value(point, transform)
             if self.groups[-1] == "sigma":  # it cannot be profiled, so it follows the scan
-                value, point = self._best_noise(point, chart)
+                value, point = self._best_noise(point, transform)
             points.append(point)
             values.append(value)
             if log_noise < NO_NOISE:
@@ -215,9 +218,9 @@ class Search:
             points[at] for at in peaks[:3] if values[at] > top - 50 - 0.2 * abs(top - values[0])
         ]
 
-    def _best_noise(self, point: np.ndarray, chart: Chart) -> tuple[float, np.ndarray]:
+    def _best_noise(self, point: np.ndarray, transform: Transform) -> tuple[float, np.ndarray]:
         trials = [np.append(point[:-1], level) for level in {point[-1], -0.5, -2.0, -4.0}]
-        values = [self.likelihood.value(trial, chart)[0] for trial in trials]
+        values = [self.likelihood.value(trial, transform)[0] for trial in trials]
         return max(values), trials[int(np.argmax(values))]
 
     def _explore(self) -> None:
@@ -227,20 +230,20 @@ class Search:
         if competing < 2 and len(patterns) < 2:
             return
         origin, solver = self.best, self.likelihood.solver
-        cost = min(solver.cost, Together.cost_of(solver))
-        # Many rows in many dimensions smooth out the modes within a pattern of signs.
-        rugged = self.likelihood.rows <= 2000 or cost < 1e-4
+        rugged = self.likelihood.rows <= _RUGGED_ROWS or (
+            Together.suits(solver) and solver.operations < _TINY
+        )
         precise = origin.bounded and origin.log_noise < MIN_LOG_NOISE + 2
-        if rugged and not precise and cost < _SWARM_COST:
-            summits = Swarm(self).run()
-            for value, free, signs in islice(zip(*summits, strict=True), 3):
+        if rugged and not precise and solver.operations < _SMALL:
+            maxima = MultiStart(self).run()
+            for value, free, signs in islice(zip(*maxima, strict=True), 3):
                 if not self.best.bounded or value > self.best.value - 0.1:
-                    self.climb(free, signs)
+                    self.ascend(free, signs)
             if len(self.signed) <= _FEW_SCALES or not self.best.bounded:
                 return
         else:
-            for signs in patterns[1 : 8 if solver.cost < 0.01 else 4]:
-                self.climb(self.revived(origin.free), signs)
+            for signs in patterns[1 : 8 if solver.operations < _MEDIUM else 4]:
+                self.ascend(self.detectable(origin.free), signs)
         for _ in range(20):
             origin = self.best
             self._try_neighbours()
@@ -255,19 +258,21 @@ class Search:
             if at in self.signed:
                 options.append(np.where(np.arange(len(keys)) == at, -best.signs, best.signs))
                 if len(self.signed) > 2:
-                    self.climb(self.revived(best.free), options[1])
-            if best.free[axis] > self.faint and self.likelihood.solver.cost > 3e-4:
+                    self.ascend(self.detectable(best.free), options[1])
+            if best.free[axis] > self.least_amplitude and self.likelihood.solver.operations > _TINY:
                 continue
             for signs in options:
                 for peak in self._peaks(best.free, signs, np.arange(len(self.groups)) == axis):
                     known = signs is best.signs and abs(peak[axis] - best.free[axis]) < 1.5
-                    if not known and peak[axis] > self.faint:
-                        self.climb(peak, signs)
+                    if not known and peak[axis] > self.least_amplitude:
+                        self.ascend(peak, signs)
 
-    def revived(self, free: np.ndarray) -> np.ndarray:
+    def detectable(self, free: np.ndarray) -> np.ndarray:
         """Lift vanished terms off the plateau where their gradient is zero."""
         floor = np.where(
-            self.is_amplitude, self.faint + 1, np.where(self.groups == "offset", -2, -np.inf)
+            self.is_amplitude,
+            self.least_amplitude + 1,
+            np.where(self.groups == "offset", -2, -np.inf),
         )
         return np.maximum(free, floor)
 

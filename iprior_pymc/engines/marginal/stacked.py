@@ -1,8 +1,8 @@
-"""The likelihood at many points at once, for searches that climb from many starts together.
+"""The likelihood at many points at once, for searches that ascend from many starts together.
 
 On a small model Python's overhead is most of the cost of a likelihood, and NumPy's stacked linear
-algebra shares it out. It squares A and interpolates kernels in their shape, so it only scouts: the
-solver has the last word.
+algebra shares it out. It squares A and interpolates kernels in their shape, so it only proposes
+maxima: the solver has the last word.
 """
 
 from collections import defaultdict
@@ -12,14 +12,22 @@ from operator import add, mul
 
 import numpy as np
 
-from iprior_pymc.engines.marginal.likelihood import Likelihood, log_density, noise_dof
+from iprior_pymc.engines.marginal.likelihood import (
+    INTERCEPT,
+    SIGMA,
+    Likelihood,
+    log_density,
+    noise_dof,
+)
 from iprior_pymc.parameters.definitions import bounded
 from iprior_pymc.solvers.base import Point, Solver
 from iprior_pymc.solvers.basis import CellBasis
-from iprior_pymc.solvers.dense import Dense
+from iprior_pymc.solvers.dense import Dense, dense_operations
 
 _VALUES_AT_ONCE = 40_000  # so that a stack stays in the processor's cache
 _MAX_SIZE = 150
+_MAX_STRUCTURED_SIZE = 70  # beyond it, a solver that uses the blocks' structure does less work
+_LEAST_OPERATIONS = 1e6  # charged for a lone likelihood, so that tiny ones are not unlimited
 _MAX_AMPLITUDE = 1e6  # beyond it, squaring A loses the noise in rounding error
 LENGTHSCALES = (-7.0, 6.0)  # the range that is tabulated, in logs and over the inputs' radius
 
@@ -30,7 +38,8 @@ class OneByOne:
     """The solver's own terms, for each point in turn."""
 
     def __init__(self, solver: Solver, intercept: float) -> None:
-        self.solver, self.intercept, self.cost = solver, intercept, solver.cost
+        self.solver, self.intercept = solver, intercept
+        self.operations = max(solver.operations, _LEAST_OPERATIONS)
 
     def __call__(self, coefficients: np.ndarray, shapes: np.ndarray) -> Stacks:
         """Give the terms as (points, 2), and their gradients as (points, 2, blocks + shapes)."""
@@ -46,7 +55,8 @@ class Together:
     """
 
     def __init__(self, solver: Solver, intercept: float) -> None:
-        design, self.size, self.cost = solver.design, solver.size, self.cost_of(solver)
+        design, self.size = solver.design, solver.size
+        self.operations = dense_operations(self.size, len(design.blocks), len(design.shaped))
         origin = Point(np.zeros(len(design.blocks)), design.reference_shape, intercept)
         self.intercept, self.targets = intercept, solver.targets
         self.outside = solver.outside.T @ solver.outside
@@ -63,15 +73,12 @@ class Together:
             self.families[held].append(b)
 
     @staticmethod
-    def cost_of(solver: Solver) -> float:
-        """Estimate the seconds for each point, as `Solver.cost` does; infinite if it cannot be."""
-        shapes, size = len(solver.design.shaped), solver.size
-        basis = solver.basis if isinstance(solver, Dense) else None
-        if size > _MAX_SIZE or (
-            shapes and not (isinstance(basis, CellBasis) and basis.is_diagonal)
-        ):
-            return np.inf
-        return 4e-6 + (2e-8 + 2e-8 * shapes) * size**2 + 1.5e-10 * size**3
+    def suits(solver: Solver) -> bool:
+        """Say whether a solver's blocks can be stacked, and are small enough to gain by it."""
+        if not isinstance(solver, Dense):
+            return solver.size <= _MAX_STRUCTURED_SIZE and not solver.design.shaped
+        on_cells = isinstance(solver.basis, CellBasis) and solver.basis.is_diagonal
+        return solver.size <= _MAX_SIZE and (on_cells or not solver.design.shaped)
 
     def __call__(self, coefficients: np.ndarray, shapes: np.ndarray) -> Stacks:
         """Give what `OneByOne` gives."""
@@ -134,28 +141,28 @@ class StackedLikelihood:
     Attributes
     ----------
     spent : float
-        The nominal seconds that its evaluations have cost.
+        The `Solver.operations` of all its evaluations.
     """
 
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood, self.parameters = likelihood, likelihood.parameters
         solver, self.spent = likelihood.solver, 0.0
-        self.chart = likelihood.chart(likelihood.parameters.signs)
-        kind = Together if Together.cost_of(solver) < solver.cost else OneByOne
-        self.terms = kind(solver, self.chart.shift[-2])
+        self.transform = likelihood.transform(likelihood.parameters.signs)
+        kind = Together if Together.suits(solver) else OneByOne
+        self.terms = kind(solver, self.transform.shift[INTERCEPT])
 
     def __call__(self, free: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, ...]:
         """Give values, gradients, a guess at the information, and the noise, at each point.
 
         The noise is a pair: the log of sigma over the spread of y, and `noise_dof`.
         """
-        likelihood, (matrix, shift, is_hurst, _) = self.likelihood, self.chart
+        likelihood, (matrix, shift, is_hurst, _) = self.likelihood, self.transform
         blocks, rows = factors.shape[1], likelihood.rows
-        self.spent += len(free) * self.terms.cost
+        self.spent += len(free) * self.terms.operations
         moved = bounded(free, is_hurst)
         packed = moved @ matrix.T + shift
         coefficients = factors * np.exp(packed[:, :blocks])
-        terms, gradients = self.terms(coefficients, packed[:, blocks:-2])
+        terms, gradients = self.terms(coefficients, packed[:, blocks:INTERCEPT])
         left = noise_dof(rows, coefficients, gradients[:, 0])
         gradients[:, :, :blocks] *= coefficients[:, None]
 
@@ -163,12 +170,12 @@ class StackedLikelihood:
         log_sigma = likelihood.log_sigma(packed.T, quadratic)
         psi = np.exp(-2 * log_sigma)
         slopes = 1 + is_hurst * (moved * (1 - moved) - 1)
-        in_log_det, in_quadratic = np.moveaxis(gradients @ matrix[:-2], 1, 0) * slopes
-        gradient = np.outer(psi * quadratic - rows, matrix[-1])
+        in_log_det, in_quadratic = np.moveaxis(gradients @ matrix[:INTERCEPT], 1, 0) * slopes
+        gradient = np.outer(psi * quadratic - rows, matrix[SIGMA])
         gradient -= 0.5 * (in_log_det + psi[:, None] * in_quadratic)
         return (
             log_density(log_det, quadratic, log_sigma, rows) + likelihood.unit_shift,
             gradient,
-            1 + np.abs(in_log_det) + 2 * rows * matrix[-1] ** 2,
+            1 + np.abs(in_log_det) + 2 * rows * matrix[SIGMA] ** 2,
             np.column_stack([log_sigma - np.log(likelihood.unit), left]),
         )

@@ -9,9 +9,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from iprior_pymc.engines.marginal.likelihood import Likelihood, noise_dof
+from iprior_pymc.engines.marginal.likelihood import SIGMA, Likelihood, noise_dof
 from iprior_pymc.engines.marginal.problem import Problem
-from iprior_pymc.inference.density import climb, hessian
+from iprior_pymc.inference.density import hessian, local_maximum
 from iprior_pymc.inference.laplace import Normal
 from iprior_pymc.parameters import priors
 from iprior_pymc.parameters.definitions import GROUPS, Parameters, group_of
@@ -43,7 +43,7 @@ class Uncertainty:
         self, problem: Problem, estimate: np.ndarray, interpolates: bool, cautious: bool
     ) -> None:
         self.problem, scale = problem, problem.observations.scale
-        fixed = problem.parameters.fixed | ({"sigma": estimate[-1]} if interpolates else {})
+        fixed = problem.parameters.fixed | ({"sigma": estimate[SIGMA]} if interpolates else {})
         self.has_intercept = "intercept" not in fixed
         parameters = Parameters(problem.design, {"intercept": scale.centre} | fixed, scale)
         coordinates = parameters.coordinates(problem.sizes)
@@ -51,24 +51,27 @@ class Uncertainty:
             problem.solver, problem.observations, parameters, coordinates, False, self.has_intercept
         )
         free, self._signs = likelihood.locate(estimate)
-        self._chart, groups = likelihood.chart(self._signs), [*map(group_of, likelihood.keys)]
+        self._transform, groups = (
+            likelihood.transform(self._signs),
+            [*map(group_of, likelihood.keys)],
+        )
         is_amplitude, self._is_sigma = np.isin(groups, ["lambda", "tau"]), np.isin(groups, "sigma")
         self._prior = priors.normal_priors(likelihood.keys)
         # Integrating the intercept out takes one degree of freedom from sigma.
         self._tilt = 1.0 * (is_amplitude & cautious | self._is_sigma & self.has_intercept)
-        noise = np.log(estimate[-1] / scale.whitened_sd) - np.log(likelihood.rows) / 2
+        noise = np.log(estimate[SIGMA] / scale.whitened_sd) - np.log(likelihood.rows) / 2
         free = np.where(is_amplitude, np.maximum(free, noise), free)
         if len(free):
             reach = np.where(self._is_sigma, _SIGMA_REACH, np.inf)
-            widths = partial(likelihood.widths, chart=self._chart)
+            widths = partial(likelihood.widths, transform=self._transform)
             with problem.solver.threads():
-                free = climb(
+                free = local_maximum(
                     self._logp, free, 2.0, (free - reach, free + reach), widths, gtol=3e-3
                 ).x
         self._free, self.mode = free, self._values(free)
 
     def _logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = self._likelihood(free, self._chart)
+        value, gradient = self._likelihood(free, self._transform)
         means, precisions = self._prior
         pull = precisions * (means - free)
         return value + (self._tilt + pull / 2) @ (free - means), gradient + self._tilt + pull

@@ -80,7 +80,7 @@ def test_a_second_fit_compiles_nothing():
 def test_the_compiled_density_is_the_plain_one(fixed):
     from iprior_pymc.engines.marginal.posterior import density
 
-    target = density(ip.Regression("y ~ id * fbm(day)", table(1), fixed=fixed))
+    target = density(ip.Regression("y ~ id * fbm(day)", table(1), fixed=fixed).problem)
     (callback, data), position = target.native(), np.linspace(-1, 2, len(target.start))
     value, gradient = np.empty(1), np.empty_like(position)
     pointers = map(np.ctypeslib.as_ctypes, (position, gradient, value, data))

@@ -28,7 +28,7 @@ def test_the_stacked_likelihood_is_the_plain_one(terms, options, kind):
     values, gradients, _, _ = stacked(free, model.parameters.block_factors(signs))
     assert isinstance(stacked.terms, kind)
     for at in range(3):
-        value, gradient = plain(free[at], plain.chart(signs[at]))
+        value, gradient = plain(free[at], plain.transform(signs[at]))
         assert values[at] == approx(value, abs=1e-3)
         assert_allclose(gradients[at], gradient, atol=1e-2)
 
