@@ -12,7 +12,6 @@ from iprior_pymc.common import revisions
 from iprior_pymc.design.formulas.expressions import Expression
 from iprior_pymc.design.formulas.parsing import Factor
 from iprior_pymc.design.terms import Design
-from iprior_pymc.design.variables import Labels
 from iprior_pymc.parameters.definitions import group_of, label_of
 from iprior_pymc.specs.kernel import KernelModel
 
@@ -34,6 +33,7 @@ def write_formula(design: Design, terms: Sequence[Term]) -> str:
         names = [_write_factor(design.variables[k].factor) for k in term]
         pieces.append((term, (" * " if whole else ":").join(names)))
     right = " + ".join(text for _, text in sorted(pieces)) or "1"
+    right += "".join(f" + offset({_write(each)})" for each in design.formula.offsets)
     return f"{_write(design.formula.response)} ~ {right}"
 
 
@@ -49,19 +49,6 @@ def with_terms[M: KernelModel](model: M, terms: Sequence[Term]) -> M:
         return built
 
     given = recipe.options["fixed"], recipe.options["priors"]
-    if not terms:
-        # A formula needs a term, so the intercept stands alone beside one whose scale is 0.
-        kernel, column = next(
-            ("C" if isinstance(variable, Labels) else "linear", column)
-            for variable in sorted(design.variables, key=lambda each: isinstance(each, Labels))
-            for factor in variable.factor.parts or [variable.factor]
-            for column in factor.inputs
-            if column(model.data).nunique() > 1
-        )
-        fixed, priors = (_still_applying(each, {}, []) for each in given)
-        formula = f"{_write(design.formula.response)} ~ {kernel}({_write(column)})"
-        return build(formula, fixed | {f"lambda[{column.name}]": 0.0}, priors)
-
     formula = write_formula(design, terms)
     bare = build(formula, {}, {})
     if not any(given):

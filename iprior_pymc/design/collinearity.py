@@ -56,9 +56,10 @@ def find(design: Design, held: dict[int, list[int]]) -> list[Collinear]:
 
 
 def _is_checked(design: Design, k: int) -> bool:
-    """Leave out smooth kernels of many columns, which have no slopes to separate."""
+    """Leave out smooth kernels of a cycle or of many columns, which have no slopes to separate."""
     variable = design.variables[k]
-    return variable.factor.kernel == "linear" or variable.values.shape[1] <= 3
+    kernel = variable.factor.kernel
+    return kernel == "linear" or (kernel != "periodic" and variable.values.shape[1] <= 3)
 
 
 def _name(design: Design, k: int, column: int) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.design.terms import Design, Inputs
-from iprior_pymc.design.variables import Labels, Variable
+from iprior_pymc.design.variables import Labels, Periodic, Variable
 
 _FIRST_ROWS = 2000  # most pairs of variables are told apart by these alone
 
@@ -16,7 +16,8 @@ def determined_by(design: Design, k: int) -> list[int]:
 
 
 def _determines(outer: Variable, inner: Variable) -> bool:
-    if len(inner.values) > len(outer.values):
+    # Irregular times never share a phase, though a phase does not say which cycle it is in.
+    if len(inner.values) > len(outer.values) or isinstance(outer, Periodic):
         return False
     # A number with no ties would determine every column, though it says nothing of most.
     if not isinstance(outer, Labels) and (

@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from iprior_pymc.common.rows import chunks, distinct
+from iprior_pymc.data import table
+from iprior_pymc.design.grids import UNSEEN, Columns
 from iprior_pymc.design.terms import Design, Inputs, take
 from iprior_pymc.design.variables import Labels, Smooth
 
@@ -19,6 +22,16 @@ def unseen(design: Design, inputs: Inputs) -> np.ndarray:
     return np.any(marks, axis=0) if marks else np.zeros(len(inputs[0]), dtype=bool)
 
 
+def fill_absent(design: Design, frame: pd.DataFrame, groups: str | None) -> pd.DataFrame:
+    """Give each column of labels that new rows lack an unseen level, if `groups` allows any."""
+    columns = Columns.of(design)
+    absent = [name for name in columns.labels if name not in (*frame.columns, *columns.both)]
+    if absent and groups == "error":
+        advice = 'To average over its groups, pass new_groups="average".'
+        table.require_columns(absent, frame.columns, advice)
+    return frame.assign(**dict.fromkeys(absent, UNSEEN)) if groups == "average" else frame
+
+
 def _factors(design: Design) -> list[int]:
     return [k for k, variable in enumerate(design.variables) if isinstance(variable, Labels)]
 
@@ -28,7 +41,8 @@ class StandIns:
 
     The Pearson kernel averages to zero under those weights, so the mixture's mean is the
     population curve. A factor nested in another, as animals are in treatments, is averaged only
-    within the row's own level of the other; and a known animal keeps its own treatment.
+    within the row's own level of the other; and a known animal keeps its own treatment. The groups
+    of a random factor are exchangeable, so each has the same weight.
     """
 
     def __init__(self, design: Design) -> None:
@@ -37,6 +51,9 @@ class StandIns:
         examples, combination = distinct(codes)
         self.seen = np.stack([each[examples] for each in codes], axis=1)
         self.counts = np.bincount(combination, design.counts)
+        self.is_random = np.array(
+            [design.variables[k].factor.kernel == "random" for k in self.factors]
+        )
         levels = [len(design.variables[k].values) for k in self.factors]
         self.within = np.array(
             [
@@ -59,7 +76,7 @@ class StandIns:
         """
         labels = np.stack([inputs[k] for k in self.factors], axis=1)
         examples, pattern = distinct(labels.T)
-        options = [self._options(labels[row]) for row in examples]
+        options = [self.options(labels[row]) for row in examples]
         owners = np.repeat(np.arange(len(pattern)), [len(options[p][1]) for p in pattern])
         filled = np.concatenate([options[p][0] for p in pattern])
         expanded = list(take(inputs, owners))
@@ -67,7 +84,8 @@ class StandIns:
             expanded[k] = codes
         return tuple(expanded), owners, np.concatenate([options[p][1] for p in pattern])
 
-    def _options(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def options(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the labels that can stand in for one row's, and their weights."""
         new = labels < 0
         enclosing = (self.within | self.within.T)[new].any(axis=0) & ~new
         fits = (self.seen[:, enclosing] == labels[enclosing]).all(axis=1)
@@ -75,7 +93,70 @@ class StandIns:
         candidates = np.where(new, self.seen[fits], labels)
         examples, codes = distinct(candidates.T)
         weights = np.bincount(codes, self.counts[fits])
+        if self.is_random[new].any():
+            groups = distinct(candidates[examples][:, new & self.is_random].T)[1]
+            weights = weights / np.bincount(groups, weights)[groups]
         return candidates[examples], weights / weights.sum()
+
+
+class Assignment(NamedTuple):
+    """Rows at which to draw f, so that in each draw an unseen group is one seen group throughout.
+
+    Attributes
+    ----------
+    inputs : Inputs
+        With no unseen level.
+    owners : ndarray
+        The given row that each of `inputs` stands for.
+    chosen : ndarray of shape (rows, draws) or None
+        The one of `inputs` that each row takes in each draw; None if all levels were seen.
+    """
+
+    inputs: Inputs
+    owners: np.ndarray
+    chosen: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        frame: pd.DataFrame,
+        inputs: Inputs,
+        draws: int,
+        rng: np.random.Generator,
+    ) -> "Assignment":
+        """Choose the stand-ins for the rows of `frame`, whose `inputs` were read."""
+        if not unseen(design, inputs).any():
+            return cls(inputs, np.arange(len(frame)), None)
+        stand_ins, factors = StandIns(design), _factors(design)
+        names = [
+            np.where(
+                inputs[k] < 0, table.labels(design.variables[k].factor.inputs[0](frame))[0], -1
+            )
+            for k in factors
+        ]
+        groups = distinct(names)[1]
+        quantiles = rng.random((groups.max() + 1, draws))
+        examples, patterns = distinct([groups, *(inputs[k] for k in factors)])
+        owners, labels = [], []
+        chosen, count = np.empty((len(frame), draws), dtype=np.intp), 0
+        members = np.split(np.argsort(patterns, kind="stable"), np.cumsum(np.bincount(patterns)))
+        for example, rows in zip(examples, members, strict=False):
+            options, weights = stand_ins.options(np.array([inputs[k][example] for k in factors]))
+            picks = np.searchsorted(np.cumsum(weights)[:-1], quantiles[groups[example]])
+            used, picks = np.unique(picks, return_inverse=True)
+            chosen[rows] = count + len(used) * np.arange(len(rows))[:, None] + picks
+            count += len(used) * len(rows)
+            owners.append(np.repeat(rows, len(used)))
+            labels.append(np.tile(options[used], (len(rows), 1)))
+        filled = dict(zip(factors, np.concatenate(labels).T, strict=True))
+        sources = np.concatenate(owners)
+        expanded = (filled.get(k, each) for k, each in enumerate(take(inputs, sources)))
+        return cls(tuple(expanded), sources, chosen)
+
+    def pick(self, drawn: np.ndarray) -> np.ndarray:
+        """Turn (inputs, draws, ...) into (rows, draws, ...)."""
+        return drawn if self.chosen is None else drawn[self.chosen, np.arange(drawn.shape[1])]
 
 
 class Batch(NamedTuple):

@@ -29,6 +29,7 @@ from iprior_pymc.design.formulas.parsing import Factor, Formula
 from iprior_pymc.design.variables import (
     EXTREME_DIGITS,
     Labels,
+    Nothing,
     Powers,
     Smooth,
     Variable,
@@ -85,6 +86,8 @@ class Design:
         Read here only for kernels' own parameters.
     counts : ndarray, optional
         How many rows each row stands for when kernels are centred.
+    weights : ndarray, optional
+        The rows' precisions, which are each group's size to a random factor.
 
     Attributes
     ----------
@@ -110,6 +113,7 @@ class Design:
         interactions: str = "scaled",
         fixed: Mapping[str, float] | None = None,
         counts: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
     ) -> None:
         require_choice("interactions", interactions, ("scaled", "product"))
         margins.require_few_terms(len(formula.terms))
@@ -126,12 +130,22 @@ class Design:
         self.variables: list[Variable] = [
             learn(f, f.name if uses[f.name] == 1 else f.label, frame, counts, fixed or {})
             for f in factors
-        ]
+        ] or [Nothing(len(frame))]
+        for variable in self.variables:
+            if isinstance(variable, Labels) and weights is not None:
+                variable.weigh(weights)
         by_members: dict[frozenset[Factor], tuple[int, ...]] = {}
         for term in (*terms, *added):
             by_members.setdefault(frozenset(term), tuple(map(factors.index, term)))
         self.terms = sorted(by_members.values(), key=len)
         self.margins = [by_members[frozenset(term)] for term in added]
+        for margin in self.margins:
+            if frozenset(factors[k].label for k in margin) in formula.removed:
+                advise(
+                    f"The formula removes {self.label(margin)}, but an interaction needs it as a "
+                    "margin, so it was kept. Without it the fit would depend on the origin of a "
+                    "number or the sizes of the groups."
+                )
         self.shaped = [k for k, variable in enumerate(self.variables) if variable.shape_key]
 
         self.blocks: list[Block] = []
@@ -140,6 +154,8 @@ class Design:
         self._expand_terms(
             {k for k, f in enumerate(factors) if f in alone and f.kernel != "random"}
         )
+        if not self.terms:
+            self.blocks, self.term_of_block = [Block((0,), 1.0, {Nothing.SCALE: 1})], [0]
         examples, self.cell_of_row = distinct(variable.codes for variable in self.variables)
         self.cell_codes = [variable.codes[examples] for variable in self.variables]
         self.cells = len(examples)
@@ -225,6 +241,8 @@ class Design:
 
     def describe(self) -> str:
         """Name each term's kernel."""
+        if not self.terms:
+            return "the intercept alone"
         described = [f"{v.factor.label} ({v.describe()})" for v in self.variables]
         products = [self.label(term) for term in self.terms if len(term) > 1]
         tail = f"; interactions ({self.interactions}): {', '.join(products)}" if products else ""

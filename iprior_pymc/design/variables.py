@@ -21,6 +21,8 @@ from iprior_pymc.kernels import Array
 MAX_DEGREE = 10
 EXTREME_DIGITS = 140  # the square of 10 to this power leaves room for sums in a float
 ESTIMATE = "estimate"
+DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}
+_PHASE_DIGITS = 9  # so that rounding error does not part one January from the next
 
 
 class Variable(ABC):
@@ -98,6 +100,12 @@ class Labels(Variable):
         self.is_random = factor.kernel == "random"
         kernel = kernels.Exchangeable if self.is_random else kernels.Pearson
         self.variances: np.ndarray = kernel.variances(self.shares)
+
+    def weigh(self, weights: np.ndarray) -> None:
+        """Keep random groups exchangeable when rows have these weights in the information."""
+        if self.is_random:
+            totals = np.bincount(self.codes, weights)
+            self.variances = kernels.Exchangeable.variances(totals / totals.sum())
 
     def read(self, frame: pd.DataFrame, advice: str | None = None) -> np.ndarray:
         """Read new rows. An unseen level is an error ending in `advice`, or -1 if that is None."""
@@ -245,7 +253,7 @@ class Smooth(Numbers):
 
     @override
     def read_settings(self, fixed: Mapping[str, float]) -> None:
-        self.is_fbm = self.factor.kernel == "fbm"
+        self.is_fbm = self.factor.kernel != "se"
         self.option = "hurst" if self.is_fbm else "lengthscale"
         self.given = self._setting(self.option, 0.5 if self.is_fbm else ESTIMATE, fixed)
         self.shape_key = f"{self.option}[{self.name}]" if self.given is None else None
@@ -286,6 +294,76 @@ class Smooth(Numbers):
         return f"fBm, Hurst {value}" if self.is_fbm else f"squared exponential, lengthscale {value}"
 
 
+class Periodic(Smooth):
+    """One column wrapped round a circle whose circumference is its period, with fBm in the plane.
+
+    Distance is then the chord. The arc would not do: its kernel has only the odd harmonics.
+    """
+
+    def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
+        self.factor, self.options = factor, dict(factor.options)
+        column = factor.inputs[0](frame)
+        self._origins, self.period = [table.Origin.of(column)], self._read_period(column)
+        self._start = self._origins[0].measure(column).min()
+        phases = self._phases(frame)
+        examples, codes = distinct([phases])
+        if len(examples) < 2:
+            raise InputError(
+                f"{factor.label}: every row of {factor.name!r} is at the same point of the cycle. "
+                "Check the period's unit."
+            )
+        Variable.__init__(self, factor, name, codes, counts)
+        self.values, self.standardized = self._on_circle(phases[examples]), False
+        self.radius = self.period / (2 * np.pi)
+        self.digits = 2 * np.log10(self.radius)
+
+    def _read_period(self, column: pd.Series) -> float:
+        period, in_days = self.options.get("period"), table.holds_dates(column)
+        if (in_days or column.dtype.kind == "m") and period in DAYS:
+            return DAYS[period]
+        if isinstance(period, bool) or not (
+            isinstance(period, Real) and 0 < float(period) < np.inf
+        ):
+            raise InputError(
+                f"{self.factor.label} needs period=, a positive number in the unit of "
+                f"{column.name!r}. Dates count in days, or take {table.listing(list(DAYS))}."
+            )
+        return float(period)
+
+    def _phases(self, frame: pd.DataFrame) -> np.ndarray:
+        cycles = (self._raw([self.factor.inputs[0](frame)])[:, 0] - self._start) / self.period
+        return np.round(cycles % 1, _PHASE_DIGITS) % 1
+
+    def _on_circle(self, phases: np.ndarray) -> np.ndarray:
+        angles = 2 * np.pi * phases
+        return np.column_stack([np.cos(angles), np.sin(angles)]) * self.period / (2 * np.pi)
+
+    @override
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        return self._on_circle(self._phases(frame))
+
+    def _kernel_text(self) -> str:
+        return f"{super()._kernel_text()}, on a cycle of {self.period:g}"
+
+
+class Nothing(Numbers):
+    """The one variable of ``y ~ 1``. It is in no term, and its `SCALE` is held at 0.
+
+    So every solver and method has a matrix and a parameter to work on, and needs no special case.
+    """
+
+    SCALE = "lambda[1]"
+
+    def __init__(self, rows: int) -> None:
+        self.factor, self.name = Factor((), "linear", name="1", label="1"), "1"
+        self.codes, self.values = np.zeros(rows, dtype=np.intp), np.ones((1, 1))
+        self.shares, self.far = np.ones(1), np.zeros(1, dtype=bool)
+
+    @override
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        return np.ones((len(frame), 1))
+
+
 def require_in_range(key: str, value: Any, also: str = "") -> None:
     """Refuse a value that the parameter with this key cannot take."""
     group = key.partition("[")[0]
@@ -321,6 +399,7 @@ def learn(
         "poly": Powers,
         "fbm": Smooth,
         "se": Smooth,
+        "periodic": Periodic,
     }
     variable: Variable = kinds[str(factor.kernel)](factor, name, frame, counts)
     variable.read_settings(fixed)

@@ -17,7 +17,7 @@ import xarray as xr
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import table
 from iprior_pymc.design.terms import Design
-from iprior_pymc.design.variables import Powers, Smooth, require_in_range
+from iprior_pymc.design.variables import Nothing, Powers, Smooth, require_in_range
 from iprior_pymc.kernels import Array, namespace
 from iprior_pymc.parameters.amplitudes import ordinary_shares
 
@@ -158,6 +158,8 @@ class Parameters:
         for key, value in fixed.items():
             require_in_range(key, value)
         self.fixed = {key: float(value) for key, value in fixed.items() if key in self.keys}
+        if not design.terms:
+            self.fixed[Nothing.SCALE] = 0.0
         if "psi" in fixed:
             self.fixed["sigma"] = fixed["psi"] ** -0.5
         values = np.array([self.fixed.get(key, 1.0) for key in self.keys])
@@ -272,6 +274,11 @@ class Parameters:
     def from_dataset(self, posterior: xr.Dataset) -> np.ndarray:
         """Invert `to_dataset`, with chains joined: the shape is (draws, keys)."""
         columns = []
+        if not self.design.terms:  # reports leave out the scale that stands for no term
+            zeros = xr.zeros_like(posterior["chain"] * posterior["draw"], dtype=float)
+            posterior = posterior.assign(
+                {"lambda": zeros.expand_dims(scale=[label_of(Nothing.SCALE)])}
+            )
         for key in self.keys:
             variable, dim = posterior[group_of(key)], self.groups[group_of(key)].dim
             columns.append((variable.sel({dim: label_of(key)}) if dim else variable).to_numpy())

@@ -51,6 +51,8 @@ class Fit[M: Model](Reporting, display.Displayed):
 
     def __init__(self, model: M, results: xr.DataTree) -> None:
         self.model, self._results = model, results
+        if "log_likelihood" in results.attrs:  # ArviZ would take it for the group of that name
+            results.attrs["max_log_likelihood"] = results.attrs.pop("log_likelihood")
 
     @cached_property
     def idata(self) -> xr.DataTree:

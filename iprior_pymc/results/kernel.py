@@ -10,9 +10,10 @@ import xarray as xr
 from scipy.special import ndtri
 
 from iprior_pymc.common.errors import InputError
-from iprior_pymc.common.options import require_choice, require_probability
+from iprior_pymc.common.options import require_choice, require_count, require_probability
 from iprior_pymc.design import effects
 from iprior_pymc.design.nesting import completed
+from iprior_pymc.design.new_groups import Assignment
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.design.variables import Labels
 from iprior_pymc.engines.function import FunctionPosterior
@@ -38,6 +39,8 @@ class KernelFit[M: KernelModel](Fit[M]):
                 "sigma",
             ]
         )
+        if not self.model.terms:
+            del order["lambda"]
         return posterior[[name for name in order if name in posterior]]
 
     @property
@@ -71,6 +74,32 @@ class KernelFit[M: KernelModel](Fit[M]):
     @abstractmethod
     def _function(self) -> FunctionPosterior:
         """The posterior of f."""
+
+    def _rows_to_draw(
+        self, new: pd.DataFrame | None, groups: str, offset: Any, draws: int, seed: int | None
+    ) -> tuple[pd.Index, Assignment, np.ndarray, np.random.Generator]:
+        """Read rows, put seen groups for unseen ones, and give the offset of each row drawn."""
+        require_count("draws", draws)
+        frame, inputs, shift = self._rows(new, groups, offset)
+        rng = np.random.default_rng(seed)
+        assigned = Assignment.of(self.model.design, frame, inputs, draws, rng)
+        return frame.index, assigned, shift[assigned.owners], rng
+
+    def _response_mean(self, latent: np.ndarray) -> np.ndarray:
+        """Map values on the link's scale, as (..., outputs), to the mean response."""
+        return latent
+
+    def _residual_variance(self) -> float:
+        """Give the variance, on the link's scale, that no term explains."""
+        return np.nan
+
+    def _weighted(self, values: np.ndarray, rows: np.ndarray, latent: np.ndarray) -> np.ndarray:
+        """Multiply `values`, as (rows, columns, outputs), by a root of the Fisher information.
+
+        `rows` are positions of training rows, and `latent` their fitted (rows, outputs), with any
+        offset.
+        """
+        return np.nan * values
 
     @cached_property
     def _term_effects(self) -> TermEffects:

@@ -139,6 +139,24 @@ class ProbitFit(Classifier):
             return f"probit of {self.model._probability_name(1)}"
         return "latent score"
 
+    @override
+    def _response_mean(self, latent: np.ndarray) -> np.ndarray:
+        link = self._function.link
+        return link.probabilities(latent @ link.contrasts)[..., int(link.binary) :]
+
+    @override
+    def _residual_variance(self) -> float:
+        return 1.0
+
+    @override
+    def _weighted(self, values: np.ndarray, rows: np.ndarray, latent: np.ndarray) -> np.ndarray:
+        # The information of one trial is J'J, with J the Jacobian of twice the root probabilities.
+        link, step = self._function.link, 1e-4
+        moved = latent[:, None] + step * np.eye(latent.shape[1])
+        up, here = (np.sqrt(link.probabilities(x @ link.contrasts)) for x in (moved, latent))
+        trials = self.model.counts[rows].sum(axis=1)[:, None, None]
+        return values @ (2 * np.sqrt(trials) * (up - here[:, None]) / step)
+
     @cached_property
     def _all_draws(self) -> xr.Dataset:
         """The draws behind ``idata``, with every weight. A seed stands for them in a saved fit."""

@@ -251,6 +251,7 @@ class Classifier(KernelFit["ProbitSpec"]):
         draws: int = 100,
         seed: int | None = None,
         *,
+        new_groups: str = "error",
         offset: Any = None,
         augment: bool = True,
     ) -> pd.DataFrame:
@@ -262,6 +263,8 @@ class Classifier(KernelFit["ProbitSpec"]):
             By default the training rows.
         draws : int
         seed : int, optional
+        new_groups : {"error", "average"}
+            With ``"average"``, in each draw an unseen level takes the place of a seen one.
         offset, augment
             As in `predict`.
 
@@ -272,7 +275,9 @@ class Classifier(KernelFit["ProbitSpec"]):
             ``result[label]`` is that table for one class, and the classes' tables sum to zero.
         """
         link = self._function.link
-        index, means = self._draw(new, draws, seed, offset, augment, lambda f: f @ link.contrasts.T)
+        index, means = self._draw(
+            new, draws, seed, new_groups, offset, augment, lambda f: f @ link.contrasts.T
+        )
         if link.binary:
             return pd.DataFrame(means[..., 0], index)
         columns = pd.MultiIndex.from_product([self.model.classes, range(draws)])
@@ -285,6 +290,7 @@ class Classifier(KernelFit["ProbitSpec"]):
         draws: int = DRAWS,
         seed: int | None = None,
         *,
+        new_groups: str = "error",
         offset: Any = None,
         augment: bool = True,
     ) -> xr.DataArray:
@@ -292,7 +298,7 @@ class Classifier(KernelFit["ProbitSpec"]):
 
         Parameters
         ----------
-        new, draws, seed, offset, augment
+        new, draws, seed, new_groups, offset, augment
             As in `sample_f`.
 
         Returns
@@ -301,7 +307,7 @@ class Classifier(KernelFit["ProbitSpec"]):
             With dimensions ``draw``, ``row`` (the index of `new`) and ``class``.
         """
         index, values = self._draw(
-            new, draws, seed, offset, augment, self._function.link.probabilities
+            new, draws, seed, new_groups, offset, augment, self._function.link.probabilities
         )
         coords = {"row": index.to_flat_index().rename("row"), "class": self.model.classes}
         dims = ("draw", "row", "class")
@@ -317,14 +323,14 @@ class Classifier(KernelFit["ProbitSpec"]):
         new: pd.DataFrame | None,
         draws: int,
         seed: int | None,
+        new_groups: str,
         offset: Any,
         augment: bool,
         transform: Any,
     ) -> tuple[pd.Index, np.ndarray]:
-        require_count("draws", draws)
-        frame, inputs, shift = self._rows(new, None, offset)
-        require_room(draws, len(frame) * len(self._function.link.contrasts) + self.model._draw_size)
-        rng = np.random.default_rng(seed)
-        return frame.index, predictive.draw(
-            self._function, inputs, Part.whole(augment), shift, draws, rng, transform
+        index, assigned, shift, rng = self._rows_to_draw(new, new_groups, offset, draws, seed)
+        require_room(draws, len(shift) * len(self._function.link.contrasts) + self.model._draw_size)
+        drawn = predictive.draw(
+            self._function, assigned.inputs, Part.whole(augment), shift, draws, rng, transform
         )
+        return index, assigned.pick(drawn)

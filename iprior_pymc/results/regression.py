@@ -33,7 +33,7 @@ class RegressionFit(Predictor):
         """The maximised marginal log-likelihood, after ``ml`` or ``em``."""
         if not self._is_point:
             raise AttributeError("log_likelihood follows ml or em. To compare models, use loo().")
-        return float(self._results.attrs["log_likelihood"])
+        return float(self._results.attrs["max_log_likelihood"])
 
     @property
     def trace(self) -> pd.Series:
@@ -193,6 +193,19 @@ class RegressionFit(Predictor):
     @override
     def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:
         return self.model.replicates(self.model.parameters.from_dataset(draws), rng)
+
+    @override
+    def _residual_variance(self) -> float:
+        return float(self.estimates["sigma"] ** 2 / self.model.observations.weights.mean())
+
+    @override
+    def _weighted(self, values: np.ndarray, rows: np.ndarray, latent: np.ndarray) -> np.ndarray:
+        observations, values = self.model.observations, values / self.estimates["sigma"]
+        if observations.correlation is None:
+            return np.sqrt(observations.weights[rows, None, None]) * values
+        if len(rows) < observations.rows:  # a sample of correlated rows lacks their neighbours
+            return np.nan * values
+        return observations.whiten(values[np.argsort(rows), :, 0])[rows, :, None]
 
     @override
     def _even_residuals(self) -> pd.Series:

@@ -85,7 +85,7 @@ class Predictor(KernelFit["RegressionSpec"]):
             The probability of the intervals.
         new_groups : {"error", "average"}
             For a level that training did not see, ``"average"`` gives the population curve, with
-            the spread between groups in its interval.
+            the spread between groups in its interval. The groups' column may then be left out.
         offset, weights : str, float or array_like, optional
             By default the model's own columns, read from `new`. Without a column of weights, a
             new observation has the mean training weight.
@@ -159,6 +159,7 @@ class Predictor(KernelFit["RegressionSpec"]):
         draws: int = 100,
         seed: int | None = None,
         *,
+        new_groups: str = "error",
         offset: Any = None,
         augment: bool = True,
     ) -> pd.DataFrame:
@@ -170,6 +171,8 @@ class Predictor(KernelFit["RegressionSpec"]):
             By default the training rows.
         draws : int
         seed : int, optional
+        new_groups : {"error", "average"}
+            With ``"average"``, in each draw an unseen level takes the place of a seen one.
         offset, augment
             As in `predict`.
 
@@ -178,8 +181,7 @@ class Predictor(KernelFit["RegressionSpec"]):
         pandas.DataFrame
             One column for each draw, with the index of `new`.
         """
-        require_count("draws", draws)
-        frame, inputs, shift = self._rows(new, None, offset)
-        require_room(draws, len(frame))
-        drawn = self._function.draw(inputs, Part.whole(augment), draws, np.random.default_rng(seed))
-        return pd.DataFrame((drawn + shift).T, frame.index)
+        index, assigned, shift, rng = self._rows_to_draw(new, new_groups, offset, draws, seed)
+        require_room(draws, len(shift))
+        drawn = self._function.draw(assigned.inputs, Part.whole(augment), draws, rng)
+        return pd.DataFrame(assigned.pick((drawn + shift).T), index)

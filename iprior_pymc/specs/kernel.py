@@ -62,6 +62,9 @@ class KernelModel(Model):
         self.formula = parse(formula, frame, reserved=named)
         series = {k: table.row_values(k, given, frame) for k, given in self._row_options.items()}
         used = [*self.formula.response.columns, *self.formula.predictors, *named]
+        if self.formula.offsets and "offset" in self._row_options:
+            raise InputError("The formula has an offset, so leave out offset=, or add it there.")
+        used += self.formula.offset_columns
         gaps = missing.gaps_in(frame, used) | missing.gaps_of(series.values())
         self._kept = missing.Kept.announced(len(frame), gaps)
         if "weights" in series:
@@ -69,6 +72,8 @@ class KernelModel(Model):
         self._row_series = {k: each.iloc[self._kept.rows].copy() for k, each in series.items()}
         self.data = frame.iloc[self._kept.rows, frame.columns.isin(used)]  # copied on write
         self.index = self.data.index
+        if self.formula.offsets:
+            self._row_series["offset"] = self.formula.offset(self.data)
 
     @property
     def _filled(self) -> np.ndarray:
@@ -82,6 +87,7 @@ class KernelModel(Model):
         frame = table.tidy(new)
         named = [given for k in options if isinstance(given := self._row_options.get(k), str)]
         used = [*self.formula.response.columns * response, *self.formula.predictors, *named]
+        used += self.formula.offset_columns * ("offset" in options)
         gaps, weights = missing.gaps_in(frame, used), self._row_options.get("weights")
         if isinstance(weights, str) and weights in named and weights in frame.columns:
             # A response of weight 0 has no distribution, as if its weight were missing.
@@ -105,7 +111,8 @@ class KernelModel(Model):
             if nystrom > MAX_RANK:
                 raise InputError(f"nystrom can be at most {MAX_RANK:,}; got {nystrom:,}.")
         self.nystrom, self.fixed = nystrom, by_parameter("fixed", fixed)
-        self.design = Design(self.formula, self.data, interactions, self.fixed, counts)
+        weights = self._training_values("weights", 1.0) if "weights" in self._row_series else None
+        self.design = Design(self.formula, self.data, interactions, self.fixed, counts, weights)
         self.parameters = Parameters(self.design, self.fixed, response, groups, extra)
         self.priors = read_priors(self.parameters, by_parameter("priors", priors))
         if nystrom is False:
@@ -185,7 +192,7 @@ class KernelModel(Model):
         """Tidy new rows and read their inputs; `groups` is any ``new_groups`` option."""
         if groups is not None:
             require_choice("new_groups", groups, new_groups.CHOICES)
-        frame = table.tidy(new)
+        frame = new_groups.fill_absent(self.design, table.tidy(new), groups)
         table.require_like(frame, self.data, self.formula.predictors)
         return frame, self.design.read(frame, {None: "", "error": new_groups.ADVICE}.get(groups))
 
@@ -197,6 +204,9 @@ class KernelModel(Model):
 
     def _new_offset(self, frame: pd.DataFrame, given: Any = None) -> np.ndarray:
         """Give the offset of new rows: the one `given`, or else as it was given for training."""
+        if given is None and self.formula.offsets:
+            table.require_like(frame, self.data, self.formula.offset_columns)
+            return self.formula.offset(frame).to_numpy()
         if given is None:
             given = self._row_options.get("offset", 0.0)
             if np.ndim(given):

@@ -57,7 +57,7 @@ class ProbitSpec(KernelModel):
         self.classes = self.response.labels
         self.counts = self.response.count(column, self._row_series.get("trials"))
         self.response.require_two(column, self.counts.sum(axis=0))
-        if offset is not None and len(self.classes) > 2:
+        if "offset" in self._row_series and len(self.classes) > 2:
             raise InputError(
                 f"offset needs two classes, and column {column.name!r} has {len(self.classes)}: "
                 "one number added to every class's score changes nothing."

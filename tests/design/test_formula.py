@@ -60,7 +60,7 @@ def test_formulas_run_no_code(text, tmp_path):
         ("y", "one response"),
         ("y ~ X", "'X' is not in the data. Did you mean 'x'"),
         ("y ~ x - 1", "intercept"),
-        ("y ~ 1", "needs terms"),
+        ("y ~ x - x", "needs terms"),
         ("y ~ x | g", r"x \* g"),
         ("y ~ 0 + x", "intercept"),
         ("y ~ 0", "intercept"),

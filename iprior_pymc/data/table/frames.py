@@ -45,7 +45,9 @@ def blanks(column: pd.Series) -> np.ndarray:
     return column.isin(blank).to_numpy() if blank else np.zeros(len(column), dtype=bool)
 
 
-def require_columns(names: Iterable[str], available: Sequence[str] | pd.Index) -> None:
+def require_columns(
+    names: Iterable[str], available: Sequence[str] | pd.Index, advice: str = ""
+) -> None:
     """Refuse a name that is not among the columns exactly once."""
     counts = pd.Series(available, dtype=object).value_counts().to_dict()
     for name in names:
@@ -58,7 +60,7 @@ def require_columns(names: Iterable[str], available: Sequence[str] | pd.Index) -
             hint = hint or f"The columns are {listing(list(counts)) or 'none'}."
             if len(counts) == 1 and re.search(r"[;\t|,]", next(iter(counts))):
                 hint = f"Its only column is {listing(list(counts))}: check the file's separator."
-            raise InputError(f"Column {name!r} is not in the data. {hint}")
+            raise InputError(f"Column {name!r} is not in the data. {hint} {advice}".strip())
 
 
 def listing(values: Sequence[Any], most: int = 5) -> str:

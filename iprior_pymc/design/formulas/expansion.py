@@ -15,8 +15,8 @@ MAX_EXPANSION = 1_000_000
 
 def expand(
     expression: str, labels: Mapping[str, str], never_terms: Collection[str]
-) -> list[list[str]]:
-    """List the products of an expression in the aliases v0, v1, ..., lower orders first.
+) -> tuple[list[list[str]], list[list[str]]]:
+    """List an expression's products of the aliases v0, v1, ..., and those that it removes.
 
     Parameters
     ----------
@@ -26,11 +26,11 @@ def expand(
     never_terms : collection of str
         Labels that ``.`` leaves out, so that removing them is no mistake.
     """
-    products = _products(expression, labels, never_terms)
+    products, removed = _products(expression, labels, never_terms)
     if ["1"] not in products:
         raise InputError("Every model has an intercept: remove '- 1' or '+ 0' from the formula.")
     products.remove(["1"])
-    return products
+    return products, removed
 
 
 def expand_bars(
@@ -55,7 +55,7 @@ def expand_bars(
 
 
 def _random_terms(*sides: str, labels: Mapping[str, str], name: Callable[[list[str]], str]) -> str:
-    effects, groups = (_products(side, labels, ()) if side.strip() else [] for side in sides)
+    effects, groups = (_products(side, labels, ())[0] if side.strip() else [] for side in sides)
     groups = [each for each in groups if each != ["1"]]
     known = (alias in labels for each in [*effects, *groups] if each != ["1"] for alias in each)
     if not (effects and groups and all(known)):
@@ -73,7 +73,7 @@ def _random_terms(*sides: str, labels: Mapping[str, str], name: Callable[[list[s
 
 def _products(
     expression: str, labels: Mapping[str, str], never_terms: Collection[str]
-) -> list[list[str]]:
+) -> tuple[list[list[str]], list[list[str]]]:
     _refuse_huge(expression)
     root = DefaultFormulaParser().get_ast(expression)
     nodes = [root] if isinstance(root, ASTNode) else []
@@ -84,10 +84,16 @@ def _products(
     def terms_of(part: Any) -> dict[Term, None]:
         return found.pop(id(part)) if isinstance(part, ASTNode) else dict.fromkeys(part.to_terms())
 
+    def listed(terms: Iterable[Term]) -> list[list[str]]:
+        return sorted(([factor.expr for factor in term.factors] for term in terms), key=len)
+
+    removed: dict[Term, None] = {}
     for node in reversed(nodes):
-        found[id(node)] = _apply(node.operator, list(map(terms_of, node.args)), labels, never_terms)
-    terms = terms_of(root)
-    return sorted(([factor.expr for factor in term.factors] for term in terms), key=len)
+        operands = list(map(terms_of, node.args))
+        if node.operator.symbol == "-":
+            removed |= operands[-1]
+        found[id(node)] = _apply(node.operator, operands, labels, never_terms)
+    return listed(terms_of(root)), listed(removed)
 
 
 def _apply(

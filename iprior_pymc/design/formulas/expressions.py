@@ -137,6 +137,24 @@ def read_tree(text: str) -> ast.expr:
     return tree
 
 
+class _Pi(float):
+    def __repr__(self) -> str:
+        return "pi"
+
+
+def with_pi(tree: ast.expr) -> ast.expr:
+    """Read the name ``pi`` as the number, which keeps that name in a term's label."""
+
+    def number(node: Any) -> Any:
+        is_pi = isinstance(node, ast.Name) and node.id == "pi"
+        return ast.Constant(_Pi(np.pi)) if is_pi else node
+
+    for node in ast.walk(tree):
+        for name, child in ast.iter_fields(node):
+            setattr(node, name, [*map(number, child)] if isinstance(child, list) else number(child))
+    return tree
+
+
 class _Shallow(ast.NodeTransformer):
     """Put brackets round runs of a long sum or product."""
 
@@ -195,6 +213,6 @@ def _walk(tree: ast.expr, read: Callable[..., Any]) -> Any:
             return TRANSFORMS[name](_walk(argument, read))
     raise InputError(
         f"{ast.unparse(tree)!r} is not allowed there in a formula. A term is a column, a kernel "
-        "(linear, fbm, se, poly, pearson, C, random) of columns, cols(...) or curve(...), or a "
-        f"transform of one argument ({', '.join(TRANSFORMS)})."
+        "(linear, fbm, se, poly, periodic, pearson, C, random) of columns, cols(...) or "
+        f"curve(...), or a transform of one argument ({', '.join(TRANSFORMS)})."
     )

@@ -18,7 +18,13 @@ from formulaic.parser.types import Token
 from iprior_pymc.common.errors import InputError, advise, is_rebuilding
 from iprior_pymc.data import table
 from iprior_pymc.design.formulas.expansion import expand, expand_bars
-from iprior_pymc.design.formulas.expressions import Combination, Expression, called, read_tree
+from iprior_pymc.design.formulas.expressions import (
+    Combination,
+    Expression,
+    called,
+    read_tree,
+    with_pi,
+)
 
 KERNEL_OPTIONS = {
     "linear": ("standardize",),
@@ -27,6 +33,14 @@ KERNEL_OPTIONS = {
     "poly": ("degree", "offset", "standardize"),
     "pearson": (),
     "random": (),
+    "periodic": ("period", "hurst"),
+}
+_SPELLINGS = {
+    "s": "fbm({x}) for a smooth, g * fbm({x}) for one in each group, periodic({x}, period=...) "
+    "for a cycle, or (1 | g) for a random effect",
+    **dict.fromkeys(["te", "ti", "t2"], "{crossed} for a product of smooths, or fbm({x})"),
+    **dict.fromkeys(["bs", "ns", "cr"], "fbm({x}) for a smooth"),
+    **dict.fromkeys(["factor", "as.factor"], "C({x}) for labels, or (1 | {x}) for a random effect"),
 }
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
 
@@ -81,11 +95,38 @@ class Factor:
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula: each of its `terms` is a product of factors, lower orders first."""
+    """A parsed formula.
+
+    Attributes
+    ----------
+    terms : tuple of tuple of Factor
+        Each is a product of factors, lower orders first. ``y ~ 1`` has none.
+    offsets : tuple of Expression
+        What each ``offset(z)`` adds to the function.
+    removed : frozenset of frozenset of str
+        The labels of the factors of each term that ``-`` took out.
+    """
 
     text: str
     response: Expression
     terms: tuple[tuple[Factor, ...], ...]
+    offsets: tuple[Expression, ...] = ()
+    removed: frozenset[frozenset[str]] = frozenset()
+
+    @property
+    def offset_columns(self) -> list[str]:
+        """The columns that the offsets read."""
+        return list(dict.fromkeys(name for each in self.offsets for name in each.columns))
+
+    def offset(self, frame: pd.DataFrame) -> pd.Series:
+        """Add up the offsets of some rows."""
+        total = sum(table.numbers(each(frame)) for each in self.offsets)
+        return pd.Series(total, frame.index, float, "offset")
+
+    def refuse_offsets(self, advice: str) -> None:
+        """Refuse an offset, in a model that takes none."""
+        if self.offsets:
+            raise InputError(f"This model takes no offset({self.offsets[0].name}). {advice}")
 
     @cached_property
     def factors(self) -> list[Factor]:
@@ -134,8 +175,10 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
             f"Cannot read the formula {text!r}: write one response, then ~, then the terms. "
             "Put a name that holds spaces or symbols in backticks."
         )
-    response = Expression.from_tree(_tree(tokens[0]))
-    taken = {*response.columns, *reserved}
+    response = Expression.from_tree(_tree(tokens[0], frame))
+    calls = (_tree(token, frame) for token in tokens if token.token.startswith("offset("))
+    offsets = [_offset(each).inputs[0] for each in calls if called(each) == "offset"]
+    taken = {*response.columns, *reserved, *(name for each in offsets for name in each.columns)}
     free = [name for name in frame.columns if name not in taken]
 
     # formulaic sees only aliases and operators, so it expands terms and evaluates nothing.
@@ -155,7 +198,7 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
                 f"The formula has no operator between {before.token!r} and {token.token!r}. "
                 "Put a name that holds spaces in backticks."
             )
-        factors = _factors(_tree(token), free) if _is_operand(token) else _dot(frame, free)
+        factors = _factors(_tree(token, frame), free) if _is_operand(token) else _dot(frame, free)
         names = [aliases.setdefault(factor, f"v{len(aliases)}") for factor in factors]
         pieces.append(f"({' + '.join(names)})")
     if not is_rebuilding():  # a model keeps no column that its formula only removes
@@ -176,20 +219,50 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
         )
     factor_of = {alias: factor for factor, alias in aliases.items()}
     labels = {alias: factor.label for alias, factor in factor_of.items()}
-    products = expand(expression, labels, never_terms=taken)
-    if not products or any(alias not in factor_of for each in products for alias in each):
+    products, removed = expand(expression, labels, never_terms=taken)
+    if any(alias not in factor_of for each in products for alias in each):
         raise InputError(f"The formula {text!r} needs terms, each made of columns.")
-    return Formula(text, response, tuple(tuple(factor_of[a] for a in each) for each in products))
+    terms = [tuple(factor_of[alias] for alias in each) for each in products]
+    apart = [term for term in terms if any(factor.kernel == "offset" for factor in term)]
+    if any(len(term) > 1 for term in apart):
+        raise InputError("An offset cannot be in an interaction. Write offset(a * b) instead.")
+    if not terms and removed:
+        raise InputError(f"The formula {text!r} needs terms. For the intercept alone, write ~ 1.")
+    return Formula(
+        text,
+        response,
+        tuple(term for term in terms if term not in apart),
+        tuple(term[0].inputs[0] for term in apart),
+        frozenset(frozenset(labels.get(alias, alias) for alias in each) for each in removed),
+    )
 
 
 def _is_operand(token: Token) -> bool:
     return token.kind in (Token.Kind.NAME, Token.Kind.PYTHON)
 
 
-def _tree(token: Token) -> ast.expr:
+def _tree(token: Token, frame: pd.DataFrame) -> ast.expr:
     if token.kind is Token.Kind.NAME:
         return ast.Name(token.token.strip())
-    return read_tree(token.token)
+    tree = read_tree(token.token)
+    return tree if "pi" in frame.columns else with_pi(tree)
+
+
+def _offset(tree: ast.expr) -> Factor:
+    match tree:
+        case ast.Call(args=[argument], keywords=[]):
+            return Factor((Expression.from_tree(argument),), "offset", label=ast.unparse(tree))
+    raise InputError(f"{ast.unparse(tree)}: an offset is one column, or one transform.")
+
+
+def _refuse_foreign(tree: ast.Call) -> None:
+    """Give our spelling of a term from R or patsy."""
+    if spelling := _SPELLINGS.get(str(called(tree))):
+        columns = [ast.unparse(each) for each in tree.args if not isinstance(each, ast.Constant)]
+        advice = spelling.format(
+            x=", ".join(columns) or "x", crossed=" * ".join(f"fbm({x})" for x in columns or "ab")
+        )
+        raise InputError(f"{ast.unparse(tree)} is not a term here. Write {advice}.")
 
 
 def _dot(frame: pd.DataFrame, free: Sequence[str]) -> list[Factor]:
@@ -207,6 +280,10 @@ def _dot(frame: pd.DataFrame, free: Sequence[str]) -> list[Factor]:
 
 def _factors(tree: ast.expr, free: Sequence[str]) -> list[Factor]:
     function = called(tree)
+    if isinstance(tree, ast.Call):
+        _refuse_foreign(tree)
+    if function == "offset":
+        return [_offset(tree)]
     if function == "cols":
         return [Factor.plain(each) for each in _inputs(tree, free)[0]]
     if function == "curve":
@@ -227,6 +304,8 @@ def _factors(tree: ast.expr, free: Sequence[str]) -> list[Factor]:
     inputs = list(dict.fromkeys(each for part, _ in parts for each in part))
     if not inputs or (curve and len(parts) > 1) or (kernel == "pearson" and len(inputs) > 1):
         raise InputError(f"{label}: a kernel takes columns or one curve, and pearson one column.")
+    if kernel == "periodic" and (curve or len(inputs) > 1):
+        raise InputError(f"{label}: a periodic kernel takes one column.")
     if kernel == "random" and not tree.keywords:
         return [
             Factor.random(

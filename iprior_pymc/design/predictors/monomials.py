@@ -17,6 +17,9 @@ MAX_TERMS = 100_000
 
 def expand(formula: Formula) -> list[tuple[Factor, ...]]:
     """List the terms, lower orders first, with each ``poly`` written out."""
+    formula.refuse_offsets("Subtract it from the response, as in I(y - z) ~ x.")
+    if not formula.terms:
+        raise InputError(f"The formula {formula.text!r} needs terms, each made of columns.")
     terms: dict[frozenset[Any], tuple[Factor, ...]] = {}
     for term in formula.terms:
         choices = [_monomials(factor) for factor in term]
@@ -36,7 +39,7 @@ def _monomials(factor: Factor) -> list[tuple[Factor, ...]]:
             f"{factor.label}, or (... | {factor.name}), is a random effect, which this model "
             f"lacks. Write C({factor.name}) for a coefficient for each group, or use Regression."
         )
-    if factor.kernel in ("fbm", "se") or factor.curve or options:
+    if factor.kernel in ("fbm", "se", "periodic") or factor.curve or options:
         raise InputError(
             f"{factor.label} is for Regression and Probit. This model has one coefficient for each "
             "column, so it takes columns, transforms, products, C(g), cols(...), linear(a, b) "

@@ -53,6 +53,9 @@ def build_space(
     """Build the smallest basis, whose units are the distinct inputs."""
     if len(frame) < 2:
         raise InputError(f"The data have {len(frame)} row(s); a term needs at least 2.")
+    formula.refuse_offsets("Add it to the term's f yourself.")
+    if not formula.terms:
+        raise InputError("The formula needs terms, each made of columns: f has no intercept.")
     refuse_incomplete(frame, formula)
     if not isinstance(nystrom, bool | None):
         require_count("nystrom", nystrom, least=2)
