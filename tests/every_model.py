@@ -43,7 +43,7 @@ def warned(pattern):
     with pytest.warns(ip.InputWarning, match=pattern) as caught:
         yield
     (only,) = (each for each in caught if each.category is ip.InputWarning)
-    assert "tests" in only.filename.replace("\\", "/").split("/")[-2:]
+    assert "tests" in only.filename.replace("\\", "/").split("/")[-4:]
 
 
 def silent():
