@@ -13,6 +13,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "Regression": "models.regression",
     "Probit": "models.probit",
+    "GLM": "models.glm",
     "Selection": "models.selection",
     "Ridge": "models.ridge",
     "ConvergenceWarning": "common.errors",

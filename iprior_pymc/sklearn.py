@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import date
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ from iprior_pymc.data import table
 __all__ = ["IPriorClassifier", "IPriorRegressor", "IPriorSelector"]
 
 KERNELS = ("linear", "fbm", "se", "poly")
+_NUMERIC_FAMILIES = ("poisson", "negative_binomial", "student_t")
 _ENUMERATED = 12  # columns, up to which enumeration is quicker than sampling
 
 
@@ -42,6 +44,7 @@ class _KernelEstimator(BaseEstimator):
         kernel: str = "linear",
         *,
         formula: str | None = None,
+        family: str | None = None,
         method: str | None = None,
         model_options: Mapping[str, Any] | None = None,
         fit_options: Mapping[str, Any] | None = None,
@@ -49,7 +52,7 @@ class _KernelEstimator(BaseEstimator):
     ) -> None:
         self.kernel, self.formula, self.method = kernel, formula, method
         self.model_options, self.fit_options = model_options, fit_options
-        self.random_state = random_state
+        self.family, self.random_state = family, random_state
 
     def _validate(self, X: Any, y: Any, **checks: Any) -> tuple[pd.DataFrame, np.ndarray]:
         if self.formula is None:
@@ -87,6 +90,7 @@ class _KernelEstimator(BaseEstimator):
         return [f"x{at}" for at in range(self.n_features_in_)]
 
     def _fit(self, kind: Any, frame: pd.DataFrame, y: Any) -> Self:
+        kind = kind if self.family is None else partial(ip.GLM, family=self.family)
         require_choice("kernel", self.kernel, KERNELS)
         if self.formula is not None and "~" in self.formula:
             raise InputError(f"formula is only the part after ~; got {self.formula!r}.")
@@ -120,8 +124,10 @@ class IPriorRegressor(RegressorMixin, _KernelEstimator):
         Used instead of `kernel`: a formula's right-hand side, such as ``"id * fbm(time)"``, in
         the names of a DataFrame's columns, or in ``x0``, ``x1``, ... for an array. A level that
         training did not see gets the average over levels.
-    method : {"ml", "em", "advi", "nuts"}, optional
-        By default ``ml``, but ``nuts`` if the model has priors.
+    family : {"poisson", "negative_binomial", "student_t"}, optional
+        Fit a `GLM` of this family instead.
+    method : {"ml", "em", "laplace", "advi", "nuts"}, optional
+        By default ``ml``, but ``nuts`` if the model has priors, and ``laplace`` for a `family`.
     model_options, fit_options : dict, optional
         Further options of `Regression` and of its ``fit``.
     random_state : int, RandomState or None
@@ -134,11 +140,12 @@ class IPriorRegressor(RegressorMixin, _KernelEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the model to the rows of `X` and the responses `y`."""
+        require_choice("family", self.family, (None, *_NUMERIC_FAMILIES))
         return self._fit(ip.Regression, *self._validate(X, y, y_numeric=True))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Give the posterior mean and, with `return_std`, the sd of a new observation."""
-        predicted = self._predict(X, kind="response")
+        predicted = self._predict(X, kind="response" if return_std else "mean")
         mean, sd = (predicted[name].to_numpy(copy=True) for name in ("mean", "sd"))
         return (mean, sd) if return_std else mean
 
@@ -150,8 +157,10 @@ class IPriorClassifier(ClassifierMixin, _KernelEstimator):
     ----------
     kernel, formula, model_options, fit_options, random_state
         As for `IPriorRegressor`.
-    method : {"ep", "vem", "advi", "nuts"}, optional
-        By default ``ep``.
+    family : {"binomial", "ordinal"}, optional
+        Fit a `GLM` of this family instead. Ordinal classes are in the order of `classes_`.
+    method : {"ep", "vem", "laplace", "advi", "nuts"}, optional
+        By default ``ep``, and ``laplace`` for a `family`.
 
     Attributes
     ----------
@@ -165,11 +174,17 @@ class IPriorClassifier(ClassifierMixin, _KernelEstimator):
         frame, y = self._validate(X, y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        return self._fit(ip.Probit, frame, codes)
+        require_choice("family", self.family, (None, "binomial", "ordinal"))
+        if self.family == "binomial" and len(self.classes_) > 2:
+            raise InputError(f"A binomial response has two classes, not {len(self.classes_)}.")
+        return self._fit(ip.Probit, frame, pd.Categorical(codes, ordered=bool(self.family)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give the probability of each of `classes_`, averaged over the posterior."""
-        predicted = self._predict(X).reindex(columns=range(len(self.classes_)), fill_value=0.0)
+        predicted = self._predict(X)
+        if self.family == "binomial":
+            return np.column_stack([1 - predicted["mean"], predicted["mean"]])
+        predicted = predicted.reindex(columns=range(len(self.classes_)), fill_value=0.0)
         return predicted.to_numpy(copy=True)
 
     def predict(self, X: Any) -> np.ndarray:

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 LATEST = frozenset(
     {
         "far_values",  # standardisation and default priors leave them out
+        "grouped_basis",  # a latent function of many groups has weights for each
         "long_sums",  # a long sum in a transform is grouped, and so named, in brackets
         "intercept_prior",  # its sd counts every row, however small its weight
         "margins",  # an interaction brings in its margins, and nested factors are combined

@@ -28,7 +28,8 @@ def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:
         on the same folds may take their place, and are ranked by their held-out ``elpd``.
     by : {"loo", "bic", "aic", "likelihood"}
         ``"loo"`` ranks any fits by leave-one-out accuracy. The others rank fits of one kind by
-        their marginal likelihood: `Regression` after ``ml`` or ``em``, `Probit` after ``ep``, or
+        their marginal likelihood: `Regression` after ``ml`` or ``em``, `Probit` after ``ep``,
+        `GLM` after ``laplace``, or
         `Ridge` after any method but ``nuts``.
 
     Returns
@@ -126,9 +127,15 @@ def _rank_held_out(
 def _evidence(named: Mapping[Any, Any]) -> dict[Any, criteria.Evidence]:
     for name, fit in named.items():
         criteria.require_likelihood(criteria.kind_of(fit.model), fit.method, repr(name))
-    if len({criteria.kind_of(fit.model) for fit in named.values()}) > 1:
+    kinds = {criteria.kind_of(fit.model) for fit in named.values()}
+    if "Ridge" in kinds and len(kinds) > 1:
         raise InputError(
             "Ridge integrates its intercept over a flat prior, so its likelihood has an arbitrary "
-            'constant that Regression\'s does not. Compare the two with by="loo".'
+            'constant that the other models\' do not. Compare them with by="loo".'
+        )
+    if len(kinds) > 1:
+        raise InputError(
+            f"The likelihoods of {' and '.join(sorted(kinds))} treat the intercept or the trials "
+            'differently. Compare them with by="loo".'
         )
     return {name: criteria.evidence(fit) for name, fit in named.items()}

@@ -9,12 +9,14 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc.common.errors import InputError
+from iprior_pymc.specs.latent import LatentModel
 
 CRITERIA = ("loo", "bic", "aic", "likelihood")
 # The methods that put a model's scales at estimates, and give the likelihood there.
 LIKELIHOOD_METHODS = {
     "Regression": ("ml", "em"),
     "Probit": ("ep",),
+    "GLM": ("laplace",),
     "Ridge": ("exact", "cavi", "advi"),
 }
 
@@ -57,8 +59,8 @@ def evidence(fit: Any) -> Evidence:
     if not hasattr(model, "parameters"):
         return Evidence(fit.log_evidence, [model.sigma_b, model.sigma].count(None), len(model.y))
     free = len(model.parameters.keys) - len(model.parameters.fixed)
-    if hasattr(model, "classes"):
-        return Evidence(fit.log_evidence, free, int(model.counts.sum()))
+    if isinstance(model, LatentModel):
+        return Evidence(fit.log_evidence, free, round(model.design.counts.sum()))
     return Evidence(fit.log_likelihood, free, len(model.y))
 
 

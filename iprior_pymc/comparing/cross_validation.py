@@ -97,7 +97,7 @@ def cross_validate(
 
     Parameters
     ----------
-    model : Regression, Probit, Selection or Ridge
+    model : Regression, Probit, GLM, Selection or Ridge
     folds : int, str, array_like, iterable of pairs, or scikit-learn splitter
         A number of folds, over which classes and levels are spread evenly; each row's fold, as
         in `groups`; or pairs of positions, ``(training rows, held-out rows)``.
@@ -105,8 +105,8 @@ def cross_validate(
         A column of the model, or a label for each row. A group is held out whole, and the
         standard error allows for dependence within it.
     method : str, optional
-        By default the fastest: ``ml`` (but ``nuts`` if there are priors), ``ep``, ``gibbs`` or
-        ``exact``.
+        By default the fastest: ``ml`` (but ``nuts`` if there are priors), ``ep``, ``laplace``,
+        ``gibbs`` or ``exact``.
     seed : int, optional
         For the folds and the fits. None draws new folds each time.
     n_jobs : int, optional

@@ -49,7 +49,7 @@ def make_folds(model: Any, folds: Any, groups: Any, seed: int | None) -> Folds:
     frame = pd.DataFrame(new, copy=False).set_axis(model.index)
     group = None if groups is None else _read_labels("groups", groups, model, frame)[0]
     # Rows with trials fall in three strata: no events, some, and nothing else.
-    classes = distinct((model.counts > 0).T)[1] if hasattr(model, "classes") else None
+    classes = distinct((model.counts > 0).T)[1] if hasattr(model, "counts") else None
     order, strata, group = _sort(model.y, frame, options, classes, group)
 
     if hasattr(folds, "get_n_splits"):  # a scikit-learn splitter

@@ -108,12 +108,12 @@ def search_interactions(
 
     Parameters
     ----------
-    formula : str, Regression or Probit
+    formula : str, Regression, Probit or GLM
         The largest model.
     data : pandas.DataFrame
         Left out if `formula` is a model.
     model : type, optional
-        `Regression`, the default, or `Probit`.
+        `Regression`, the default, `Probit` or `GLM`.
     by : {"bic", "aic", "likelihood", "loo"}
         As in `compare`. The others favour needless terms more often than BIC does.
     always : str or sequence of str
@@ -186,8 +186,8 @@ def _largest(formula: Any, data: Any, model: Any, options: Mapping[str, Any]) ->
         isinstance(formula, str) and isinstance(model, type) and issubclass(model, KernelModel)
     ):
         raise TypeError(
-            "search_interactions takes a Regression or a Probit, or a formula with "
-            "model=ip.Regression or model=ip.Probit. Selection has hierarchy=True for this."
+            "search_interactions takes a Regression or a Probit or a GLM, or a formula with "
+            "one of those classes as model=. Selection has hierarchy=True for this."
         )
     return model(formula, data, **options)  # type: ignore[call-arg]
 

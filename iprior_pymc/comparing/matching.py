@@ -24,7 +24,7 @@ class _Rows:
     @classmethod
     def of(cls, name: Any, model: Any) -> "_Rows":
         columns, dropped = model._state().data, model._facts().get("dropped", "")
-        if not hasattr(model, "classes"):
+        if not hasattr(model, "counts"):
             return cls(name, columns, model.y[:, None], None, dropped)
         keys = model.response.keys
         return cls(name, columns, model.counts[:, np.argsort(keys)], sorted(keys), dropped)

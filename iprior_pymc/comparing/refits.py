@@ -12,7 +12,13 @@ from iprior_pymc.common.errors import ConvergenceWarning, InputWarning
 from iprior_pymc.common.options import count_cores
 from iprior_pymc.comparing.criteria import kind_of
 
-FAST_METHODS = {"Regression": "ml", "Probit": "ep", "Selection": "gibbs", "Ridge": "exact"}
+FAST_METHODS = {
+    "Regression": "ml",
+    "Probit": "ep",
+    "GLM": "laplace",
+    "Selection": "gibbs",
+    "Ridge": "exact",
+}
 
 
 def default_method(model: Any) -> str:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.errors import InputError, advise
 from iprior_pymc.data import table
+from iprior_pymc.families.base import read_trials
 
 MAX_CLASSES = 50
+_FEWEST_COUNTS = 4  # fewer distinct numbers are usually codes
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Classes:
         if len(keys) > MAX_CLASSES:
             raise InputError(
                 f"Column {column.name!r} has {len(keys):,} classes; the limit is {MAX_CLASSES}. "
-                "For counts of events, give trials=; for a measurement, use Regression."
+                "For counts of events, give trials=; for other counts, use GLM with "
+                'family="poisson"; for a measurement, use Regression.'
             )
         examples = column.iloc[np.unique(codes, return_index=True)[1]].tolist()
         labels = [_label(example, key) for example, key in zip(examples, keys, strict=True)]
@@ -42,6 +45,49 @@ class Classes:
         order = values.argsort(kind="stable") if values.notna().all() else range(len(keys))
         classes = cls([labels[at] for at in order], levels).require_two(column, np.ones(len(keys)))
         return classes.with_event(event)
+
+    @classmethod
+    def ordered(cls, column: pd.Series) -> "Classes":
+        """Learn classes that have an order: that of an ordered categorical, or of their numbers."""
+        classes = cls.of(column)
+        if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
+            order = [table.label_key(each) for each in column.dtype.categories]
+            labels = sorted(classes.labels, key=lambda label: order.index(table.label_key(label)))
+            return replace(classes, labels=labels)
+        if len(classes.labels) > 2 and not classes.are_numbers:
+            raise InputError(
+                f"Column {column.name!r} holds {table.listing(classes.labels)}, whose order is "
+                "not known. Give it with pd.Categorical(..., categories=[...], ordered=True)."
+            )
+        return classes
+
+    @property
+    def are_numbers(self) -> bool:
+        """Whether every label can be read as a number."""
+        return bool(pd.to_numeric(pd.Series(self.keys), errors="coerce").notna().all())
+
+    def advise_on_order(self, column: pd.Series) -> None:
+        """Warn a classifier's user if the classes are ordered, or look like counts."""
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            if column.dtype.ordered:
+                advise(
+                    f"Column {column.name!r} is ordered, and Probit ignores the order of its "
+                    'classes. To use it, fit a GLM with family="ordinal".'
+                )
+        elif self.are_numbers and _look_like_counts(pd.to_numeric(column).value_counts()):
+            advise(
+                f"Column {column.name!r} looks like counts or ratings, and Probit treats each "
+                'value as an unrelated class. Fit a GLM with family="poisson" or "ordinal", or '
+                "make the column categorical if its values are only labels."
+            )
+
+    def require_only_two(self, column: pd.Series, advice: str) -> None:
+        """Refuse a response of more than two classes."""
+        if len(self.labels) > 2:
+            raise InputError(
+                f"Column {column.name!r} holds {table.listing(self.labels)}, and not two classes. "
+                f"{advice}"
+            )
 
     def require_two(self, column: pd.Series, totals: np.ndarray) -> "Classes":
         """Refuse a response in which, by these `totals`, only one class occurs."""
@@ -77,12 +123,7 @@ class Classes:
                 return np.eye(2)[table.known_labels(column, self.keys, advice)]
             matches = np.equal.outer(self._levels.keys, self.keys).astype(float)
             return matches[self._levels.read(column, advice)]
-        events, totals = table.numbers(column), table.numbers(trials)
-        table.refuse_rows(
-            trials,
-            (totals < 1) | (totals % 1 != 0),
-            "a number of trials that is not a positive whole number",
-        )
+        events, totals = table.numbers(column), read_trials(trials)
         table.refuse_rows(
             column,
             (events < 0) | (events > totals) | (events % 1 != 0),
@@ -90,6 +131,18 @@ class Classes:
             "With trials=, the response counts events; it is not a proportion.",
         )
         return np.column_stack([totals - events, events])
+
+
+def _look_like_counts(frequencies: pd.Series) -> bool:
+    """Say whether whole numbers thin out from a peak, as arbitrary codes of classes seldom do."""
+    ordered = frequencies.sort_index()
+    if len(ordered) < _FEWEST_COUNTS or ordered.index[0] < 0:
+        return False
+    peak = int(ordered.argmax())
+    rises, falls = np.diff(ordered.iloc[: peak + 1]), np.diff(ordered.iloc[peak:])
+    noise = 2 * np.sqrt(ordered.max())
+    is_unimodal = (rises > -noise).all() and (falls < noise).all()
+    return bool(is_unimodal and ordered.iloc[-1] < ordered.max() / 2)
 
 
 def _label(example: Any, key: str) -> Any:

@@ -27,6 +27,9 @@ class Link:
         The latent means are ``latent @ contrasts.T``; two classes have one mean.
     """
 
+    unit = 1.0  # the sd of the errors
+    is_discrete = True
+
     def __init__(self, classes: int) -> None:
         self.classes, self.binary, self.functions = classes, classes == 2, classes - 1
         self.contrasts = np.ones((1, 1)) if self.binary else linalg.helmert(classes).T
@@ -76,6 +79,10 @@ class Likelihood:
         self.shares = counts.sum(axis=0) / counts.sum()
         self._firsts = np.flatnonzero(np.diff(self.units, prepend=-1))
         self._signs = 2.0 * self.labels - 1
+
+    def at(self, extra: np.ndarray) -> "Likelihood":
+        """Set the likelihood's own parameters, of which it has none."""
+        return self
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
         """Sum values of the sites, along the first axis, within each unit."""

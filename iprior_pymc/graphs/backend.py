@@ -1,5 +1,6 @@
-"""Fitting a linear model with PyMC's own `pm.sample` and `pm.fit`."""
+"""Fitting a model with PyMC's own `pm.sample` and `pm.fit`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,46 @@ import pymc as pm
 import xarray as xr
 
 from iprior_pymc.common.options import require_count
+from iprior_pymc.inference.diagnostics import mixing_problems
 from iprior_pymc.inference.groups import APPROXIMATE_SHAPE
+from iprior_pymc.inference.output import results
 
 CHAINS = 4  # as in the package's own samplers; PyMC's default follows the cores
 ADVI_DRAWS = 2000
+# Adam then travels up to 100 units, and hovers within about a hundredth of one.
+STEPS, LEARNING_RATE = 20_000, 0.005
+_NEGLIGIBLE_GAIN = 0.1  # nats
+
+
+def fit(
+    model: pm.Model, method: str, options: dict[str, Any], checked: Sequence[str] | None = None
+) -> xr.DataTree:
+    """Run ``nuts`` or ``advi``, and check the result; R-hat and ESS only of those `checked`."""
+    options = dict(options)
+    seed = options.pop("seed", None)
+    if method == "advi":
+        groups = approximate(model, seed, {"n": STEPS, "obj_optimizer": _adam()} | options)
+        problems = _still_rising(groups["trace"]["elbo"].to_numpy())
+    else:
+        groups = sample(model, seed, options)
+        posterior = groups["posterior"]
+        problems = mixing_problems(posterior if checked is None else posterior[list(checked)])
+        if divergences := int(np.sum(groups["sample_stats"].get("diverging", 0))):
+            problems.append(f"{divergences} transition(s) diverged.")
+    return results(groups, method, not problems, problems)
+
+
+def _adam() -> Any:
+    return pm.adam(learning_rate=LEARNING_RATE)
+
+
+def _still_rising(elbo: np.ndarray) -> list[str]:
+    """Compare the last two fifths of the noisy ELBO."""
+    before, last = np.array_split(elbo, 5)[-2:]
+    noise = np.sqrt((before.var() + last.var()) / max(len(last), 1))
+    if len(last) > 1 and last.mean() - before.mean() < max(3 * noise, _NEGLIGIBLE_GAIN):
+        return []
+    return [f"The ELBO was still rising after {len(elbo)} steps."]
 
 
 def sample(model: pm.Model, seed: int | None, options: dict[str, Any]) -> dict[str, xr.Dataset]:

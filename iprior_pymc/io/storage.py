@@ -20,7 +20,7 @@ from iprior_pymc.specs.base import Model, State
 
 FORMAT_VERSION = 3
 _FIRST_WITH_CHECKSUM = 3
-_MODELS = ("Regression", "Probit", "Selection", "Ridge")
+_MODELS = ("Regression", "Probit", "GLM", "Selection", "Ridge")
 _GROUP = "iprior_model"
 _DAY = pd.Timedelta(days=1)
 # What HDF5, JSON and the models raise on a file that is not as it was written.

@@ -1,30 +1,16 @@
 """The I-probit model."""
 
-from typing import TYPE_CHECKING, Any, override
+from typing import Any, ClassVar, override
 
 import xarray as xr
 
-from iprior_pymc.common import progress
-from iprior_pymc.common.options import require_choice, require_options
-from iprior_pymc.engines.latent import ep, sampling, vem
-from iprior_pymc.engines.latent.alignment import aligned
-from iprior_pymc.engines.latent.draws import set_weights_apart
-from iprior_pymc.inference import advi, nuts
+from iprior_pymc.engines.latent import evidence, vem
+from iprior_pymc.models.latent import SAMPLERS, FittedByLatentEngine
 from iprior_pymc.results.probit import ProbitFit
 from iprior_pymc.specs.probit import ProbitSpec
 
-if TYPE_CHECKING:
-    import pymc as pm
 
-_METHODS: dict[str, Any] = {
-    "nuts": nuts.sample,
-    "advi": advi.approximate,
-    "ep": ep.estimate,
-    "vem": vem.estimate,
-}
-
-
-class Probit(ProbitSpec):
+class Probit(ProbitSpec, FittedByLatentEngine):
     """Classification with an I-prior on each class's latent function.
 
     A row falls in the class j with the largest ``alpha_j + f_j(x) + e_j``, for independent standard
@@ -65,21 +51,16 @@ class Probit(ProbitSpec):
     [0.38, 0.27]
     """
 
-    def to_pymc(self) -> "pm.Model":
-        """Build the model as a plain PyMC model.
+    _METHODS: ClassVar = {**SAMPLERS, "ep": evidence.estimate, "vem": vem.estimate}
 
-        Returns
-        -------
-        pymc.Model
-            With standard normal weights ``w`` in the smallest basis. The observed variable has
-            one entry for each row: its class's position in `classes`, or its count of events.
-        """
-        from iprior_pymc.graphs.probit import build
-
-        trials = self.counts.sum(axis=1).astype(int)
-        return build(self.problem, self._observed_data()[self.observed], self.unit_of_row, trials)
-
-    def fit(self, method: str = "nuts", *, seed: int | None = None, **options: Any) -> ProbitFit:
+    def fit(
+        self,
+        method: str = "nuts",
+        *,
+        seed: int | None = None,
+        backend: str = "native",
+        **options: Any,
+    ) -> ProbitFit:
         """Fit the model.
 
         Parameters
@@ -87,6 +68,9 @@ class Probit(ProbitSpec):
         method : {"nuts", "advi", "ep", "vem"}
             ``ep`` is fast and accurate. ``vem`` is the thesis's method, which shrinks too far.
         seed : int, optional
+        backend : {"native", "pymc"}
+            With "pymc", ``nuts`` and ``advi`` run ``pm.sample`` and ``pm.fit`` on `to_pymc`, and
+            the options are theirs.
         **options
             ``progressbar`` for every method. ``nuts``: ``draws``, ``tune``, ``chains``, ``cores``,
             ``target_accept``. ``advi``: ``draws``, ``points``, ``full_rank``, ``max_iter``.
@@ -96,22 +80,8 @@ class Probit(ProbitSpec):
         -------
         ProbitFit
         """
-        require_choice("method", method, _METHODS)
-        require_options(method, _METHODS[method], options)
-        options |= {"seed": seed}
-        with progress.allowed(options.get("progressbar", True)), self._threads():
-            problem = self.problem  # first, since growing a Nystrom rank leaves a start for EP
-            if method == "ep":
-                idata = ep.estimate(problem, self._start, **options)
-            elif method == "vem":
-                idata = vem.estimate(problem, **options)
-            else:
-                idata = sampling.sample(self, method, options)
-        solver = f"{problem.space.name}, basis of {problem.space.size:,}"
-        return self._announce(self._completed(idata, solver))
+        return self._announce(self._run(method, backend, options | {"seed": seed}))
 
     @override
-    def _make_fit(self, idata: xr.DataTree) -> ProbitFit:
-        idata = aligned(self.problem.space, idata)
-        sampled = idata.attrs["method"] not in ProbitFit._POINT_METHODS
-        return ProbitFit(self, set_weights_apart(self.problem, idata) if sampled else idata)
+    def _wrap(self, idata: xr.DataTree) -> ProbitFit:
+        return ProbitFit(self, idata)

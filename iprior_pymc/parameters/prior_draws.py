@@ -25,7 +25,7 @@ def draw_parameters(
     rng: np.random.Generator,
     floor: float = NOISE_FLOOR,
 ) -> np.ndarray:
-    """Draw natural values, as (draws, keys), from the priors that `graphs.priors.declare` states."""
+    """Draw natural values, as (draws, keys), from the priors that a model's graph states."""
     given = {key: draw_given(prior, draws, rng) for key, prior in priors.items()}
     if "psi" in given:
         given["sigma"] = given.pop("psi") ** -0.5

@@ -1,87 +1,28 @@
 """What a fitted probit model says about any rows: probabilities, classes, scores and draws."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, override
+from typing import Any, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from iprior_pymc.common.errors import InputError
-from iprior_pymc.common.options import require_count, require_probability
+from iprior_pymc.common.options import require_probability
 from iprior_pymc.data import missing, table
 from iprior_pymc.design.effects import STATISTICS
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.engines.function import Part
-from iprior_pymc.engines.latent import ep, predictive
-from iprior_pymc.engines.latent.augmented import NewWeights
+from iprior_pymc.engines.latent import predictive
 from iprior_pymc.engines.latent.function import (
     DRAWS,
-    Belief,
-    Mixture,
-    Normal,
-    Propagated,
-    Sampled,
-    Variational,
 )
-from iprior_pymc.engines.latent.sites import Sites
-from iprior_pymc.engines.latent.uncertainty import TOLERANCE, Uncertainty
-from iprior_pymc.inference.groups import require_room
 from iprior_pymc.results import scores
-from iprior_pymc.results.kernel import KernelFit
-
-if TYPE_CHECKING:
-    from iprior_pymc.specs.probit import ProbitSpec  # noqa: F401
+from iprior_pymc.results.latent import LatentFit
+from iprior_pymc.specs.probit import ProbitSpec
 
 
-class Classifier(KernelFit["ProbitSpec"]):
+class Classifier(LatentFit[ProbitSpec]):
     """The predictions of a `ProbitFit`."""
-
-    @cached_property
-    @override
-    def _function(self) -> Belief:
-        problem, found = self.model.problem, self._fitted
-        if not self._is_point:
-            return Sampled(problem, found, self._get_new_weights)
-        if self.method == "vem":
-            return Variational(problem, found, self._get_new_weights, self._mixture)
-        function = Propagated(problem, found, self._get_new_weights, self._mixture)
-        saved = self._results["approximation"]
-        function.sites = Sites(saved["precisions"].to_numpy(), saved["shifts"].to_numpy())
-        return function
-
-    @cached_property
-    def _uncertainty(self) -> Uncertainty:
-        function = self._function
-        assert isinstance(function, Normal)
-        sites = function.sites if isinstance(function, Propagated) else None
-        with self.model._threads():
-            return Uncertainty(function.problem, function.values, sites)
-
-    def _mixture(self) -> Mixture:
-        problem, uncertainty = self.model.problem, self._uncertainty
-        with self.model._threads():
-            runs, shares = uncertainty.weighted(ep.affordable_runs(problem))
-        values = uncertainty.hyperprior.values(np.array([run.free for run in runs]))
-        gaussians = [run.state.gaussian for run in runs]
-        return Mixture(problem, values, gaussians, shares, self._get_new_weights)
-
-    def _get_new_weights(self) -> NewWeights:
-        return self._new_weights
-
-    @cached_property
-    def _new_weights(self) -> NewWeights:
-        problem, function = self.model.problem, self._function
-        if isinstance(function, Propagated):
-            return NewWeights(function.operator, function.gaussian)
-        logs, signs = problem.parameters.split(problem.parameters.from_dataset(self._natural))
-        operator = problem.space.at(
-            np.median(logs, axis=0), np.quantile(signs, 0.5, axis=0, method="higher")
-        )
-        design, sites = ep.design_matrix(problem, operator), ep.first_sites(problem)
-        with self.model._threads():
-            state = ep.propagate(problem, design, sites, TOLERANCE, lambda: None)
-        return NewWeights(operator, state.gaussian)
 
     @override
     def _rows(
@@ -245,45 +186,6 @@ class Classifier(KernelFit["ProbitSpec"]):
         return scores.confusion(*self._against_truth(new, trials, options), self.model.classes)
 
     @missing.in_place
-    def sample_f(
-        self,
-        new: pd.DataFrame | None = None,
-        draws: int = 100,
-        seed: int | None = None,
-        *,
-        new_groups: str = "error",
-        offset: Any = None,
-        augment: bool = True,
-    ) -> pd.DataFrame:
-        """Draw whole latent functions from the posterior, intercept and offset included.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-            By default the training rows.
-        draws : int
-        seed : int, optional
-        new_groups : {"error", "average"}
-            With ``"average"``, in each draw an unseen level takes the place of a seen one.
-        offset, augment
-            As in `predict`.
-
-        Returns
-        -------
-        pandas.DataFrame
-            One column for each draw, with the index of `new`. With more than two classes,
-            ``result[label]`` is that table for one class, and the classes' tables sum to zero.
-        """
-        link = self._function.link
-        index, means = self._draw(
-            new, draws, seed, new_groups, offset, augment, lambda f: f @ link.contrasts.T
-        )
-        if link.binary:
-            return pd.DataFrame(means[..., 0], index)
-        columns = pd.MultiIndex.from_product([self.model.classes, range(draws)])
-        return pd.DataFrame(means.mT.reshape(len(index), len(columns)), index, columns)
-
-    @missing.in_place
     def sample_probabilities(
         self,
         new: pd.DataFrame | None = None,
@@ -312,25 +214,3 @@ class Classifier(KernelFit["ProbitSpec"]):
         coords = {"row": index.to_flat_index().rename("row"), "class": self.model.classes}
         dims = ("draw", "row", "class")
         return xr.DataArray(values.swapaxes(0, 1), coords, dims, name="probability")
-
-    def _require_draws(self, draws: int) -> None:
-        require_count("draws", draws)
-        if self._is_point:  # a sampled fit uses no more draws than it has
-            require_room(draws, self.model._draw_size)
-
-    def _draw(
-        self,
-        new: pd.DataFrame | None,
-        draws: int,
-        seed: int | None,
-        new_groups: str,
-        offset: Any,
-        augment: bool,
-        transform: Any,
-    ) -> tuple[pd.Index, np.ndarray]:
-        index, assigned, shift, rng = self._rows_to_draw(new, new_groups, offset, draws, seed)
-        require_room(draws, len(shift) * len(self._function.link.contrasts) + self.model._draw_size)
-        drawn = predictive.draw(
-            self._function, assigned.inputs, Part.whole(augment), shift, draws, rng, transform
-        )
-        return index, assigned.pick(drawn)

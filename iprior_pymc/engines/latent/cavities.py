@@ -2,92 +2,72 @@
 
 A Gaussian posterior with the row's own sites divided out, its *cavity*, is nearly the posterior
 from the others. It is not if their sites leaned on that row, as on the one row that keeps two
-classes from being separable. EP is then run again without it.
+classes from being separable. The approximation is then made again without it.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any, override
 
 import numpy as np
 
-from iprior_pymc.engines.latent import ep, pointwise, training
+from iprior_pymc.engines.latent import approximation, ep, laplace, pointwise, quadrature, training
 from iprior_pymc.engines.latent.function import Variational
-from iprior_pymc.engines.latent.problem import Problem
+from iprior_pymc.engines.latent.gaussian import condition
+from iprior_pymc.engines.latent.problem import Problem, State
 from iprior_pymc.engines.latent.sites import Sites, lead_moments
 from iprior_pymc.families.probit import Likelihood
-
-if TYPE_CHECKING:
-    from iprior_pymc.specs.probit import ProbitSpec
 
 TOLERANCE = 0.1
 _INFLUENTIAL = 0.2  # in nats that a row loses by being left out
 _MOST_REFITS = 60
 
 
-class Rows:
-    """The distinct training rows, and where their observations lie among the sites.
+class Rows(ABC):
+    """The distinct training rows. Each method's `problem` has its family's parameters set.
 
     Attributes
     ----------
-    units, counts, copies : ndarray
+    units, responses, copies : ndarray
         As from `training.distinct_rows`.
     affordable : int
-        How many runs of EP are quick at this size.
+        How many approximations are quick at this size.
     """
 
-    def __init__(self, model: "ProbitSpec") -> None:
-        self.units, self.counts, self.copies = training.distinct_rows(model)
-        likelihood, link = model.problem.likelihood, model.problem.link
-        rows, labels = np.nonzero(self.counts)
-        self._sites = np.searchsorted(
-            likelihood.units * link.classes + likelihood.labels,
-            self.units[rows] * link.classes + labels,
-        )
-        self._leads, self._repeats = link.leads[labels], self.counts[rows, labels, None, None]
-        self._starts = np.flatnonzero(np.diff(rows, prepend=-1))
-        self.affordable = ep.affordable_runs(model.problem)
+    def __init__(self, problem: Problem) -> None:
+        found = training.distinct_rows(problem.unit_of_row, problem.responses)
+        self.units, self.responses, self.copies = found
+        self.affordable = approximation.affordable_runs(problem)
 
-    def under_ep(self, problem: Problem, state: ep.State) -> tuple[np.ndarray, np.ndarray]:
+    @abstractmethod
+    def _own_sites(self, sites: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Give the precision matrix and shift column that each row adds to its latent values."""
+
+    @abstractmethod
+    def _log_average(
+        self, problem: Problem, mean: np.ndarray, covariance: np.ndarray
+    ) -> np.ndarray:
+        """Give the log of each row's density, averaged over normal latent values."""
+
+    @abstractmethod
+    def _without(self, problem: Problem, state: State, row: int) -> float | None:
+        """Approximate again without a row, and give its log-density; None if that fails."""
+
+    def densities(self, problem: Problem, state: State) -> tuple[np.ndarray, np.ndarray]:
         """Give each row's log-density under the whole posterior, and under its cavity."""
-        gaussian, link = state.gaussian, problem.link
-        mean = problem.offset + problem.intercept.mean + gaussian.design @ gaussian.mean
+        gaussian = state.gaussian
+        mean = problem.base + gaussian.design @ gaussian.mean
         whole = mean[self.units], gaussian.covariances(gaussian.design)[self.units]
         cavity = self._cavity(state.sites, *whole)
-        return (
-            pointwise.averaged_log_likelihood(link, self.counts, *whole),
-            pointwise.averaged_log_likelihood(link, self.counts, *cavity),
-        )
-
-    def under_vem(self, belief: Variational) -> tuple[np.ndarray, np.ndarray]:
-        """Give the same for ``vem``.
-
-        Its mean is the mode, which one Newton step moves. Its own covariance is too narrow for that
-        step, so the sites here are the likelihood's curvature at the mode.
-        """
-        problem, likelihood = belief.problem, belief.problem.likelihood
-        design = ep.design_matrix(problem, belief.operator)
-        mean = problem.offset + belief.intercept + design[:, :-1] @ belief.weights
-        shape = (len(likelihood.units), belief.link.functions)
-        certain = np.zeros((*shape, shape[1]))
-        leads = lead_moments(belief.link, likelihood.labels, mean[likelihood.units], certain)
-        sites = Sites(*np.zeros((2, *shape)))
-        for _ in range(1 if belief.link.binary else 5):
-            sites = sites.matched(*sites.margins(*leads))
-        curved = ep.condition(problem, design, sites).covariances(design)[self.units]
-        mean, own = mean[self.units], belief.covariances(design)[self.units]
-        left = 1 - self.counts.sum(axis=1)[:, None, None] * own[:, :1, :1]
-        return (
-            belief.log_average(self.counts, mean, own),
-            belief.log_average(self.counts, self._cavity(sites, mean, curved)[0], own / left),
-        )
+        return self._log_average(problem, *whole), self._log_average(problem, *cavity)
 
     def _cavity(
-        self, sites: Sites, mean: np.ndarray, covariance: np.ndarray
+        self, sites: Any, mean: np.ndarray, covariance: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Divide each row's own sites out of its latent moments."""
-        own = Sites(sites.precisions[self._sites], sites.shifts[self._sites]).in_latent(self._leads)
-        precision, shift = (np.add.reduceat(self._repeats * each, self._starts) for each in own)
-        widening = np.linalg.inv(np.eye(mean.shape[1]) - covariance @ precision)
+        precision, shift = self._own_sites(sites)
+        left = np.eye(mean.shape[1]) - covariance @ precision
+        widening = 1 / np.maximum(left, 1e-12) if mean.shape[1] == 1 else np.linalg.inv(left)
         return (widening @ (mean[..., None] - covariance @ shift))[..., 0], widening @ covariance
 
     def influential(self, within: np.ndarray, left_out: np.ndarray) -> np.ndarray:
@@ -96,21 +76,115 @@ class Rows:
         return order[(within - left_out)[order] > _INFLUENTIAL]
 
     def refitted(
-        self, problem: Problem, state: ep.State, left_out: np.ndarray, rows: np.ndarray
+        self, problem: Problem, state: State, left_out: np.ndarray, rows: np.ndarray
     ) -> np.ndarray:
-        """Replace these `rows` of `left_out` by the ratio of the evidence with and without each."""
-        likelihood, scores = problem.likelihood, left_out.copy()
+        """Replace these `rows` of `left_out`, by approximating again without each."""
+        scores = left_out.copy()
         for row in rows:
-            counts = np.zeros((len(problem.offset), problem.link.classes))
-            counts[likelihood.units, likelihood.labels] = likelihood.counts
-            counts[self.units[row]] -= self.counts[row]
-            units, kept = counts.any(axis=1), counts[likelihood.units, likelihood.labels] > 0
-            rest = replace(
-                problem, likelihood=Likelihood(counts[units]), offset=problem.offset[units]
-            )
-            sites = Sites(state.sites.precisions[kept], state.sites.shifts[kept])
-            refit = ep.propagate(rest, state.gaussian.design[units], sites, TOLERANCE, lambda: None)
-            if refit.error < TOLERANCE:
-                orders = pointwise.log_orders(self.counts[row]) if problem.link.binary else 0.0
-                scores[row] = state.evidence - refit.evidence + orders
+            if (score := self._without(problem, state, row)) is not None:
+                scores[row] = score
         return scores
+
+
+class FamilyRows(Rows):
+    """The rows of a GLM, which each have one site."""
+
+    @override
+    def _own_sites(self, sites: Any) -> tuple[np.ndarray, np.ndarray]:
+        return sites.precisions[..., None], sites.shifts[..., None]
+
+    @override
+    def _log_average(
+        self, problem: Problem, mean: np.ndarray, covariance: np.ndarray
+    ) -> np.ndarray:
+        family, extra = problem.link, problem.likelihood.extra
+        return quadrature.log_average(
+            family, self.responses, extra, mean[:, 0], covariance[:, 0, 0]
+        )
+
+    @override
+    def _without(self, problem: Problem, state: Any, row: int) -> float | None:
+        likelihood, design = problem.likelihood, state.gaussian.design
+        counts = likelihood.counts - (np.arange(len(self.units)) == row)
+        rest = replace(problem, likelihood=replace(likelihood, counts=counts))
+        refit = laplace.find_mode(rest, design, state.sites, TOLERANCE, lambda: None)
+        unit, extra = self.units[[row]], likelihood.extra
+        moments = (problem.base[unit] + design[unit] @ refit.gaussian.mean), refit.variances[unit]
+        score = quadrature.log_average(
+            problem.link, self.responses[[row]], extra, *map(np.ravel, moments)
+        )
+        return float(score[0]) if refit.error < TOLERANCE else None
+
+
+class ClassRows(Rows):
+    """The rows of a probit model, and where their observations lie among the sites."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        likelihood, link = problem.likelihood, problem.link
+        rows, labels = np.nonzero(self.responses)
+        self._sites = np.searchsorted(
+            likelihood.units * link.classes + likelihood.labels,
+            self.units[rows] * link.classes + labels,
+        )
+        self._leads, self._repeats = link.leads[labels], self.responses[rows, labels, None, None]
+        self._starts = np.flatnonzero(np.diff(rows, prepend=-1))
+
+    @override
+    def _log_average(
+        self, problem: Problem, mean: np.ndarray, covariance: np.ndarray
+    ) -> np.ndarray:
+        return pointwise.averaged_log_likelihood(problem.link, self.responses, mean, covariance)
+
+    def under_vem(self, posterior: Variational) -> tuple[np.ndarray, np.ndarray]:
+        """Give the same for ``vem``.
+
+        Its mean is the mode, which one Newton step moves. Its own covariance is too narrow for that
+        step, so the sites here are the likelihood's curvature at the mode.
+        """
+        problem, likelihood = posterior.problem, posterior.problem.likelihood
+        operator = posterior.operator
+        design = operator.design(problem.intercept.sd)
+        mean = (
+            problem.offset
+            + posterior.intercept
+            + problem.space.vectors @ operator.times(posterior.weights)
+        )
+        shape = (len(likelihood.units), posterior.link.functions)
+        certain = np.zeros((*shape, shape[1]))
+        leads = lead_moments(posterior.link, likelihood.labels, mean[likelihood.units], certain)
+        sites = Sites(*np.zeros((2, *shape)))
+        for _ in range(1 if posterior.link.binary else 5):
+            sites = sites.matched(*sites.margins(*leads))
+        curved = condition(design, problem.base, likelihood, sites).covariances(design)[self.units]
+        mean, own = mean[self.units], posterior.covariances(design)[self.units]
+        left = 1 - self.responses.sum(axis=1)[:, None, None] * own[:, :1, :1]
+        return (
+            posterior.log_average(self.responses, mean, own),
+            posterior.log_average(self.responses, self._cavity(sites, mean, curved)[0], own / left),
+        )
+
+    @override
+    def _own_sites(self, sites: Any) -> tuple[np.ndarray, np.ndarray]:
+        own = Sites(sites.precisions[self._sites], sites.shifts[self._sites]).in_latent(self._leads)
+        precision, shift = (np.add.reduceat(self._repeats * each, self._starts) for each in own)
+        return precision, shift
+
+    @override
+    def _without(self, problem: Problem, state: State, row: int) -> float | None:
+        """Take the ratio of the evidence with and without the row."""
+        likelihood = problem.likelihood
+        counts = np.zeros((len(problem.offset), problem.link.classes))
+        counts[likelihood.units, likelihood.labels] = likelihood.counts
+        counts[self.units[row]] -= self.responses[row]
+        units, kept = counts.any(axis=1), counts[likelihood.units, likelihood.labels] > 0
+        rest = replace(problem, likelihood=Likelihood(counts[units]), offset=problem.offset[units])
+        sites = Sites(state.sites.precisions[kept], state.sites.shifts[kept])
+        refit = ep.propagate(rest, state.gaussian.design[units], sites, TOLERANCE, lambda: None)
+        orders = pointwise.log_orders(self.responses[row]) if problem.link.binary else 0.0
+        return float(state.evidence - refit.evidence + orders) if refit.error < TOLERANCE else None
+
+
+def rows_of(problem: Problem) -> Rows:
+    """Give the training rows of either kind of model."""
+    return (ClassRows if isinstance(problem.likelihood, Likelihood) else FamilyRows)(problem)

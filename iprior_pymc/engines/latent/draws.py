@@ -68,7 +68,9 @@ def named(
     posterior = problem.to_dataset(hyperprior.values(free), intercepts, weights[:, :, 1:])
     if problem.intercept.sd:
         standard = xr.DataArray(weights[:, :, 0], dims=("chain", "draw", "contrast"))
-        posterior["standard_intercept"] = standard[..., 0] if problem.link.binary else standard
+        posterior["standard_intercept"] = (
+            standard[..., 0] if problem.link.functions == 1 else standard
+        )
     return posterior.merge(hyperprior.free_variables(free))
 
 

@@ -13,11 +13,12 @@ from iprior_pymc.design import new_groups
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.engines import mixtures
 from iprior_pymc.engines.function import FunctionPosterior, Part
-from iprior_pymc.engines.latent import ep, pointwise
+from iprior_pymc.engines.latent import approximation, pointwise
 from iprior_pymc.engines.latent.augmented import NewWeights
+from iprior_pymc.engines.latent.blocked import Matrix
 from iprior_pymc.engines.latent.gaussian import Gaussian
 from iprior_pymc.engines.latent.problem import Problem
-from iprior_pymc.engines.latent.sites import Sites, averaged_probabilities
+from iprior_pymc.engines.latent.sites import AnySites, averaged_probabilities
 from iprior_pymc.engines.latent.space import times
 from iprior_pymc.inference.thinning import PREDICTION_DRAWS
 from iprior_pymc.solvers.augmentation import Augmentation
@@ -30,10 +31,16 @@ type Functions = Callable[[Inputs], np.ndarray]
 
 def _side_by_side(weights: np.ndarray) -> np.ndarray:
     """Turn (draws, size, functions) into one matrix of `size` rows."""
-    return np.ascontiguousarray(weights.swapaxes(0, 1)).reshape(weights.shape[1], -1)
+    draws, size, functions = weights.shape
+    return np.ascontiguousarray(weights.swapaxes(0, 1)).reshape(size, draws * functions)
 
 
-class Belief(FunctionPosterior):
+def _apply(rows: Matrix, weights: np.ndarray) -> np.ndarray:
+    """Multiply draws of shape (draws, size, functions), to give (rows, draws, functions)."""
+    return (rows @ _side_by_side(weights)).reshape(len(rows), *weights.shape[::2])
+
+
+class LatentFunction(FunctionPosterior):
     """A posterior of the latent functions.
 
     Attributes
@@ -52,7 +59,7 @@ class Belief(FunctionPosterior):
         return DRAWS
 
     @property
-    def spread(self) -> "Belief":
+    def spread(self) -> "LatentFunction":
         """The posterior that intervals and draws come from."""
         return self
 
@@ -62,10 +69,10 @@ class Belief(FunctionPosterior):
 
     def batches(self, inputs: Inputs, draws: int) -> Iterator[new_groups.Batch]:
         """Walk through rows, in batches of which so many `draws` fit in memory."""
-        design, classes = self.design, self.link.classes
+        design, classes = self.design, self.link.functions + 1
         # With an estimated shape each batch rebuilds the kernel for every draw, so they are large.
         width = classes * max(draws, 4 * classes) // (4 if design.shaped else 1)
-        width = max(width, self.space.size * len(design.blocks))
+        width = max(width, self.space.width * len(design.blocks))
         with progress("Predicting", len(inputs[0])) as advance:
             for batch in new_groups.batches(design, inputs, width):
                 yield batch
@@ -75,8 +82,7 @@ class Belief(FunctionPosterior):
         is_smooth = any((each.blocks & part.blocks).any() for each in self.space.neighbours)
         if not (part.augment and is_smooth and self.new_weights):
             return []
-        new_weights = self.new_weights()
-        return new_weights(inputs, part, self.space.loadings(inputs, new_weights.operator.shape))
+        return self.new_weights()(inputs, part)
 
     def _augmented(
         self, functions: Functions, part: Part, rng: np.random.Generator | None
@@ -109,7 +115,7 @@ def _antithetic(draw: Callable[..., np.ndarray], count: int, width: int) -> np.n
     return np.concatenate([half, -half])[:count]
 
 
-class Sampled(Belief):
+class Sampled(LatentFunction):
     """Draws from NUTS, ADVI or the prior."""
 
     def __init__(
@@ -121,6 +127,12 @@ class Sampled(Belief):
         super().__init__(problem, new_weights)
         self.values, self.intercepts, self.weights = problem.from_dataset(found)
         self.logs, self.signs = problem.parameters.split(self.values)
+        self.extra = self.values[:, problem.parameters.extra].T
+
+    def evenly(self, draws: int) -> np.ndarray:
+        """Give the positions of at most so many evenly spaced draws."""
+        total, count = len(self.logs), min(draws, len(self.logs))
+        return np.arange(count) * total // count
 
     @property
     @override
@@ -129,10 +141,8 @@ class Sampled(Belief):
 
     @override
     def functions(self, draws: int, part: Part, rng: np.random.Generator | None) -> Functions:
-        total, count = len(self.logs), min(draws, len(self.logs))
-        chosen = np.arange(count) * total // count
-        if rng is not None:
-            chosen = rng.choice(total, draws, replace=draws > total)
+        total = len(self.logs)
+        chosen = rng.choice(total, draws, replace=draws > total) if rng else self.evenly(draws)
         logs, parameters = self.logs[chosen], self.problem.parameters
         coefficients = parameters.coefficients(logs, self.signs[chosen]) * part.blocks
         intercepts, weights = self.intercepts[chosen] * part.intercept, self.weights[chosen]
@@ -169,9 +179,9 @@ class Sampled(Belief):
         else:
             inside, stacked = np.zeros((space.size, *weights.shape[::2])), _side_by_side(weights)
             coefficients = space.parameters.coefficients(logs, signs)
-            for block, each in zip(space.blocks(None), coefficients.T, strict=True):
-                inside += times(block, stacked).reshape(inside.shape) * each[:, None]
-        latent = np.tensordot(space.vectors, inside, 1) + self.intercepts[draws]
+            for image, each in zip(space.images(logs[0], stacked), coefficients.T, strict=True):
+                inside += image.reshape(inside.shape) * each[:, None]
+        latent = _apply(space.vectors, inside.swapaxes(0, 1)) + self.intercepts[draws]
         return (latent + self.problem.offset[:, None]).swapaxes(0, 1)
 
 
@@ -181,8 +191,8 @@ def spread_of(drawn: np.ndarray, prob: float) -> list[np.ndarray]:
     return [ordered.std(axis=2), *np.quantile(ordered, [(1 - prob) / 2, (1 + prob) / 2], axis=2)]
 
 
-class Mixture(Belief):
-    """EP's Gaussian posteriors at several natural `values`, mixed with these `shares`."""
+class Mixture(LatentFunction):
+    """Gaussian posteriors at several natural `values`, mixed with these `shares`."""
 
     def __init__(
         self,
@@ -197,12 +207,11 @@ class Mixture(Belief):
         self._logs, signs = problem.parameters.split(values)
         self._coefficients = problem.parameters.coefficients(self._logs, signs)
 
-    def _rows(self, inputs: Inputs, part: Part) -> Iterator[np.ndarray]:
+    def _rows(self, inputs: Inputs, part: Part) -> Iterator[Matrix]:
         """Yield, for each component, the rows that carry its weights to the latent values."""
-        last = np.full((len(inputs[0]), 1), self.problem.intercept.sd * part.intercept)
+        level, shapes = self.problem.intercept.sd * part.intercept, self.problem.parameters.shape
         for logs, coefficients in zip(self._logs, self._coefficients, strict=True):
-            loadings = self.space.loadings(inputs, self.problem.parameters.shape(logs))
-            yield np.hstack([np.tensordot(coefficients * part.blocks, loadings, 1), last])
+            yield self.space.rows(inputs, coefficients * part.blocks, shapes(logs), level)
 
     def moments(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """Give the outputs' means and variances, as (components, rows, outputs)."""
@@ -238,7 +247,7 @@ class Mixture(Belief):
         def evaluate(inputs: Inputs) -> np.ndarray:
             latent = np.empty((len(inputs[0]), draws, self.link.functions))
             for at, rows in enumerate(self._rows(inputs, part)):
-                latent[:, chosen == at] = np.tensordot(rows, weights[chosen == at], (1, 1))
+                latent[:, chosen == at] = _apply(rows, weights[chosen == at])
             return latent + base
 
         return self._augmented(evaluate, part, rng)
@@ -261,7 +270,7 @@ class Mixture(Belief):
         return np.hstack([mean, (drawn - mean) / np.sqrt(drawn.shape[1])])
 
 
-class Normal(Belief):
+class Normal(LatentFunction):
     """A Gaussian posterior of the weights at a point estimate, which gives the means.
 
     Intervals and draws come from the `Mixture` that `spread` gives, which allows for the scales.
@@ -278,6 +287,7 @@ class Normal(Belief):
         self.values, self.intercept, self.weights = (
             each[0] for each in problem.from_dataset(found)
         )
+        self.extra = self.values[problem.parameters.extra]
         self.operator, self._spread = self.space.at(*problem.parameters.split(self.values)), spread
 
     @cached_property
@@ -285,18 +295,23 @@ class Normal(Belief):
     def spread(self) -> Mixture:
         return self._spread()
 
-    def _rows(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _rows(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, Matrix, np.ndarray]:
         """Give the means, the rows that carry the weights to them, and the variances to add."""
-        blocks = self.space.loadings(inputs, self.operator.shape)
-        loadings = np.tensordot(self.operator.coefficients * part.blocks, blocks, 1)
-        last = np.full(len(loadings), self.problem.intercept.sd * part.intercept)
-        mean, added = self.intercept * part.intercept + loadings @ self.weights, 0.0
+        operator, level = self.operator, self.problem.intercept.sd * part.intercept
+        rows = self.space.rows(inputs, operator.coefficients * part.blocks, operator.shape, level)
+        mean = self.intercept * part.intercept + rows @ np.pad(self.weights, ((0, 1), (0, 0)))
+        added = np.zeros_like(mean)
         for each in self._augmentation(inputs, part):
             mean, added = mean + each.mean.T, added + each.variance.T
-        return mean, np.column_stack([loadings, last]), added + 0 * mean
+        return mean, rows, added
+
+    def mean_and_error(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        """Give one function's mean at the estimate, and its mean square error."""
+        mean, (means, variances) = self._rows(inputs, part)[0], self.spread.moments(inputs, part)
+        return mean[:, 0], self.spread.shares @ (variances + (means - mean) ** 2)[..., 0]
 
     @abstractmethod
-    def covariances(self, rows: np.ndarray) -> np.ndarray:
+    def covariances(self, rows: Matrix) -> np.ndarray:
         """Give the covariance of each row of ``rows @ W``."""
 
     def moments(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
@@ -339,18 +354,18 @@ def about(estimate: np.ndarray, summary: np.ndarray) -> np.ndarray:
     return np.array([estimate, np.hypot(sd, mean - estimate), *ends])
 
 
-class Propagated(Normal):
-    """EP's posterior, rebuilt from its `sites`."""
+class FromSites(Normal):
+    """The posterior after ``ep`` or ``laplace``, rebuilt from its `sites`."""
 
-    sites: Sites
+    sites: AnySites
 
     @cached_property
     def gaussian(self) -> Gaussian:
         """The posterior of the weights."""
-        return ep.condition(self.problem, ep.design_matrix(self.problem, self.operator), self.sites)
+        return approximation.rebuild(self.problem, self.operator, self.sites)
 
     @override
-    def covariances(self, rows: np.ndarray) -> np.ndarray:
+    def covariances(self, rows: Matrix) -> np.ndarray:
         return self.gaussian.covariances(rows)
 
 
@@ -363,7 +378,8 @@ class Variational(Normal):
         return axes / np.sqrt(1 + values**2)
 
     @override
-    def covariances(self, rows: np.ndarray) -> np.ndarray:
+    def covariances(self, rows: Matrix) -> np.ndarray:
+        rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
         variances = (times(self._root.T, rows[:, :-1].T) ** 2).sum(axis=0)
         return variances[:, None, None] * np.eye(self.link.functions)
 

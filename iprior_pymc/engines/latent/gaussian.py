@@ -1,21 +1,23 @@
-"""The Gaussian posterior of the weights, given the sites of expectation propagation.
+"""The Gaussian posterior of the weights, given the sites.
 
 The latent values of the units are ``base + X @ W``, where W has one column of standard normal
 weights for each latent function. Each site adds a precision among its unit's functions.
 """
 
 from abc import ABC, abstractmethod
-from functools import reduce
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, reduce
 from itertools import combinations_with_replacement
 from operator import iadd
-from typing import override
+from typing import Any, override
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from iprior_pymc.common.rows import chunks
-from iprior_pymc.engines.latent.sites import Sites
-from iprior_pymc.families.probit import Likelihood
+from iprior_pymc.engines.latent.blocked import BlockedRows, Matrix
+from iprior_pymc.engines.latent.sites import AnySites, Sites
 
 
 class Gaussian(ABC):
@@ -26,22 +28,25 @@ class Gaussian(ABC):
     mean : ndarray of shape (size, functions)
     log_mass : float
         The log of the sites' integral against the prior.
+    log_determinant : float
+        That of the posterior precision.
     """
 
-    def __init__(
-        self, design: np.ndarray, base: np.ndarray, likelihood: Likelihood, sites: Sites
-    ) -> None:
+    def __init__(self, design: Any, base: np.ndarray, likelihood: Any, sites: Any) -> None:
         self.design, self.likelihood, self.link = design, likelihood, likelihood.link
-        precisions, shifts = sites.in_latent(self.link.leads[likelihood.labels])
-        self.precisions = likelihood.by_unit(likelihood.counts[:, None, None] * precisions)
-        shifts = likelihood.by_unit(likelihood.counts[:, None] * shifts[:, :, 0])
+        self.precisions, shifts, constant = sites.pooled(likelihood)
         self._pull = shifts - self._weigh(base)
-        log_determinant = self._factorise(sites)
+        self.log_determinant = self._factorise(sites)
         projected = design.T @ self._pull
         self.mean = self._solve(projected)
         quadratic = np.vdot(base, shifts + self._pull) + np.vdot(projected, self.mean)
-        constant = likelihood.counts @ sites.log_constants()
-        self.log_mass = float(constant + 0.5 * (quadratic - log_determinant))
+        self.log_mass = float(constant + 0.5 * (quadratic - self.log_determinant))
+
+    def tilt(self, shifts: np.ndarray) -> np.ndarray:
+        """Add to the units' shifts, and give the change in the mean. `log_mass` stays as it was."""
+        move = self._solve(self.design.T @ shifts)
+        self._pull, self.mean = self._pull + shifts, self.mean + move
+        return move
 
     def _weigh(self, latent: np.ndarray) -> np.ndarray:
         return np.einsum("iab,ib->ia", self.precisions, latent)
@@ -55,16 +60,16 @@ class Gaussian(ABC):
         """Multiply an array shaped like W by the posterior covariance."""
 
     @abstractmethod
-    def covariances(self, rows: np.ndarray) -> np.ndarray:
+    def covariances(self, rows: Any) -> np.ndarray:
         """Give the covariance of each row of ``rows @ W``: (rows, functions, functions)."""
 
     @abstractmethod
     def deviations(self, rng: np.random.Generator, draws: int) -> np.ndarray:
         """Draw ``W - mean``, with shape (draws, size, functions)."""
 
-    @abstractmethod
     def _curvature_term(self) -> np.ndarray:
         """Give the covariance of the precision-weighted latent values with W, summed over them."""
+        raise NotImplementedError
 
     def forget_rows(self) -> None:
         """Free the training rows, which `covariances` and `deviations` do not need."""
@@ -78,7 +83,7 @@ class Gaussian(ABC):
         """Give the gradient of the log sites in the units' latent values, at their mean."""
         return self._pull - self._weigh(self.design @ self.mean)
 
-    def slope(self) -> np.ndarray:
+    def slope(self) -> Any:
         """Differentiate `log_mass` in X."""
         slope, residuals = self._curvature_term(), self.residuals()
         for rows in chunks(*slope.shape):
@@ -139,7 +144,7 @@ class Joint(Gaussian):
     def covariances(self, rows: np.ndarray) -> np.ndarray:
         functions = self.link.functions
         result = np.empty((len(rows), functions, functions))
-        covariance = None if self.link.binary else self._covariance()
+        covariance = None if functions == 1 else self._covariance()
         for chunk in chunks(len(rows), 4 * rows.shape[1], 1024):
             part = rows[chunk]
             if covariance is None:
@@ -242,7 +247,114 @@ class Nested(Gaussian):
         return self.likelihood.by_unit(total)
 
 
-def cheaper(likelihood: Likelihood, size: int) -> tuple[type[Gaussian], float]:
+class Blocked(Gaussian):
+    """One function whose design is `BlockedRows`, ``X = S + F U'``, at a cost linear in the groups.
+
+    The precision is ``D + Y N Y'``, for the block-diagonal ``D = I + S'W S = L L'``, the few
+    columns ``Y = [S'W F, U]`` and ``N = [[0, I], [I, F'W F]]``. With ``inv(L) Y = Q R``, it differs
+    from D only along Q, where it is ``I + R N R'``.
+    """
+
+    design: BlockedRows
+
+    @override
+    def _factorise(self, sites: AnySites) -> float:
+        design, weights = self.design, self.precisions[:, 0]
+        local, width = design.own.shape[1], design.shared.shape[1]
+        own_size = design.count * local
+        weighted = weights * design.shared
+        own = (design.sparse.T @ (weights * design.own))[:own_size].reshape(-1, local, local)
+        self._own_roots, log_determinant = _inverse_roots(own + np.eye(local))
+
+        columns = np.hstack([design.sparse.T @ weighted, design.directions])
+        self._axes, upper = np.linalg.qr(self._by_group(self._own_roots, columns))
+        mixed, shared = upper[:, :width] @ upper[:, width:].T, upper[:, width:]
+        inner = mixed + mixed.T + shared @ (design.shared.T @ weighted) @ shared.T
+        self._root, part = _inverse_root(inner + np.eye(len(inner)))
+        self._root = np.tril(self._root)
+        return log_determinant + part
+
+    @staticmethod
+    def _by_group(matrices: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Multiply each group's rows by its matrix, and leave the shared rows as they are."""
+        groups, local = matrices.shape[:2]
+        own = values[: groups * local].reshape(groups, local, -1)
+        own = np.einsum("gij,gjc->gic", matrices, own).reshape(groups * local, -1)
+        return np.vstack([own, values[groups * local :]])
+
+    def _unwhiten(self, values: np.ndarray, inner: np.ndarray) -> np.ndarray:
+        along = self._axes.T @ values
+        return self._by_group(self._own_roots.mT, values + self._axes @ (inner @ along - along))
+
+    @override
+    def _solve(self, values: np.ndarray) -> np.ndarray:
+        return self._unwhiten(self._by_group(self._own_roots, values), self._root.T @ self._root)
+
+    @override
+    def deviations(self, rng: np.random.Generator, draws: int) -> np.ndarray:
+        normals = rng.standard_normal((draws, len(self.mean))).T
+        return self._unwhiten(normals, self._root.T).T[..., None]
+
+    @cached_property
+    def _blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The covariance within each group, of each group's weights with U, and along U."""
+        roots, directions = self._own_roots, self.design.directions
+        groups, local = roots.shape[:2]
+        axes = roots.mT @ self._axes[: groups * local].reshape(groups, local, -1)
+        change = self._root.T @ self._root - np.eye(len(self._root))
+        own = roots.mT @ roots + (axes @ change) @ axes.mT
+        solved = self._solve(directions)
+        return own, solved[: groups * local].reshape(groups, local, -1), directions.T @ solved
+
+    def _with_weights(self, rows: BlockedRows) -> tuple[np.ndarray, np.ndarray]:
+        """Give each row's covariance with its own group's weights, and with those along U."""
+        own, mixed, shared = self._blocks
+        own, mixed = own[rows.groups], mixed[rows.groups]
+        return (
+            np.einsum("rij,rj->ri", own, rows.own) + np.einsum("rij,rj->ri", mixed, rows.shared),
+            np.einsum("rij,ri->rj", mixed, rows.own) + rows.shared @ shared,
+        )
+
+    def _parts(self, rows: BlockedRows) -> Iterator[slice]:
+        return chunks(len(rows), 8 * rows.own.shape[1] * rows.shared.shape[1])
+
+    @override
+    def covariances(self, rows: BlockedRows) -> np.ndarray:
+        variances = np.empty(len(rows))
+        for some in self._parts(rows):
+            own, shared = self._with_weights(part := rows[some])
+            variances[some] = np.einsum("ri,ri->r", own, part.own)
+            variances[some] += np.einsum("ri,ri->r", shared, part.shared)
+        return np.maximum(variances, 0)[:, None, None]
+
+    @override
+    def slope(self) -> BlockedRows:
+        design, residuals, weights = self.design, self.residuals(), self.precisions[:, 0]
+        groups, local = self._own_roots.shape[:2]
+        own = residuals * self.mean[: groups * local].reshape(groups, local)[design.groups]
+        shared = residuals * (self.mean.T @ design.directions)
+        for some in self._parts(design):
+            with_own, with_shared = self._with_weights(design[some])
+            own[some] -= weights[some] * with_own
+            shared[some] -= weights[some] * with_shared
+        return replace(design, own=own, shared=shared)
+
+
+def _inverse_roots(matrices: np.ndarray) -> tuple[np.ndarray, float]:
+    """Apply `_inverse_root` to a stack of small matrices."""
+    if matrices.shape[1] == 1:  # LAPACK's overhead would swamp the arithmetic
+        return matrices**-0.5, np.log(matrices).sum()
+    roots = np.linalg.cholesky(matrices)
+    return np.linalg.inv(roots), 2 * np.log(np.einsum("gii->gi", roots)).sum()
+
+
+def condition(design: Matrix, base: np.ndarray, likelihood: Any, sites: AnySites) -> Gaussian:
+    """Give the posterior of the weights under these sites, in the form that costs least."""
+    form = Blocked if isinstance(design, BlockedRows) else cheaper(likelihood, design.shape[1])[0]
+    return form(design, base, likelihood, sites)
+
+
+def cheaper(likelihood: Any, size: int) -> tuple[type[Gaussian], float]:
     """Choose the form that needs fewer operations for a basis of this `size`, and count them."""
     d, units, sites = likelihood.link.functions, len(likelihood.totals), len(likelihood.units)
     joint = 2.0 * d * d * units * size**2 + (1 + (d > 1)) * (d * size) ** 3

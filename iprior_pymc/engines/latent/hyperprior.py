@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import interpolate, special
 
 from iprior_pymc.engines.latent.space import Operator, Space
-from iprior_pymc.parameters.definitions import GROUPS, bounded, group_of
+from iprior_pymc.parameters.definitions import bounded, group_of
 from iprior_pymc.parameters.priors import Prior, default_logp, normal_priors, working_dataset
 
 
@@ -29,7 +29,9 @@ class Hyperprior:
     def __init__(self, space: Space, priors: Mapping[str, Prior] | None = None) -> None:
         self.space, self.signs = space, space.parameters.signs.copy()
         self.coordinates = space.parameters.coordinates(space.norms, natural=list(priors or {}))
-        self._means, self._precisions = normal_priors(self.coordinates.keys)
+        self._means, self._precisions = normal_priors(
+            self.coordinates.keys, space.parameters.groups
+        )
         self.start, self.widths, self._own = self._means.copy(), self._precisions**-0.5, {}
         for key, prior in (priors or {}).items():
             at = self.coordinates.keys.index(key)
@@ -49,11 +51,12 @@ class Hyperprior:
     def free_variables(self, free: np.ndarray) -> xr.Dataset:
         """Name draws of positions as the free variables of `to_pymc` are named."""
         keys, natural = self.coordinates.keys, self.space.parameters.keys
+        groups = self.space.parameters.groups
         default = [at for at in range(len(keys)) if at not in self._own]
         named = xr.Dataset()
         if default:
-            named = working_dataset([keys[at] for at in default], free[..., default])
-        for key in (keys[at] for at in self._own if GROUPS[group_of(keys[at])].dim):
+            named = working_dataset([keys[at] for at in default], free[..., default], groups)
+        for key in (keys[at] for at in self._own if groups[group_of(keys[at])].dim):
             at = natural.index(key)
             named[f"{group_of(key)}_{at}"] = ("chain", "draw"), self.values(free)[..., at]
         return named

@@ -6,23 +6,21 @@ integrates f out, and only draws of the scales are reweighted, by ``1 / p(row | 
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 from scipy.special import log_expit, log_softmax, logsumexp
 
 from iprior_pymc.common.progress import progress
-from iprior_pymc.engines.latent import ep
-from iprior_pymc.engines.latent.cavities import TOLERANCE, Rows
-from iprior_pymc.engines.latent.function import Sampled, Variational
+from iprior_pymc.engines.latent import approximation
+from iprior_pymc.engines.latent.cavities import TOLERANCE, ClassRows, rows_of
+from iprior_pymc.engines.latent.function import Normal, Sampled, Variational
 from iprior_pymc.engines.latent.hyperprior import Hyperprior
-from iprior_pymc.engines.latent.problem import Intercept, Problem
+from iprior_pymc.engines.latent.problem import Intercept, Problem, State
+from iprior_pymc.engines.latent.uncertainty import Run, Uncertainty
 from iprior_pymc.inference import laplace, loo
 from iprior_pymc.inference.thinning import representative
-
-if TYPE_CHECKING:
-    from iprior_pymc.results.probit import ProbitFit
 
 FEWEST_DRAWS, MOST_DRAWS = 32, 128
 _EVEN = 3.0  # importance weights within this multiple of their mean have no tail to smooth
@@ -31,28 +29,30 @@ _WIDENING, _DEGREES = 2.0, 4
 _UNLIKELY = 12.0  # in log prior density, below every posterior draw's
 
 
-def elpd(fit: "ProbitFit") -> Any:
-    """Estimate the expected log predictive density of each row, given the others."""
-    model, belief, rows = fit.model, fit._function, Rows(fit.model)
-    if isinstance(belief, Sampled):
-        return OverScales(rows, belief).elpd(model._row_labels)
-    mode = fit._uncertainty.mode.state
-    within, at_mode = rows.under_ep(model.problem, mode)
-    if isinstance(belief, Variational):
-        within, scores = rows.under_vem(belief)
+def elpd_of_estimate(posterior: Normal, uncertainty: Uncertainty, labels: np.ndarray) -> Any:
+    """Estimate the expected log predictive density of each row after a point estimate."""
+    rows, hyperprior = rows_of(posterior.problem), uncertainty.hyperprior
+
+    def conditions(run: Run) -> tuple[Problem, State]:
+        return posterior.problem.at(hyperprior.operator(run.free)), run.state
+
+    mode = conditions(uncertainty.mode)
+    within, at_mode = rows.densities(*mode)
+    if isinstance(posterior, Variational) and isinstance(rows, ClassRows):
+        within, scores = rows.under_vem(posterior)
     else:
-        scores = rows.refitted(model.problem, mode, at_mode, rows.influential(within, at_mode))
+        scores = rows.refitted(*mode, at_mode, rows.influential(within, at_mode))
     # The scales were estimated with each row's help, which integrating over them takes back.
-    runs = fit._uncertainty.runs(fit._uncertainty.normal.sides())
-    sides = [rows.under_ep(model.problem, run.state)[1] if run else at_mode for run in runs]
+    runs = uncertainty.runs(uncertainty.normal.sides())
+    sides = [rows.densities(*conditions(run))[1] if run else at_mode for run in runs]
     scores = scores + laplace.left_out(at_mode, np.array(sides)) - at_mode
-    return loo.result(scores[rows.copies], within[rows.copies].sum(), model._row_labels)
+    return loo.result(scores[rows.copies], within[rows.copies].sum(), labels)
 
 
 class Scored(NamedTuple):
-    """EP's log evidence at each draw, and each row's log-density there as (rows, draws).
+    """The log evidence at each draw, and each row's log-density there as (rows, draws).
 
-    Where EP failed, the evidence is minus infinity.
+    Where the approximation failed, the evidence is minus infinity.
     """
 
     evidence: np.ndarray
@@ -61,19 +61,22 @@ class Scored(NamedTuple):
 
 
 class OverScales:
-    """Runs of EP at typical draws of the scales, as many as their cost allows."""
+    """Approximations at typical draws of the scales, as many as their cost allows."""
 
-    def __init__(self, rows: Rows, belief: Sampled) -> None:
-        self.rows, self.problem = rows, belief.problem
-        # EP cannot integrate out an intercept whose prior is not normal, so it joins the scales.
+    def __init__(self, posterior: Sampled) -> None:
+        self.problem = posterior.problem
+        self.rows = rows = rows_of(self.problem)
+        # An intercept whose prior is not normal cannot be integrated out, so it joins the scales.
         self.drawn_intercept = self.problem.intercept.other is not None
-        traits = np.hstack([belief.logs, belief.signs, belief.intercepts * self.drawn_intercept])
+        traits = np.hstack(
+            [posterior.logs, posterior.signs, posterior.intercepts * self.drawn_intercept]
+        )
         count = min(max(rows.affordable, FEWEST_DRAWS), MOST_DRAWS)
         draws = representative(traits, count) if np.ptp(traits, axis=0).any() else np.zeros(1, int)
-        draws = draws[self._by_size(belief.logs[draws], belief.signs[draws])]
-        self.logs, self.signs = belief.logs[draws], belief.signs[draws]
-        self.intercepts = belief.intercepts[draws]
-        self._sites = ep.first_sites(self.problem)
+        draws = draws[self._by_size(posterior.logs[draws], posterior.signs[draws])]
+        self.logs, self.signs = posterior.logs[draws], posterior.signs[draws]
+        self.intercepts = posterior.intercepts[draws]
+        self._sites = approximation.first_sites(self.problem)
         self.misled = self._find_misled()
 
     def _by_size(self, logs: np.ndarray, signs: np.ndarray) -> np.ndarray:
@@ -81,15 +84,15 @@ class OverScales:
         sizes = np.abs(self.problem.parameters.coefficients(logs, signs)) @ self.problem.space.norms
         return np.argsort(sizes, kind="stable")
 
-    def _run(self, logs: np.ndarray, at: int) -> tuple[Problem, ep.State]:
-        """Run EP at these `logs`, with the signs and any intercept of draw `at`."""
+    def _run(self, logs: np.ndarray, at: int) -> tuple[Problem, State]:
+        """Approximate at these `logs`, with the signs and any intercept of draw `at`."""
         problem = self.problem
         if self.drawn_intercept:
             problem = replace(problem, intercept=Intercept(self.intercepts[at], 0.0))
-        design = ep.design_matrix(problem, problem.space.at(logs, self.signs[at]))
-        state = ep.propagate(problem, design, self._sites, TOLERANCE, lambda: None)
+        operator = problem.space.at(logs, self.signs[at])
+        state = approximation.approximate(problem, operator, self._sites, TOLERANCE)
         self._sites = state.sites if state.error < TOLERANCE else self._sites
-        return problem, state
+        return problem.at(operator), state
 
     def _find_misled(self) -> np.ndarray:
         """Find the rows to refit at every draw, by trying at large scales, where cavities fail."""
@@ -98,7 +101,7 @@ class OverScales:
         if not most:
             return np.zeros(0, dtype=int)
         run = self._run(self.logs[at], at)
-        within, left_out = rows.under_ep(*run)
+        within, left_out = rows.densities(*run)
         errors = np.abs(
             rows.refitted(*run, left_out, rows.influential(within, left_out)) - left_out
         )
@@ -112,7 +115,7 @@ class OverScales:
             for at, each in enumerate(logs):
                 with suppress(np.linalg.LinAlgError):  # scales so large that the prior is lost
                     problem, state = self._run(each, at)
-                    scored.within[:, at], left_out = rows.under_ep(problem, state)
+                    scored.within[:, at], left_out = rows.densities(problem, state)
                     scored.left_out[:, at] = rows.refitted(problem, state, left_out, self.misled)
                     scored.evidence[at] = state.evidence if state.error < TOLERANCE else -np.inf
                 advance()

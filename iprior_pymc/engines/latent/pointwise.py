@@ -1,4 +1,4 @@
-"""The distribution of one row's response, given its latent values or a normal belief about them.
+"""The distribution of one row's response, given its latent values or their normal posterior.
 
 `counts` has shape (rows, classes). Only a row of two classes can hold more than one trial.
 """

@@ -1,4 +1,4 @@
-"""Probabilities, densities and latent values at any rows, in bounded memory."""
+"""A probit model's probabilities and densities, and latent values, at any rows."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -11,7 +11,7 @@ from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.engines import mixtures
 from iprior_pymc.engines.function import Part
 from iprior_pymc.engines.latent import pointwise
-from iprior_pymc.engines.latent.function import Belief, Mixture, Normal, about, spread_of
+from iprior_pymc.engines.latent.function import LatentFunction, Mixture, Normal, about, spread_of
 
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -26,32 +26,42 @@ def _distinct(inputs: Inputs, *others: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def predict(
-    belief: Belief, inputs: Inputs, part: Part, offset: np.ndarray, draws: int, prob: float | None
+    posterior: LatentFunction,
+    inputs: Inputs,
+    part: Part,
+    offset: np.ndarray,
+    draws: int,
+    prob: float | None,
 ) -> np.ndarray:
     """Give mean probabilities and, with `prob`, sds and intervals: (rows, statistics, classes)."""
     examples, copies = _distinct(inputs, offset)
     inputs, offset = take(inputs, examples), offset[examples, None]
-    if not isinstance(belief, Normal):
-        return _over_spread(belief, inputs, part, offset, draws, prob)[copies]
-    means = np.empty((len(examples), belief.link.classes))
-    for batch in belief.batches(inputs, 0):
-        mean, covariance = belief.moments(batch.inputs, part)
-        each = belief.average(mean + offset[batch.sources], covariance)
+    if not isinstance(posterior, Normal):
+        return _over_spread(posterior, inputs, part, offset, draws, prob)[copies]
+    means = np.empty((len(examples), posterior.link.classes))
+    for batch in posterior.batches(inputs, 0):
+        mean, covariance = posterior.moments(batch.inputs, part)
+        each = posterior.average(mean + offset[batch.sources], covariance)
         means[batch.rows] = np.add.reduceat(batch.weights[:, None] * each, batch.starts)
     if prob is None:
         return means[copies, None]
-    summary = _over_spread(belief.spread, inputs, part, offset, draws, prob)
+    summary = _over_spread(posterior.spread, inputs, part, offset, draws, prob)
     return about(means, summary.swapaxes(0, 1)).swapaxes(0, 1)[copies]
 
 
 def _over_spread(
-    belief: Belief, inputs: Inputs, part: Part, offset: np.ndarray, draws: int, prob: float | None
+    posterior: LatentFunction,
+    inputs: Inputs,
+    part: Part,
+    offset: np.ndarray,
+    draws: int,
+    prob: float | None,
 ) -> np.ndarray:
     """Summarise the probabilities under draws, or in closed form under normals for two classes."""
-    link = belief.link
+    link = posterior.link
     summary = np.empty((len(offset), 1 if prob is None else 4, link.classes))
-    functions = cache(partial(belief.functions, draws, part, None))
-    for batch in belief.batches(inputs, draws):
+    functions = cache(partial(posterior.functions, draws, part, None))
+    for batch in posterior.batches(inputs, draws):
         rows, shift = batch.rows, offset[batch.sources]
         if not link.binary or batch.is_unseen:
             probabilities = link.probabilities(functions()(batch.inputs) + shift[:, None])
@@ -59,39 +69,44 @@ def _over_spread(
             summary[rows, 0] = np.add.reduceat(means, batch.starts)
             if prob is not None:
                 if batch.is_unseen:
-                    probabilities = _one_stand_in_each(probabilities, batch.weights)
+                    probabilities = one_seen_group_each(probabilities, batch.weights)
                 summary[rows, 1:] = np.stack(spread_of(probabilities, prob), axis=1)
-        elif isinstance(belief, Mixture) and prob is not None:
-            means, variances = belief.moments(batch.inputs, part)
-            summary[rows] = _binary_mixture(means + shift, variances, belief.shares, prob)
+        elif isinstance(posterior, Mixture) and prob is not None:
+            means, variances = posterior.moments(batch.inputs, part)
+            summary[rows] = _binary_mixture(means + shift, variances, posterior.shares, prob)
         else:
             summary[rows] = _binary_summary(functions()(batch.inputs)[..., 0] + shift, prob)
     return summary
 
 
 def log_density(
-    belief: Belief, inputs: Inputs, part: Part, offset: np.ndarray, counts: np.ndarray, draws: int
+    posterior: LatentFunction,
+    inputs: Inputs,
+    part: Part,
+    offset: np.ndarray,
+    counts: np.ndarray,
+    draws: int,
 ) -> np.ndarray:
     """Give the log-probability of each row's `counts`, averaged over the posterior."""
     examples, copies = _distinct(inputs, offset, counts)
     inputs, offset, counts = take(inputs, examples), offset[examples, None], counts[examples]
-    functions = None if isinstance(belief, Normal) else belief.functions(draws, part, None)
+    functions = None if isinstance(posterior, Normal) else posterior.functions(draws, part, None)
     scores = np.empty(len(examples))
-    for batch in belief.batches(inputs, draws if functions else 0):
+    for batch in posterior.batches(inputs, draws if functions else 0):
         shift, own = offset[batch.sources], counts[batch.sources]
-        if isinstance(belief, Normal):
-            mean, covariance = belief.moments(batch.inputs, part)
-            logs = belief.log_average(own, mean + shift, covariance)
+        if isinstance(posterior, Normal):
+            mean, covariance = posterior.moments(batch.inputs, part)
+            logs = posterior.log_average(own, mean + shift, covariance)
         elif functions:
             latent = functions(batch.inputs).swapaxes(0, 1) + shift
-            logs = logsumexp(pointwise.log_likelihood(belief.link, own, latent), axis=0)
+            logs = logsumexp(pointwise.log_likelihood(posterior.link, own, latent), axis=0)
             logs -= np.log(len(latent))
         scores[batch.rows] = np.logaddexp.reduceat(logs + np.log(batch.weights), batch.starts)
     return scores[copies]
 
 
 def draw(
-    belief: Belief,
+    posterior: LatentFunction,
     inputs: Inputs,
     part: Part,
     offset: np.ndarray,
@@ -100,10 +115,10 @@ def draw(
     transform: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
     """Draw whole functions, and `transform` their latent values: (rows, draws, values)."""
-    functions = belief.functions(draws, part, rng)
-    width = transform(np.zeros((1, belief.link.functions))).shape[1]
+    functions = posterior.functions(draws, part, rng)
+    width = transform(np.zeros((1, posterior.link.functions))).shape[1]
     values = np.empty((len(offset), draws, width))
-    for batch in belief.batches(inputs, draws):
+    for batch in posterior.batches(inputs, draws):
         values[batch.rows] = transform(functions(batch.inputs) + offset[batch.rows, None, None])
     return values
 
@@ -133,7 +148,7 @@ def _binary_mixture(
     return np.stack([mean, sd, *ends], axis=1)
 
 
-def _one_stand_in_each(probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def one_seen_group_each(probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Give each draw of an unseen group one seen group, chosen evenly by the groups' weights."""
     draws, edges = np.arange(probabilities.shape[1]), np.cumsum(weights)
     marks = np.arange(round(edges[-1]))[:, None] + (0.5 + 1e-6 + draws * _GOLDEN) % 1

@@ -1,7 +1,8 @@
-"""All that an inference method needs of a probit model, in numbers."""
+"""All that an inference method needs of a probit model or a GLM, in numbers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,11 @@ import xarray as xr
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import table
 from iprior_pymc.design.variables import require_in_range
-from iprior_pymc.engines.latent.space import Space
-from iprior_pymc.families.probit import Likelihood, Link
+from iprior_pymc.engines.latent.gaussian import Gaussian
+from iprior_pymc.engines.latent.sites import AnySites
+from iprior_pymc.engines.latent.space import Operator, Space
+from iprior_pymc.families.base import Family
+from iprior_pymc.families.probit import Link
 from iprior_pymc.parameters.definitions import GROUPS, Parameters, group_of
 from iprior_pymc.parameters.priors import Prior
 
@@ -35,10 +39,16 @@ class Intercept:
 
     @classmethod
     def read(
-        cls, link: Link, classes: list[str], fixed: Mapping[str, float], prior: Any
+        cls,
+        link: Link | Family,
+        classes: list[str],
+        fixed: Mapping[str, float],
+        prior: Any,
+        centre: float = 0.0,
     ) -> "Intercept":
-        """Check the intercepts' entries of ``fixed=`` and ``priors=``."""
+        """Check the intercepts' ``fixed=`` and ``priors=``. The default prior has this `centre`."""
         zero, keys = np.zeros(link.functions), intercept_keys(classes)
+        binary, sd = link.functions == 1, GROUPS["intercept"].prior_sd * link.unit
         if fixed and prior is not None:
             raise InputError("intercept is fixed, so it cannot have a prior.")
         for key, value in fixed.items():
@@ -53,21 +63,21 @@ class Intercept:
                 f"{table.listing(keys)}, or give {{'intercept': 0}}."
             )
         if prior is None:
-            return cls(zero, GROUPS["intercept"].prior_sd)
+            return cls(zero + centre, sd)
         prior = Prior.read("intercept", prior)
-        if prior.family == "Normal" and (link.binary or prior.parameters[0] == 0):
+        if prior.family == "Normal" and (binary or prior.parameters[0] == 0):
             return cls(zero + prior.parameters[0], prior.parameters[1])
-        if not link.binary:
+        if not binary:
             raise InputError(
                 "With more than two classes the intercepts sum to zero, so their prior must be "
                 "pm.Normal.dist(0, sigma)."
             )
-        return cls(zero, GROUPS["intercept"].prior_sd, prior)
+        return cls(zero + centre, sd, prior)
 
 
 def intercept_keys(classes: list[str]) -> list[str]:
     """Name the intercepts as ``estimates`` does."""
-    return ["intercept"] if len(classes) == 2 else [f"intercept[{each}]" for each in classes]
+    return ["intercept"] if len(classes) <= 2 else [f"intercept[{each}]" for each in classes]
 
 
 def split_intercepts(option: Mapping[str, Any] | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -78,25 +88,31 @@ def split_intercepts(option: Mapping[str, Any] | None) -> tuple[dict[str, Any], 
 
 @dataclass(frozen=True)
 class Problem:
-    """A probit model on its pooled units.
+    """A model on its *units*: the sets of rows that have one input and one offset.
 
     Attributes
     ----------
     space : Space
-    likelihood : Likelihood
+    likelihood : Likelihood or FamilyLikelihood
     offset : ndarray of shape (units, 1)
     intercept : Intercept
     priors : mapping of str to Prior
         The user's priors on the design's parameters.
     classes : list of str
+        A probit model's.
+    unit_of_row : ndarray
+    responses : ndarray
+        Each row's counts of the classes; or, in a GLM, its response and trials.
     """
 
     space: Space
-    likelihood: Likelihood
+    likelihood: Any
     offset: np.ndarray
     intercept: Intercept
     priors: Mapping[str, Prior]
     classes: list[str]
+    unit_of_row: np.ndarray
+    responses: np.ndarray
 
     @property
     def parameters(self) -> Parameters:
@@ -104,9 +120,19 @@ class Problem:
         return self.space.parameters
 
     @property
-    def link(self) -> Link:
-        """The link."""
+    def link(self) -> Any:
+        """The probit `Link`, or the `Family`."""
         return self.likelihood.link
+
+    @cached_property
+    def base(self) -> np.ndarray:
+        """The units' latent values when every weight is 0."""
+        return self.offset + self.intercept.mean
+
+    def at(self, operator: Operator) -> "Problem":
+        """Set the likelihood's own parameters."""
+        extra = np.exp(operator.logs[self.parameters.extra])
+        return replace(self, likelihood=self.likelihood.at(extra)) if len(extra) else self
 
     def to_dataset(
         self, values: np.ndarray, intercepts: np.ndarray, weights: np.ndarray
@@ -121,12 +147,16 @@ class Problem:
             "intercept": (draws, means[..., 0]),
             "w": ((*draws, "basis"), weights[..., 0]),
         }
-        if not self.link.binary:
+        if self.link.functions > 1:
             coords |= {"class": self.classes, "contrast": np.arange(self.link.functions)}
             own = {
                 "intercept": ((*draws, "class"), means),
                 "w": ((*draws, "basis", "contrast"), weights),
             }
+        if isinstance(self.link, Family):
+            extra = np.moveaxis(values[..., self.parameters.extra], -1, 0)
+            for name, (dim, coords[dim], derived) in self.link.derived(extra).items():
+                own[name] = (*draws, dim), np.moveaxis(derived, 0, -1)
         return xr.Dataset(own, coords).merge(self.parameters.to_dataset(values))
 
     def errors(self, intercept_covariance: np.ndarray, others: np.ndarray) -> xr.Dataset:
@@ -143,3 +173,13 @@ class Problem:
         intercepts = posterior["intercept"].to_numpy().reshape(len(values), -1)
         weights = posterior["w"].to_numpy().reshape(len(values), -1, self.link.functions)
         return values, intercepts @ self.link.contrasts, weights
+
+
+@dataclass(frozen=True)
+class State:
+    """Sites, the posterior that they give, its log evidence, and their distance from rest."""
+
+    sites: AnySites
+    gaussian: Gaussian
+    evidence: float
+    error: float

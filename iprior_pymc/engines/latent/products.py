@@ -25,7 +25,12 @@ def project(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def _suit(vectors: np.ndarray, columns: np.ndarray) -> bool:
-    return columns.shape[1] > 1 and vectors.size > _LARGE and vectors.flags.c_contiguous
+    return (
+        columns.shape[1] > 1
+        and isinstance(vectors, np.ndarray)
+        and vectors.size > _LARGE
+        and vectors.flags.c_contiguous
+    )
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST)

@@ -1,23 +1,23 @@
-"""NUTS and ADVI for a probit model: which density they get, and with what settings."""
+"""NUTS and ADVI for a latent model: which density they get, and with what settings."""
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from iprior_pymc.engines.latent import density, separable
+from iprior_pymc.engines.latent.evidence import Start
 from iprior_pymc.engines.latent.hyperprior import Hyperprior
+from iprior_pymc.engines.latent.problem import Problem
 from iprior_pymc.engines.latent.tempering import Walls
+from iprior_pymc.families.base import Family
 from iprior_pymc.inference import advi, nuts
-from iprior_pymc.inference.density import Density
 from iprior_pymc.parameters.definitions import group_of
 
-if TYPE_CHECKING:
-    from iprior_pymc.specs.probit import ProbitSpec
-
 _MAX_CHECKED_WEIGHTS = 100
+_GLM = nuts.Run(tune=300, target_accept=0.85)  # the whitening leaves little to adapt
 # Among walls the scales mix slowly. Thousands of weights force small steps on their own.
 _FEW_WALLS = nuts.Run(draws=1500, tune=300, target_accept=0.95)
 _MANY_WALLS = nuts.Run(draws=1400, tune=150, target_accept=0.96, is_long=True)
@@ -34,21 +34,31 @@ def walls_of(posterior: density.Posterior, form: density.Posterior | separable.S
     )
 
 
-def sample(model: "ProbitSpec", method: str, options: dict[str, Any]) -> xr.DataTree:
-    """Run ``nuts`` or ``advi``."""
-    problem = model.problem
-    # The scales mix slowest, so thousands of weights need not be checked one by one.
-    few = problem.space.size * problem.link.functions <= _MAX_CHECKED_WEIGHTS
-    free = [group_of(key) for key in model.parameters.keys if key not in model.parameters.fixed]
-    checked = list(dict.fromkeys(["intercept", *free, *["w"] * (few or not free)]))
+def checked_variables(problem: Problem) -> list[str]:
+    """Name the variables whose chains must mix.
 
-    if problem.intercept.other or not Hyperprior(problem.space, problem.priors).is_whole:
-        if method == "advi":
-            return advi.approximate(Density.from_pymc(model.to_pymc()), **options)
-        return nuts.sample(model.to_pymc(), checked, **options)
-    posterior = density.Posterior(problem, model._start)
+    The scales mix slowest, so thousands of weights need not be checked one by one.
+    """
+    parameters = problem.parameters
+    few = problem.space.size * problem.link.functions <= _MAX_CHECKED_WEIGHTS
+    free = [group_of(key) for key in parameters.keys if key not in parameters.fixed]
+    return list(dict.fromkeys(["intercept", *free, *["w"] * (few or not free)]))
+
+
+def needs_graph(problem: Problem) -> bool:
+    """Say whether the user's priors are such that only the compiled PyMC model covers them."""
+    return bool(problem.intercept.other) or not Hyperprior(problem.space, problem.priors).is_whole
+
+
+def sample(
+    problem: Problem, start: Start | None, method: str, options: dict[str, Any]
+) -> xr.DataTree:
+    """Run ``nuts`` or ``advi``."""
+    posterior, checked = density.Posterior(problem, start), checked_variables(problem)
     if method == "advi":
         return advi.approximate(posterior.density(), **options)
+    if isinstance(problem.link, Family):
+        return nuts.sample(posterior.density(), checked, first=_GLM, **options)
     form = separable.Softened(posterior) if separable.suits(posterior) else posterior
     target, walls = form.density(), walls_of(posterior, form)
     if not walls.are_steep:

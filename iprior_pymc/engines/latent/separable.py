@@ -20,6 +20,7 @@ from iprior_pymc.engines.latent import ep
 from iprior_pymc.engines.latent.density import FAR, Posterior, whitener
 from iprior_pymc.engines.latent.draws import named
 from iprior_pymc.engines.latent.products import combine, project
+from iprior_pymc.engines.latent.sites import Sites
 from iprior_pymc.engines.latent.space import times
 from iprior_pymc.engines.latent.tempering import Walls
 from iprior_pymc.inference.density import Density
@@ -69,7 +70,9 @@ class Softened:
         # The likelihood now hardly depends on the scale, so one whitening serves every scale.
         _, _, first, amplitudes, gains = self._parts(posterior.centre)
         design = times(gains, np.column_stack([first, self._axes * amplitudes]))
-        gaussian = ep.propagate(self.problem, design, posterior.sites, 0.3, lambda: None).gaussian
+        sites = posterior.sites
+        assert isinstance(sites, Sites)
+        gaussian = ep.propagate(self.problem, design, sites, 0.3, lambda: None).gaussian
         self._mean, self._mixed = gaussian.mean, min(posterior.mixed, len(design))
         self._sds = 1 / np.sqrt(1 + (design**2).T @ np.einsum("iaa->ia", gaussian.precisions))
         self._sds[: self._mixed] = 1

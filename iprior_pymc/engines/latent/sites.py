@@ -1,4 +1,4 @@
-"""The sites of expectation propagation, and their update.
+"""Sites: the Gaussian factors that replace the likelihood, and their update by EP.
 
 An observation of class j has likelihood ``E_z[prod_k Phi(z + lead_k)]``, where the leads
 ``mu_j - mu_k`` are linear in the latent functions. EP replaces each Phi by a Gaussian factor in
@@ -10,7 +10,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from iprior_pymc.families.probit import Link, log_phi
+from iprior_pymc.families.pooled import FamilyLikelihood
+from iprior_pymc.families.probit import Likelihood, Link, log_phi
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """Factors ``exp(shifts * f - precisions * f ** 2 / 2)``, as columns over the distinct rows.
+
+    `tilts` is the part of the shifts that moves the mode to the mean.
+    """
+
+    precisions: np.ndarray
+    shifts: np.ndarray
+    tilts: np.ndarray | float = 0.0
+
+    def pooled(self, likelihood: FamilyLikelihood) -> tuple[np.ndarray, np.ndarray, float]:
+        """Give each unit's precision matrix and shifts, and the log of the sites' constant."""
+        precisions, shifts = (likelihood.by_unit(e[:, 0]) for e in (self.precisions, self.shifts))
+        return precisions[:, None, None], shifts[:, None], 0.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,15 @@ class Sites:
         precisions = self.precisions[:, :, None] * (np.eye(shares.shape[1]) - shares[:, None])
         shifts = self.shifts - shares * self.shifts.sum(axis=1, keepdims=True)
         return leads.mT @ precisions @ leads, leads.mT @ shifts[:, :, None]
+
+    def pooled(self, likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray, float]:
+        """Give each unit's precision matrix and shifts, and the log of the sites' constant."""
+        precisions, shifts = self.in_latent(likelihood.link.leads[likelihood.labels])
+        return (
+            likelihood.by_unit(likelihood.counts[:, None, None] * precisions),
+            likelihood.by_unit(likelihood.counts[:, None] * shifts[:, :, 0]),
+            likelihood.counts @ self.log_constants(),
+        )
 
     def log_constants(self) -> np.ndarray:
         """Give the constant that integrating z leaves."""
@@ -76,6 +103,9 @@ class Sites:
         mass = cavity * (self.shifts + pull) + variance * pull**2
         mass = 0.5 * (mass - np.log1p(self.precisions * spread))
         return (log_phi(cavity / np.sqrt(1 + spread))[0] - mass).sum(axis=1)
+
+
+type AnySites = Sites | Curvature
 
 
 def _cavity(

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.neighbours import Neighbours
 from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.terms import Inputs
+from iprior_pymc.engines.latent.blocked import Matrix
 from iprior_pymc.kernels import Array, namespace
 from iprior_pymc.parameters.definitions import Parameters
 from iprior_pymc.solvers.basis import smallest_basis
@@ -35,19 +37,31 @@ class Space:
     parameters : Parameters
     cell_of_unit : ndarray
         Each unit's cell. A cell is several units if its rows have different offsets.
+    unit : float
+        The size of a large effect on f, in which `norms` are measured.
 
     Attributes
     ----------
     vectors : ndarray of shape (units, size)
     diagonal : bool
+    width : int
+        The numbers that a row of the design holds.
+    own_size : int
+        How many of the first weights belong to single groups.
     norms : ndarray
         The size of each block, as `Parameters.coordinates` takes it.
     """
 
+    own_size = 0
+
     def __init__(
-        self, features: FeatureSet, parameters: Parameters, cell_of_unit: np.ndarray
+        self,
+        features: FeatureSet,
+        parameters: Parameters,
+        cell_of_unit: np.ndarray,
+        unit: float = 1.0,
     ) -> None:
-        self.design, self.parameters = features.design, parameters
+        self.features, self.design, self.parameters = features, features.design, parameters
         counts = np.bincount(self.design.cell_of_row, self.design.counts)
         basis = smallest_basis(features, Pooled.counted(counts))
         shape = self.design.reference_shape
@@ -62,9 +76,9 @@ class Space:
         self.vectors = self.basis.vectors(counts, self._kept)
         if len(cell_of_unit) > len(counts):
             self.vectors = self.vectors[cell_of_unit]
-        self.size = self.vectors.shape[1]
+        self.size = self.width = self.vectors.shape[1]
         self.norms = np.array([np.linalg.norm(block) for block in self._blocks])
-        self.norms /= np.sqrt(counts.sum())
+        self.norms /= np.sqrt(counts.sum()) * unit
 
     @property
     def name(self) -> str:
@@ -80,6 +94,21 @@ class Space:
     def loadings(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
         """Give each block's kernel between any inputs and the basis: (blocks, rows, size)."""
         return self.basis.kept_loadings(inputs, shape)[:, :, self._kept]
+
+    def rows(
+        self, inputs: Inputs, coefficients: np.ndarray, shape: np.ndarray, intercept: float
+    ) -> Matrix:
+        """Give the rows that carry the weights to f. A last weight has the sd `intercept`."""
+        loadings = np.tensordot(coefficients, self.loadings(inputs, shape), 1)
+        return np.column_stack([loadings, np.full(len(loadings), intercept)])
+
+    def images(self, logs: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        """Multiply columns by each block."""
+        return [times(block, weights) for block in self.blocks(logs)]
+
+    def axes(self, operator: "Operator", most: int) -> "Axes":
+        """Give axes along which the blocks are nearly diagonal, but for at `most` so many."""
+        return Axes(operator, most)
 
     @cached_property
     def neighbours(self) -> list[Neighbours]:
@@ -106,37 +135,106 @@ class Space:
 
 
 class Operator:
-    """A at given parameters.
-
-    Attributes
-    ----------
-    matrix : ndarray of shape (size, size), or (size,) if diagonal
-    """
+    """A at given parameters. Each pullback turns a gradient into one in the parameters' logs."""
 
     def __init__(self, space: Space, logs: np.ndarray, signs: np.ndarray) -> None:
         self.space, self.logs, self.signs = space, logs, signs
         self.shape = space.parameters.shape(logs)
         self.coefficients = space.parameters.coefficients(logs, signs)
-        blocks = space.blocks(logs)
-        self.blocks = blocks.reshape(len(blocks), -1)
-        self.matrix = (self.coefficients @ self.blocks).reshape(blocks.shape[1:])
+
+    @cached_property
+    def blocks(self) -> np.ndarray:
+        """The blocks, each as one row."""
+        return self.space.blocks(self.logs).reshape(len(self.coefficients), -1)
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """A, with shape (size, size), or (size,) if it is diagonal."""
+        flat = self.coefficients @ self.blocks
+        return flat if self.space.diagonal else flat.reshape(self.space.size, -1)
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """Multiply columns by A."""
+        return times(self.matrix, weights)
+
+    def design(self, intercept: float) -> Matrix:
+        """Give X, which is `Space.rows` at the units."""
+        vectors = self.space.vectors
+        design = np.full((len(vectors), self.space.size + 1), intercept)
+        for rows in chunks(*design.shape):
+            design[rows, :-1] = self.times(vectors[rows].T).T
+        return design
 
     def outer(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Give as much of ``left @ right.T`` as `matrix` has."""
         return np.vecdot(left, right) if self.space.diagonal else left @ right.T
 
+    def pullback_coefficients(self, gradient: np.ndarray) -> np.ndarray:
+        """Pull back a gradient in the blocks' coefficients."""
+        return (self.coefficients * gradient) @ self.space.parameters.exponents
+
     def pullback(self, slope: np.ndarray) -> np.ndarray:
-        """Turn a gradient in `matrix` into one in the parameters' logs."""
-        space, parameters = self.space, self.space.parameters
-        gradient = (self.coefficients * (self.blocks @ slope.ravel())) @ parameters.exponents
-        for at, k in enumerate(space.design.shaped, parameters.monomials):
-            changes = space.basis.matrices(parameters.shape(self.logs), k)
-            pairs = zip(self.coefficients, changes, strict=True)
+        """Pull back a gradient in `matrix`."""
+        space, gradient = self.space, self.pullback_coefficients(self.blocks @ slope.ravel())
+        for at, k in enumerate(space.design.shaped, space.parameters.monomials):
+            pairs = zip(self.coefficients, space.basis.matrices(self.shape, k), strict=True)
             gradient[at] = sum(c * np.vdot(each, slope) for c, each in pairs if each is not None)
         return gradient
+
+    def pullback_product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Pull back the gradient ``left @ right.T``."""
+        return self.pullback(self.outer(left, right))
+
+    def pullback_design(self, slope: Any) -> np.ndarray:
+        """Pull back a gradient in `design`."""
+        return self.pullback_product(self.space.vectors.T, slope.T[:-1])
 
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         """Give the eigenvalues and eigenvectors, the latter as a vector of ones if diagonal."""
         if self.space.diagonal:
             return self.matrix, np.ones(len(self.matrix))
         return linalg.eigh(self.matrix, driver="evd", check_finite=False)
+
+
+class Axes:
+    """Orthonormal axes for the weights: `count` leading ones, and a *tail* of the others."""
+
+    def __init__(self, operator: Operator, most: int) -> None:
+        self.space = space = operator.space
+        self.count, self._matrix = 0, np.ones(space.size)
+        self.leading = np.zeros((space.size, 0))
+        if not space.diagonal:
+            self.count = min(space.size, most)
+            self._matrix = self.ordering(space.blocks(operator.logs), operator.coefficients, most)
+            self.leading = np.ascontiguousarray(self._matrix[:, : self.count])
+
+    @staticmethod
+    def ordering(blocks: np.ndarray, coefficients: np.ndarray, most: int) -> np.ndarray:
+        """Lead with the directions that the blocks share most, and diagonalise A in the rest."""
+        shared = sum(block / (np.linalg.norm(block) or 1.0) for block in blocks)
+        axes = np.ascontiguousarray(linalg.eigh(shared, driver="evd")[1][:, ::-1])
+        rest = axes[:, most:]
+        rest[:] = rest @ np.linalg.eigh(rest.T @ np.tensordot(coefficients, blocks, 1) @ rest)[1]
+        return axes
+
+    def to_weights(self, along: np.ndarray) -> np.ndarray:
+        """Turn columns of coordinates along the axes into weights."""
+        return self._matrix @ along if self.count else along
+
+    def along(self, weights: np.ndarray) -> np.ndarray:
+        """Invert `to_weights`."""
+        return self._matrix.T @ weights if self.count else weights
+
+    def block_diagonals(self, logs: np.ndarray, slope_of: int | None = None) -> np.ndarray:
+        """Give the tail's diagonal of each block, or of its slope in one variable's shape."""
+        space, rest = self.space, self._matrix[..., self.count :]
+        if space.diagonal:
+            return space.blocks(logs)
+        shape = space.parameters.shape(logs)
+        blocks = space.blocks(logs) if slope_of is None else space.basis.matrices(shape, slope_of)
+        images = (0 * rest if block is None else block @ rest for block in blocks)
+        return np.array([np.einsum("ij,ij->j", rest, image) for image in images])
+
+    def information(self, precisions: np.ndarray) -> np.ndarray:
+        """Give the information about f along each axis of the tail, from the units' precisions."""
+        return self.along(self.space.vectors.T)[self.count :] ** 2 @ precisions

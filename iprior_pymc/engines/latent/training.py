@@ -1,7 +1,6 @@
 """The training rows under many draws: their log-likelihood and replicates, in bounded memory."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,41 +8,55 @@ from iprior_pymc.common.progress import progress
 from iprior_pymc.common.rows import chunks, distinct
 from iprior_pymc.engines.latent import pointwise
 from iprior_pymc.engines.latent.function import Sampled
+from iprior_pymc.engines.latent.problem import Problem
+from iprior_pymc.families.base import Family
 
-if TYPE_CHECKING:
-    from iprior_pymc.specs.probit import ProbitSpec
 
-
-def distinct_rows(model: "ProbitSpec") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give the unit and counts of each distinct row, and each row's position among those."""
-    examples, copies = distinct([model.unit_of_row, model.y, model.counts.sum(axis=1)])
-    return model.unit_of_row[examples], model.counts[examples], copies
+def distinct_rows(
+    unit_of_row: np.ndarray, responses: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the unit and response of each distinct row, and each row's position among those."""
+    examples, copies = distinct([unit_of_row, *responses.T[::-1]])
+    return unit_of_row[examples], responses[examples], copies
 
 
 def _latent(
-    belief: Sampled, draws: np.ndarray, units: np.ndarray, description: str
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield some of the draws, and their latent values at these units."""
+    sampled: Sampled, draws: np.ndarray, units: np.ndarray, description: str
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Yield some of the draws, their latent values at these units, and the family's parameters."""
     with progress(description, len(draws)) as advance:
-        for part in chunks(len(draws), len(units) * belief.link.classes, least=32):
-            yield part, belief.at_units(draws[part])[:, units]
+        for part in chunks(len(draws), len(units) * (sampled.link.functions + 1), least=32):
+            extra = sampled.extra[:, draws[part], None]
+            yield part, sampled.at_units(draws[part])[:, units], extra
             advance(part.stop - part.start)
 
 
-def log_likelihood(model: "ProbitSpec", belief: Sampled, draws: np.ndarray) -> np.ndarray:
+def log_likelihood(problem: Problem, sampled: Sampled, draws: np.ndarray) -> np.ndarray:
     """Give each row's log-likelihood at the draws in these positions, as (draws, rows)."""
-    units, counts, copies = distinct_rows(model)
+    (units, responses, copies), link = (
+        distinct_rows(problem.unit_of_row, problem.responses),
+        problem.link,
+    )
     values = np.empty((len(draws), len(copies)))
-    for part, latent in _latent(belief, draws, units, "Log-likelihood"):
-        values[part] = pointwise.log_likelihood(belief.link, counts, latent)[:, copies]
+    for part, latent, extra in _latent(sampled, draws, units, "Log-likelihood"):
+        if isinstance(link, Family):
+            y, trials = responses.T
+            values[part] = link.log_density(y, trials, latent[..., 0], extra)[:, copies]
+        else:
+            values[part] = pointwise.log_likelihood(link, responses, latent)[:, copies]
     return values
 
 
 def replicates(
-    model: "ProbitSpec", belief: Sampled, draws: np.ndarray, rng: np.random.Generator
+    problem: Problem, sampled: Sampled, draws: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw each row's response at the draws in these positions, as (draws, rows)."""
-    values = np.empty((len(draws), len(model.y)), dtype=int)
-    for part, latent in _latent(belief, draws, model.unit_of_row, "Replicating"):
-        values[part] = pointwise.replicates(belief.link, model.counts, latent, rng)
+    link, responses = problem.link, problem.responses
+    values = np.empty((len(draws), len(responses)), dtype=int if link.is_discrete else float)
+    for part, latent, extra in _latent(sampled, draws, problem.unit_of_row, "Replicating"):
+        if isinstance(link, Family):
+            law = link.law(responses[:, 1], latent[..., 0], extra)
+            values[part] = law.rvs(size=latent.shape[:2], random_state=rng)
+        else:
+            values[part] = pointwise.replicates(link, responses, latent, rng)
     return values

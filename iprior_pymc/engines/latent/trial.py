@@ -1,32 +1,33 @@
-"""What a trial Nystrom fit by EP looks like at a fixed sample of units."""
+"""What a trial Nystrom fit looks like at a fixed sample of units."""
 
 import numpy as np
 
 from iprior_pymc.common.progress import progress
 from iprior_pymc.design.growth import SETTLED_SDS, Trial, misses_detail
-from iprior_pymc.engines.latent import ep
+from iprior_pymc.engines.latent.evidence import Evidence, Start
 from iprior_pymc.engines.latent.problem import Problem
 
 _UNITS = 4000
 _NEGLIGIBLE = 0.025  # a change in a latent value that moves no probability by more than 0.01
 
 
-def probe(
-    problem: Problem, cell_of_unit: np.ndarray, start: ep.Start | None
-) -> tuple[Trial, ep.Start]:
+def fit_trial(
+    problem: Problem, cell_of_unit: np.ndarray, start: Start | None
+) -> tuple[Trial, Start]:
     """Fit, and give the latent posterior at the sample and a start for the next fit."""
-    with progress(f"EP sweeps in a basis of {problem.space.size}") as advance:
-        evidence = ep.Evidence(problem, start, advance)
+    with progress(f"Fitting in a basis of {problem.space.size}") as advance:
+        evidence = Evidence(problem, start, advance)
         summit = evidence.maximise()
     design, gaussian, count = problem.space.design, evidence.state.gaussian, len(cell_of_unit)
     units = np.random.default_rng(0).choice(count, min(count, _UNITS), replace=False)
     rows = gaussian.design[units]
     sds = np.sqrt(
-        np.einsum("iaa->ia", gaussian.covariances(rows)) + (_NEGLIGIBLE / SETTLED_SDS) ** 2
+        np.einsum("iaa->ia", gaussian.covariances(rows))
+        + (_NEGLIGIBLE * problem.link.unit / SETTLED_SDS) ** 2
     )
 
     unresolved = misses_detail(design, cell_of_unit, units, gaussian.residuals().__getitem__)
 
     shape = problem.parameters.shape(evidence.hyperprior.coordinates.logs(summit.position))
     trial = Trial(summit.trace[-1], shape, rows @ gaussian.mean, sds, unresolved)
-    return trial, ep.Start(summit.position, evidence.state.sites, summit.inverse)
+    return trial, Start(summit.position, evidence.state.sites, summit.inverse)

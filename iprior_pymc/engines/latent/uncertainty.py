@@ -1,4 +1,4 @@
-"""The posterior of the scales near a point estimate, with EP's posterior of f at each of them."""
+"""The posterior of the scales near a point estimate, with a Gaussian posterior of f at each."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,37 +9,38 @@ import numpy as np
 from scipy.special import ndtri, softmax
 
 from iprior_pymc.common.progress import progress
-from iprior_pymc.engines.latent import ep, search
-from iprior_pymc.engines.latent.problem import Problem
-from iprior_pymc.engines.latent.sites import Sites
+from iprior_pymc.engines.latent import approximation, search
+from iprior_pymc.engines.latent.evidence import Evidence, Start
+from iprior_pymc.engines.latent.problem import Problem, State
+from iprior_pymc.engines.latent.sites import AnySites
 from iprior_pymc.inference.laplace import Normal
 from iprior_pymc.parameters.definitions import GROUPS, group_of
 
-TOLERANCE = 0.03  # of a run of EP, in posterior sds
+TOLERANCE = 0.03  # of an approximation, in posterior sds
 _FEWEST, _MOST = 8, 32  # values of the scales; powers of 2, which Sobol's points need
 _WIDENING = 1.25  # of the proposal, since the evidence has long tails
 _FAINTEST = -3.0  # a log amplitude from which a vanished term can climb
 
 
 class Run(NamedTuple):
-    """EP at one position of the free parameters."""
+    """The approximation at one position of the free parameters."""
 
     free: np.ndarray
-    state: ep.State
+    state: State
 
 
 class Uncertainty:
     """The posterior of the parameters, starting from the natural values `estimate`.
 
-    The `sites` are given if that is already the posterior's mode, as it is after ``ep``.
+    The `sites` are given if that is already the posterior's mode, as after all but ``vem``.
 
     Attributes
     ----------
     mode : Run
     """
 
-    def __init__(self, problem: Problem, estimate: np.ndarray, sites: Sites | None) -> None:
-        self.problem, self._evidence = problem, ep.Evidence(problem, None, lambda: None)
+    def __init__(self, problem: Problem, estimate: np.ndarray, sites: AnySites | None) -> None:
+        self.problem, self._evidence = problem, Evidence(problem, None, lambda: None)
         evidence, self.hyperprior = self._evidence, self._evidence.hyperprior
         logs, signs = problem.parameters.split(estimate)
         self.hyperprior.signs, free = signs, self.hyperprior.coordinates.locate(logs)
@@ -49,10 +50,10 @@ class Uncertainty:
             widest = 2 * self.hyperprior.widths
             near = np.clip(free, self.hyperprior.start - widest, self.hyperprior.start + widest)
             start = np.where(is_amplitude, np.maximum(near, _FAINTEST), near)
-            evidence.path = [ep.Start(start, evidence.path[0].sites)]
+            evidence.path = [Start(start, evidence.path[0].sites)]
             free = evidence.maximise().position
         else:
-            evidence.path, evidence.steepness = [ep.Start(free, sites)], 0.0
+            evidence.path, evidence.steepness = [Start(free, sites)], 0.0
         self._gradient = evidence(free)[1]
         self.mode = Run(free, evidence.state)
 
@@ -64,13 +65,13 @@ class Uncertainty:
         return Normal.at(free, precision, GROUPS["lambda"].prior_sd)
 
     def runs(self, positions: np.ndarray) -> Iterator[Run | None]:
-        """Run EP at each position; None where the scales are so large that it fails."""
-        with progress("EP at other scales", len(positions)) as advance:
+        """Approximate at each position; None where the scales are so large that it fails."""
+        with progress("Fitting at other scales", len(positions)) as advance:
             for free in positions:
-                run, design = None, ep.design_matrix(self.problem, self.hyperprior.operator(free))
+                run, operator = None, self.hyperprior.operator(free)
                 with suppress(np.linalg.LinAlgError):
                     sites = self.mode.state.sites
-                    state = ep.propagate(self.problem, design, sites, TOLERANCE, lambda: None)
+                    state = approximation.approximate(self.problem, operator, sites, TOLERANCE)
                     run = Run(free, state) if state.error < TOLERANCE else None
                 yield run
                 advance()

@@ -89,7 +89,7 @@ def cycle(problem: Problem, state: State) -> State:
 
     intercept = state.intercept
     if problem.intercept.sd:
-        function = (totals @ space.vectors) @ times(operator.matrix, weights)
+        function = (space.vectors.T @ totals) @ times(operator.matrix, weights)
         intercept = (sums.sum(axis=0) - function) / totals.sum()
     return State(operator, intercept, weights)
 

@@ -4,16 +4,15 @@ If the likelihood of ``g = A w`` were ``exp(pull' g - g' K g / 2)``, the weights
 
     w = inv(Q) A pull + inv(L)' z,        Q = I + A K A = L L',        z ~ N(0, I)
 
-Sampling z removes the funnel between scales and weights, whether the data are weak or strong. EP
-supplies K and the pull, which affect only the efficiency. The *head* applies the formula to the
-intercept and the directions that the blocks share most; the *tail* takes the rest one by one.
+Sampling z removes the funnel between scales and weights, whether the data are weak or strong. The
+Gaussian approximation supplies K and the pull, which affect only the efficiency. The *head* applies
+the formula to the intercept and the directions that the blocks share most; the *tail* takes the
+rest one by one.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from scipy import linalg
 from scipy.linalg import lapack
 
 from iprior_pymc.engines.latent.gaussian import Gaussian
@@ -25,7 +24,7 @@ type Step = tuple[np.ndarray, float, Callable[[np.ndarray], tuple[np.ndarray, np
 """Weights, the log Jacobian, and the pullback from a gradient in them to those in z and A."""
 
 type Pullback = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, float]]
-"""From gradients in the weights and A to those in z, the parameters' logs and log sharpness."""
+"""From gradients in the weights and in ``A w`` to those in z, the logs and the log sharpness."""
 
 
 def head(matrix: np.ndarray, curvature: np.ndarray, pull: np.ndarray, z: np.ndarray) -> Step:
@@ -58,15 +57,15 @@ def tail(a: np.ndarray, curvature: np.ndarray, pull: np.ndarray, z: np.ndarray) 
     return times(a * variance, pull) + times(sd, z), z.shape[1] * np.log(sd).sum(), pullback
 
 
-class Chart:
+class Whitening:
     """The map from z to the weights; in both, the first row is the standardised intercept.
 
     Parameters
     ----------
     operator : Operator
-        A at EP's estimate.
+        A at the mode of the evidence.
     gaussian : Gaussian
-        EP's posterior there.
+        The approximate posterior there.
     intercept_sd : float
 
     Attributes
@@ -77,44 +76,36 @@ class Chart:
 
     def __init__(self, operator: Operator, gaussian: Gaussian, intercept_sd: float) -> None:
         self.space = space = operator.space
-        self._intercept_sd, self._shape = intercept_sd, space.parameters.shape(operator.logs)
-        blocks = space.blocks(operator.logs)
-        self._count, self.axes = 0, np.ones(space.size)
-        if not space.diagonal:
-            self._count = min(space.size, HEAD)
-            shared = sum(block / (np.linalg.norm(block) or 1.0) for block in blocks)
-            self.axes = np.ascontiguousarray(linalg.eigh(shared, driver="evd")[1][:, ::-1])
-            rest = self.axes[:, self._count :]
-            rest[:] = rest @ np.linalg.eigh(rest.T @ operator.matrix @ rest)[1]
-            self._leading = np.ascontiguousarray(self.axes[:, : self._count])
+        self._intercept_sd, self._shape = intercept_sd, operator.shape
+        self.axes = axes = space.axes(operator, HEAD)
+        self._heads = self._head_blocks(operator.logs)
 
-        split = self._count + 1
-        vectors = np.vstack([np.ones(len(space.vectors)), times(self.axes.T, space.vectors.T)])
+        split = axes.count + 1
         precisions = np.einsum("iaa->i", gaussian.precisions) / gaussian.link.functions
-        full, diagonal = (vectors[:split] * precisions) @ vectors[:split].T, vectors**2 @ precisions
-        fitted = times(self.axes.T, times(operator.matrix, gaussian.mean[:-1]))
+        vectors = np.column_stack([np.ones(len(precisions)), space.vectors @ axes.leading])
+        full, diagonal = (vectors.T * precisions) @ vectors, axes.information(precisions)
+        fitted = axes.along(operator.times(gaussian.mean[:-1]))
         fitted = np.vstack([intercept_sd * gaussian.mean[-1], fitted])
-        pull = vectors @ gaussian.residuals()
+        residuals = gaussian.residuals()
+        pull = np.vstack([residuals.sum(axis=0), axes.along(space.vectors.T @ residuals)])
         self._head = full, pull[:split] + full @ fitted[:split]
-        self._tail = diagonal[split:], (pull + times(diagonal, fitted))[split:]
+        self._tail = diagonal, pull[split:] + times(diagonal, fitted[split:])
 
-        self._diagonals = self._along_tail(blocks)
-        strengths = self._tail[0] * (operator.coefficients @ self._diagonals) ** 2
+        self._diagonals = axes.block_diagonals(operator.logs)
+        strengths = diagonal * (operator.coefficients @ self._diagonals) ** 2
         self.strongest = np.append(np.arange(split), split + np.argsort(-strengths, kind="stable"))
 
         # In the tail, each block's diagonal is taken as exponential in the shape.
         self._trends = np.zeros((*self._diagonals.shape, len(self._shape)))
         for at, k in enumerate(space.design.shaped):
-            matters = self._diagonals > 1e-6 * np.linalg.norm(blocks, axis=(1, 2))[:, None]
-            slopes = self._along_tail(space.basis.matrices(self._shape, k))
+            sizes = np.linalg.norm(operator.blocks, axis=1, keepdims=True)
+            matters, slopes = self._diagonals > 1e-6 * sizes, axes.block_diagonals(operator.logs, k)
             self._trends[matters, at] = slopes[matters] / self._diagonals[matters]
 
-    def _along_tail(self, blocks: Any) -> np.ndarray:
-        if self.space.diagonal:
-            return blocks
-        rest = self.axes[:, self._count :]
-        images = (0 * rest if block is None else block @ rest for block in blocks)
-        return np.array([np.einsum("ij,ij->j", rest, image) for image in images])
+    def _head_blocks(self, logs: np.ndarray) -> np.ndarray:
+        """Give each block among the leading axes, as one row."""
+        leading = self.axes.leading
+        return np.array([(leading.T @ each).ravel() for each in self.space.images(logs, leading)])
 
     def __call__(
         self, operator: Operator, z: np.ndarray, sharpness: float
@@ -123,39 +114,44 @@ class Chart:
 
         `sharpness` multiplies the pull, and its square multiplies K.
         """
-        parameters, split = self.space.parameters, self._count + 1
+        parameters, axes, is_shaped = self.space.parameters, self.axes, len(self._shape) > 0
+        split, leading = axes.count + 1, axes.leading
         matrix = np.zeros((split, split))
         matrix[0, 0] = self._intercept_sd
-        if self._count:
-            matrix[1:, 1:] = self._leading.T @ operator.matrix @ self._leading
+        if is_shaped:
+            matrix[1:, 1:] = leading.T @ operator.matrix @ leading
+        else:
+            matrix[1:, 1:] = (operator.coefficients @ self._heads).reshape(2 * (axes.count,))
         weights = np.empty_like(z)
         weights[:split], jacobian, through_head = head(sharpness * matrix, *self._head, z[:split])
         if has_tail := split < len(z):
             parts = sharpness * operator.coefficients[:, None] * self._diagonals
-            if len(self._shape):
-                parts *= np.exp(self._trends @ (parameters.shape(operator.logs) - self._shape))
+            if is_shaped:
+                parts *= np.exp(self._trends @ (operator.shape - self._shape))
             weights[split:], more, through_tail = tail(parts.sum(axis=0), *self._tail, z[split:])
             jacobian += more
-        if self._count:
-            weights[1:] = self.axes @ weights[1:]
+        weights[1:] = axes.to_weights(weights[1:])
 
         def pullback(
-            gradient: np.ndarray, slope: np.ndarray
+            gradient: np.ndarray, left: np.ndarray
         ) -> tuple[np.ndarray, np.ndarray, float]:
-            if self._count:
-                gradient[1:] = self.axes.T @ gradient[1:]
+            gradient[1:] = axes.along(gradient[1:])
             gradient[:split], in_head = through_head(gradient[:split])
             in_head *= sharpness
-            if self._count:
-                slope += self._leading @ in_head[1:, 1:] @ self._leading.T
-            in_logs, in_sharpness = operator.pullback(slope), np.vdot(in_head, matrix)
+            if is_shaped:
+                slope = operator.outer(left, weights[1:]) + leading @ in_head[1:, 1:] @ leading.T
+                in_logs = operator.pullback(slope)
+            else:
+                in_logs = operator.pullback_product(left, weights[1:])
+                in_logs += operator.pullback_coefficients(self._heads @ in_head[1:, 1:].ravel())
+            in_sharpness = np.vdot(in_head, matrix)
             if has_tail:
                 gradient[split:], in_a = through_tail(gradient[split:])
                 in_parts = parts @ in_a
                 in_logs += in_parts @ parameters.exponents
                 in_sharpness += in_parts.sum()
-                if len(self._shape):
-                    in_logs[parameters.monomials :] += np.tensordot(parts * in_a, self._trends)
+                if is_shaped:
+                    parameters.shape(in_logs)[:] += np.tensordot(parts * in_a, self._trends)
             return gradient, in_logs, float(in_sharpness)
 
         return weights, jacobian, pullback

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import iprior_pymc as ip
-from iprior_pymc.engines.latent import ep
+from iprior_pymc.engines.latent import evidence as estimation
 from iprior_pymc.engines.latent.gaussian import Joint, Nested
 from iprior_pymc.engines.latent.sites import Sites
 from iprior_pymc.families.probit import Likelihood, Link
@@ -40,8 +40,8 @@ def test_the_nested_form_equals_the_joint_one():
 
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_the_gradient_is_that_of_the_evidence(toy, formula, monkeypatch):
-    monkeypatch.setattr(ep, "TOLERANCE", 1e-7)
-    evidence = ep.Evidence(ip.Probit(formula, toy).problem, None, lambda: None)
+    monkeypatch.setattr(estimation, "TOLERANCE", 1e-7)
+    evidence = estimation.Evidence(ip.Probit(formula, toy).problem, None, lambda: None)
 
     def exact(free):
         evidence.steepness = 0.0

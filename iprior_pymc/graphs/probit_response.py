@@ -1,4 +1,4 @@
-"""A probit model as a PyMC model, with one observation for each original row."""
+"""The response of a probit model in PyMC, with one observation for each original row."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,24 +7,16 @@ import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
 from pymc.distributions.dist_math import binomln, normal_lcdf
 from pymc.distributions.shape_utils import rv_size_is_none
 from pytensor.gradient import grad_undefined
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import numba_funcify
-from pytensor.raise_op import CheckAndRaise
 
 from iprior_pymc.engines.latent.problem import Problem
-from iprior_pymc.engines.latent.space import times
 from iprior_pymc.families.quadrature import log_probability
-from iprior_pymc.graphs.priors import declare
 from iprior_pymc.kernels import Array
-
-_WHOLE = CheckAndRaise(
-    ValueError, "fit.idata shows only a few of the weights w. Give PyMC fit.idata_with_weights()."
-)
 
 
 class MultinomialProbit(Op):
@@ -59,47 +51,17 @@ def _compiled(op: Op, **_: Any) -> Any:
     return call
 
 
-def build(
-    problem: Problem, observed: xr.DataArray, units: np.ndarray, trials: np.ndarray
-) -> pm.Model:
-    """Build the model of `observed`, whose rows lie in these `units`."""
-    space, link, intercept = problem.space, problem.link, problem.intercept
-    coords: dict[str, Any] = {"row": observed["row"].to_numpy(), "basis": np.arange(space.size)}
-    name = str(observed.name)
-    if not link.binary:
-        coords |= {"class": problem.classes, "contrast": np.arange(link.functions)}
-    contrast, by_class = ((), ()) if link.binary else (("contrast",), ("class",))
-    with pm.Model(coords=coords) as model:
-        logs, signs = declare(space.parameters, space.norms, problem.priors)
-        operator = pt.tensordot(space.parameters.coefficients(logs, signs), space.blocks(logs), 1)
-        weights = pm.Normal("w", dims=("basis", *contrast))
-        weights = _WHOLE(weights, pt.eq(weights.shape[0], space.size))
-        weights = weights.reshape((space.size, link.functions))
-        if intercept.other:
-            level = intercept.other.register("intercept")
-        else:
-            level = pt.as_tensor(intercept.mean)
-            if intercept.sd:
-                level += intercept.sd * pm.Normal("standard_intercept", dims=contrast or None)
-            means = pt.dot(link.contrasts, level)
-            pm.Deterministic("intercept", means[0] if link.binary else means, dims=by_class or None)
-        latent = pt.dot(space.vectors, times(operator, weights)) + level + problem.offset
-        options = {"observed": observed.to_numpy(), "dims": "row", "dtype": "int64"}
-        if link.binary:
-            tails = [normal_lcdf(0, 1, sign * latent[:, 0])[units] for sign in (1, -1)]
-            pm.CustomDist(name, *tails, trials, logp=_binomial_logp, dist=_binomial, **options)
-        else:
-            means = pt.dot(latent, link.contrasts.T)[units]
-            pm.CustomDist(
-                name,
-                means,
-                units,
-                logp=_class_logp,
-                dist=_winner,
-                signature="(m),()->()",
-                **options,
-            )
-    return model
+def declare(problem: Problem, name: str, latent: Array, **options: Any) -> Array:
+    """Add the response to the current model, given the units' latent values."""
+    link, units, options = problem.link, problem.unit_of_row, options | {"dtype": "int64"}
+    if link.binary:
+        tails = [normal_lcdf(0, 1, sign * latent[:, 0])[units] for sign in (1, -1)]
+        trials = problem.responses.sum(axis=1).astype(int)
+        return pm.CustomDist(name, *tails, trials, logp=_binomial_logp, dist=_binomial, **options)
+    means = pt.dot(latent, link.contrasts.T)[units]
+    return pm.CustomDist(
+        name, means, units, logp=_class_logp, dist=_winner, signature="(m),()->()", **options
+    )
 
 
 def _binomial_logp(events: Array, log_event: Array, log_other: Array, trials: Array) -> Array:

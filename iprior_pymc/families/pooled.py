@@ -1,0 +1,56 @@
+"""A family's likelihood of the training rows, as a function of the units' latent values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from iprior_pymc.families.base import Family
+
+
+@dataclass(frozen=True)
+class FamilyLikelihood:
+    """Distinct rows, each with its unit, response, trials and number of copies.
+
+    A unit is the rows that have one input and one offset, and so one latent value.
+
+    Attributes
+    ----------
+    totals : ndarray
+        Each unit's prior weight.
+    extra : ndarray
+        The family's own parameters, which `at` sets.
+    """
+
+    link: Family
+    units: np.ndarray
+    y: np.ndarray
+    trials: np.ndarray
+    counts: np.ndarray
+    totals: np.ndarray
+    extra: np.ndarray
+
+    def at(self, extra: np.ndarray) -> Self:
+        """Set the family's parameters."""
+        return replace(self, extra=extra) if len(extra) else self
+
+    def of_rows(self, formula: Callable[..., np.ndarray], latent: np.ndarray) -> np.ndarray:
+        """Apply one of the family's formulas to each distinct row, at (units, 1) latent values."""
+        return formula(self.y, self.trials, latent[self.units, 0], self.extra)
+
+    def by_unit(self, values: np.ndarray) -> np.ndarray:
+        """Sum values of the distinct rows over all the rows of each unit."""
+        return np.bincount(self.units, self.counts * values, len(self.totals))
+
+    def value(self, latent: np.ndarray) -> float:
+        """Give the log-likelihood."""
+        return self.counts @ self.of_rows(self.link.log_density, latent)
+
+    def __call__(self, latent: np.ndarray) -> tuple[float, np.ndarray]:
+        """Give the log-likelihood, and its gradient in the latent values."""
+        return self.value(latent), self.by_unit(self.of_rows(self.link.score, latent))[:, None]
+
+    def extra_gradient(self, latent: np.ndarray) -> np.ndarray:
+        """Give the gradient of the log-likelihood in the logs of the family's parameters."""
+        return self.of_rows(self.link.extra_scores, latent) @ self.counts

@@ -1,0 +1,84 @@
+"""Measurements with heavy tails: ``(y - f) / sigma`` is Student's t, with ``nu`` degrees."""
+
+from typing import Any, override
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.data import table
+from iprior_pymc.families.base import Family
+from iprior_pymc.kernels import Array
+from iprior_pymc.parameters.definitions import Group
+
+_NU = Group(None, "log_nu", np.log(8), 1.0)  # from Cauchy's tails, at 1, to normal ones, at 60
+_SIGMA_MEDIAN, _SIGMA_SD = 0.4, 1.5  # as a share of the response's spread, and in logs
+
+
+class StudentT(Family):
+    """Student's t, for a regression that outliers should not move."""
+
+    links = ("identity",)
+    is_discrete = False
+
+    def __init__(self, column: pd.Series, link: str) -> None:
+        super().__init__(column, link)
+        y = table.numbers(column)
+        if not np.ptp(y):
+            raise InputError(
+                f"Column {column.name!r} is the same in every row: there is nothing to fit."
+            )
+        resistant = stats.median_abs_deviation(y, scale="normal")
+        self.unit = float(resistant or np.abs(y - np.median(y)).mean())
+        sigma = Group(None, "log_sigma", np.log(_SIGMA_MEDIAN * self.unit), _SIGMA_SD)
+        self.keys, self.groups = ["sigma", "nu"], {"sigma": sigma, "nu": _NU}
+
+    @override
+    def read(self, column: pd.Series, trials: np.ndarray) -> np.ndarray:
+        return table.numbers(column)
+
+    @override
+    def centre(self, y: np.ndarray, trials: np.ndarray, offset: np.ndarray) -> float:
+        return float(np.median(y - offset))
+
+    @override
+    def log_density(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        sigma, nu = extra
+        constant = special.betaln(0.5, nu / 2) + np.log(sigma * np.sqrt(nu))
+        return -constant - (nu + 1) / 2 * np.log1p(((y - f) / sigma) ** 2 / nu)
+
+    @override
+    def score(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        sigma, nu = extra
+        return (nu + 1) * (y - f) / (nu * sigma**2 + (y - f) ** 2)
+
+    @override
+    def extra_scores(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        sigma, nu = extra
+        ratios = ((y - f) / sigma) ** 2 / nu
+        in_sigma = (nu + 1) * ratios / (1 + ratios) - 1
+        in_constant = special.psi((nu + 1) / 2) - special.psi(nu / 2)
+        return np.array([in_sigma, (nu * (in_constant - np.log1p(ratios)) + in_sigma) / 2])
+
+    @override
+    def information(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        sigma, nu = extra
+        return np.zeros_like(f) + (nu + 1) / ((nu + 3) * sigma**2)
+
+    @override
+    def inverse_link(self, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return f
+
+    @override
+    def law(self, trials: Array, f: Array, extra: np.ndarray) -> Any:
+        return stats.t(extra[1], f, extra[0])
+
+    @override
+    def latent_variance(self, y: np.ndarray, extra: np.ndarray) -> float:
+        sigma, nu = extra
+        return float(sigma**2 * nu / (nu - 2)) if nu > 2 else np.inf
+
+    @override
+    def declare(self, pm: Any, name: str, trials: Array, f: Array, extra: Array, **kw: Any) -> Any:
+        return pm.StudentT(name, nu=extra[1], mu=f, sigma=extra[0], **kw)

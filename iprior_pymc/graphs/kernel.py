@@ -1,0 +1,23 @@
+"""A design's kernel matrix H as a PyTensor graph."""
+
+from functools import reduce
+from operator import mul
+
+import numpy as np
+import pytensor.tensor as pt
+
+from iprior_pymc.design.terms import Design
+from iprior_pymc.kernels import Array
+from iprior_pymc.solvers.basis import require_size
+
+
+def kernel_matrix(design: Design, coefficients: Array, shape: Array) -> Array:
+    """Give H among the design's distinct inputs: a sum of products of the variables' kernels."""
+    require_size(design, design.cells, "Leave dense at its default.")
+    kernels = [
+        variable.cross(pt.as_tensor(variable.values), design.shape_of(k, shape))[codes][:, codes]
+        for k, (variable, codes) in enumerate(zip(design.variables, design.cell_codes, strict=True))
+    ]
+    ones = pt.as_tensor(np.ones((design.cells, design.cells)))
+    blocks = [reduce(mul, (kernels[k] for k in block.members), ones) for block in design.blocks]
+    return sum(coefficients[b] * block for b, block in enumerate(blocks))

@@ -1,0 +1,13 @@
+"""The choice between the package's own samplers and PyMC's."""
+
+from iprior_pymc.common.options import require_choice
+
+BACKENDS = ("native", "pymc")
+
+
+def uses_pymc(backend: str, method: str, methods: tuple[str, ...] = ("advi", "nuts")) -> bool:
+    """Check the option ``backend``, which can be "pymc" only for these `methods`."""
+    require_choice("backend", backend, BACKENDS)
+    if backend == "pymc":
+        require_choice("With backend='pymc', method", method, methods)
+    return backend == "pymc"

@@ -1,0 +1,83 @@
+"""Fitting a probit model or a GLM: the choice of method and back end."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, override
+
+import xarray as xr
+
+from iprior_pymc.common import progress
+from iprior_pymc.common.options import require_choice, require_options
+from iprior_pymc.engines.latent import evidence, sampling, vem
+from iprior_pymc.engines.latent.alignment import aligned
+from iprior_pymc.engines.latent.draws import set_weights_apart
+from iprior_pymc.inference import advi, nuts
+from iprior_pymc.inference.density import Density
+from iprior_pymc.models.backends import uses_pymc
+from iprior_pymc.results.latent import LatentFit
+from iprior_pymc.specs.latent import LatentModel
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+SAMPLERS: dict[str, Callable[..., xr.DataTree]] = {"nuts": nuts.sample, "advi": advi.approximate}
+
+
+class FittedByLatentEngine(LatentModel):
+    """The methods of a `LatentModel`."""
+
+    _METHODS: ClassVar[Mapping[str, Callable[..., xr.DataTree]]]
+
+    def to_pymc(self, *, dense: bool = False) -> "pm.Model":
+        """Build the model as a plain PyMC model.
+
+        Parameters
+        ----------
+        dense : bool
+            Whether to build the kernel matrix H among the training rows, as the model is defined.
+            By default the same function is computed in the smallest basis, which is faster.
+
+        Returns
+        -------
+        pymc.Model
+            With standard normal weights ``w``, one for each vector of that basis. The observed
+            variable has one entry for each row: its response, or its class's position in
+            ``classes``.
+        """
+        from iprior_pymc.graphs.latent import build
+
+        return build(self.problem, self._observed_data()[self.observed], dense)
+
+    def _run(self, method: str, backend: str, options: dict[str, Any]) -> Any:
+        require_choice("method", method, self._METHODS)
+        if not (in_pymc := uses_pymc(backend, method)):
+            require_options(method, self._METHODS[method], options)
+        with progress.allowed(options.get("progressbar", True)), self._threads():
+            problem = self.problem  # first, since growing a Nystrom rank leaves a start
+            checked = sampling.checked_variables(problem)
+            if in_pymc:
+                from iprior_pymc.graphs import backend as pymc_backend
+
+                idata = pymc_backend.fit(self.to_pymc(), method, options, checked)
+            elif method == "vem":
+                idata = vem.estimate(problem, **options)
+            elif method not in SAMPLERS:
+                idata = evidence.estimate(problem, self._start, **options)
+            elif not sampling.needs_graph(problem):
+                idata = sampling.sample(problem, self._start, method, options)
+            elif method == "advi":
+                idata = advi.approximate(Density.from_pymc(self.to_pymc()), **options)
+            else:
+                idata = nuts.sample(self.to_pymc(), checked, **options)
+        solver = f"{problem.space.name}, basis of {problem.space.size:,}"
+        return self._completed(idata, solver)
+
+    @abstractmethod
+    def _wrap(self, idata: xr.DataTree) -> LatentFit[Any]:
+        """Give results this model's kind of fit."""
+
+    @override
+    def _make_fit(self, idata: xr.DataTree) -> Any:
+        idata = aligned(self.problem.space, idata)
+        is_sampled = idata.attrs["method"] in SAMPLERS
+        return self._wrap(set_weights_apart(self.problem, idata) if is_sampled else idata)

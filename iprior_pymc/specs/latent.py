@@ -1,0 +1,178 @@
+"""What a probit model and a GLM share: a latent function, whose weights are not integrated out."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, override
+
+import numpy as np
+import xarray as xr
+
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.rows import distinct
+from iprior_pymc.common.threads import one_blas_thread
+from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.growth import Trial
+from iprior_pymc.design.nystrom import NystromSet
+from iprior_pymc.engines.latent import training
+from iprior_pymc.engines.latent.draws import few_weights, from_prior
+from iprior_pymc.engines.latent.evidence import Start
+from iprior_pymc.engines.latent.function import Sampled
+from iprior_pymc.engines.latent.gaussian import cheaper
+from iprior_pymc.engines.latent.grouped import GroupedSpace, Split
+from iprior_pymc.engines.latent.problem import Intercept, Problem, split_intercepts
+from iprior_pymc.engines.latent.space import Space
+from iprior_pymc.engines.latent.trial import fit_trial
+from iprior_pymc.parameters.definitions import Group
+from iprior_pymc.parameters.priors import Prior
+from iprior_pymc.solvers.basis import basis_size
+from iprior_pymc.specs.base import State
+from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel, by_parameter
+
+_EXACT_OPERATIONS = 1.5e10  # in one factorisation, beyond which the default is Nystrom
+MAX_DESIGN_VALUES = 300_000_000  # a fit holds about four such matrices, or 10 GB
+
+
+class LatentModel(KernelModel):
+    """A model whose response depends on ``offset + intercept + f``.
+
+    A subclass reads its response, calls `_specify_latent`, and sets `_likelihood`.
+
+    Attributes
+    ----------
+    offset : ndarray
+    unit_of_row : ndarray
+        A unit is the rows that have one input and one offset.
+    """
+
+    _likelihood: Any
+
+    def _specify_latent(
+        self,
+        interactions: str,
+        nystrom: bool | int | None,
+        priors: Mapping[str, Any] | None,
+        fixed: Mapping[str, float] | None,
+        weights: np.ndarray,
+        groups: Mapping[str, Group] | None = None,
+        extra: Sequence[str] = (),
+    ) -> None:
+        """Build the design, in which each row has these prior `weights`, and find the units."""
+        priors = by_parameter("priors", priors)
+        self._fixed_intercepts, fixed = split_intercepts(by_parameter("fixed", fixed))
+        own = priors.pop("intercept", None)
+        self._specify(interactions, nystrom, priors, fixed, None, weights, groups, extra)
+        self.fixed |= self._fixed_intercepts
+        self._intercept_prior = None if own is None else Prior.read("intercept", own)
+        self.offset = self._training_values("offset", 0.0)
+        self._examples, self.unit_of_row = distinct([self.design.cell_of_row, self.offset])
+        self._name_observed("w", "basis", "class", "contrast", "cutpoint", "boundary")
+        self._start: Start | None = None
+        self._trial: tuple[FeatureSet, Problem] | None = None
+
+    def _read_intercept(self, classes: list[str], centre: float = 0.0) -> None:
+        self._classes = classes
+        self._intercept = Intercept.read(
+            self._likelihood.link, classes, self._fixed_intercepts, self._intercept_prior, centre
+        )
+
+    @property
+    @abstractmethod
+    def _responses(self) -> np.ndarray:
+        """The training responses, as a `Problem` holds them."""
+
+    def _split(self, features: FeatureSet) -> Split | None:
+        has_groups = "grouped_basis" in self.revisions and self._likelihood.link.functions == 1
+        return Split.of(features) if has_groups else None
+
+    def _width(self, features: FeatureSet) -> int:
+        """Bound the numbers that a row of the design holds."""
+        return split.width if (split := self._split(features)) else basis_size(features)
+
+    def _problem_on(self, features: FeatureSet) -> Problem:
+        cells, unit = self.design.cell_of_row[self._examples], self._likelihood.link.unit
+        if len(cells) * (width := self._width(features)) > MAX_DESIGN_VALUES:
+            raise InputError(
+                f"{len(cells):,} distinct rows with {width:,} features each are past the limit of "
+                f"{MAX_DESIGN_VALUES:,} values. Use fewer levels or landmarks (nystrom=)."
+            )
+        if split := self._split(features):
+            space: Space = GroupedSpace(features, split, self.parameters, cells, unit)
+        else:
+            space = Space(features, self.parameters, cells, unit)
+        return Problem(
+            space,
+            self._likelihood,
+            self.offset[self._examples, None],
+            self._intercept,
+            self.priors,
+            self._classes,
+            self.unit_of_row,
+            self._responses,
+        )
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The model on its pooled rows, in its basis."""
+        features, trial = self.features, self._trial
+        return trial[1] if trial and trial[0] is features else self._problem_on(features)
+
+    @override
+    def _exact_size(self) -> int:
+        return self._width(FeatureSet(self.design))
+
+    @override
+    def _exact_is_practical(self) -> bool:
+        return cheaper(self._likelihood, self._exact_size())[1] <= _EXACT_OPERATIONS
+
+    @override
+    def _can_afford(self, features: NystromSet) -> bool:
+        width = self._width(features)
+        return width <= MAX_GROWN_SIZE and width * len(self._examples) <= MAX_DESIGN_VALUES
+
+    @override
+    def _try_features(self, features: NystromSet) -> Trial:
+        self._trial = None  # frees the last basis before the next is built
+        self._trial = features, self._problem_on(features)
+        cells = self.design.cell_of_row[self._examples]
+        trial, self._start = fit_trial(self._trial[1], cells, self._start)
+        return trial
+
+    def _threads(self) -> AbstractContextManager[Any]:
+        """Keep BLAS to one thread for a small model, within a ``with`` block."""
+        return one_blas_thread(self._exact_is_practical())
+
+    @override
+    def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
+        problem = self.problem
+        prior = from_prior(problem, draws, rng)
+        responses = training.replicates(problem, Sampled(problem, prior), np.arange(draws), rng)
+        return few_weights(problem, prior), responses
+
+    @property
+    @override
+    def _draw_size(self) -> int:
+        return (self.problem.space.size + 1) * (self.problem.link.functions + 1)
+
+    @property
+    @override
+    def _draw_operations(self) -> float:
+        space, classes = self.problem.space, self.problem.link.functions + 1
+        kernels = 80 * space.size**2 * len(self.design.blocks) * bool(self.design.shaped)
+        return kernels + 1200 * len(space.vectors) * classes * (classes > 2)
+
+    @override
+    def _facts(self) -> dict[str, str]:
+        facts = super()._facts()
+        if prior := self._intercept_prior:
+            facts["priors"] = f"intercept: {prior.family}, {facts.get('priors', '')}".rstrip(", ")
+        return facts
+
+    @override
+    def _recipe(self) -> State:
+        state = super()._recipe()
+        if self._intercept_prior:
+            state.options["priors"]["intercept"] = asdict(self._intercept_prior)
+        return state
