@@ -34,3 +34,34 @@ def eigenvectors(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give the eigenvalues and eigenvectors of a positive semi-definite matrix."""
     values, axes = linalg.eigh(matrix, driver="evd", check_finite=False)
     return without_noise(values), axes
+
+
+class SymmetricFactors:
+    """``L D L'`` of a complex symmetric matrix, which it overwrites, in half the work of LU.
+
+    Attributes
+    ----------
+    log_size : float
+        The log of the determinant's absolute value.
+    """
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._packed, self._pivots, _ = linalg.lapack.zsytrf(
+            matrix.T, lower=True, lwork=64 * len(matrix), overwrite_a=True
+        )
+        diagonal = self._packed.diagonal().copy()
+        pairs = np.flatnonzero(self._pivots < 0)[::2]  # where D has a block of order 2
+        diagonal[pairs] = (
+            diagonal[pairs] * diagonal[pairs + 1] - self._packed[pairs + 1, pairs] ** 2
+        )
+        diagonal[pairs + 1] = 1
+        self.log_size = float(np.log(np.abs(diagonal)).sum())
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply the columns of a matrix by the inverse."""
+        return linalg.lapack.zsytrs(self._packed, self._pivots, vectors, lower=True)[0]
+
+    def inverse(self) -> np.ndarray:
+        """Give the inverse."""
+        lower = linalg.lapack.zsytri(self._packed, self._pivots, lower=True)[0]
+        return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)

@@ -4,15 +4,39 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import reduce
 from operator import mul
-from typing import override
+from typing import NamedTuple, override
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from iprior_pymc.design.terms import Design, Inputs, take
 from iprior_pymc.design.variables import Labels, Smooth
 from iprior_pymc.kernels import Array, namespace
 
 type Cells = slice | np.ndarray
+
+
+class Slots(NamedTuple):
+    """A sparse matrix of this `width`, with the same number of entries in each row."""
+
+    columns: np.ndarray
+    values: np.ndarray
+    width: int
+
+    def take(self, rows: Cells) -> "Slots":
+        """Select rows."""
+        return Slots(self.columns[rows], self.values[rows], self.width)
+
+    def matrix(self, weights: np.ndarray | None = None) -> csr_array:
+        """Give it in SciPy's form, with each row times any weight."""
+        rows, each = self.columns.shape
+        values = self.values if weights is None else self.values * weights[:, None]
+        parts = values.ravel(), self.columns.ravel(), each * np.arange(rows + 1)
+        return csr_array(parts, shape=(rows, self.width))
+
+    def times(self, matrix: np.ndarray) -> np.ndarray:
+        """Multiply a dense matrix."""
+        return self.matrix() @ matrix
 
 
 class Features(ABC):
@@ -44,6 +68,10 @@ class Features(ABC):
     def mix(self, rows: np.ndarray) -> np.ndarray:
         """Apply the linear map from `unmixed` to `right`."""
         return rows
+
+    def sparse(self) -> tuple[Slots, np.ndarray] | None:
+        """Give `right` of every cell as a sparse matrix times a small one, if it has that form."""
+        return None
 
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
         """Give the core, or None for the identity.
@@ -88,6 +116,18 @@ class Exact(Features):
         return super().right(cells)
 
     @override
+    def sparse(self) -> tuple[Slots, np.ndarray] | None:
+        if not isinstance(self.variable, Smooth | Labels):
+            return None
+        codes, table = (
+            self.design.cell_codes[self.k][:, None],
+            self._indicators(np.arange(self.width)),
+        )
+        if isinstance(self.variable, Labels):
+            table *= np.sqrt(self.variable.variances)
+        return Slots(codes, np.ones(codes.shape), self.width), table
+
+    @override
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
         if isinstance(self.variable, Smooth):
             return self.variable.gram(self.design.shape_of(self.k, shape), slope_of == self.k)
@@ -112,6 +152,25 @@ class Product(Features):
         return row_products([part.right(cells) for part in self.parts], rows)
 
     @override
+    def sparse(self) -> tuple[Slots, np.ndarray] | None:
+        found = [part.sparse() for part in self.parts]
+        if not any(found):
+            return None
+        rows = self.design.cells
+        slots, mix = Slots(np.zeros((rows, 1), dtype=int), np.ones((rows, 1)), 1), np.eye(1)
+        for part, own in zip(self.parts, found, strict=True):
+            every = np.broadcast_to(np.arange(part.width), (rows, part.width))
+            more, table = own or (
+                Slots(every, part.right(slice(None)), part.width),
+                np.eye(part.width),
+            )
+            columns = more.width * slots.columns[:, :, None] + more.columns[:, None]
+            values = row_products([slots.values, more.values], rows)
+            slots = Slots(columns.reshape(rows, -1), values, slots.width * more.width)
+            mix = np.kron(mix, table)
+        return slots, mix
+
+    @override
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
         cores = [part.core(shape, slope_of) for part in self.parts]
         if all(core is None for core in cores):
@@ -123,7 +182,15 @@ class Product(Features):
 
 
 class FeatureSet:
-    """The features of each product of variables that a design needs, built once."""
+    """The features of each product of variables that a design needs, built once.
+
+    Attributes
+    ----------
+    settled : bool
+        False if approximate features grew to their limit while the fit was still changing.
+    """
+
+    settled = True
 
     def __init__(self, design: Design) -> None:
         self.design = design

@@ -1,17 +1,24 @@
-"""Finding a Nystrom rank: double it until the fit stops changing."""
+"""Finding the rank of approximate features: raise it until the fit stops changing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.nystrom import MAX_RANK, NystromSet
 from iprior_pymc.design.terms import Design
+from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.design.variables import Labels, Smooth
 
 FIRST_RANK = 100
 SETTLED_SCORE = 1.0
 SETTLED_SDS = 0.15
+# Within groups the error falls only as 1 / rank, and is twice the change that doubling makes.
+SETTLED_TRUNCATION_SDS = 0.04
+_SLACK = 1.2  # a rank that is short of the wanted one by less than this factor is left to the check
+_SIGNIFICANT = 5.0  # standard errors
+_WINDOW_EXCESS = 2.5  # a fit pays for finer detail only if that multiplies the windows' variance so
 _MAX_ROUNDS = 10
 _MAX_ANCHORS = 3
 _MAX_NEIGHBOUR_DIMENSIONS = 3
@@ -29,6 +36,8 @@ class Trial(NamedTuple):
         The posterior of f at some fixed rows. If given, change is judged by these.
     unresolved : bool
         Whether the residuals still hold structure that more landmarks could fit.
+    ranks : mapping of int to int, optional
+        The ranks that the fit calls for, if the features were `Truncated`.
     """
 
     score: float
@@ -36,12 +45,13 @@ class Trial(NamedTuple):
     means: np.ndarray | None = None
     sds: np.ndarray | None = None
     unresolved: bool = False
+    ranks: Mapping[int, int] | None = None
 
-    def matches(self, previous: "Trial") -> bool:
+    def matches(self, other: "Trial", sds: float = SETTLED_SDS) -> bool:
         """Say whether the fit has stopped changing."""
-        if self.means is None or previous.means is None:
-            return abs(self.score - previous.score) < SETTLED_SCORE
-        return bool(np.mean(((self.means - previous.means) / self.sds) ** 2) < SETTLED_SDS**2)
+        if self.means is None or other.means is None:
+            return abs(self.score - other.score) < SETTLED_SCORE
+        return bool(np.mean(((self.means - other.means) / self.sds) ** 2) < sds**2)
 
 
 def grow(
@@ -87,6 +97,56 @@ def grow(
     return features
 
 
+def grow_truncated(
+    features: Truncated,
+    fit: Callable[[FeatureSet], Trial | tuple[float, np.ndarray]],
+    can_afford: Callable[[FeatureSet], bool],
+    check: Callable[[FeatureSet], Trial] | None = None,
+) -> Truncated:
+    """Raise each rank to what the fit calls for, until doubling them all changes nothing.
+
+    The arguments are those of `grow`. With a way to `check` the last fit's parameters on other
+    features, the doubled ranks need no fit of their own, and the smaller set is kept.
+    """
+    trial = Trial(*fit(features))
+    for _ in range(_MAX_ROUNDS):
+        if not features.approximate:
+            return features
+        ranks, wanted = features.ranks, trial.ranks or features.ranks
+        # A fit on too few features misjudges its scales, so no rank leaps.
+        raised = {k: int(np.clip(wanted[k], rank, 4 * rank)) for k, rank in ranks.items()}
+        is_short = any(raised[k] > _SLACK * ranks[k] for k in ranks)
+        larger = features.with_ranks(raised) if is_short else features.doubled()
+        if not can_afford(larger):
+            break
+        if check and not is_short and trial.matches(check(larger), SETTLED_TRUNCATION_SDS):
+            return features
+        features, previous = features.with_ranks(larger.ranks), trial
+        trial = Trial(*fit(features))
+        if not (check or is_short or trial.unresolved) and trial.matches(previous):
+            return features
+    features.settled = not features.approximate
+    return features
+
+
+def rank_of_detail(order: np.ndarray, residuals: np.ndarray, rank: int) -> int:
+    """Give the rank that would fit any pattern in the residuals that is too fine for this `rank`.
+
+    Taken in the `order` of an input, they are summed in windows of each length in turn.
+    """
+    residuals = residuals[order]
+    windows = max(rank // 2, 2)
+    while (length := len(residuals) // windows) > _WINDOW_EXCESS:
+        rows = residuals[: windows * length].reshape(windows, length)
+        squares = np.vecdot(rows, rows)
+        excess = (rows.sum(axis=1) ** 2 - squares).sum()
+        error = np.sqrt(2 * squares @ squares)
+        if excess > max(_SIGNIFICANT * error, (_WINDOW_EXCESS - 1) * squares.sum()):
+            return max(2 * windows, 2 * rank)
+        windows *= 2
+    return 0
+
+
 def misses_detail(
     design: Design,
     cells: np.ndarray,
@@ -116,7 +176,7 @@ def misses_detail(
             two = KDTree(points, balanced_tree=False).query(points[sample], k=2)[1]
             nearest = np.where(two[:, 0] == sample, two[:, 1], two[:, 0])
             products = np.vecdot(residuals(sample), residuals(nearest))
-            if products.sum() > 5 * np.linalg.norm(products):
+            if products.sum() > _SIGNIFICANT * np.linalg.norm(products):
                 return True
     return False
 

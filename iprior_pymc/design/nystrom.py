@@ -213,18 +213,20 @@ class NystromSet(FeatureSet):
     rank : int
     anchor : ndarray, optional
         The shape at which landmarks are chosen; by default the design's reference shape.
-
-    Attributes
-    ----------
-    settled : bool
-        False if `growth.grow` reached its limit while the fit was still changing.
     """
 
     def __init__(self, design: Design, rank: int, anchor: np.ndarray | None = None) -> None:
         super().__init__(design)
         self.rank = rank
-        self.settled = True
         self.anchor = design.reference_shape if anchor is None else anchor
+
+    def describe(self) -> str:
+        """Name the approximation."""
+        return f"Nystrom with {self.rank:,} landmarks"
+
+    def limit(self) -> str:
+        """Name its size."""
+        return f"{self.rank:,} Nystrom landmarks"
 
     @override
     def width(self, members: tuple[int, ...]) -> int:

@@ -22,7 +22,6 @@ from scipy.linalg import lapack
 
 from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.terms import Design, Inputs
-from iprior_pymc.design.variables import Smooth
 from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
 
 SWEEP_FROM = 30_000  # below this, loading Numba takes longer than a search by LAPACK's passes
@@ -37,16 +36,6 @@ class _Places(NamedTuple):
     gap: np.ndarray
     way: np.ndarray
     is_shown: bool
-
-
-def is_brownian(design: Design) -> bool:
-    """Say whether H is one fBm kernel of one column, with Hurst 0.5."""
-    variable = design.variables[0]
-    return (
-        len(design.variables) == 1
-        and isinstance(variable, Smooth)
-        and (variable.is_fbm, variable.given, variable.values.shape[1]) == (True, 0.5, 1)
-    )
 
 
 def _beyond(values: np.ndarray) -> np.ndarray:

@@ -263,6 +263,16 @@ class Solver(ABC):
         """Give the mean and variance of `moments` alone."""
         return self.moments(points, inputs, blocks)[0][:2]
 
+    def means(
+        self, points: Sequence[Point], inputs: Inputs, blocks: np.ndarray | bool = True
+    ) -> np.ndarray:
+        """Give the mean of `moments` alone."""
+
+        def weights(at: int, factorise: Callable[[], Resolvent]) -> np.ndarray:
+            return factorise().solve(self.residual(points[at])).real
+
+        return self.functions(points, weights, inputs, blocks).T
+
     def functions(
         self,
         points: Sequence[Point],

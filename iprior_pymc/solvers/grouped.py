@@ -8,6 +8,9 @@ The Pearson kernel is ``[g == g'] / p_g - 1``. So with U the features of all the
 for two small cores, and Woodbury's identity gives
 
     R = E - (E U) N (E U)',    E = inv(blockdiag + iI),    N = inv(I + shared U'E U) shared.
+
+The exchangeable kernel is ``d_g [g == g'] - v_g - v_g' + m``, with ``v = d p`` and ``m = p'v``. So
+U then also holds the crossed features times v.
 """
 
 from functools import cached_property
@@ -18,6 +21,7 @@ import numpy as np
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.terms import Inputs
+from iprior_pymc.design.variables import Labels
 from iprior_pymc.solvers import stacks
 from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
 from iprior_pymc.solvers.grouping import Grouping, reduce_groups
@@ -29,25 +33,35 @@ class Grouped(Solver):
     def __init__(self, features: FeatureSet, grouping: Grouping, pooled: Pooled) -> None:
         design, self.features = features.design, features
         stack, outside = reduce_groups(features, grouping, pooled)
-        self.factor, self.local, width = grouping.factor, stack.shape[1], stack.shape[2] - 2
-        super().__init__(design, stack[..., width:].reshape(-1, 2), outside, 8 * self.local * width)
+        self.factor, self.depth = grouping.factor, stack.shape[1]
+        targets, stack = stack[..., -2:].reshape(-1, 2), stack[..., :-2]
+        super().__init__(design, targets, outside, 8 * self.depth * stack.shape[2])
         self.name = f"grouped by {design.variables[self.factor].name}"
         self.operations = grouping.operations
 
         self.parts = [features[members] for members in grouping.parts]
         ends = np.cumsum([0, *(part.width for part in self.parts)])
         self.spans = [slice(*ends[at : at + 2]) for at in range(len(self.parts))]
+        self.local = int(ends[grouping.crossed])
         members = [block.members for block in design.blocks]
         self.is_crossed = np.array([self.factor in each for each in members])
         rests = (tuple(k for k in each if k != self.factor) for each in members)
         self.part_of = [grouping.parts.index(rest) for rest in rests]
 
+        variable = design.variables[self.factor]
+        assert isinstance(variable, Labels)
+        self.boost = np.pad(np.sqrt(variable.variances), (0, len(stack) - grouping.groups))
         # Features of unit length keep Woodbury's small system well scaled, whatever the units.
-        self.lengths = np.linalg.norm(stack[..., :width], axis=(0, 1))
+        self.lengths = np.linalg.norm(stack, axis=(0, 1))
         self.lengths[self.lengths == 0] = 1
-        self.u = stacks.arrange(stack[..., :width] / self.lengths)
-        self.boost = np.zeros(len(stack))
-        self.boost[: grouping.groups] = design.variables[self.factor].shares ** -0.5
+        u = stack / self.lengths
+        self.is_random, self.overall = variable.is_random, -1.0
+        if self.is_random:
+            means = variable.variances * variable.shares
+            self.overall = variable.shares @ means
+            self.row_means = np.pad(means, (0, len(stack) - grouping.groups))
+            u = np.dstack([u, u[..., : self.local] * self.row_means[:, None, None]])
+        self.u = stacks.arrange(u)
         self.lower = stacks.arrange(self.u[..., : self.local] * self.boost[:, None, None])
         self.lower_t = stacks.arrange(self.lower.mT)
 
@@ -61,7 +75,12 @@ class Grouped(Solver):
                 core[self.spans[at], self.spans[at]] = self.parts[at].full_core(shape, slope_of)
         shared *= np.outer(self.lengths, self.lengths)
         crossed = self.is_crossed[:, None, None]
-        return crossed * shared[:, : self.local, : self.local], np.where(crossed, -shared, shared)
+        local = crossed * shared[:, : self.local, : self.local]
+        shared = np.where(crossed, self.overall * shared, shared)
+        if self.is_random:
+            shared = np.pad(shared, ((0, 0), (0, self.local), (0, self.local)))
+            shared[:, : self.local, -self.local :] = shared[:, -self.local :, : self.local] = -local
+        return local, shared
 
     @cached_property
     def fixed_cores(self) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +93,7 @@ class Grouped(Solver):
 
     def stacked(self, vectors: np.ndarray) -> np.ndarray:
         """Split the rows of a matrix by group."""
-        return stacks.arrange(vectors.reshape(len(self.u), self.local, -1))
+        return stacks.arrange(vectors.reshape(len(self.u), self.depth, -1))
 
     @override
     def resolvent(self, point: Point) -> "_Woodbury":
@@ -87,10 +106,9 @@ class Grouped(Solver):
         solved = self.stacked(flat)
 
         # For each core, the matrices whose inner products with it are trace(R D) and x' D x.
-        y = stacks.product(self.lower_t, r.eu)
         z = stacks.product(self.lower_t, solved)[..., 0]
-        local_trace = np.tensordot(self.boost, y[..., : self.local], 1)
-        local_trace -= stacks.inner(stacks.times(y, r.n).mT, y.mT)
+        within = r.e - stacks.product(stacks.times(r.eu, r.n), r.eu.mT)
+        local_trace = stacks.inner(self.lower, stacks.product(within.real, self.lower))
         projected = stacks.inner(self.u, solved)
         local = np.array([local_trace, z.T @ z]).reshape(2, -1)
         shared = np.array([r.k @ r.damping, projected * projected.T]).reshape(2, -1)
@@ -142,14 +160,18 @@ class _Woodbury(Resolvent[_Rows]):
         ):
             (crossed if is_crossed else plain)[solver.spans[at]] += c
         lefts *= solver.lengths
-        local = (lefts * crossed)[:, : solver.local] * solver.boost[groups, None]
-        own = np.einsum("rij,rj->ri", solver.lower[groups], local)
-        return _Rows(lefts * (plain - crossed), own, groups)
+        local = (lefts * crossed)[:, : solver.local]
+        own = np.einsum("rij,rj->ri", solver.lower[groups], local * solver.boost[groups, None])
+        shared = lefts * (plain + solver.overall * crossed)
+        if solver.is_random:
+            shared[:, : solver.local] -= solver.row_means[groups, None] * local
+            shared = np.hstack([shared, -local])
+        return _Rows(shared, own, groups)
 
     def function(self, weights: np.ndarray, rows: _Rows) -> np.ndarray:
         stacked = self.solver.stacked(weights)
         values = rows.shared @ stacks.inner(self.solver.u, stacked)
-        for j in range(self.solver.local):
+        for j in range(self.solver.depth):
             values += rows.own[:, j, None] * stacked[:, j][rows.groups]
         return values
 

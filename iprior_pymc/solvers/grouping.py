@@ -10,9 +10,9 @@ from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.variables import Labels
+from iprior_pymc.solvers import stacks
 
 MAX_VALUES = 2e7
-_STACKED = 50  # passes over each entry of a stack of small matrices, which BLAS cannot fuse
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Grouping:
         How many of `parts` are crossed with it.
     local, width : int
         Bounds on the number of features of the crossed parts, and of all parts.
+    depth : int
+        The rows that each group is reduced to: `local`, unless every group has fewer.
     """
 
     factor: int
@@ -37,16 +39,13 @@ class Grouping:
     crossed: int
     local: int
     width: int
+    depth: int
 
     @classmethod
     def of(cls, features: FeatureSet) -> "Grouping | None":
         """Plan the split, without computing anything; None if it has no factor or is too large."""
         design = features.design
-        levels = {
-            k: len(v.levels)
-            for k, v in enumerate(design.variables)
-            if isinstance(v, Labels) and not v.is_random
-        }
+        levels = {k: len(v.levels) for k, v in enumerate(design.variables) if isinstance(v, Labels)}
         if not levels:
             return None
         factor = max(levels, key=levels.__getitem__)
@@ -54,14 +53,15 @@ class Grouping:
         crossed = {tuple(k for k in each if k != factor): 0 for each in members if factor in each}
         parts = list(crossed | {each: 0 for each in members if factor not in each})
         local, width = (sum(map(features.width, each)) for each in (crossed, parts))
-        if (levels[factor] * local + width) * width > MAX_VALUES:
+        depth = min(local, int(np.bincount(design.cell_codes[factor]).max()))
+        if (levels[factor] * depth + width) * width > MAX_VALUES:
             return None
-        return cls(factor, levels[factor], parts, len(crossed), local, width)
+        return cls(factor, levels[factor], parts, len(crossed), local, width, depth)
 
     @property
     def operations(self) -> float:
         """Count `Solver.operations`: products within each group, then Woodbury's small system."""
-        each = self.local * self.width * (_STACKED + self.local + self.width)
+        each = self.depth * self.width * (stacks.PASSES + self.depth + self.width) / 2
         return 4.0 * (self.groups * each + self.width**3)
 
 
@@ -72,7 +72,7 @@ def reduce_groups(
 
     Returns
     -------
-    stack : ndarray of shape (groups and more, crossed features, all features and targets)
+    stack : ndarray of shape (groups and more, depth, all features and targets)
         Each group's first rows. What is left of all the groups follows, as further groups whose
         crossed features are zero.
     outside : ndarray
@@ -82,7 +82,8 @@ def reduce_groups(
     local = sum(part.width for part in parts[: grouping.crossed])
     width = sum(part.width for part in parts)
     columns = width + pooled.targets.shape[1]
-    stack = np.zeros((grouping.groups, local, columns))
+    depth = min(grouping.depth, local)
+    stack = np.zeros((grouping.groups, depth, columns))
     rest = np.zeros((columns - local, columns - local))
     codes = features.design.cell_codes[grouping.factor]
     for groups, cells, real in _batches(codes, columns):
@@ -96,9 +97,9 @@ def reduce_groups(
         stack[groups, : upper.shape[1]] = upper[:, :local]
         rest = triangle(np.vstack([rest, upper[:, local:, local:].reshape(-1, len(rest))]))
     shared = width - local
-    further = np.zeros((-(-shared // local) * local, columns))
+    further = np.zeros((-(-shared // depth) * depth, columns))
     further[:shared, local:] = rest[:shared]
-    stack = np.concatenate([stack, further.reshape(-1, local, columns)])
+    stack = np.concatenate([stack, further.reshape(-1, depth, columns)])
     return stack, np.vstack([rest[shared:, shared:], pooled.outside])
 
 

@@ -7,6 +7,7 @@ order, with the stack's axis fastest, and worked on a whole entry at a time.
 import numpy as np
 
 _TINY = 4
+PASSES = 50  # operations that each entry of a stack costs, in passes that BLAS cannot fuse
 
 
 def arrange(stack: np.ndarray) -> np.ndarray:

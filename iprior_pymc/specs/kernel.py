@@ -1,7 +1,7 @@
 """What regression and probit models share: a table, a design, and options on its parameters."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Self, override
@@ -18,9 +18,10 @@ from iprior_pymc.design.effects import TermInputs
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.formulas.parsing import parse
 from iprior_pymc.design.grids import Columns
-from iprior_pymc.design.growth import Trial, grow
+from iprior_pymc.design.growth import Trial, grow, grow_truncated
 from iprior_pymc.design.nystrom import MAX_RANK, NystromSet
 from iprior_pymc.design.terms import Design, Inputs
+from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.parameters.definitions import Group, Parameters, ResponseScale
 from iprior_pymc.parameters.priors import Prior, read_priors
 from iprior_pymc.solvers.basis import basis_size, require_size
@@ -148,10 +149,10 @@ class KernelModel(Model):
         """Say whether the default is an exact fit."""
 
     @abstractmethod
-    def _try_features(self, features: NystromSet) -> Trial | tuple[float, np.ndarray]:
+    def _try_features(self, features: FeatureSet) -> Trial | tuple[float, np.ndarray]:
         """Fit on trial features, for `growth.grow`."""
 
-    def _can_afford(self, features: NystromSet) -> bool:
+    def _can_afford(self, features: FeatureSet) -> bool:
         """Say whether an automatic rank may grow this far."""
         return basis_size(features) <= MAX_GROWN_SIZE
 
@@ -159,30 +160,46 @@ class KernelModel(Model):
     def _is_exact(self) -> bool:
         return self._exact_is_practical() if self.nystrom is None else self.nystrom is False
 
+    def _exact_is_quick(self) -> bool:
+        """Say whether an exact fit is the default even where kernels could be truncated."""
+        return self._exact_is_practical()
+
+    def _check_features(self) -> Callable[[FeatureSet], Trial] | None:
+        """Give any way to try the last trial's parameters on other features, without fitting."""
+        return None
+
     @cached_property
     def features(self) -> FeatureSet:
-        """The exact or Nystrom features. An automatic rank is found by fitting, on first use."""
+        """Exact or approximate features. An automatic rank is found by fitting, on first use."""
+        if self.nystrom is None and not self._exact_is_quick():
+            first = Truncated.first(self.design)
+            if first and self._can_truncate(first):
+                check = self._check_features()
+                return grow_truncated(first, self._try_features, self._can_afford, check)
         if self._is_exact:
             return FeatureSet(self.design)
         rank = None if isinstance(self.nystrom, bool | None) else int(self.nystrom)
         return grow(self.design, rank, self._try_features, self._can_afford)
 
-    def _describe_nystrom(self) -> str:
+    @abstractmethod
+    def _can_truncate(self, features: Truncated) -> bool:
+        """Say whether truncation alone makes the model small enough."""
+
+    def _describe_features(self) -> str:
         """Describe the approximation, if one is in use."""
         features = self.features
-        if not (isinstance(features, NystromSet) and features.approximate):
+        if not (isinstance(features, NystromSet | Truncated) and features.approximate):
             return ""
-        text = f"Nystrom with {features.rank:,} landmarks"
-        if isinstance(self.nystrom, bool | None) and features.settled:
-            text += ", grown until the fit stopped changing"
-        return text
+        is_grown = isinstance(self.nystrom, bool | None) and features.settled
+        return features.describe() + ", grown until the fit stopped changing" * is_grown
 
-    def _completed(self, idata: Any, solver: str) -> Any:
-        """Add the solver to results, and fail them if Nystrom did not settle."""
-        idata.attrs["solver"] = f"{solver}, {self._describe_nystrom() or 'exact'}"
+    def _completed(self, idata: Any, solver: str, approximation: str = "") -> Any:
+        """Add the solver and any `approximation` of its own, and fail unsettled features."""
+        parts = [part for part in (self._describe_features(), approximation) if part]
+        idata.attrs["solver"] = ", ".join([solver, *(parts or ["exact"])])
         features = self.features
-        if isinstance(features, NystromSet) and not features.settled:
-            note = f"The fit was still changing at {features.rank:,} Nystrom landmarks."
+        if isinstance(features, NystromSet | Truncated) and not features.settled:
+            note = f"The fit was still changing at {features.limit()}."
             idata.attrs |= {"converged": 0, "notes": f"{idata.attrs['notes']}\n{note}".strip()}
         return idata
 
@@ -246,7 +263,9 @@ class KernelModel(Model):
 
     @classmethod
     def _from_recipe(cls, recipe: State) -> Self:
-        options = {k: v for k, v in recipe.options.items() if k not in ("features", "dropped")}
+        options = {
+            k: v for k, v in recipe.options.items() if k not in ("features", "truncated", "dropped")
+        }
         options["priors"] = {
             key: Prior(prior["family"], tuple(prior["parameters"]))
             for key, prior in options["priors"].items()
@@ -271,6 +290,8 @@ class KernelModel(Model):
         state.options.update(self._kept.options())
         if isinstance(features := self.features, NystromSet):
             state.options["features"] = [features.rank, features.anchor.tolist(), features.settled]
+        if isinstance(features, Truncated):
+            state.options["truncated"] = [features.state(), features.settled]
         return state
 
     @classmethod
@@ -281,4 +302,7 @@ class KernelModel(Model):
         if found:
             model.features = NystromSet(model.design, found[0], np.array(found[1]))
             model.features.settled = found[2]
+        if found := state.options.get("truncated"):
+            model.features = Truncated.restored(model.design, found[0])
+            model.features.settled = found[1]
         return model

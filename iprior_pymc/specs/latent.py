@@ -15,7 +15,7 @@ from iprior_pymc.common.rows import distinct
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.growth import Trial
-from iprior_pymc.design.nystrom import NystromSet
+from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.engines.latent import training
 from iprior_pymc.engines.latent.draws import few_weights, from_prior
 from iprior_pymc.engines.latent.evidence import Start
@@ -128,12 +128,16 @@ class LatentModel(KernelModel):
         return cheaper(self._likelihood, self._exact_size())[1] <= _EXACT_OPERATIONS
 
     @override
-    def _can_afford(self, features: NystromSet) -> bool:
+    def _can_afford(self, features: FeatureSet) -> bool:
         width = self._width(features)
         return width <= MAX_GROWN_SIZE and width * len(self._examples) <= MAX_DESIGN_VALUES
 
     @override
-    def _try_features(self, features: NystromSet) -> Trial:
+    def _can_truncate(self, features: Truncated) -> bool:
+        return self._can_afford(features.doubled().doubled())
+
+    @override
+    def _try_features(self, features: FeatureSet) -> Trial:
         self._trial = None  # frees the last basis before the next is built
         self._trial = features, self._problem_on(features)
         cells = self.design.cell_of_row[self._examples]

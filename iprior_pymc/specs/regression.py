@@ -1,6 +1,6 @@
 """A regression before it is fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import table
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.growth import Trial
-from iprior_pymc.design.nystrom import NystromSet
 from iprior_pymc.design.pooled import Pooled
+from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.engines.marginal import posterior
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
 from iprior_pymc.engines.marginal.noise_floor import noise_floor
@@ -21,7 +22,7 @@ from iprior_pymc.engines.marginal.trial import TrialFit
 from iprior_pymc.noise.observations import Observations, read_correlation, read_weights
 from iprior_pymc.parameters.prior_draws import draw_parameters
 from iprior_pymc.solvers.base import Solver
-from iprior_pymc.solvers.choice import Plan, choose
+from iprior_pymc.solvers.choice import PRACTICAL_EIGH, Plan, choose
 from iprior_pymc.specs.base import State
 from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel
 
@@ -68,7 +69,7 @@ class RegressionSpec(KernelModel):
     def solver(self) -> Solver:
         """The solver, chosen from the design on first use."""
         features = self.features
-        return self._trial.solver if self._trial else choose(features, self.pooled)
+        return self._trial.problem.solver if self._trial else choose(features, self.pooled)
 
     @cached_property
     def problem(self) -> Problem:
@@ -109,9 +110,12 @@ class RegressionSpec(KernelModel):
         )
         return self.parameters.to_dataset(values[None]), self.replicates(values, rng, prior=True)
 
+    def _plan(self, features: FeatureSet) -> Plan:
+        return Plan.of(features, self.observations.correlation is not None)
+
     @cached_property
     def _exact_plan(self) -> Plan:
-        return Plan.of(FeatureSet(self.design), self.observations.correlation is not None)
+        return self._plan(FeatureSet(self.design))
 
     def _exact_size(self) -> int:
         return self._exact_plan.size
@@ -119,16 +123,35 @@ class RegressionSpec(KernelModel):
     def _exact_is_practical(self) -> bool:
         return self._exact_plan.practical
 
-    def _can_afford(self, features: NystromSet) -> bool:
-        plan = Plan.of(features, self.observations.correlation is not None)
+    def _exact_is_quick(self) -> bool:
+        return self._exact_plan.quick
+
+    def _can_truncate(self, features: Truncated) -> bool:
+        plan = self._plan(features)
+        return plan.practical and (plan.size < self.design.cells or plan.split is not None)
+
+    def _can_afford(self, features: FeatureSet) -> bool:
+        plan = self._plan(features)
         return plan.size <= MAX_GROWN_SIZE and (
-            plan.grouping is not None or super()._can_afford(features)
+            plan.split is not None or super()._can_afford(features)
         )
 
-    def _try_features(self, features: NystromSet) -> Trial:
-        problem = self._problem_on(choose(features, self.pooled))
-        self._trial = TrialFit.after(self._trial, problem, self.pooled)
+    def _try_features(self, features: FeatureSet) -> Trial:
+        if self.nystrom is None and (size := self._plan(features).size) > PRACTICAL_EIGH:
+            raise InputError(
+                f"The factors of {self.formula.text} leave {size:,} x {size:,} matrices, which no "
+                f"approximation can shrink; the default's limit is {PRACTICAL_EIGH:,}. Use fewer "
+                "levels, or pass nystrom=False to fit it however long that takes."
+            )
+        self._trial = TrialFit.after(self._trial, features, self.pooled, self._problem_on)
         return self._trial.summary
+
+    def _check_features(self) -> Callable[[FeatureSet], Trial]:
+        def check(features: FeatureSet) -> Trial:
+            assert self._trial is not None
+            return self._trial.on(features, self.pooled)
+
+        return check
 
     def _facts(self) -> dict[str, str]:
         correlated = self.observations.correlation is not None

@@ -1,5 +1,7 @@
 """Every solver against the dense textbook formula."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -11,12 +13,14 @@ from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.engines.marginal import loo
 from iprior_pymc.engines.marginal.likelihood import Likelihood
 from iprior_pymc.parameters.definitions import group_of
+from iprior_pymc.solvers import columns, cross_products
 from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import PROFILED
 from iprior_pymc.solvers.basis import CellBasis, FeatureBasis
 from iprior_pymc.solvers.dense import Dense, numerical_range
 from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
+from iprior_pymc.solvers.sparse import Elimination, Sparse
 from iprior_pymc.solvers.spectral import Spectral
 from iprior_pymc.solvers.updated import Updated
 
@@ -34,6 +38,11 @@ def decaying(features, pooled):
     return solver
 
 
+def sparse(features, pooled):
+    with patch.object(columns, "FEW_LEVELS", 4), patch.object(cross_products, "CHUNK_VALUES", 0):
+        return Sparse(features, Elimination.of(features), pooled)
+
+
 SOLVERS = {
     "decaying": decaying,
     "dense": lambda f, pooled: Dense(CellBasis(f.design, pooled)),
@@ -43,6 +52,7 @@ SOLVERS = {
     "banded": lambda f, pooled: Banded(f.design, pooled),
     "swept": swept,
     "updated": lambda f, pooled: Updated(CellBasis(f.design, pooled), 0),
+    "sparse": sparse,
     "grouped": lambda f, pooled: Grouped(f, Grouping.of(f), pooled),
 }
 GENERAL = ["dense", "low rank"]
@@ -82,7 +92,7 @@ CASES = [
     for formula, terms, solvers in DESIGNS
     for solver in solvers
     for errors in ("plain", "weighted", "correlated")
-    if errors != "correlated" or solver not in ("banded", "swept", "grouped")
+    if errors != "correlated" or solver not in ("banded", "swept", "grouped", "sparse")
 ]
 BALANCED = "pearson id + fbm day + pearson id * fbm day"
 CASES += [("id * fbm(day)", BALANCED, s, "plain") for s in ("spectral", "low spectral", "grouped")]
@@ -93,6 +103,19 @@ RANDOM = [
     ("(1 | g/arm) + id", "random g + random g arm + pearson id", ["low rank", "grouped"]),
 ]
 CASES += [(f, terms, solver, "plain") for f, terms, solvers in RANDOM for solver in solvers]
+SPLIT = [  # after the cases above, whose positions are their seeds
+    ("g + id + a", "pearson g + pearson id + linear a", ["sparse"]),
+    ("fbm(t) + a * arm", "fbm t + linear a + pearson arm + linear a * pearson arm", ["sparse"]),
+    ("(1 + x || g) + arm", "random g + linear x * random g + pearson arm", ["sparse", "grouped"]),
+    (
+        "(1 + x + a || g) + id * fbm(t)",
+        "random g + linear x * random g + linear a * random g"
+        "+ pearson id + fbm t + pearson id * fbm t",
+        ["sparse", "grouped"],
+    ),
+    ("random(g) * se(tied)", "random g + se tied + random g * se tied", ["grouped"]),
+]
+CASES += [(f, t, s, "plain" if "random" in t else "weighted") for f, t, each in SPLIT for s in each]
 
 
 def random_values(keys, rng):

@@ -55,12 +55,9 @@ class Conditional:
         if self.is_augmented(part):
             found, added = self.moments(inputs, part)
             return found.mean + sum(each.mean for each in added)
-
-        def weights(at: int, factorise: Callable[[], Resolvent]) -> np.ndarray:
-            return factorise().solve(self.solver.residual(self.points[at])).real
-
-        values = self.solver.functions(self.points, weights, inputs, part.blocks)
-        return values.T + self.intercepts * part.intercept
+        return (
+            self.solver.means(self.points, inputs, part.blocks) + self.intercepts * part.intercept
+        )
 
     def deviations(
         self, inputs: Inputs, blocks: np.ndarray | bool, normals: Callable[[], np.ndarray]

@@ -13,6 +13,8 @@ from iprior_pymc.parameters.definitions import Coordinates, Parameters, bounded
 from iprior_pymc.solvers.base import PROFILED, Point, Solver, Terms
 
 INTERCEPT, SIGMA = -2, -1  # their places among the natural values, and in what `place` gives
+_REMEMBERED = 100  # points
+_MAX_RATIO = 400.0  # by which one step changes a variance
 MIN_NOISE_DOF = 1.0  # a fit that leaves the noise less than this interpolates
 SCANT_NOISE_DOF = 6.0  # with less, a slow rise towards interpolation can pass for a maximum
 
@@ -106,7 +108,7 @@ class Likelihood:
     ) -> None:
         self.solver, self.parameters, self.coordinates = solver, parameters, coordinates
         self.rows, self.unit = observations.rows, observations.scale.whitened_sd
-        self._last: tuple[object, Terms | None] = None, None
+        self._known: dict[bytes, Terms] = {}
         self.unit_shift = self.rows * np.log(self.unit)
         self.offset = observations.log_det_s - self.unit_shift
         pick = np.vstack(
@@ -136,13 +138,18 @@ class Likelihood:
         return 0.5 * np.log(np.maximum(quadratic / self.rows, (1e-16 * self.unit) ** 2))
 
     def _terms(self, packed: np.ndarray, blocks: int) -> Terms:
-        """Evaluate, remembering the last point, at which each ascent begins and ends."""
-        key = self.solver, packed.tobytes()
-        last_key, terms = self._last
-        if key != last_key or terms is None:
-            terms = self.solver.evaluate(unpack(packed, blocks))
-            self._last = key, terms
+        """Evaluate, remembering each point, since searches begin and end at known ones."""
+        key = packed.tobytes()
+        terms = self._known.get(key)
+        if terms is None:
+            if len(self._known) > _REMEMBERED:
+                self.forget()
+            terms = self._known[key] = self.solver.evaluate(unpack(packed, blocks))
         return terms
+
+    def forget(self) -> None:
+        """Start a memory of points afresh, as a copy with another solver must."""
+        self._known = {}
 
     def __call__(self, free: np.ndarray, transform: Transform) -> tuple[float, np.ndarray]:
         """Give the value and its gradient."""
@@ -162,6 +169,19 @@ class Likelihood:
         information = np.abs(pull_back(np.append(gradient, 0.0), packed, slopes, transform))
         return (1 + information + 2 * self.rows * transform.matrix[SIGMA] ** 2) ** -0.5
 
+    def fixed_point_step(self, free: np.ndarray, transform: Transform) -> np.ndarray:
+        """Give MacKay's step in log amplitudes, which needs no curvature and is good from afar.
+
+        Each slope is the weights' sum of squares less their degrees of freedom, and the step
+        multiplies the variance by their ratio.
+        """
+        packed, slopes = place(free, transform)
+        gradient = self._terms(packed, len(transform.factors)).log_det_gradient
+        dof = pull_back(np.append(gradient, 0.0), packed, slopes, transform) / 2
+        slope = self(free, transform)[1]
+        ratio = 1 + slope / np.maximum(np.abs(dof), 1e-300)
+        return np.log(np.clip(ratio, 1 / _MAX_RATIO, _MAX_RATIO)) / 2
+
     def leaves_under(self, dof: float, free: np.ndarray, transform: Transform) -> bool:
         """Say whether f leaves the noise fewer degrees of freedom than this."""
         if self.rows - self.solver.size >= dof:
@@ -173,8 +193,7 @@ class Likelihood:
     def value(self, free: np.ndarray, transform: Transform) -> tuple[float, float]:
         """Give the value alone, and the log of sigma over the spread of y."""
         packed, _ = place(free, transform)
-        key, terms = self._last
-        if terms and key == (self.solver, packed.tobytes()):
+        if terms := self._known.get(packed.tobytes()):
             log_det, quadratic = terms[:2]
         else:
             log_det, quadratic = self.solver.value(unpack(packed, len(transform.factors)))

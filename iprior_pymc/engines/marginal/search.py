@@ -1,7 +1,9 @@
 """A deterministic search for the highest interior mode of the likelihood.
 
 Each pattern of signs of the scales is a region of its own, and one region can hold several modes.
-The search ascends from the peaks along the ray on which all amplitudes are equal. Where likelihoods
+Where each block has a scale of its own and the rows are not few, one ascent finds the mode, and
+other signs are tried only where they change the likelihood. In any other model
+the search ascends from the peaks along the ray on which all amplitudes are equal. Where likelihoods
 are cheap, a `MultiStart` then looks further. Otherwise it ascends from other sign patterns, then
 from peaks along each axis through the best mode, until nothing improves.
 How much it tries depends on the solver's count of operations, never on the clock.
@@ -9,12 +11,13 @@ How much it tries depends on the solver's count of operations, never on the cloc
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
 
+from iprior_pymc.design.variables import Smooth
 from iprior_pymc.engines.marginal.bfgs import MIN_LOG_NOISE
 from iprior_pymc.engines.marginal.likelihood import (
     MIN_NOISE_DOF,
@@ -36,6 +39,12 @@ _SHOULDER = 0.01  # a polish that gains more did not start at a maximum
 _TINY, _SMALL, _MEDIUM, _LARGE = (order**3 for order in (75, 215, 340, 740))
 _RUGGED_ROWS = 2000  # more rows smooth out the modes within a pattern of signs
 _FEW_SCALES = 4  # with more, many starts cannot be relied on to try each single change
+_FEW_ROWS = 100  # with fewer, even separate terms overlap enough to make several modes
+_FIXED_POINT_STEPS, _NEAR = 8, 0.1  # the most steps, and a step after which curvature serves better
+_SIGN_MATTERS = 1.0  # a gain in log-likelihood that chance overlap of unrelated terms seldom gives
+_OPTIMISM = 5.0  # a factor on the gain that a Newton step promises, whose curvature is a guess
+_LOOSE = 1.5e-3  # in standard errors, how near a mode is placed where more would take long
+_ROUGHER = (2.5, 5.0)  # rises in log amplitude, for 3.5 and 12 times the degrees of freedom
 _SHAPE_GRIDS = {
     "hurst": (0.0, -1.5, 0.8, 1.6, 3.0),
     "lengthscale": (-0.5, -1.5, -2.5, -3.5, 0.5, 1.5, -4.5),
@@ -52,6 +61,7 @@ class Mode(NamedTuple):
     signs: np.ndarray
     log_noise: float
     bounded: bool
+    is_polished: bool
 
     def beats(self, other: "Mode") -> bool:
         """Prefer an interior mode, then a clearly higher one; so ties keep the earlier signs."""
@@ -93,13 +103,15 @@ class Search:
         """Search, and polish the best mode."""
         if self.is_shape.any():
             self._search_shapes()
-        else:
+        elif not (self._has_separate_scales and self._search_separately()):
             self._search_scales(np.zeros(len(self.groups)))
         return self.polished()
 
     def polished(self) -> Mode:
         """Finish the ascent to the best mode, or to the next best if it was only a shoulder."""
         path = [self.best]
+        if path[0].is_polished and path[0].bounded and self._has_separate_scales:
+            return self._plainest(path[0])
         while len(path) == 1 or (path[-1].bounded and path[-1].value > path[-2].value + _SHOULDER):
             path.append(self.ascend(path[-1].free, path[-1].signs, polish=True))
         if path[-1].bounded or not path[0].bounded:
@@ -112,6 +124,8 @@ class Search:
 
     def _plainest(self, mode: Mode) -> Mode:
         """Report negative scales only where the sign matters: in a balanced design it may not."""
+        if self._has_separate_scales and self.modes[0].bounded and mode.beats(self.modes[0]):
+            return mode  # it gained on the first mode, which has the plain signs
         for signs in islice(self.patterns(self.likelihood.parameters.signs), 64):
             if (signs == mode.signs).all():
                 break
@@ -139,7 +153,12 @@ class Search:
 
         if self.moving.any():
             # Rounding in a sum over the rows limits how flat a maximum can be found.
-            tolerance = 1e-6 * np.sqrt(self.likelihood.rows) if polish else 1e-2
+            tolerance = 1e-6 * np.sqrt(self.likelihood.rows)
+            if self.likelihood.solver.operations > _LARGE or (
+                self._has_separate_scales and not self._is_small
+            ):
+                tolerance = max(tolerance, _LOOSE)
+            tolerance = tolerance if polish else 1e-2
             limits = self.limits[:, self.moving]
             top = local_maximum(objective, free[self.moving], 2.0, limits, widths, gtol=tolerance)
             free[self.moving], slope = top.x, -top.jac
@@ -152,8 +171,83 @@ class Search:
         held = "sigma" in self.likelihood.parameters.fixed
         if not (polish or held or runaway) and leaves_under(SCANT_NOISE_DOF):
             return self.ascend(free, signs, polish=True)
-        self.modes.append(Mode(value, free, signs, log_noise, held or not runaway))
+        self.modes.append(Mode(value, free, signs, log_noise, held or not runaway, polish))
         return self.modes[-1]
+
+    @cached_property
+    def _is_small(self) -> bool:
+        """Whether the model is of so few parameters that the last small gain is worth finding."""
+        solver = self.likelihood.solver
+        is_smooth = any(isinstance(each, Smooth) for each in solver.design.variables)
+        return solver.operations < _TINY and not is_smooth
+
+    @cached_property
+    def _has_separate_scales(self) -> bool:
+        """Whether the coordinates are one amplitude for each of several blocks."""
+        likelihood = self.likelihood
+        blocks = np.count_nonzero(likelihood.parameters.block_factors(likelihood.parameters.signs))
+        enough = likelihood.rows >= _FEW_ROWS and blocks > 1
+        return bool(enough and self.is_amplitude.all() and len(self.groups) == blocks)
+
+    def _search_separately(self) -> bool:
+        """Ascend once, then try the changes that could matter. False if that finds no mode."""
+        mode = self._approach(np.zeros(len(self.groups)), self.likelihood.parameters.signs)
+        for _ in self.groups:
+            if not mode.bounded or mode.log_noise < MIN_LOG_NOISE + 2:
+                return False
+            self._try_rougher(mode)
+            self._try_signs(self.best)
+            if not self.best.beats(mode):
+                break
+            mode = self.best
+        return True
+
+    def _approach(self, free: np.ndarray, signs: np.ndarray) -> Mode:
+        """Take fixed-point steps while they gain, and ascend from there."""
+        likelihood, transform = self.likelihood, self.likelihood.transform(signs)
+        value = likelihood(free, transform)[0]
+        for _ in range(_FIXED_POINT_STEPS):
+            self.advance()
+            step = likelihood.fixed_point_step(free, transform)
+            if np.abs(step[free > self.least_amplitude]).max(initial=0) < _NEAR:
+                break
+            trial = np.clip(free + step, *self.limits)
+            if not (higher := likelihood(trial, transform)[0]) > value:
+                break
+            free, value = trial, higher
+        return self.ascend(free, signs, polish=not self._is_small)
+
+    def _try_rougher(self, mode: Mode) -> None:
+        """Look for a mode at which a smooth term follows a faster oscillation."""
+        design, transform = self.likelihood.solver.design, self.likelihood.transform(mode.signs)
+        for axis, key in enumerate(self.likelihood.keys):
+            members = {k for b in design.leads[key] for k in design.blocks[b].members}
+            if not any(isinstance(design.variables[k], Smooth) for k in members):
+                continue
+            free, last = mode.free.copy(), mode.value - 1
+            for rise in _ROUGHER:
+                free[axis] = max(mode.free[axis], -1) + rise
+                if (value := self.likelihood.value(free, transform)[0]) > last:
+                    self._approach(free, mode.signs)
+                    break
+                last = value
+
+    def _try_signs(self, mode: Mode) -> None:
+        """Ascend from each change of sign that promises a gain, as it can where terms overlap."""
+        likelihood, free = self.likelihood, self.detectable(mode.free)
+        if not self.signed:
+            return
+        least = _BETTER if self._is_small else _SIGN_MATTERS
+        base = mode.value
+        if (free != mode.free).any():
+            base = likelihood.value(free, likelihood.transform(mode.signs))[0]
+        for signs in islice(self.patterns(mode.signs), 1, 1 + len(free)):
+            transform, promise = likelihood.transform(signs), 0.0
+            if likelihood.solver.operations < _MEDIUM:
+                slopes = likelihood(free, transform)[1] * likelihood.widths(free, transform)
+                promise = _OPTIMISM * slopes @ slopes / 2
+            if likelihood.value(free, transform)[0] + promise > base + least:
+                self.ascend(free, signs)
 
     def _search_shapes(self) -> None:
         """Search the scales at a grid of fixed shapes, then ascend from the best in everything."""
@@ -172,6 +266,7 @@ class Search:
                 inner.likelihood.solver = solver.frozen(
                     unpack(place(start, transform)[0], len(transform.factors)).shape
                 )
+                inner.likelihood.forget()
                 inner.moving = ~self.is_shape
                 inner._search_scales(start, thorough=False)
                 found.append(inner.best)

@@ -1,0 +1,340 @@
+"""The sparse solver: crossed and nested factors, and sums of smooth terms, from cross-products.
+
+With the rows reduced as in `cross_products`, ``A = blockdiag(lower C lower') + U C U'``, where U is
+`top` over `rest` and C is diagonal. The largest factor is eliminated level by level, and the Schur
+complement of all the other columns is dense:
+
+    E = inv(blockdiag + iI),    N = inv(inv(C) + U'E U),    R = E - (E U) N (E U)'.
+
+A point's row of A is ``Z C z`` for its own few columns z, so ``h' R h = z' (C - N) z``, where N now
+covers the local columns too.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, override
+
+import numpy as np
+
+from iprior_pymc.common.factorisations import SymmetricFactors
+from iprior_pymc.common.rows import chunks
+from iprior_pymc.design.features import FeatureSet, Slots
+from iprior_pymc.design.pooled import Pooled
+from iprior_pymc.design.terms import Inputs
+from iprior_pymc.solvers import stacks
+from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
+from iprior_pymc.solvers.columns import large_factors, strips
+from iprior_pymc.solvers.cross_products import (
+    Known,
+    Matrix,
+    dense,
+    level_pairs,
+    reduce_rows,
+    within_levels,
+)
+
+_MAX_VALUES = 1e8  # between the local and the shared columns, which predictions hold as dense
+_LEAST_COEFFICIENT = 1e-100  # stands for a scale that is fixed at 0, so that C has an inverse
+
+
+@dataclass(frozen=True)
+class Elimination:
+    """The sizes of the sparse solver for a design.
+
+    Attributes
+    ----------
+    factor : int or None
+        The variable to eliminate, which has so many `levels`, each with `local` columns.
+    width, dense : int
+        The number of shared columns, and of those that are not indicators.
+    """
+
+    factor: int | None
+    levels: int
+    local: int
+    width: int
+    dense: int
+
+    @classmethod
+    def of(cls, features: FeatureSet) -> "Elimination | None":
+        """Plan, without computing anything; None if the solver does not apply."""
+        design, large = features.design, large_factors(features.design)
+        if design.shaped or any(len(large.keys() & set(b.members)) > 1 for b in design.blocks):
+            return None
+        each, plain = dict.fromkeys(large, 0), 0
+        for block in design.blocks:
+            width = features.width(tuple(k for k in block.members if k not in large))
+            crossed = large.keys() & set(block.members)
+            plain += width * (1 + len(crossed))
+            for k in crossed:
+                each[k] += width
+        factor = max(large, key=lambda k: large[k] * each[k], default=None)
+        others = sum(large[k] * each[k] for k in large if k != factor)
+        levels, local = (0, 0) if factor is None else (large[factor], each[factor])
+        if levels * local * (plain + others) > _MAX_VALUES:
+            return None
+        return cls(factor, levels, local, plain + others, plain)
+
+    @property
+    def operations(self) -> float:
+        """Count `Solver.operations`: products within each level, then a symmetric inverse."""
+        each = self.local * (self.local + self.dense) * (stacks.PASSES + self.local + self.dense)
+        return 2.0 * self.levels * each + self.width**3
+
+
+def _times(real: Matrix, vectors: np.ndarray) -> np.ndarray:
+    """Multiply by a real matrix, without making a complex copy of it."""
+    if vectors.dtype != complex:
+        return real @ vectors
+    return np.ascontiguousarray(real @ np.ascontiguousarray(vectors).view(float)).view(complex)
+
+
+class Sparse(Solver):
+    """Each likelihood costs O(levels + width ** 3), after one pass over the rows.
+
+    Attributes
+    ----------
+    owners, signs : ndarray
+        The block and the sign of each column: the local ones level by level, then the shared.
+    """
+
+    def __init__(
+        self, features: FeatureSet, plan: Elimination, pooled: Pooled, known: Known | None = None
+    ) -> None:
+        design, self.features, self.factor = features.design, features, plan.factor
+        every = sorted(strips(features), key=lambda strip: not strip.by_level)
+        self.local = [s for s in every if s.by_level and s.factor == plan.factor]
+        self.shared = [s for s in every if not (s.by_level and s.factor == plan.factor)]
+        reduced = reduce_rows(self.local, self.shared, pooled, {} if known is None else known)
+        self.lower, self.top, self.rest, self.rest_products = reduced[:4]
+        slots = sum(strip.each for strip in every if strip.by_level)
+        super().__init__(design, *reduced[4:], 4 * (1 + slots) * (plan.dense + slots))
+        self.operations, self.split = plan.operations, self.top.shape[0]
+        self.name = f"low rank ({self.rest.shape[1]:,})"
+        if plan.factor is not None:
+            self.name = f"sparse, eliminating {design.variables[plan.factor].name}"
+
+        own = [strip.block for strip in self.local for _ in range(strip.each)]
+        widths = [strip.width for strip in self.shared]
+        self.local_owners = np.array(own or [0])
+        self.owners = np.concatenate(
+            [
+                np.tile(self.local_owners, len(self.lower)),
+                np.repeat([s.block for s in self.shared], widths),
+            ]
+        )
+        self.signs = np.r_[np.ones(self.split), np.repeat([s.sign for s in self.shared], widths)]
+        self.starts = self.split + np.cumsum([0, *widths[:-1]])
+        self.top_t = self.top.T if isinstance(self.top, np.ndarray) else self.top.T.tocsr()
+        self.pairs = None if isinstance(self.top, np.ndarray) else level_pairs(self.top, len(own))
+        self._kept: tuple[Inputs | None, dict[int, np.ndarray]] = None, {}
+
+    def project(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply by Z'."""
+        upper, shared = vectors[: self.split], _times(self.rest.T, vectors[self.split :])
+        if not self.split:
+            return shared
+        return np.vstack([within_levels(self.lower.mT, upper), shared + _times(self.top_t, upper)])
+
+    def combine(self, weights: np.ndarray) -> np.ndarray:
+        """Multiply by Z."""
+        own, shared = weights[: self.split], weights[self.split :]
+        upper = within_levels(self.lower, own) + _times(self.top, shared)
+        return np.vstack([upper, _times(self.rest, shared)])
+
+    def across(self, stack: np.ndarray) -> np.ndarray:
+        """Give ``top' blockdiag(stack) top``."""
+        if self.pairs is None:
+            return _times(self.top_t, within_levels(stack, self.top))
+        return _times(self.pairs.T, stack.reshape(-1, 1)).reshape(self.top.shape[1], -1)
+
+    def by_block(self, values: np.ndarray) -> np.ndarray:
+        """Sum a real value of each column over each block, with the columns' signs."""
+        return np.bincount(self.owners, self.signs * values, len(self.design.blocks))
+
+    def values_at(self, inputs: Inputs, at: int) -> np.ndarray:
+        """Give `Strip.at` of a local or later strip, keeping those of the last inputs."""
+        if self._kept[0] is not inputs:
+            self._kept = inputs, {}
+        kept = self._kept[1]
+        if at not in kept:
+            kept[at] = [*self.local, *self.shared][at].at(inputs)
+        return kept[at]
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """Each block's Frobenius norm."""
+        owners, signs, top = self.owners[self.split :], self.signs[self.split :], self.top
+        squares = np.zeros(len(self.design.blocks))
+        for b in range(len(squares)):
+            own, lower = np.flatnonzero(owners == b), self.lower * (self.local_owners == b)
+            products = self.rest_products[np.ix_(own, own)] + dense(self.top_t[own] @ top[:, own])
+            mixed = within_levels(lower.mT, top[:, own])
+            squares[b] = signs[own] @ products**2 @ signs[own] + ((lower.mT @ lower) ** 2).sum()
+            squares[b] += 2 * (mixed * mixed).sum(axis=0) @ signs[own]
+        return np.sqrt(np.abs(squares))
+
+    @override
+    def resolvent(self, point: Point) -> "_Schur":
+        return _Schur(self, point)
+
+    @override
+    def evaluate(self, point: Point) -> Terms:
+        r = self.resolvent(point)
+        point, solved = self.solved(point, r.solve)
+        forms = self.by_block((self.project(solved[:, None])[:, 0] ** 2).imag)
+        return self._terms(point, solved, r.log_det, r.real_traces(), 1j * forms)
+
+
+class _Rows(NamedTuple):
+    """z for some points: `slots` of indicators, the local ones first, and dense `values`."""
+
+    slots: Slots
+    values: np.ndarray
+    columns: np.ndarray
+
+
+class _Schur(Resolvent[_Rows]):
+    def __init__(self, solver: Sparse, point: Point) -> None:
+        self.solver, self.point, split = solver, point, solver.split
+        coefficients = np.where(point.coefficients == 0, _LEAST_COEFFICIENT, point.coefficients)
+        self.c, self.local = (
+            coefficients[solver.owners] * solver.signs,
+            coefficients[solver.local_owners],
+        )
+        # Scaling by the coefficients' roots keeps the matrix symmetric and well balanced.
+        self.roots, schur, self.log_det = (
+            np.sqrt(np.abs(self.c[split:])),
+            -1j * solver.rest_products,
+            0.0,
+        )
+        if split:
+            blocks = stacks.arrange((solver.lower * self.local) @ solver.lower.mT)
+            self.e, self.log_det = stacks.invert_shifted(blocks)
+            schur += solver.across(self.e)
+        schur *= np.outer(self.roots, self.roots)
+        schur.flat[:: len(schur) + 1] += np.sign(self.c[split:])
+        self.factors = SymmetricFactors(schur)
+        self.log_det += 2 * self.factors.log_size
+
+    @cached_property
+    def n(self) -> np.ndarray:
+        return self.factors.inverse() * np.outer(self.roots, self.roots)
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        solver, split, roots = self.solver, self.solver.split, self.roots[:, None]
+        reach = -1j * _times(solver.rest.T, vectors[split:])
+        if split:
+            reach += _times(solver.top_t, within_levels(self.e, vectors[:split]))
+        shared = roots * self.factors.solve(roots * reach)
+        below = -1j * (vectors[split:] - _times(solver.rest, shared))
+        if not split:
+            return below
+        return np.vstack(
+            [within_levels(self.e, vectors[:split] - _times(solver.top, shared)), below]
+        )
+
+    def _at_levels(self) -> np.ndarray:
+        """Give the diagonal blocks of ``top N top'``."""
+        solver, (levels, size, _) = self.solver, self.solver.lower.shape
+        if solver.pairs is not None:
+            return _times(solver.pairs, self.n.reshape(-1, 1)).reshape(levels, size, size)
+        shape = levels, size, -1
+        return _times(solver.top, self.n).reshape(shape) @ solver.top.reshape(shape).mT
+
+    def real_traces(self) -> np.ndarray:
+        """Give ``trace(Re(R) M_b)`` for each block."""
+        solver, split = self.solver, self.solver.split
+        shared = self.c[split:]
+        traces = solver.by_block(
+            np.r_[np.zeros(split), (1 - self.n.diagonal().real / shared) / shared]
+        )
+        if split:
+            damped = self.e @ solver.lower
+            own = (solver.lower * damped - damped * (self._at_levels() @ damped)).real.sum(
+                axis=(0, 1)
+            )
+            traces += np.bincount(solver.local_owners, own, len(traces))
+        return traces
+
+    def rows(self, inputs: Inputs, blocks: np.ndarray | bool = True) -> _Rows:
+        solver, count = self.solver, len(inputs[0])
+        shown, empty = np.ones(len(solver.design.blocks), dtype=bool) & blocks, np.empty((count, 0))
+        slots = [Slots(empty.astype(int), empty, 0)]
+        values, columns = [empty], [np.arange(0)]
+        if solver.local:
+            own = np.hstack([solver.values_at(inputs, at) for at in range(len(solver.local))])
+            slots.append(solver.local[0].placed(own * shown[solver.local_owners], inputs))
+        for at, (strip, start) in enumerate(zip(solver.shared, solver.starts, strict=True)):
+            if shown[strip.block]:
+                found = solver.values_at(inputs, len(solver.local) + at)
+                if strip.by_level:
+                    placed = strip.placed(found, inputs)
+                    slots.append(placed._replace(columns=start + placed.columns))
+                else:
+                    values.append(found)
+                    columns.append(start + np.arange(strip.width))
+        joined = Slots(
+            np.hstack([s.columns for s in slots]), np.hstack([s.values for s in slots]), len(self.c)
+        )
+        return _Rows(joined, np.hstack(values), np.concatenate(columns))
+
+    def function(self, weights: np.ndarray, rows: _Rows) -> np.ndarray:
+        effects = self.c[:, None] * self.solver.project(weights)
+        return _times(rows.values, effects[rows.columns]) + rows.slots.times(effects)
+
+    @cached_property
+    def _local_n(self) -> tuple[np.ndarray, np.ndarray]:
+        """N within each level's local columns, and from every column to the shared ones."""
+        solver = self.solver
+        scaled = solver.lower * self.local
+        damped = scaled.mT @ self.e
+        reach = within_levels(damped, solver.top)
+        towards, shape = -(reach @ self.n), (*damped.shape[:2], -1)
+        own = np.diag(self.local) - damped @ scaled
+        own -= towards.reshape(shape) @ dense(reach).reshape(shape).mT
+        return own, np.vstack([towards, self.n])
+
+    def _form(self, rows: _Rows, part: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Give the real or imaginary `part` of ``z' N z``."""
+        split, (at, slots, _), values = self.solver.split, rows.slots, rows.values
+        columns = rows.columns - split
+        form = np.vecdot(
+            values, values @ np.ascontiguousarray(part(self.n)[np.ix_(columns, columns)])
+        )
+        if not split:
+            return form
+        own, shared = map(part, self._local_n)
+        size = own.shape[1]
+        form += 2 * np.vecdot(values, rows.slots.times(shared[:, columns]))
+        form += np.einsum("ri,rij,rj->r", slots[:, :size], own[at[:, 0] // size], slots[:, :size])
+        twice = slots * np.where(np.arange(slots.shape[1]) < size, 2, 1)
+        between = shared[at[:, :, None], at[:, None, size:] - split]
+        return form + np.einsum("ri,rij,rj->r", twice, between, slots[:, size:])
+
+    def variance(self, rows: _Rows) -> np.ndarray:
+        return self._form(rows, np.imag)
+
+    def gain(self, inputs: Inputs, blocks: np.ndarray, rows: _Rows) -> np.ndarray:
+        diagonals = self.solver.features.diagonals(inputs, self.point.shape, blocks)
+        spanned = rows.values**2 @ self.c[rows.columns]
+        spanned += np.vecdot(rows.slots.values**2, self.c[rows.slots.columns])
+        return self.point.coefficients[blocks] @ diagonals - spanned + self._form(rows, np.real)
+
+    @cached_property
+    def _membership(self) -> np.ndarray:
+        solver = self.solver
+        return np.eye(len(solver.design.blocks))[solver.owners] * solver.signs[:, None]
+
+    def images(self, vector: np.ndarray) -> np.ndarray:
+        return self.solver.combine(self._membership * self.solver.project(vector[:, None])).T
+
+    def traces(self) -> np.ndarray:
+        solver, members = self.solver, self._membership
+        total = np.zeros((members.shape[1],) * 2)
+        for some in chunks(len(members), 4 * len(members)):
+            columns = solver.combine(np.eye(len(members), some.stop - some.start, -some.start))
+            damped = solver.project(-self.solve(columns).imag)
+            total += members.T @ (solver.project(columns) * damped) @ members[some]
+        return total
