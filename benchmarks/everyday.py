@@ -83,9 +83,9 @@ POINT_CASES = {  # our formula, the peer's, its call, the rows and levels, and t
 
 
 def point_fits(formula, path, repeats, cpu):
-    data = pd.read_pickle(path)
+    data, model = pd.read_pickle(path), ip.Regression  # imported beforehand, as R's packages are
     runs = [
-        clocked(lambda: ip.Regression(formula, data).fit("ml", progressbar=False).converged, cpu)
+        clocked(lambda: model(formula, data).fit("ml", progressbar=False).converged, cpu)
         for _ in range(repeats)
     ]
     return [seconds for _, seconds in runs], peak_gb(), runs[0][0]

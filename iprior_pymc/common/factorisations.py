@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import linalg
 
+_BLOCK = 128
+
 
 def triangle(matrix: np.ndarray) -> np.ndarray:
     """Give R of a QR factorisation: the same cross-products, without squaring the condition."""
@@ -63,5 +65,31 @@ class SymmetricFactors:
 
     def inverse(self) -> np.ndarray:
         """Give the inverse."""
-        lower = linalg.lapack.zsytri(self._packed, self._pivots, lower=True)[0]
-        return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+        size = len(self._packed)
+        if size <= _BLOCK:
+            lower = linalg.lapack.zsytri(self._packed, self._pivots, lower=True)[0]
+            return np.where(np.tri(size, dtype=bool), lower, lower.T)
+        # LAPACK's routine works a column at a time. Matrix products take under half as long.
+        unit, below, _ = linalg.lapack.zsyconv(self._packed, self._pivots, lower=True)
+        diagonal, first = unit.diagonal().copy(), np.flatnonzero(self._pivots < 0)[::2]
+        left = np.triu(
+            linalg.lapack.ztrtri(unit, lower=True, unitdiag=True, overwrite_c=True)[0].T, 1
+        )
+        left.flat[:: size + 1] = 1
+        a, b, c = diagonal[first], below[first], diagonal[first + 1]
+        diagonal[first] = diagonal[first + 1] = 1
+        right = left * (1 / diagonal)
+        right[:, first] = (c * left[:, first] - b * left[:, first + 1]) / (a * c - b * b)
+        right[:, first + 1] = (a * left[:, first + 1] - b * left[:, first]) / (a * c - b * b)
+        inverse = np.empty((size, size), dtype=complex)
+        for start in range(0, size, _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            inverse[rows, : rows.stop] = left[rows, start:] @ right[: rows.stop, start:].T
+            inverse[:start, rows] = inverse[rows, :start].T
+        swapped = np.abs(self._pivots) - 1
+        swapped[first] = first
+        for at in np.flatnonzero(swapped != np.arange(size))[::-1]:
+            pair = np.array([at, swapped[at]])
+            inverse[pair] = inverse[pair[::-1]]
+            inverse[:, pair] = inverse[:, pair[::-1]]
+        return inverse

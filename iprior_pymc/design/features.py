@@ -13,6 +13,8 @@ from iprior_pymc.design.terms import Design, Inputs, take
 from iprior_pymc.design.variables import Labels, Smooth
 from iprior_pymc.kernels import Array, namespace
 
+_GATHERED = 30_000  # with fewer products, SciPy's set-up would take longer than they do
+
 type Cells = slice | np.ndarray
 
 
@@ -31,11 +33,17 @@ class Slots(NamedTuple):
         """Give it in SciPy's form, with each row times any weight."""
         rows, each = self.columns.shape
         values = self.values if weights is None else self.values * weights[:, None]
-        parts = values.ravel(), self.columns.ravel(), each * np.arange(rows + 1)
+        parts = (
+            values.ravel(),
+            self.columns.ravel(),
+            np.arange(rows + 1, dtype=self.columns.dtype) * each,
+        )
         return csr_array(parts, shape=(rows, self.width))
 
     def times(self, matrix: np.ndarray) -> np.ndarray:
         """Multiply a dense matrix."""
+        if self.columns.size * matrix.shape[1] < _GATHERED:
+            return np.einsum("rs,rsc->rc", self.values, matrix[self.columns])
         return self.matrix() @ matrix
 
 

@@ -20,12 +20,12 @@ from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.variables import Labels, Numbers, Smooth, Variable
 
 _FEW_VALUES = 32  # a kernel of no more distinct inputs is kept whole
-_KNOTS_EACH = 4  # for each eigenvector, so that the last one's half waves are well drawn
+_KNOTS_EACH, _LEAST_KNOTS_EACH = 4, 3  # for each eigenvector, to draw the last one's half waves
 _MANY_CELLS, _ROOM = 100_000, 2  # new knots then cost a long pass, so they leave room to grow
 _CLOSEST = 1e-6  # of the usual gap; nearer knots would swamp the eigenproblem
-# Keeping three eigenvectors for each that the data resolve leaves f within 0.01 posterior sd. A
+# Keeping 2.5 eigenvectors for each that the data resolve leaves f within about 0.02 posterior sd. A
 # few more allow for the uncertainty of a small scale.
-_RANK_EACH, _SPARE_RANK = 3, 4
+_RANK_EACH, _SPARE_RANK = 2.5, 4
 
 
 def is_brownian(variable: Variable) -> bool:
@@ -49,11 +49,15 @@ class Knots:
     """
 
     def __init__(self, design: Design, k: int, count: int) -> None:
-        self.count, self._codes = count, design.cell_codes[k]
+        self.count, self._design, self._k = count, design, k
         self._x, self._shares = design.variables[k].values[:, 0], design.variables[k].shares
-        self.places = self._choose()
-        self._at_values = at = self.slots(self._x)
-        mass = np.bincount(at.columns.ravel(), (at.values * self._shares[:, None]).ravel())
+        self.places = places = self._choose()
+        self._starts = starts = np.searchsorted(self._x, places[:-1])
+        within = np.add.reduceat(self._shares, starts)
+        lengths = np.diff(starts, append=len(self._x))
+        ahead = np.add.reduceat(self._shares * (self._x - np.repeat(places[:-1], lengths)), starts)
+        ahead = np.minimum(ahead / np.diff(places), within)
+        mass = np.r_[within - ahead, 0] + np.r_[0, ahead]
         roots = np.sqrt(np.diff(self.places))
         diagonal = (1 / mass[:-1] + 1 / mass[1:]) / roots**2
         vectors = linalg.eigh_tridiagonal(diagonal, -1 / (mass[1:-1] * roots[:-1] * roots[1:]))[1]
@@ -77,16 +81,24 @@ class Knots:
 
     def slots(self, x: np.ndarray) -> Slots:
         """Give the weights of the knots to each side. Features are flat beyond the ends."""
-        places = self.places
-        gap = np.clip(np.searchsorted(places, x) - 1, 0, len(places) - 2)
-        way = np.clip((x - places[gap]) / np.diff(places)[gap], 0, 1)
-        return Slots(np.array([gap, gap + 1]).T, np.array([1 - way, way]).T, len(places))
+        gaps = np.searchsorted(self.places[1:-1], x).astype(np.int32)
+        return self._within(x, gaps)
+
+    def _within(self, x: np.ndarray, gaps: np.ndarray) -> Slots:
+        columns, values = np.empty((len(x), 2), dtype=np.int32), np.empty((len(x), 2))
+        columns[:, 0], columns[:, 1] = gaps, gaps + 1
+        way = x - self.places.take(gaps)
+        way /= np.diff(self.places).take(gaps)
+        values[:, 1] = way.clip(0, 1, out=way)
+        np.subtract(1, way, out=values[:, 0])
+        return Slots(columns, values, len(self.places))
 
     @cached_property
     def at_cells(self) -> Slots:
-        """`slots` of the design's cells."""
-        gap, way = (each[:, 1][self._codes] for each in self._at_values[:2])
-        return Slots(np.array([gap - 1, gap]).T, np.array([1 - way, way]).T, len(self.places))
+        """`slots` of the design's cells, whose ranks spare a search."""
+        design, lengths = self._design, np.diff(self._starts, append=len(self._x))
+        gaps = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+        return self._within(design.inputs[self._k][:, 0], gaps.take(design.cell_codes[self._k]))
 
     @cached_property
     def _mean_distances(self) -> np.ndarray:
@@ -150,7 +162,7 @@ class Truncated(FeatureSet):
         paired = {k for term in design.terms if len(smooth & set(term)) > 1 for k in term}
         wide = [k for k in sorted(smooth - paired) if exact_width(design, [k]) > _FEW_VALUES]
         # A smooth function's best degrees of freedom grow about as the fifth root of the rows.
-        rank = round(5 * len(design.counts) ** 0.2)
+        rank = round(4 * len(design.counts) ** 0.2)
         ranks = {k: rank for k in wide if is_brownian(design.variables[k])}
         return cls(design, ranks) if ranks else None
 
@@ -160,14 +172,18 @@ class Truncated(FeatureSet):
             self._known[k] = Knots(self.design, k, room * _KNOTS_EACH * self.ranks[k])
         return self._known[k]
 
-    def with_ranks(self, ranks: Mapping[int, int], knots_each: int = _KNOTS_EACH) -> "Truncated":
+    def with_ranks(
+        self, ranks: Mapping[int, int], knots_each: float = _LEAST_KNOTS_EACH
+    ) -> "Truncated":
         """Give a set of higher `ranks`, which keeps the knots that are still enough."""
         enough = {k: own for k, own in self._known.items() if own.count >= knots_each * ranks[k]}
         return Truncated(self.design, ranks, enough)
 
     def doubled(self) -> "Truncated":
         """Give twice the ranks, on the same knots where those can draw them at all."""
-        return self.with_ranks({k: 2 * rank for k, rank in self.ranks.items()}, _KNOTS_EACH // 2)
+        return self.with_ranks(
+            {k: 2 * rank for k, rank in self.ranks.items()}, _LEAST_KNOTS_EACH / 2
+        )
 
     def ranks_for(self, coefficients: np.ndarray) -> dict[int, int]:
         """Give the ranks that suit the blocks' coefficients, times the rows' total weight."""

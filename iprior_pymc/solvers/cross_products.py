@@ -26,6 +26,7 @@ type Known = dict[tuple[int, int], tuple[Slots, Slots, np.ndarray]]
 
 _RESOLVED = 1e-13  # of a column's square length; cross-products hold nothing finer
 _DENSE_GAIN = 40  # how many more products BLAS does than a sparse loop, in the same time
+_CACHED_WIDTH = 100  # for chunks of rows so short that their temporaries stay in the cache
 _MAX_PAIRS = 5e7
 
 
@@ -155,10 +156,12 @@ def _table(a: Slots, b: Slots, weights: np.ndarray) -> Matrix:
     if size > len(weights):
         return a.matrix(weights).T.tocsr() @ b.matrix()
     table = np.zeros(size)
-    for columns, values in zip(a.columns.T, a.values.T, strict=True):
-        first, weighted = columns * b.width, values * weights
-        for second, others in zip(b.columns.T, b.values.T, strict=True):
-            table += np.bincount(first + second, weighted * others, size)
+    for rows in chunks(len(weights), _CACHED_WIDTH):
+        left, right = a.take(rows), b.take(rows)
+        for columns, values in zip(left.columns.T, left.values.T, strict=True):
+            first, weighted = columns * np.intp(b.width), values * weights[rows]
+            for second, others in zip(right.columns.T, right.values.T, strict=True):
+                np.add.at(table, first + second, weighted * others)
     return table.reshape(a.width, b.width)
 
 
@@ -176,7 +179,9 @@ def _eliminate(
     inverses = np.divide(axes.mT, roots, out=np.zeros(axes.shape), where=roots > 0)
 
     parts = [_products(own, piece, weights, {}) for piece in pieces]
-    filled = sum((each != 0).sum(axis=1) for each in parts).reshape(-1, size).max(axis=1)
+    filled = (
+        np.sum([(each != 0).sum(axis=1) for each in parts], axis=0).reshape(-1, size).max(axis=1)
+    )
     pairs, width = size**2 * (filled**2.0).sum(), sum(each.shape[1] for each in parts)
     if _DENSE_GAIN * pairs < len(filled) * size * width**2 and pairs < _MAX_PAIRS:
         across = sparse.hstack([*map(sparse.csr_array, parts)], format="csr")

@@ -9,6 +9,7 @@ from textbook import Textbook, autoregressive, kernel_matrix, table
 
 import iprior_pymc as ip
 from iprior_pymc.common import revisions
+from iprior_pymc.common.factorisations import SymmetricFactors
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.engines.marginal import loo
 from iprior_pymc.engines.marginal.likelihood import Likelihood
@@ -99,7 +100,7 @@ CASES += [("id * fbm(day)", BALANCED, s, "plain") for s in ("spectral", "low spe
 RANDOM = [
     ("(1 | g)", "random g", [*GENERAL, "spectral"]),
     ("x + (x | g)", "linear x + random g + linear x * random g", GENERAL),
-    ("a + (0 + x | g)", "linear a + linear x + linear x * random g", ["dense"]),
+    ("a + (0 + x | g)", "linear a + linear x * random g", ["dense"]),
     ("(1 | g/arm) + id", "random g + random g arm + pearson id", ["low rank", "grouped"]),
 ]
 CASES += [(f, terms, solver, "plain") for f, terms, solvers in RANDOM for solver in solvers]
@@ -282,7 +283,9 @@ def test_each_terms_part_of_f(case):
     gain = book.psi @ book.h @ np.linalg.solve(book.v, book.r)
     for term in book.terms.split("+"):
         names = {", ".join(part.split()[1:]) for part in term.split("*")}
-        at = [{design.variables[k].name for k in each} for each in design.terms].index(names)
+        at = [
+            {design.variables[k].name.replace(":", ", ") for k in each} for each in design.terms
+        ].index(names)
         h = kernel_matrix(term, book.values, new, book.data)
         means, variances = model.solver.predict(
             [model.problem.point(values)] * 2, design.read(new), np.equal(design.term_of_block, at)
@@ -290,3 +293,12 @@ def test_each_terms_part_of_f(case):
         assert_allclose(means[1], h @ gain, rtol=1e-6, atol=1e-8)
         expected = np.diag(h @ np.linalg.solve(book.v, h.T))
         assert_allclose(variances[1] * values[-1] ** 2, expected, rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("size", [7, 300])
+def test_symmetric_factors_with_pivots_of_both_orders(size):
+    matrix = np.random.default_rng(0).normal(size=(size, 2 * size)).view(complex)
+    matrix += matrix.T
+    factors = SymmetricFactors(matrix.copy())
+    assert_allclose(factors.inverse() @ matrix, np.eye(size), atol=1e-10)
+    assert_allclose(factors.log_size, np.linalg.slogdet(matrix)[1])

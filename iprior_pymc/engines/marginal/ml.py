@@ -21,6 +21,7 @@ INTERPOLATES = (
     f"the data. sigma is held at {INTERPOLATING_NOISE:g} of the response's sd."
 )
 _GAIN_TOLERANCE = 1e-3
+_LEVEL = 6e-3  # a slope, per guessed standard error, that needs no Hessian to count as none
 
 
 class Estimate(NamedTuple):
@@ -52,7 +53,7 @@ def is_stationary(
         (free >= limits[1] - 1e-9) & (gradient > 0)
     )
     gradient[blocked] = 0
-    if np.abs(gradient * likelihood.widths(free, transform)).max(initial=0) < 2e-3:
+    if np.abs(gradient * likelihood.widths(free, transform)).max(initial=0) < _LEVEL:
         return True
     curvatures, axes = np.linalg.eigh(-hessian(function, free))
     return bool(((gradient @ axes) ** 2 / np.maximum(curvatures, 1e-2)).sum() < 2 * _GAIN_TOLERANCE)

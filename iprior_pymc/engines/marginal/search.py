@@ -40,10 +40,10 @@ _TINY, _SMALL, _MEDIUM, _LARGE = (order**3 for order in (75, 215, 340, 740))
 _RUGGED_ROWS = 2000  # more rows smooth out the modes within a pattern of signs
 _FEW_SCALES = 4  # with more, many starts cannot be relied on to try each single change
 _FEW_ROWS = 100  # with fewer, even separate terms overlap enough to make several modes
-_FIXED_POINT_STEPS, _NEAR = 8, 0.1  # the most steps, and a step after which curvature serves better
+_FIXED_POINT_STEPS, _NEAR = 8, 0.2  # the most steps, and a step after which curvature serves better
 _SIGN_MATTERS = 1.0  # a gain in log-likelihood that chance overlap of unrelated terms seldom gives
 _OPTIMISM = 5.0  # a factor on the gain that a Newton step promises, whose curvature is a guess
-_LOOSE = 1.5e-3  # in standard errors, how near a mode is placed where more would take long
+_LOOSE = 5e-3  # in standard errors, how near a mode is placed where more would take long
 _ROUGHER = (2.5, 5.0)  # rises in log amplitude, for 3.5 and 12 times the degrees of freedom
 _SHAPE_GRIDS = {
     "hurst": (0.0, -1.5, 0.8, 1.6, 3.0),
