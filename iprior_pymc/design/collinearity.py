@@ -23,7 +23,7 @@ class Collinear(NamedTuple):
 
 def find(design: Design, held: dict[int, list[int]]) -> list[Collinear]:
     """List the dependencies among the main effects, but for those that `held` accounts for."""
-    variables = design.variables
+    variables = design.variables if design.terms else []
     factors = [k for k, each in enumerate(variables) if isinstance(each, Labels)]
     in_groups = {j for k in factors for j in held[k]}
     largest = max(factors, key=lambda k: len(variables[k].values), default=None)

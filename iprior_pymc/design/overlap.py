@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from iprior_pymc.common.errors import InputError
+from iprior_pymc.design.averaging import evenly
 from iprior_pymc.design.features import row_products
 from iprior_pymc.design.nesting import at_values, determined_by
 from iprior_pymc.design.terms import Design, Inputs
@@ -42,6 +43,8 @@ def indistinguishable(design: Design, first: int, second: int) -> InputError:
 class Overlap:
     """The projection of one `term`, along its variable `holder`, on the smaller terms in it.
 
+    With no term, it is that of any function of the holder alone.
+
     Attributes
     ----------
     rest : tuple of int
@@ -54,9 +57,11 @@ class Overlap:
         The holder's values that are projected. Each counts once, as in a mixed model.
     """
 
-    def __init__(self, design: Design, term: int, holder: int, held: dict[int, list[int]]) -> None:
+    def __init__(
+        self, design: Design, term: int | None, holder: int, held: dict[int, list[int]]
+    ) -> None:
         self.design, self.term, self.holder = design, term, holder
-        self.rest = tuple(k for k in design.terms[term] if k != holder)
+        self.rest = tuple(k for k in (() if term is None else design.terms[term]) if k != holder)
         variable, inside = design.variables[holder], {*held[holder], *self.rest}
         found = {
             at: tuple(k for k in each if k not in self.rest)
@@ -69,7 +74,7 @@ class Overlap:
         self.smaller = {at: each for at, each in found.items() if deeper.isdisjoint(each)}
         self.is_sample, self.codes = isinstance(variable, Labels), np.arange(len(variable.values))
         if not self.is_sample:
-            self.codes = _evenly(variable.shares, _POINTS)
+            self.codes = evenly(variable.shares, _POINTS)
 
     @cached_property
     def _points(self) -> Inputs:
@@ -78,10 +83,12 @@ class Overlap:
 
     def features(self, inputs: Inputs) -> Iterator[np.ndarray]:
         """Yield the constant, then the centred columns that span each of `smaller`."""
-        rows = len(inputs[0])
-        yield np.ones((rows, 1))
-        for members in self.smaller.values():
-            yield row_products([self._columns(k, inputs[k]) for k in members], rows)
+        for members in [(), *self.smaller.values()]:
+            yield self.columns(members, inputs)
+
+    def columns(self, members: Members, inputs: Inputs) -> np.ndarray:
+        """Give one of the `features`."""
+        return row_products([self._columns(k, inputs[k]) for k in members], len(inputs[0]))
 
     def _columns(self, k: int, inputs: np.ndarray) -> np.ndarray:
         variable = self.design.variables[k]
@@ -90,7 +97,7 @@ class Overlap:
         if type(variable) is Numbers:
             return inputs
         count = np.clip(len(self.codes) // _POINTS_PER_KNOT, 2, _KNOTS)
-        knots = variable.values[np.unique(_evenly(variable.shares, count))]
+        knots = variable.values[np.unique(evenly(variable.shares, count))]
         splines = [np.sqrt(squared_distances(each, knots)) for each in (inputs, self._points[k])]
         return splines[0] - splines[1].mean(axis=0)
 
@@ -116,12 +123,6 @@ class Overlap:
             mix = np.abs(linalg.solve_triangular(upper[:at, :at], upper[:at, at]))
             raise indistinguishable(self.design, first[owners[mix.argmax()]], first[owners[at]])
         return q, linalg.block_diag(*maps) @ np.linalg.inv(upper)
-
-
-def _evenly(shares: np.ndarray, count: int) -> np.ndarray:
-    """Pick `count` values at even steps of their cumulative share."""
-    steps = (np.arange(count) + 0.5) / count
-    return np.searchsorted(np.cumsum(shares), steps).clip(0, len(shares) - 1)
 
 
 def _to_orthonormal(columns: np.ndarray) -> np.ndarray:

@@ -207,5 +207,5 @@ class Fit[M: Model](Reporting, display.Displayed):
         facts = self.model._facts() | {"method": f"{self.method}, {status}"}
         return facts | ({"notes": " ".join(self.notes)} if self.notes else {})
 
-    def _display(self) -> tuple[str, dict[str, str], pd.DataFrame]:
+    def _display(self) -> tuple[str, dict[str, str], display.Tables]:
         return f"{type(self.model).__name__} fit", self._facts(), self.summary()

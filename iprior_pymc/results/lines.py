@@ -4,16 +4,20 @@ A linear kernel is linear in its centred input. So the terms that hold it give i
 that input is one unit, and since every effect is centred, leaving a term out averages over it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.options import require_probability
 from iprior_pymc.common.rows import distinct
-from iprior_pymc.design.nesting import at_values, determined_by
+from iprior_pymc.data import table
+from iprior_pymc.design import effects as tables
+from iprior_pymc.design.nesting import at_values, completed, determined_by
 from iprior_pymc.design.terms import Design, Inputs
-from iprior_pymc.design.variables import Numbers, Smooth
-from iprior_pymc.results.term_effects import INTERCEPT
+from iprior_pymc.design.variables import Labels, Numbers, Smooth
+from iprior_pymc.results.term_effects import INTERCEPT, TermEffects
 
 
 class Coefficient(NamedTuple):
@@ -78,3 +82,48 @@ def level_index(design: Design, factor: int, data: pd.DataFrame) -> pd.Index:
     variable = design.variables[factor]
     examples = distinct([variable.codes])[0]
     return pd.Index(variable.factor.inputs[0](data).iloc[examples], name=variable.factor.name)
+
+
+def tabulate(
+    effects: TermEffects, part: Coefficient, index: pd.Index, prob: float, classes: list[Any] | None
+) -> pd.DataFrame:
+    """Summarise a coefficient in a table."""
+    return tables.tabulate(effects.summary(*part, prob), index, classes)
+
+
+def effect_at(effects: TermEffects, at: int, data: pd.DataFrame, rows: pd.DataFrame) -> Coefficient:
+    """Give one term's effect at rows of its own columns, beside the training rows `data`."""
+    design = effects.design
+    table.require_like(rows, data, list(rows.columns))
+    others = data.drop(columns=rows.columns).iloc[np.zeros(len(rows), dtype=int)]
+    whole = pd.concat([each.reset_index(drop=True) for each in (rows, others)], axis=1)
+    inputs = list(_anywhere(design, len(rows)))
+    for k, variable in enumerate(design.variables):
+        if isinstance(variable, Labels):  # another term's combined labels need not occur
+            inputs[k] = variable.read(whole, "") if k in design.terms[at] else inputs[k]
+        else:
+            inputs[k] = variable.read(whole)
+    effects.warn_of_empty_cells(at)
+    return Coefficient([at], completed(design, design.terms[at], tuple(inputs)))
+
+
+def term_slopes(
+    effects: TermEffects, at: int, prob: float, classes: list[Any] | None
+) -> pd.DataFrame | None:
+    """Tabulate a term's slopes, if it is a linear main effect."""
+    design = effects.design
+    k, *others = design.terms[at]
+    if others or k not in linear_variables(design):
+        return None
+    effects.require_identified([at], by_column=True)
+    index = pd.Index(unit_steps(design, k)[0], name="input")
+    return tabulate(effects, average_slopes(design, k), index, prob, classes)
+
+
+def slopes(effects: TermEffects, prob: float, classes: list[Any] | None) -> pd.DataFrame:
+    """Tabulate the slopes of every linear main effect."""
+    require_probability("prob", prob)
+    found = [term_slopes(effects, at, prob, classes) for at in range(len(effects.design.terms))]
+    if all(each is None for each in found):
+        raise InputError("No term is linear in a number, so there are no slopes: use effect().")
+    return pd.concat(found)

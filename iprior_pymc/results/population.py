@@ -1,0 +1,268 @@
+"""The mean of f over the population, with some columns set.
+
+The other variables are averaged over the training rows. The groups of a random factor, or of one
+that is nested in another variable, are a sample: their part of f is regressed on whatever is
+constant within a group, each group counting once, and what is left gives the sampling variance.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.rows import chunks
+from iprior_pymc.design.averaging import Sample, Setting, at_rows, distinct_inputs, empty_cells
+from iprior_pymc.design.nesting import at_values
+from iprior_pymc.design.overlap import Members, Overlap
+from iprior_pymc.design.terms import Inputs, take
+from iprior_pymc.design.variables import Labels, Numbers
+from iprior_pymc.engines.function import Part
+from iprior_pymc.results.term_effects import ROWS_AT_ONCE, TermEffects, Values
+
+_MOST_ROWS = 20_000  # at which f is evaluated for one average; the error of a sample is counted
+_FEWEST_AVERAGED = 20
+_CANDIDATES = 2000  # training rows, from which those for a nonlinear average are chosen
+
+
+class _Fitted(NamedTuple):
+    """The part of some groups' values that follows `members`: its features times `weights`."""
+
+    overlap: Overlap
+    members: Members
+    weights: np.ndarray
+
+    def at(self, inputs: Inputs) -> np.ndarray:
+        return np.tensordot(self.overlap.columns(self.members, inputs), self.weights, 1)
+
+
+class Population:
+    """The population means at the rows of a `setting`.
+
+    Attributes
+    ----------
+    means : Values
+    """
+
+    def __init__(self, effects: TermEffects, setting: Setting) -> None:
+        self.function, self.design, self.setting = effects.function, effects.design, setting
+        self._held, self._all = effects.held, np.arange(len(setting.given))
+        self._members = [block.members for block in self.design.blocks]
+        self._samples = self._find_samples()
+        # A block goes with the finest sample that it holds, or with None.
+        owners = [next((k for k in self._samples if k in each), None) for each in self._members]
+        self._blocks = {k: np.array([k == o for o in owners]) for k in (None, *self._samples)}
+        varying = {
+            j
+            for k in self._samples
+            for j in self._variables(self._blocks[k])
+            if j != k and j not in self._held[k]
+        }
+        self._points, self._place = self._distinct(setting.inputs, self._all, varying)
+        self._fitted: list[_Fitted] = []
+
+        errors: list[np.ndarray] = []
+        joint = self.function.joint(setting.inputs, self._part(None, setting.known))
+        self._width = joint.shape[1]
+        joint += self._averaged(None, setting.inputs, self._all, setting.known, errors)
+        self.means = Values(joint, {})
+        handed: dict[int, list[_Fitted]] = {k: [] for k in self._samples}
+        for k in self._samples:
+            self.means = self.means.plus(self._over_groups(k, handed))
+        self.means = self.means._replace(joint=np.hstack([self.means.joint, *errors]))
+
+    def _find_samples(self) -> dict[int, Overlap]:
+        """Give the factors that are samples, the finest first."""
+        found, known = {}, self.setting.known
+        for k, variable in sorted(
+            enumerate(self.design.variables), key=lambda v: -len(v[1].values)
+        ):
+            if isinstance(variable, Labels) and k not in known:
+                overlap = Overlap(self.design, None, k, self._held)
+                try:
+                    if (variable.is_random or self._held[k]) and overlap.dof:
+                        found[k] = overlap
+                except InputError:  # its levels are used up, which matters only to what it holds
+                    if known.intersection(self._held[k]):
+                        raise
+        return found
+
+    def _variables(self, blocks: np.ndarray) -> set[int]:
+        return {k for at in np.flatnonzero(blocks) for k in self._members[at]}
+
+    def _part(self, sample: int | None, kept: set[int]) -> Part:
+        """Give the blocks of a sample, or of none, that need no averaging."""
+        direct = [kept.issuperset(each) for each in self._members]
+        return Part(self._blocks[sample] & direct, intercept=sample is None)
+
+    def _distinct(
+        self, inputs: Inputs, sources: np.ndarray, used: set[int], kept: Collection[int] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Find the rows that differ in what is set of the variables `used`."""
+        by_source = [sources] if (used & self.setting.partial).difference(kept) else []
+        return distinct_inputs(inputs, sorted(used & {*self.setting.known, *kept}), *by_source)
+
+    def _averaged(
+        self,
+        sample: int | None,
+        inputs: Inputs,
+        sources: np.ndarray,
+        kept: set[int],
+        errors: list[np.ndarray],
+    ) -> np.ndarray | float:
+        """Average the blocks that hold variables beyond those `kept`, noting any `errors`."""
+        others = [tuple(k for k in each if k not in kept) for each in self._members]
+        total: np.ndarray | float = 0.0
+        for free in dict.fromkeys(others[at] for at in np.flatnonzero(self._blocks[sample])):
+            if len(free) > 1 or self.setting.partial.intersection(free):  # one kernel is centred
+                blocks = self._blocks[sample] & [each == free for each in others]
+                some, place = self._distinct(inputs, sources, self._variables(blocks), kept)
+                mean, error = self._average(blocks, free, take(inputs, some), sources[some], kept)
+                total = total + mean[place]
+                errors.append(error[place])
+        return total
+
+    def _average(
+        self, blocks: np.ndarray, free: Members, inputs: Inputs, sources: np.ndarray, kept: set[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give the mean of blocks over their `free` variables, and a root of a sample's error."""
+        count, part = len(sources), Part(blocks, intercept=False)
+        rows, weights, some = Sample.of(
+            self.design, free, max(_MOST_ROWS // count, _FEWEST_AVERAGED)
+        )
+        if len(free) == 1 and type(self.design.variables[k := free[0]]) is Numbers:
+            # A linear kernel needs only the mean input, which is 0 in the columns not set.
+            read = self.setting.crossed(inputs, sources, kept, rows, free)[k]
+            read = read.reshape(count, len(rows), -1)
+            mean = (weights @ read) * (read != at_rows(self.design, rows)[k]).any(axis=(0, 1))
+            joint = self.function.joint((*inputs[:k], mean, *inputs[k + 1 :]), part)
+            return joint, joint[:, :0]
+        means, errors = [], []
+        for at in chunks(count, 10**9, least=max(ROWS_AT_ONCE // len(rows), 1)):
+            crossed = self.setting.crossed(take(inputs, at), sources[at], kept, rows, free)
+            crossed, seen = self._seen(crossed)
+            shares = weights * seen.reshape(-1, len(rows))
+            shares /= np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+            joint = self.function.joint(crossed, part)
+            joint = joint.reshape(*shares.shape, *joint.shape[1:])
+            means.append(np.einsum("sr,srco->sco", shares, joint))
+            errors.append(shares[..., None] * (joint[:, :, 0] - means[-1][:, :1]))
+        return np.concatenate(means), np.concatenate(errors)[:, : len(rows) * some]
+
+    def _seen(self, inputs: Inputs) -> tuple[Inputs, np.ndarray]:
+        """Mark the rows whose combined labels occur, and give the others any label."""
+        seen = np.all([each >= 0 for each in inputs if each.ndim == 1] or True, axis=0)
+        usable = tuple(each.clip(0) if each.ndim == 1 else each for each in inputs)
+        return usable, np.broadcast_to(seen, len(inputs[0]))
+
+    def _groups(self, k: int, handed: list[_Fitted]) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield some groups, and their part of f as (groups, points, columns, outputs)."""
+        points, kept = self._points, {*self.setting.known, k, *self._held[k]}
+        codes = self._samples[k].codes
+        for some in chunks(len(codes), 10**9, least=max(ROWS_AT_ONCE // len(points), 1)):
+            sources = np.tile(points, len(codes[some]))
+            inputs = take(self.setting.inputs, sources)
+            inputs = at_values(self.design, k, np.repeat(codes[some], len(points)), inputs)
+            joint = self.function.joint(inputs, self._part(k, kept))
+            joint += self._averaged(k, inputs, sources, kept, [])
+            values = joint.reshape(-1, len(points), *joint.shape[1:])
+            for each in handed:
+                values += each.at(take(inputs, slice(None, None, len(points))))
+            yield some, values
+
+    def _over_groups(self, k: int, handed: dict[int, list[_Fitted]]) -> Values:
+        """Regress one sample's groups, handing on what belongs to a coarser sample."""
+        overlap = self._samples[k]
+        q, to_weights = overlap.least_squares
+        fitted, squares = np.zeros(()), np.zeros(())
+        for some, values in self._groups(k, handed[k]):
+            fitted = fitted + np.tensordot(q[some].T, values, 1)
+            squares = squares + _cross_products(values)
+        variances, axes = np.linalg.eigh((squares - _cross_products(fitted)) / overlap.dof)
+        large = variances > 1e-10 * abs(variances).max()
+        root = (axes[:, large] * np.sqrt(variances[large])).reshape(*fitted.shape[1::2], -1)
+
+        weights, start, loadings = np.tensordot(to_weights, fitted, 1), 0, []
+        coarser = [each[0] for each in overlap.smaller.values() if each in zip(self._samples)]
+        for members in [(), *overlap.smaller.values()]:
+            width = overlap.columns(members, take(self.setting.inputs, slice(0, 1))).shape[1]
+            own, start = _Fitted(overlap, members, weights[start : start + width]), start + width
+            # The spread of the coarser groups will hold the error of the constant too.
+            if coarser and members in [(), *zip(coarser)]:
+                handed[(*members, *coarser)[0]].append(own)
+                loadings.append(np.zeros((len(self._all), width)))
+            else:
+                loadings.append(self._mean_features(overlap, members))
+                self._fitted.append(own)
+        rows = np.hstack(loadings) @ to_weights
+        joint = np.empty((len(rows), *fitted.shape[2:]))
+        for at in range(len(self._points)):
+            joint[self._place == at] = np.tensordot(rows[self._place == at], fitted[:, at], 1)
+        sampling = np.einsum("sf,sor->sfro", rows, root[self._place])
+        return Values(joint, {overlap: sampling.reshape(len(rows), -1, joint.shape[2])})
+
+    def _mean_features(self, overlap: Overlap, members: Members) -> np.ndarray:
+        setting = self.setting
+        some, place = self._distinct(setting.inputs, self._all, set(members))
+        free = (k for k in members if k not in setting.known)
+        rows, weights, _ = Sample.of(self.design, free, _CANDIDATES)
+        crossed = setting.crossed(take(setting.inputs, some), some, setting.known, rows, members)
+        return (weights @ overlap.columns(members, crossed).reshape(len(some), len(rows), -1))[
+            place
+        ]
+
+    def lacking_cells(self) -> Iterator[tuple[Members, np.ndarray]]:
+        """Yield crossed factors, and which means need a cell of theirs that has no rows."""
+        variables, setting = self.design.variables, self.setting
+        for members in {self._members[at]: 0 for at in np.flatnonzero(self._blocks[None])}:
+            factors = tuple(k for k in members if variables[k].factor.kernel == "pearson")
+            if len(factors) > 1 and setting.known.intersection(factors):
+                yield factors, empty_cells(self.design, factors, setting.known, setting.inputs)
+
+    def typical_rows(self, most: int) -> Sample:
+        """Choose training rows that show how f varies about a mean, evenly over its values."""
+        known = self.setting.known
+        free = (k for k in range(len(self.design.variables)) if k not in known)
+        sample = Sample.of(self.design, free, _CANDIDATES)
+        if len(sample.rows) <= most:
+            return sample
+        part = Part(np.array([not known.issuperset(each) for each in self._members]), False)
+        order = np.argsort(self.function.joint(at_rows(self.design, sample.rows), part)[:, 0, 0])
+        return Sample(sample.rows[order], sample.weights[order]).thinned(most)
+
+    def deviations(self, at: np.ndarray, sample: Sample, normals: np.ndarray) -> np.ndarray:
+        """Draw f less its mean, at some settings and rows: (settings, rows, draws, outputs).
+
+        The draws are ``joint @ normals``. A group keeps what sets it apart from its own kind.
+        """
+        setting, (rows, weights, _), normals = self.setting, sample, normals[: self._width]
+        total = np.zeros((len(at), len(rows), normals.shape[1], self.means.joint.shape[2]))
+        is_set = [not (setting.known | setting.partial).isdisjoint(each) for each in self._members]
+        for k, own in self._blocks.items():
+            kept = setting.known.difference(self._held[k] if k is not None else ())
+            varies = own & [not kept.issuperset(each) for each in self._members]
+            for blocks in (each for each in (varies & is_set, varies > is_set) if each.any()):
+                used = sorted(self._variables(blocks))
+                read = [j for j in used if j not in self._samples]
+                inputs, _ = self._seen(
+                    setting.crossed(take(setting.inputs, at), at, kept, rows, read)
+                )
+                some, place = distinct_inputs(inputs, used)
+                joint = self.function.joint(take(inputs, some), Part(blocks, intercept=False))
+                total += draws_of(joint, normals)[place].reshape(total.shape)
+        for each in self._fitted:
+            if setting.known.intersection(each.members):
+                drawn = each._replace(weights=draws_of(each.weights[:, self._place[at]], normals))
+                total -= drawn.at(at_rows(self.design, rows)).swapaxes(0, 1)
+        return total - np.tensordot(weights, total, (0, 1))[:, None]
+
+
+def draws_of(joint: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Multiply (..., columns, outputs) by `normals` of (columns, draws)."""
+    return np.tensordot(joint, normals, (-2, 0)).swapaxes(-1, -2)
+
+
+def _cross_products(values: np.ndarray) -> np.ndarray:
+    """Sum (groups, points, columns, outputs) into a square matrix of the points and outputs."""
+    flat = values.transpose(1, 3, 0, 2).reshape(values.shape[1] * values.shape[3], -1)
+    return flat @ flat.T
