@@ -10,11 +10,13 @@ import pandas as pd
 from iprior_pymc.common.display import plain
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.data import table
+from iprior_pymc.design.nesting import determined_by
 from iprior_pymc.design.terms import Design
-from iprior_pymc.design.variables import Labels
+from iprior_pymc.design.variables import Labels, Periodic
 
 POINTS = 200
 MAX_GROUPS = 60
+_SEASONAL_POINTS = 1500  # a curve may run through many cycles
 UNSEEN = "\ue000"  # a label that no table holds, to ask for the average group
 
 
@@ -22,19 +24,31 @@ UNSEEN = "\ue000"  # a label that no table holds, to ask for the average group
 class Columns:
     """A design's predictors, as those that a plot can run along and those that group rows.
 
-    A column in `both` is among the labels, but is also read as a number.
+    A column in `both` is among the labels, but is also read as a number. Those in `random`
+    are labels that only random factors read.
     """
 
     numeric: list[str]
     labels: list[str]
     both: list[str]
+    random: list[str]
+
+    def along(self, data: pd.DataFrame, by: str | None) -> str | None:
+        """Choose a plot's axis: a number, or else the fixed or random factor of most levels."""
+        labels = sorted(self.labels, key=lambda n: (n not in self.random, data[n].nunique()))
+        return next((name for name in [*self.numeric, *labels[::-1]] if name != by), None)
+
+    def beside(self, x: str) -> str | None:
+        """Choose what gives each curve along `x`. Random groups would hide a fixed factor."""
+        hidden = self.random if x in self.labels and x not in self.random else []
+        return next((name for name in self.labels if name not in (x, *hidden)), None)
 
     @classmethod
     def of(cls, design: Design, term: Sequence[int] | None = None) -> "Columns":
         """Sort the columns, or a term's: those of smooth kernels and with few levels first."""
         variables = design.variables if term is None else [design.variables[k] for k in term]
         factors = [v for v in variables if isinstance(v, Labels)]
-        factors.sort(key=lambda variable: len(variable.levels))
+        factors.sort(key=lambda variable: (variable.is_random, len(variable.levels)))
         labels = list(dict.fromkeys(name for v in factors for name in v.factor.inputs[0].columns))
         others = [v for v in variables if not isinstance(v, Labels)]
         others.sort(key=lambda variable: variable.factor.kernel == "linear")
@@ -43,7 +57,9 @@ class Columns:
             name for v in factors for each in v.factor.inputs if each.tree for name in each.columns
         )
         both = [name for name in [*names, *computed] if name in labels]
-        return cls([name for name in dict.fromkeys(names) if name not in labels], labels, both)
+        fixed = {name for v in factors if not v.is_random for name in v.factor.inputs[0].columns}
+        numeric = [name for name in dict.fromkeys(names) if name not in labels]
+        return cls(numeric, labels, both, [name for name in labels if name not in fixed])
 
 
 def axis_values(column: pd.Series) -> np.ndarray:
@@ -66,10 +82,11 @@ def like(column: pd.Series, values: Any) -> pd.Series:
     return values if zone is None else values.dt.tz_localize("UTC").dt.tz_convert(zone)
 
 
-def span(column: pd.Series, points: int = POINTS) -> pd.Series:
-    """Spread values evenly over the range of a column of numbers or dates."""
+def span(column: pd.Series, points: int = POINTS, period: float = np.inf) -> pd.Series:
+    """Spread values evenly over the range of a column of numbers or dates, or its first period."""
     values = axis_values(column)
-    return like(column, values.min() + np.ptp(values) * np.linspace(0, 1, points))
+    share = 1.0 if np.isinf(period) else min(period / np.ptp(table.numbers(column)), 1.0)
+    return like(column, values.min() + np.ptp(values) * np.linspace(0, share, points))
 
 
 def complete(data: pd.DataFrame, columns: Columns, given: pd.DataFrame) -> pd.DataFrame:
@@ -83,6 +100,24 @@ def complete(data: pd.DataFrame, columns: Columns, given: pd.DataFrame) -> pd.Da
         else:
             rest[name] = UNSEEN
     return pd.concat([given, pd.DataFrame(rest, given.index)], axis=1)
+
+
+def conditions(design: Design, columns: Columns, *shown: str | None) -> str:
+    """Say, in further lines for a legend, where `complete` puts the predictors not `shown`."""
+    factors = [k for k, v in enumerate(design.variables) if isinstance(v, Labels)]
+    given = [k for k in factors if {*design.variables[k].factor.inputs[0].columns} <= {*shown}]
+    fixed = {*shown, *columns.both}
+    fixed |= {design.variables[j].factor.name for k in given for j in determined_by(design, k)}
+    new = [name for name in columns.labels if name not in fixed]
+    lines = [f"with the spread over {', '.join(new[:3])}"] * bool(new)
+    lines += ["other numbers at their medians"] * any(n not in shown for n in columns.numeric)
+    return "".join(f",\n{line}" for line in lines)
+
+
+def points_along(design: Design, x: str) -> int:
+    """Say how many points trace a fitted curve."""
+    cycles = (v.factor.inputs[0] for v in design.variables if isinstance(v, Periodic))
+    return _SEASONAL_POINTS if any(x in each.columns for each in cycles) else POINTS
 
 
 def ordered_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -120,7 +155,9 @@ class Curves:
         The predictors at those places, one group after another.
     """
 
-    def __init__(self, data: pd.DataFrame, columns: Columns, x: str, by: str | None) -> None:
+    def __init__(
+        self, data: pd.DataFrame, columns: Columns, x: str, by: str | None, points: int = POINTS
+    ) -> None:
         self.groups = groups(data, by)
         if x in columns.labels:
             self.positions, self.levels = ordered_labels(data[x])
@@ -129,7 +166,7 @@ class Curves:
             given = {x: data[x].array[examples]}
         else:
             self.positions, self.levels = axis_values(data[x]), []
-            points = max(POINTS // len(self.groups), 40)
+            points = max(points // len(self.groups), 40)
             self.spans = [_dense_span(self.positions[rows], points) for _, rows in self.groups]
             given = {x: like(data[x], np.concatenate(self.spans)).array}
         if by:

@@ -20,8 +20,9 @@ def _determines(outer: Variable, inner: Variable) -> bool:
     if len(inner.values) > len(outer.values) or isinstance(outer, Periodic):
         return False
     # A number with no ties would determine every column, though it says nothing of most.
+    # Nor does a trend hold a season, or its rise within each cycle would count as seasonal.
     if not isinstance(outer, Labels) and (
-        isinstance(inner, Labels) or not _columns(inner) <= _columns(outer)
+        isinstance(inner, Labels | Periodic) or not _columns(inner) <= _columns(outer)
     ):
         return False
     for rows in (slice(_FIRST_ROWS), slice(None)):

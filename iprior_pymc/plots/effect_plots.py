@@ -13,9 +13,9 @@ from matplotlib.ticker import MaxNLocator
 from iprior_pymc.common.display import plain
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.design.grids import axis_values
+from iprior_pymc.plots import legends
 
 MAX_PANELS = 12
-_MAX_NAMED = 10
 _MAX_TICKS = 30
 
 
@@ -24,7 +24,7 @@ def panels(names: Sequence[str], draw: Callable[[str, Axes], None], ax: Any) -> 
     if ax is None:
         columns = min(len(names), 2 if len(names) == 4 else 3)
         rows = -(-len(names) // columns)
-        size = (7, 4.5) if len(names) == 1 else (4.2 * columns, 3.4 * rows)
+        size = (7, 4.5) if len(names) == 1 else (4.6 * columns, 3.4 * rows)
         figure = plt.figure(figsize=size, layout="constrained")
         ax = [figure.add_subplot(rows, columns, at + 1) for at in range(len(names))]
     axes = np.ravel(ax)
@@ -41,41 +41,52 @@ def _split(effect: pd.DataFrame, levels: list[int]) -> list[tuple[str | None, pd
         return [(None, effect)]
     keys = [effect.index.get_level_values(level) for level in levels]
     parts = effect.groupby(keys, sort=False, observed=True)
-    named = len(parts) <= _MAX_NAMED + ("class" in effect.index.names)
+    named = len(parts) <= legends.MAX_NAMED + ("class" in effect.index.names)
     return [(plain(", ".join(map(str, key))) if named else None, part) for key, part in parts]
 
 
-def _finish(effect: pd.DataFrame, levels: list[int], ax: Axes) -> None:
-    if levels and ax.get_legend_handles_labels()[0]:
-        title = ", ".join(str(effect.index.names[level]) for level in levels)
-        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-        ax.legend(title=plain(title), frameon=False, fontsize="small", **beside)
+def _finish(effect: pd.DataFrame, levels: list[int], key: Any, ax: Axes) -> None:
+    title = ", ".join(str(effect.index.names[level]) for level in levels)
+    unnamed = levels and not ax.get_legend_handles_labels()[0]
+    legends.add(ax, [legends.line(f"one for each {title}"), key] if unnamed else [key], title)
 
 
 def _zero(ax: Axes) -> None:
     ax.axhline(0, color="0.6", lw=0.8, zorder=0)
 
 
-def curves(effect: pd.DataFrame, along: int, ax: Axes, rug: np.ndarray | None = None) -> None:
+def curves(
+    effect: pd.DataFrame,
+    along: int,
+    band: str,
+    ax: Axes,
+    rug: np.ndarray | None = None,
+    zero: bool = True,
+) -> None:
     """Draw a curve and band along one level of the index, for each value of the others."""
     others = [level for level in range(effect.index.nlevels) if level != along]
     parts = _split(effect, others)
-    few = len(parts) <= _MAX_NAMED + 1
+    few = len(parts) <= legends.MAX_NAMED + 1
     for at, (name, part) in enumerate(parts):
         x, colour = axis_values(part.index.get_level_values(along).to_series()), f"C{at}"
         ax.plot(x, part["mean"], color=colour, lw=1.8 if few else 0.8, label=name)
         ax.fill_between(
             x, part["lower"], part["upper"], color=colour, alpha=0.2 if few else 0.04, lw=0
         )
+    if x.dtype.kind == "f":  # or years would be written as -1.0 + 1.96e3
+        ax.ticklabel_format(axis="x", useOffset=False)
     if rug is not None:
         at_foot = ax.get_xaxis_transform()
         ax.plot(rug, np.full(len(rug), 0.02), "|", transform=at_foot, color="0.3", alpha=0.4)
-    _zero(ax)
+    if zero:
+        _zero(ax)
     ax.set_xlabel(plain(effect.index.names[along]))
-    _finish(effect, others, ax)
+    _finish(effect, others, legends.band(band), ax)
 
 
-def intervals(effect: pd.DataFrame, ax: Axes, sort: bool = True, zero: bool = True) -> None:
+def intervals(
+    effect: pd.DataFrame, bar: str, ax: Axes, sort: bool = True, zero: bool = True
+) -> None:
     """Draw an interval for each value of one level of the index: the one with the most."""
     index = effect.index
     inputs = max(index.nlevels - (index.names[-1] == "class"), 1)
@@ -122,10 +133,10 @@ def intervals(effect: pd.DataFrame, ax: Axes, sort: bool = True, zero: bool = Tr
     if zero:
         _zero(ax)
     ax.set_xlabel(label)
-    _finish(effect, others, ax)
+    _finish(effect, others, legends.bar(bar), ax)
 
 
-def surface(effect: pd.DataFrame, ax: Axes) -> None:
+def surface(effect: pd.DataFrame, interval: str, ax: Axes) -> None:
     """Draw the mean over two numeric levels, hatched where the interval includes 0."""
     mean, lower, upper = (effect[name].unstack(0) for name in ("mean", "lower", "upper"))
     x, y = (axis_values(each.to_series()) for each in (mean.columns, mean.index))
@@ -136,5 +147,5 @@ def surface(effect: pd.DataFrame, ax: Axes) -> None:
     ax.contourf(x, y, unclear, [0, np.inf], colors="none", hatches=["//"]).set(
         edgecolor="0.6", linewidth=0
     )
-    ax.figure.colorbar(filled, ax=ax, label="effect (hatched: interval includes 0)")
+    ax.figure.colorbar(filled, ax=ax, label=f"effect\n(hatched: {interval} includes 0)")
     ax.set(xlabel=plain(effect.index.names[0]), ylabel=plain(effect.index.names[1]))

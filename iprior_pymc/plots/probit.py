@@ -1,6 +1,6 @@
 """Plots of a fitted probit model."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,7 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice
 from iprior_pymc.data import table
 from iprior_pymc.design import grids
-from iprior_pymc.plots import probit_curves, probit_panels
-
-if TYPE_CHECKING:
-    from iprior_pymc.results.probit import ProbitFit
+from iprior_pymc.plots import legends, probit_curves, probit_panels
 
 KINDS = ("curve", "surface", "fitted", "elbo")
 SURFACE_POINTS = 50
@@ -24,7 +21,7 @@ MAX_POINTS = 5000
 
 
 def plot(
-    fit: "ProbitFit",
+    fit: probit_panels.Classes,
     kind: str | None,
     x: str | None,
     y: str | None,
@@ -34,31 +31,28 @@ def plot(
     ax: Axes | None,
 ) -> Axes | Figure:
     """Draw the plot asked for, or the one that suits the model; see `ProbitFit.plot`."""
-    model = fit.model
-    columns = grids.Columns.of(model.design)
+    columns = grids.Columns.of(fit.design)
     if kind is None:
-        widths = [len(v.factor.inputs) for v in model.design.variables]
+        widths = [len(v.factor.inputs) for v in fit.design.variables]
         kind = "curve" if x or max(widths) == 1 else "surface" if max(widths) == 2 else "fitted"
-        kind = "surface" if y else kind
+        kind = "surface" if y else kind if fit.design.terms else "fitted"
     require_choice("kind", kind, KINDS)
-    if kind == "elbo":
-        return _elbo(fit, ax)
     if kind == "fitted":
         return _fitted(fit, ax)
 
-    shown = list(range(len(model.classes) == 2, len(model.classes)))
+    shown = list(range(len(fit.keys) == 2, len(fit.keys)))
     if classes is not None:
         wanted = pd.Series(np.atleast_1d(np.array(classes, dtype=object)), name="classes")
-        shown = list(table.known_labels(wanted, model.response.keys))
+        shown = list(table.known_labels(wanted, fit.keys))
     if by is not None:
         require_choice("by", by, [name for name in columns.labels if name != x])
     if kind == "curve":
         choices = [name for name in [*columns.numeric, *columns.labels[::-1]] if name != by]
-        require_choice("x", x := x or next(iter(choices), ""), choices)
+        require_choice("x", x := x or columns.along(fit.data, by) or "", choices)
         return probit_curves.plot(fit, columns, x, by, shown, prob, ax)
     if len(columns.numeric) < 2:
         raise InputError("A surface needs two numeric predictors.")
-    pairs = (v.factor.inputs for v in model.design.variables if len(v.factor.inputs) == 2)
+    pairs = (v.factor.inputs for v in fit.design.variables if len(v.factor.inputs) == 2)
     order = [*(each.columns[0] for pair in pairs for each in pair), *columns.numeric]
     require_choice("x", x := x or next(name for name in order if name != y), columns.numeric)
     y = y or next(name for name in order if name != x)
@@ -66,37 +60,34 @@ def plot(
     return _surfaces(fit, columns, x, y, by, shown, ax)
 
 
-def _elbo(fit: "ProbitFit", ax: Axes | None) -> Axes:
-    if fit.method not in ("vem", "advi"):
-        raise InputError(f"The ELBO follows vem or advi, and this fit is by {fit.method}.")
+def plot_elbo(fit: probit_panels.Classes, elbo: pd.Series, ax: Axes | None) -> Axes:
+    """Draw the ELBO after each step."""
     (ax,) = probit_panels.make(1, 1, ax)
-    ax.plot(fit.elbo.index + 1, fit.elbo, marker="." if len(fit.elbo) < 100 else None)
+    ax.plot(elbo.index + 1, elbo, marker="." if len(elbo) < 100 else None)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="step", ylabel="ELBO")
     return probit_panels.titled(fit, [ax])
 
 
-def _fitted(fit: "ProbitFit", ax: Axes | None) -> Axes:
+def _fitted(fit: probit_panels.Classes, ax: Axes | None) -> Axes:
     """Spread the training rows by class, and by the probability of the event or their own class.
 
     Counts are shown by their share of events.
     """
-    model, (ax,) = fit.model, probit_panels.make(1, 1, ax)
-    rows, binary = shown_rows(len(model.y), MAX_POINTS), len(model.classes) == 2
-    offset = model.offset[rows]
-    predicted = fit.predict(
-        model.data.iloc[rows], offset=offset, draws=probit_panels.DRAWS
-    ).to_numpy()
-    if (trials := model.counts[rows].sum(axis=1)).max() > 1:
-        shares, sizes = model.counts[rows, 1] / trials, 8 + 70 * trials / trials.max()
+    (ax,) = probit_panels.make(1, 1, ax)
+    rows, binary = shown_rows(len(fit.data), MAX_POINTS), len(fit.keys) == 2
+    offset = fit.offset[rows]
+    predicted = fit.predict(fit.data.iloc[rows], offset=offset).to_numpy()
+    if (trials := fit.counts[rows].sum(axis=1)).max() > 1:
+        shares, sizes = fit.counts[rows, 1] / trials, 8 + 70 * trials / trials.max()
         ax.scatter(
             predicted[:, 1], shares, sizes, alpha=0.5, lw=0, label="row, sized by its trials"
         )
         ax.axline((shares.mean(),) * 2, slope=1, color="0.5", lw=0.8, label="observed = fitted")
-        ax.set(xlabel=plain(f"fitted {model._probability_name(1)}"), ylabel="observed share")
+        ax.set(xlabel=plain(f"fitted {fit.names[1]}"), ylabel="observed share")
         ax.legend(loc="upper left")
         return probit_panels.titled(fit, [ax])
-    at, labels = np.nonzero(model.counts[rows])
+    at, labels = np.nonzero(fit.counts[rows])
     jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(at))
     chance = predicted[at, 1 if binary else labels]
     right = predicted[at].argmax(axis=1) == labels
@@ -104,17 +95,15 @@ def _fitted(fit: "ProbitFit", ax: Axes | None) -> Axes:
         ax.scatter(
             chance[chosen], (labels + jitter)[chosen], 12, colour, alpha=0.6, lw=0, label=name
         )
-    ax.set_yticks(range(len(model.classes)), list(map(plain, model.response.keys)))
-    ax.set(xlim=(-0.02, 1.02), ylabel=plain(f"observed {model.formula.response.name}"))
-    ax.set_xlabel(
-        plain(model._probability_name(1)) if binary else "probability of the observed class"
-    )
+    ax.set_yticks(range(len(fit.keys)), list(map(plain, fit.keys)))
+    ax.set(xlim=(-0.02, 1.02), ylabel=plain(f"observed {fit.design.formula.response.name}"))
+    ax.set_xlabel(plain(fit.names[1]) if binary else "probability of the observed class")
     ax.legend(title="classified", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return probit_panels.titled(fit, [ax])
 
 
 def _surfaces(
-    fit: "ProbitFit",
+    fit: probit_panels.Classes,
     columns: grids.Columns,
     x: str,
     y: str,
@@ -123,14 +112,12 @@ def _surfaces(
     ax: Axes | None,
 ) -> Any:
     """Map each class's probability, with a row of panels for each group."""
-    model, data = fit.model, fit.model.data
+    data = fit.data
     if by is None and columns.labels and data[columns.labels[0]].nunique() <= 6:
         by = columns.labels[0]
     groups = grids.groups(data, by)
-    if len(groups) > probit_panels.MAX_NAMED_GROUPS:
-        raise InputError(
-            f"by={by!r} has over {probit_panels.MAX_NAMED_GROUPS} levels, too many for panels."
-        )
+    if len(groups) > legends.MAX_NAMED:
+        raise InputError(f"by={by!r} has over {legends.MAX_NAMED} levels, too many for panels.")
     layout = (len(groups), len(shown)) if len(shown) > 1 else (1, len(groups))
     axes = probit_panels.make(*layout, ax)
     across, up = (grids.span(data[name], SURFACE_POINTS) for name in (x, y))
@@ -145,12 +132,10 @@ def _surfaces(
         for label, panel in zip(shown, remaining, strict=False):
             heights = predicted[:, label].reshape(len(up), len(across))
             filled = panel.contourf(across, up, heights, np.linspace(0, 1, 11), cmap="YlOrRd")
-            own = 2 * model.counts[rows, label] >= model.counts[rows].sum(axis=1)
+            own = 2 * fit.counts[rows, label] >= fit.counts[rows].sum(axis=1)
             for chosen, colour, size in ((~own, "0.6", 6), (own, "black", 12)):
                 panel.scatter(xs[rows[chosen]], ys[rows[chosen]], size, colour, lw=0.3, ec="white")
-            title = plain(model._probability_name(label)) + (
-                plain(f"\n{by} = {level}") if by else ""
-            )
+            title = plain(fit.names[label]) + (plain(f"\n{by} = {level}") if by else "")
             panel.set_title(title, fontsize="medium")
             panel.set(xlabel=plain(x), ylabel=plain(y))
             if len(axes) > 1:

@@ -1,19 +1,14 @@
 """The plot of a probit model's probabilities along one predictor."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
-from iprior_pymc.common.display import plain
+from iprior_pymc.common.display import interval_name, plain
 from iprior_pymc.design import grids
-from iprior_pymc.plots import probit_panels
-
-if TYPE_CHECKING:
-    from iprior_pymc.results.probit import ProbitFit
+from iprior_pymc.plots import legends, probit_panels
 
 _BINS = 15
 _TRIALS_IN_A_BIN = 15
@@ -34,7 +29,7 @@ def _observed_shares(
 
 
 def plot(
-    fit: "ProbitFit",
+    fit: probit_panels.Classes,
     columns: grids.Columns,
     x: str,
     by: str | None,
@@ -43,9 +38,9 @@ def plot(
     ax: Axes | None,
 ) -> Any:
     """Draw a curve for each group in a panel for each class or, with no groups, for each class."""
-    model, data = fit.model, fit.model.data
-    by = by or next((name for name in columns.labels if name != x), None)
-    curves = grids.Curves(data, columns, x, by)
+    data = fit.data
+    by = by or columns.beside(x)
+    curves = grids.Curves(data, columns, x, by, grids.points_along(fit.design, x))
     groups, positions, along_labels = curves.groups, curves.positions, bool(curves.levels)
     parts = curves.split(
         probit_panels.predict(fit, curves.rows, prob).to_numpy().reshape(len(curves.rows), 4, -1)
@@ -55,19 +50,19 @@ def plot(
     series = len(groups) if by else len(shown)
     colours, few = (
         plt.get_cmap("tab10" if series <= 10 else "tab20"),
-        len(groups) <= probit_panels.MAX_NAMED_GROUPS,
+        len(groups) <= legends.MAX_NAMED,
     )
     shade = min(0.2, 0.5 / len(groups))
     for group, ((level, rows), span) in enumerate(zip(groups, curves.spans, strict=True)):
         centres, shares, totals = _observed_shares(
-            positions[rows], model.counts[rows], not along_labels
+            positions[rows], fit.counts[rows], not along_labels
         )
         for place, label in enumerate(shown):
             panel, at = (axes[place], group) if by else (axes[0], place)
             mean, _, lower, upper = parts[group][:, :, label].T
             colour, name = (
                 colours(at % colours.N),
-                plain(level if by else model.response.keys[label]),
+                plain(level if by else fit.keys[label]),
             )
             if along_labels:
                 dodge = 0.6 * ((at + 0.5) / series - 0.5)
@@ -86,26 +81,15 @@ def plot(
         single = by or len(shown) == 1
         panel.set(
             xlabel=plain(x),
-            ylabel=plain(model._probability_name(label)) if single else "probability",
+            ylabel=plain(fit.names[label]) if single else "probability",
         )
         panel.set_ylim(-0.03 * top, 1.03 * top)
         curves.label_axis(panel)
-    named = axes[-1].get_legend_handles_labels()[0] if series > 1 and few else []
-    title = plain(by or model.formula.response.name) if named else None
-    handles = [*named, *_key(along_labels, few, prob, None if few else by)]
-    last = max(axes, key=lambda panel: panel.get_position().x1)
-    last.legend(
-        handles=handles, title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1)
-    )
+    interval = interval_name(prob) + grids.conditions(fit.design, columns, x, by)
+    marks: list[Any] = [] if few else [legends.line(f"one colour for each {by}")]
+    marks.append((legends.bar if along_labels else legends.band)(interval))
+    if few or along_labels:
+        marks.append(legends.mark("observed share", "x" if along_labels else "."))
+    title = (by or fit.design.formula.response.name) if series > 1 and few else None
+    legends.add(max(axes, key=lambda panel: panel.get_position().x1), marks, title)
     return probit_panels.titled(fit, axes)
-
-
-def _key(along_labels: bool, few: bool, prob: float, unnamed: str | None) -> list[Any]:
-    """Explain the marks that every curve has."""
-    interval, grey = f"{100 * prob:g}% interval", "0.4"
-    key: list[Any] = [Line2D([], [], color=grey, label=plain(f"each {unnamed}"))] * bool(unnamed)
-    if along_labels:
-        key.append(Line2D([], [], color=grey, marker="|", ms=12, ls="", label=interval))
-        return [*key, Line2D([], [], color="0.15", marker="x", ls="", label="observed share")]
-    key.append(Patch(color=grey, alpha=0.25, lw=0, label=interval))
-    return key + [Line2D([], [], color=grey, marker=".", ls="", label="observed share")] * few

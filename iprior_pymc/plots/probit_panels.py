@@ -1,6 +1,7 @@
 """What the plots of a probit model share: their panels, title and predictions."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,12 +11,33 @@ from matplotlib.axes import Axes
 from iprior_pymc.common.display import plain
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.design import grids
-
-if TYPE_CHECKING:
-    from iprior_pymc.results.probit import ProbitFit
+from iprior_pymc.design.terms import Design
 
 DRAWS = 400
-MAX_NAMED_GROUPS = 10
+
+
+class Classes(NamedTuple):
+    """A response of classes, and its fitted probabilities.
+
+    Attributes
+    ----------
+    design : Design
+    data : pandas.DataFrame
+    counts : ndarray of shape (rows, classes)
+    offset : ndarray
+    keys, names : list of str
+        Each class's label, and the name of its probability.
+    predict : callable
+        As `ProbitFit.predict`.
+    """
+
+    design: Design
+    data: pd.DataFrame
+    counts: np.ndarray
+    offset: np.ndarray
+    keys: list[str]
+    names: list[str]
+    predict: Callable[..., pd.DataFrame]
 
 
 def make(
@@ -38,9 +60,9 @@ def make(
     return list(axes[:count])
 
 
-def titled(fit: "ProbitFit", axes: list[Axes]) -> Any:
+def titled(fit: Classes, axes: list[Axes]) -> Any:
     """Add the formula as a title, and return the one Axes or the Figure."""
-    title = plain(fit.model.formula.text)
+    title = plain(fit.design.formula.text)
     if len(axes) == 1:
         axes[0].set_title(f"{title}\n{axes[0].get_title()}".strip(), fontsize="medium", wrap=True)
         return axes[0]
@@ -48,9 +70,7 @@ def titled(fit: "ProbitFit", axes: list[Axes]) -> Any:
     return axes[0].figure
 
 
-def predict(fit: "ProbitFit", new: pd.DataFrame, prob: float | None = None) -> pd.DataFrame:
+def predict(fit: Classes, new: pd.DataFrame, prob: float | None = None) -> pd.DataFrame:
     """Predict on a grid: factors that it lacks are averaged over, and the offset is its median."""
-    model = fit.model
-    new = grids.complete(model.data, grids.Columns.of(model.design), new)
-    offset, draws = float(np.median(model.offset)), min(DRAWS, fit._function.usual_draws)
-    return fit.predict(new, prob=prob, new_groups="average", offset=offset, draws=draws)
+    new = grids.complete(fit.data, grids.Columns.of(fit.design), new)
+    return fit.predict(new, prob=prob, new_groups="average", offset=float(np.median(fit.offset)))

@@ -1,17 +1,13 @@
 """Plots of a selection: inclusion probabilities, the model space, and coefficients."""
 
-from typing import TYPE_CHECKING
-
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
 from iprior_pymc.common.display import plain
-
-if TYPE_CHECKING:
-    from iprior_pymc.results.selection import SelectionFit
 
 SHOWN_MODELS = 20
 _IN, _OUT, _BLANK, _SPIKE = "C0", "0.7", "0.93", "C1"
@@ -37,24 +33,24 @@ def _key(ax: Axes, colours: dict[str, str]) -> None:
     ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
-def plot_inclusion(fit: "SelectionFit", ax: Axes | None, n: int) -> Axes:
+def plot_inclusion(terms: pd.Series, mcse: pd.Series, ax: Axes | None, n: int) -> Axes:
     """Draw a bar for each term, with two Monte Carlo errors either side."""
-    inclusion, errors = fit.inclusion.to_numpy(), 2 * fit.inclusion_mcse.to_numpy()
+    inclusion, errors = terms.to_numpy(), 2 * mcse.to_numpy()
     shown = _leading(inclusion, n)
-    ax = _rows(ax, fit.model.terms, shown)
+    ax = _rows(ax, list(terms.index), shown)
     colours = [_IN if each >= 0.5 else _OUT for each in inclusion[shown]]
     bars = errors[shown] if errors.any() else None
     ax.barh(range(len(shown)), inclusion[shown], xerr=bars, color=colours)
     ax.axvline(0.5, color="black", linestyle=":", linewidth=1)
-    ax.set(xlim=(0, 1), xlabel="posterior inclusion probability")
+    whiskers = " (whiskers: 2 Monte Carlo errors)" * (bars is not None)
+    ax.set(xlim=(0, 1), xlabel=f"posterior inclusion probability{whiskers}")
     _key(ax, {"in the median model": _IN, "out of it": _OUT})
     return ax
 
 
-def plot_models(fit: "SelectionFit", ax: Axes | None, n: int) -> Axes:
+def plot_models(inclusion: pd.Series, top: pd.DataFrame, ax: Axes | None, n: int) -> Axes:
     """Draw a column for each leading model, as wide as it is probable, marking its terms."""
-    top, terms = fit.top_models(SHOWN_MODELS), fit.model.terms
-    shown = _leading(fit.inclusion.to_numpy(), n)
+    terms, shown = list(inclusion.index), _leading(inclusion.to_numpy(), n)
     ax = _rows(ax, terms, shown)
     inside = [[terms[at] in model for model in top["terms"]] for at in shown]
     known = top["probability"].notna().all()
@@ -75,15 +71,19 @@ def plot_models(fit: "SelectionFit", ax: Axes | None, n: int) -> Axes:
     return ax
 
 
-def plot_coef(fit: "SelectionFit", ax: Axes | None, n: int) -> Axes:
-    """Draw each coefficient's spike and slab, as tall as they are probable, on one scale."""
-    predictors = fit.model._predictors
-    inclusion = fit.inclusion.to_numpy()[predictors.term_of]
+def plot_coef(
+    columns: pd.DataFrame, beta: np.ndarray, response: str, ax: Axes | None, n: int
+) -> Axes:
+    """Draw each coefficient's spike and slab, as tall as they are probable, on one scale.
+
+    `columns` has each column's ``inclusion`` and ``sd``, and `beta` is (draws, columns).
+    """
+    inclusion, sds = columns["inclusion"].to_numpy(), columns["sd"].to_numpy()
     shown = _leading(inclusion, n)
-    ax = _rows(ax, predictors.columns, shown, height=0.4)
+    ax = _rows(ax, list(columns.index), shown, height=0.4)
     for row, at in enumerate(shown):
-        draws = fit._draws("beta")[:, at]
-        slab, base = draws[draws != 0] * predictors.sds[at], row + 0.45
+        draws = beta[:, at]
+        slab, base = draws[draws != 0] * sds[at], row + 0.45
         if len(slab) >= 10:
             counts, edges = np.histogram(slab, 60, tuple(np.quantile(slab, [0.002, 0.998])))
             heights = np.convolve(counts, np.hanning(11), mode="same")
@@ -91,9 +91,6 @@ def plot_coef(fit: "SelectionFit", ax: Axes | None, n: int) -> Axes:
             ax.fill_between((edges[1:] + edges[:-1]) / 2, base, base - heights, color=_IN, lw=0)
         ax.axhline(base, color="0.85", linewidth=0.6, zorder=0)
         ax.vlines(0, base, base - 0.9 * (1 - inclusion[at]), color=_SPIKE, linewidth=3)
-    ax.set_xlabel(plain(f"change in {predictors.response} for one sd of the column"))
+    ax.set_xlabel(plain(f"change in {response} for one sd of the column"))
     _key(ax, {"out: spike at 0": _SPIKE, "in: slab": _IN})
     return ax
-
-
-PLOTS = {"inclusion": plot_inclusion, "models": plot_models, "coef": plot_coef}

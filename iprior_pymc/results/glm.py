@@ -1,13 +1,14 @@
 """A fitted generalised linear model."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError, advise
 from iprior_pymc.common.options import require_choice, require_count, require_probability
 from iprior_pymc.data import missing, table
@@ -201,6 +202,14 @@ class GLMFit(LatentFit[GLMSpec]):
             return f"latent score of {name}"
         return {"identity": name, "log": f"log mean of {name}"}.get(link, f"log odds of {name}")
 
+    @property
+    @override
+    def _response_scale(self) -> str:
+        name, family = self.model.formula.response.name, self.model.family
+        if isinstance(family, Ordinal):
+            return "probability"
+        return f"P({name})" if family.has_trials else name
+
     @cached_property
     def _extra(self) -> np.ndarray:
         """The estimate or posterior median of each of the family's parameters."""
@@ -233,6 +242,61 @@ class GLMFit(LatentFit[GLMSpec]):
             self._results.attrs["notes"] = "\n".join([*self.notes, doubt])
             advise(f"Column {self.model.formula.response.name!r}: {doubt}")
 
-    def plot(self, *args: Any, **kwargs: Any) -> Any:
-        """Draw each term's effect on the link's scale, as `plot_effects` does."""
-        return self.plot_effects(*args, **kwargs)
+    def plot(
+        self,
+        x: str | None = None,
+        by: str | None = None,
+        *,
+        prob: float = DEFAULT_PROB,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the data with the fitted mean, or the probability of each class, and its band.
+
+        Parameters
+        ----------
+        x, by, prob, ax
+            As in `RegressionFit.plot`. Curves are drawn at the mean offset, to which counts are
+            scaled, and a binomial response is shown as a share of its trials.
+
+        Returns
+        -------
+        matplotlib.axes.Axes, or a Figure if there are several panels
+        """
+        from iprior_pymc.plots import probit, probit_panels, regression
+
+        require_probability("prob", prob)
+        model, name = self.model, self.model.formula.response.name
+        if isinstance(model.family, Ordinal) or (
+            model.family.has_trials and model.trials.max() == 1
+        ):
+            keys = model.response.keys
+            names = [f"P({name} = {key})" for key in keys]
+            rows = model.design, model.data, model.counts, model.offset
+            shown = probit_panels.Classes(*rows, keys, names, self._class_probabilities)
+            return probit.plot(shown, None, x, None, by, None, prob, ax)
+
+        def at_rows(rows: np.ndarray) -> pd.DataFrame:
+            return self.predict(model.data.iloc[rows], prob=prob, offset=model.offset[rows])
+
+        observed, usual = model.y / model.trials, model.offset.mean()
+        shift = usual - model.offset
+        moved = {"log": observed * np.exp(shift), "identity": observed + shift}
+        adjusted = regression.Series(
+            self._response_scale + " at the mean offset" * bool(np.ptp(model.offset)),
+            moved.get(model.family.link, observed),
+            partial(self.predict, prob=prob, new_groups="average", offset=usual),
+        )
+        training = regression.Series(self._response_scale, observed, at_rows)
+        interval = f"{interval_name(prob)} of the mean"
+        return regression.plot(model.design, model.data, training, adjusted, x, by, interval, ax)
+
+    def _class_probabilities(
+        self, new: pd.DataFrame, prob: float | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """Predict an ordinal or binary response in the layout of `ProbitFit.predict`."""
+        found = self.predict(new, prob=prob, **options)
+        if isinstance(self.model.family, Ordinal):
+            return found
+        other = (1 - found[["mean", "sd", "upper", "lower"]]).assign(sd=found["sd"])
+        both = np.stack([other, found], axis=2)[:, : 1 if prob is None else None]
+        return pd.DataFrame(both.reshape(len(new), -1))

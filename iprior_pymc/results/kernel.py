@@ -383,7 +383,9 @@ class KernelFit[M: KernelModel](Fit[M]):
         """
         from iprior_pymc.plots.term_plots import plot_groups
 
-        return plot_groups(self.group_effects(factor, prob, centred=centred), ax)
+        return plot_groups(
+            self.group_effects(factor, prob, centred=centred), interval_name(prob), ax
+        )
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | {"solver": str(self._results.attrs["solver"])}

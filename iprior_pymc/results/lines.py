@@ -97,14 +97,19 @@ def effect_at(effects: TermEffects, at: int, data: pd.DataFrame, rows: pd.DataFr
     table.require_like(rows, data, list(rows.columns))
     others = data.drop(columns=rows.columns).iloc[np.zeros(len(rows), dtype=int)]
     whole = pd.concat([each.reset_index(drop=True) for each in (rows, others)], axis=1)
-    inputs = list(_anywhere(design, len(rows)))
-    for k, variable in enumerate(design.variables):
-        if isinstance(variable, Labels):  # another term's combined labels need not occur
-            inputs[k] = variable.read(whole, "") if k in design.terms[at] else inputs[k]
-        else:
-            inputs[k] = variable.read(whole)
     effects.warn_of_empty_cells(at)
-    return Coefficient([at], completed(design, design.terms[at], tuple(inputs)))
+    return Coefficient([at], completed(design, design.terms[at], term_inputs(design, at, whole)))
+
+
+def term_inputs(design: Design, at: int, frame: pd.DataFrame, advice: str | None = "") -> Inputs:
+    """Read rows as `Design.read` does, but for other terms' labels, which need not fit them."""
+    inputs = list(_anywhere(design, len(frame)))
+    for k, variable in enumerate(design.variables):
+        if not isinstance(variable, Labels):
+            inputs[k] = variable.read(frame)
+        elif k in design.terms[at]:
+            inputs[k] = variable.read(frame, advice)
+    return tuple(inputs)
 
 
 def term_slopes(

@@ -174,7 +174,8 @@ class Population:
         """Regress one sample's groups, handing on what belongs to a coarser sample."""
         overlap = self._samples[k]
         q, to_weights = overlap.least_squares
-        fitted, squares = np.zeros(()), np.zeros(())
+        fitted: np.ndarray = np.zeros(())
+        squares = np.zeros(())
         for some, values in self._groups(k, handed[k]):
             fitted = fitted + np.tensordot(q[some].T, values, 1)
             squares = squares + _cross_products(values)
@@ -183,13 +184,13 @@ class Population:
         root = (axes[:, large] * np.sqrt(variances[large])).reshape(*fitted.shape[1::2], -1)
 
         weights, start, loadings = np.tensordot(to_weights, fitted, 1), 0, []
-        coarser = [each[0] for each in overlap.smaller.values() if each in zip(self._samples)]
+        coarser = [j for j in self._samples if (j,) in overlap.smaller.values()]
         for members in [(), *overlap.smaller.values()]:
             width = overlap.columns(members, take(self.setting.inputs, slice(0, 1))).shape[1]
             own, start = _Fitted(overlap, members, weights[start : start + width]), start + width
             # The spread of the coarser groups will hold the error of the constant too.
-            if coarser and members in [(), *zip(coarser)]:
-                handed[(*members, *coarser)[0]].append(own)
+            if coarser and members in [(), *((j,) for j in coarser)]:
+                handed[[*members, *coarser][0]].append(own)
                 loadings.append(np.zeros((len(self._all), width)))
             else:
                 loadings.append(self._mean_features(overlap, members))

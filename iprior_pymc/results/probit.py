@@ -1,11 +1,12 @@
 """A fitted probit model."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, override
 
 import numpy as np
 import pandas as pd
 
+from iprior_pymc.common.errors import InputError
 from iprior_pymc.engines.latent import pointwise
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.probit_predictions import Classifier
@@ -39,6 +40,11 @@ class ProbitFit(Classifier):
         if len(self.model.classes) == 2:
             return f"probit of {self.model._probability_name(1)}"
         return "latent score"
+
+    @property
+    @override
+    def _response_scale(self) -> str:
+        return self.model._probability_name(1) if len(self.model.classes) == 2 else "probability"
 
     @override
     def _response_mean(self, latent: np.ndarray) -> np.ndarray:
@@ -92,6 +98,16 @@ class ProbitFit(Classifier):
         -------
         matplotlib.axes.Axes, or a Figure if there are several panels
         """
-        from iprior_pymc.plots.probit import plot
+        from iprior_pymc.plots import probit, probit_panels
 
-        return plot(self, kind, x, y, by, classes, prob, ax)
+        model, draws = self.model, min(probit_panels.DRAWS, self._function.usual_draws)
+        names = [model._probability_name(label) for label in range(len(model.classes))]
+        rows = model.design, model.data, model.counts, model.offset
+        shown = probit_panels.Classes(
+            *rows, model.response.keys, names, partial(self.predict, draws=draws)
+        )
+        if kind != "elbo":
+            return probit.plot(shown, kind, x, y, by, classes, prob, ax)
+        if self.method not in ("vem", "advi"):
+            raise InputError(f"The ELBO follows vem or advi, and this fit is by {self.method}.")
+        return probit.plot_elbo(shown, self.elbo, ax)

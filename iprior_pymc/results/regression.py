@@ -1,12 +1,13 @@
 """A fitted regression."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.design import effects
@@ -102,9 +103,23 @@ class RegressionFit(Predictor):
         -------
         matplotlib.axes.Axes
         """
-        from iprior_pymc.plots.regression import plot
+        from iprior_pymc.plots.regression import Series, plot
 
-        return plot(self, x, by, kind, prob, ax)
+        model, name = self.model, self.model.formula.response.name
+
+        def at_rows(rows: np.ndarray) -> pd.DataFrame:
+            given = {"offset": model.offset[rows], "weights": model.observations.weights[rows]}
+            return self.predict(model.data.iloc[rows], kind, prob, **given)
+
+        adjusted = Series(
+            name + " less offset" * bool(model.offset.any()),
+            model.y - model.offset,
+            partial(self.predict, kind=kind, prob=prob, new_groups="average", offset=0.0),
+        )
+        require_probability("prob", prob)
+        interval = f"{interval_name(prob)} of the {kind}"
+        training = Series(name, model.y, at_rows)
+        return plot(model.design, model.data, training, adjusted, x, by, interval, ax)
 
     def loo(self) -> Any:
         """Estimate out-of-sample accuracy, leaving out each response in turn, without refitting.

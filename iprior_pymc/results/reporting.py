@@ -3,20 +3,36 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_probability
-from iprior_pymc.data import missing, table
+from iprior_pymc.data import table
 from iprior_pymc.specs.base import Model
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 DEFAULT_PROB = 0.9
+
+
+def find_term(terms: Sequence[str], given: str) -> str:
+    """Match a term, whatever its spacing, quotes, or the order of an interaction's parts."""
+    if given in terms:
+        return given
+
+    def key(term: str) -> list[str]:
+        return sorted(re.sub(r"[\s`'\"]", "", str(term)).split(":"))
+
+    found = [term for term in terms if key(term) == key(given)]
+    if len(found) != 1:
+        known = table.listing(terms, 20) or "none"
+        raise InputError(f"There is no term {given!r}. The model has {known}.")
+    return found[0]
 
 
 class Reporting(ABC):
@@ -50,15 +66,8 @@ class Reporting(ABC):
             `new` is. With more than two classes the index has a last level, ``class``.
         """
         require_probability("prob", prob)
-        term = self._find_term(term)
-        inputs = self.model._term_inputs(term)
-        if new is None:
-            return self._effect(term, inputs.grid() if inputs.has_grid else inputs.data, prob)
-        new = table.tidy(new)
-        table.require_columns(inputs.data.columns, new.columns)
-        rows = new[inputs.data.columns]
-        kept = missing.Kept.of(len(rows), missing.gaps_in(rows))
-        return kept.put_back(self._effect(term, rows[kept.rows], prob), rows.index)
+        term = find_term(self.model.terms, term)
+        return self.model._term_inputs(term).apply(partial(self._effect, term, prob=prob), new)
 
     def plot_effects(
         self,
@@ -86,24 +95,19 @@ class Reporting(ABC):
         require_probability("prob", prob)
         if terms is None:
             terms = self._leading_terms()[: effect_plots.MAX_PANELS]
-        names = [self._find_term(each) for each in ([terms] if isinstance(terms, str) else terms)]
-        return term_plots.plot_effects(self, names, prob, ax)
-
-    def _find_term(self, given: str) -> str:
-        """Match a term, whatever its spacing, quotes, or the order of an interaction's parts."""
-        terms = self.model.terms
-        if given in terms:
-            return given
-
-        def key(term: str) -> list[str]:
-            return sorted(re.sub(r"[\s`'\"]", "", str(term)).split(":"))
-
-        found = [term for term in terms if key(term) == key(given)]
-        if len(found) != 1:
-            raise InputError(
-                f"There is no term {given!r}. The model has {table.listing(terms, 20)}."
+        names = [
+            find_term(self.model.terms, each)
+            for each in ([terms] if isinstance(terms, str) else terms)
+        ]
+        drawn = {
+            name: term_plots.Term(
+                self.model._term_inputs(name),
+                partial(self._effect, name, prob=prob),
+                partial(self._term_slopes, name, prob),
             )
-        return found[0]
+            for name in names
+        }
+        return term_plots.plot_effects(drawn, self._effect_scale, interval_name(prob), ax)
 
     def _leading_terms(self) -> list[str]:
         """List the terms, those most worth plotting first."""

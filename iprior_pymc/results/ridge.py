@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, ClassVar, override
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import ndtri
 
-from iprior_pymc.common.options import require_probability
+from iprior_pymc.common.display import Tables, interval_name
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.design import effects
 from iprior_pymc.engines.linear.posterior import CoefficientPosterior
 from iprior_pymc.engines.ridge import layout
@@ -139,9 +142,28 @@ class RidgeFit(LinearFit["Ridge"]):
         -------
         matplotlib.axes.Axes
         """
-        from iprior_pymc.plots.ridge import draw_fit
+        from iprior_pymc.plots import ridge
 
-        return draw_fit(self, kind, ax, prob)
+        require_choice("kind", kind, ("coef", "elbo", "fitted", "residuals"))
+        require_probability("prob", prob)
+        if kind == "residuals":
+            return self.plot_residuals(ax=ax)
+        if kind == "fitted":
+            return ridge.draw_fitted(self._fitted_values(), self.model.y, self._effect_scale, ax)
+        if kind == "elbo":
+            if self.method not in ("cavi", "advi"):
+                raise InputError(
+                    f"plot('elbo') is for cavi and advi; this fit is by {self.method}."
+                )
+            return ridge.draw_elbo(self.elbo, self.method, ax)
+        columns = self.model._predictors
+        shown = self._summary(prob).iloc[1:-2][["mean", "lower", "upper"]].set_axis(columns.columns)
+        if self.method == "cavi":
+            shown["mean_field"] = ndtri((1 + prob) / 2) * self._mean_field_sds
+        interval = interval_name(prob) + " from ADVI, uncorrected" * (self.method == "advi")
+        return ridge.draw_coefficients(
+            shown.mul(columns.sds, axis=0), columns.response, interval, ax
+        )
 
     @property
     def _sampled(self) -> bool:
@@ -188,7 +210,7 @@ class RidgeFit(LinearFit["Ridge"]):
             facts["ELBO"] = f"{self.elbo[-1]:.2f} after {len(self.elbo):,} step(s)"
         return facts
 
-    def _display(self) -> tuple[str, dict[str, str], pd.DataFrame]:
+    def _display(self) -> tuple[str, dict[str, str], Tables]:
         if self.method == "cavi" and min(self.model._system.X.shape) > _QUICK_SDS:
             facts = self._facts() | {"sds": "see summary() or coef, which compute them"}
             return "Ridge fit", facts, self.estimates.to_frame("mean")

@@ -54,7 +54,12 @@ class Comparison(display.Displayed):
         """
         from iprior_pymc.plots.ridge import draw_comparison
 
-        return draw_comparison(self.fits, kind, ax)
+        # Per sd of the column, so that columns in different units can share the axes.
+        sds = self.fits["exact"].model._predictors.sds
+        tables = {
+            name: self.fits[name]._own_coef().mul(sds, axis=0) for name in ("exact", "cavi", "advi")
+        }
+        return draw_comparison(tables, kind, ax)
 
     def _display(self) -> tuple[str, dict[str, str], pd.DataFrame]:
         return "Ridge comparison", self.fits["exact"].model._facts(), self.table

@@ -194,11 +194,18 @@ class SelectionFit(LinearFit["Selection"]):
         -------
         matplotlib.axes.Axes
         """
-        from iprior_pymc.plots.selection import PLOTS
+        from iprior_pymc.plots import selection
 
-        require_choice("kind", kind, PLOTS)
+        require_choice("kind", kind, ("inclusion", "models", "coef"))
         require_count("n", n)
-        return PLOTS[kind](self, ax, n)
+        inclusion, predictors = self.inclusion, self.model._predictors
+        if kind == "inclusion":
+            return selection.plot_inclusion(inclusion, self.inclusion_mcse, ax, n)
+        if kind == "models":
+            return selection.plot_models(inclusion, self.top_models(selection.SHOWN_MODELS), ax, n)
+        shares = inclusion.to_numpy()[predictors.term_of]
+        columns = pd.DataFrame({"inclusion": shares, "sd": predictors.sds}, predictors.columns)
+        return selection.plot_coef(columns, self._draws("beta"), predictors.response, ax, n)
 
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()
@@ -208,6 +215,7 @@ class SelectionFit(LinearFit["Selection"]):
 
     def _display(self) -> tuple[str, dict[str, str], pd.DataFrame]:
         title, facts, rows = super()._display()
+        assert isinstance(rows, pd.DataFrame)
         if len(rows) > 40:
             keep = rows["inclusion"].fillna(2).rank(method="first", ascending=False) <= 33
             rows, facts = rows[keep], facts | {"shown": "the 30 most probable columns"}

@@ -14,7 +14,7 @@ from iprior_pymc.design import collinearity
 from iprior_pymc.design.averaging import distinct_inputs, empty_cells
 from iprior_pymc.design.nesting import at_values, completed
 from iprior_pymc.design.overlap import Overlap, held_by
-from iprior_pymc.design.terms import Inputs, take
+from iprior_pymc.design.terms import Design, Inputs, take
 from iprior_pymc.design.variables import Labels, Numbers
 from iprior_pymc.engines.function import FunctionPosterior, Part
 
@@ -238,3 +238,10 @@ def _inseparable(found: collinearity.Collinear) -> InputError:
         f"Columns {table.listing(found.names)} are collinear, so the data cannot tell "
         "their effects apart. Predictions are not affected. For effects, remove one."
     )
+
+
+def overlaps_another(design: Design, at: int) -> bool:
+    """Say whether a term has a variable that holds another, or that another holds."""
+    own = set(design.terms[at])
+    held = {k: held_by(design, k) for k in range(len(design.variables))}
+    return any(own.intersection([k, *inner]) for k, inner in held.items() if inner)

@@ -4,7 +4,6 @@ import re
 import warnings
 from abc import abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,21 +14,12 @@ import xarray as xr
 from iprior_pymc.common import display, revisions
 from iprior_pymc.common.errors import ConvergenceWarning
 from iprior_pymc.common.options import require_count
+from iprior_pymc.data.state import State
+from iprior_pymc.design.effects import TermInputs
 from iprior_pymc.inference import groups
 
 if TYPE_CHECKING:
     import pymc as pm
-
-    from iprior_pymc.design.effects import TermInputs
-
-
-@dataclass(frozen=True)
-class State:
-    """All that rebuilds a model: JSON-ready `options`, the columns it uses, and other arrays."""
-
-    options: dict[str, Any]
-    data: pd.DataFrame
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Model(display.Displayed):
@@ -111,7 +101,7 @@ class Model(display.Displayed):
         """The names of the terms."""
 
     @abstractmethod
-    def _term_inputs(self, term: str) -> "TermInputs":
+    def _term_inputs(self, term: str) -> TermInputs:
         """Give the training columns that one of `terms` reads."""
 
     @abstractmethod

@@ -17,7 +17,6 @@ from iprior_pymc.design import new_groups
 from iprior_pymc.design.effects import TermInputs
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.formulas.parsing import parse
-from iprior_pymc.design.grids import Columns
 from iprior_pymc.design.growth import Trial, grow, grow_truncated
 from iprior_pymc.design.nystrom import MAX_RANK, NystromSet
 from iprior_pymc.design.terms import Design, Inputs
@@ -132,8 +131,7 @@ class KernelModel(Model):
 
     @override
     def _term_inputs(self, term: str) -> TermInputs:
-        columns = Columns.of(self.design, self.design.terms[self.terms.index(term)])
-        return TermInputs(self.data[[*columns.labels, *columns.numeric]], columns.labels)
+        return TermInputs.of(self.design, self.terms.index(term), self.data)
 
     @override
     def _column(self, name: str) -> pd.Series:

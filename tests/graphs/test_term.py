@@ -1,5 +1,6 @@
 """An I-prior term in someone's own model, against the dense formula. Nothing here is compiled."""
 
+import everyday
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -219,3 +220,36 @@ def test_another_terms_trace_and_unusable_rows_are_refused():
     with pytest.raises(ip.InputError, match="missing"):
         term.at(NEW.assign(x=np.nan))
     assert term.predict(trace, NEW.head(0)).shape == (0, 4)
+
+
+def test_reports_are_functionals_of_f_where_terms_overlap():
+    rats = everyday.load("bodyweight")
+    with pm.Model():
+        term = ip.IPrior("f", "(diet + rat) * time", rats)
+        prior = pm.sample_prior_predictive(
+            40, random_seed=0, compile_kwargs={"mode": "FAST_COMPILE"}
+        ).prior
+        with pytest.warns(ip.InputWarning, match="overlaps another term"):
+            term.at(rats, term="diet")
+    f = prior["f"].to_numpy()[0]
+    diets = pd.DataFrame(f.T).groupby(rats["diet"]).mean()
+    found = term.sample_f(prior, pd.DataFrame({"diet": [1, 2, 3]}), term="diet")
+    assert_allclose(found[0].T, diets, atol=1e-9)
+    assert_allclose(term.effect(prior, "diet")["mean"], diets.mean(axis=1))
+    contrast = term.contrast(prior, "diet", 2, 1)
+    assert_allclose(contrast["mean"], (diets.loc[2] - diets.loc[1]).mean())
+    assert contrast["sd"].item() > (diets.loc[2] - diets.loc[1]).std(ddof=0)
+    assert_allclose(term.slopes(prior)["mean"], np.polyfit(rats["time"], f.mean(axis=0), 1)[0])
+    new = term.predict(prior, pd.DataFrame(index=[0]), term="rat", new_groups="average")
+    assert new["sd"].item() > abs(new["mean"].item())
+
+
+def test_the_default_prior_keeps_counts_plausible():
+    epil = everyday.load("epil")
+    with pm.Model():
+        ip.IPrior("f", "lbase + trt + v4 + (1 | subject)", epil)
+        prior = pm.sample_prior_predictive(
+            200, random_seed=0, compile_kwargs={"mode": "FAST_COMPILE"}
+        ).prior
+    largest = epil["y"].mean() * np.exp(prior["f"].max("f::row"))
+    assert epil["y"].max() / 10 < largest.median() < 10 * epil["y"].max()

@@ -7,11 +7,11 @@ import pandas as pd
 
 from iprior_pymc.common.errors import InputError, rebuilding
 from iprior_pymc.data import missing, table
+from iprior_pymc.data.state import State
 from iprior_pymc.design.formulas.parsing import parse
 from iprior_pymc.design.predictors.arrays import FromArrays, float_copy, matrix_gaps
 from iprior_pymc.design.predictors.base import Conventions, Predictors, has_names
 from iprior_pymc.design.predictors.formulas import FromFormula
-from iprior_pymc.specs.base import State
 
 __all__ = ["Predictors", "from_arrays", "from_formula", "from_state"]
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from iprior_pymc.common.errors import InputError, rebuilding
 from iprior_pymc.data import missing, table
+from iprior_pymc.data.state import State
 from iprior_pymc.design.predictors.base import (
     Conventions,
     Predictors,
@@ -15,7 +16,6 @@ from iprior_pymc.design.predictors.base import (
     require_predictor,
 )
 from iprior_pymc.design.predictors.far import far_rows
-from iprior_pymc.specs.base import State
 
 
 class FromArrays(Predictors):

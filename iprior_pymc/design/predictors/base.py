@@ -10,8 +10,8 @@ import pandas as pd
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import missing, table
+from iprior_pymc.data.state import State
 from iprior_pymc.design.predictors.nesting import Nesting, Redundancy
-from iprior_pymc.specs.base import State
 
 _ROUNDING = 8 * np.finfo(float).eps
 _EXTREME = 1e140

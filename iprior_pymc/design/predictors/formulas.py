@@ -9,6 +9,7 @@ import pandas as pd
 
 from iprior_pymc.common.errors import InputError, advise, rebuilding
 from iprior_pymc.data import missing, table
+from iprior_pymc.data.state import State
 from iprior_pymc.design.formulas import advice
 from iprior_pymc.design.formulas.parsing import Factor, Formula
 from iprior_pymc.design.predictors import margins, nesting
@@ -17,7 +18,6 @@ from iprior_pymc.design.predictors.far import far_rows
 from iprior_pymc.design.predictors.monomials import expand, find_parents, product_name
 from iprior_pymc.design.predictors.products import Crossed, Nested, Rows
 from iprior_pymc.design.predictors.variable import Variable
-from iprior_pymc.specs.base import State
 
 MAX_CELLS = 500_000_000
 

@@ -1,19 +1,23 @@
 """An I-prior term's values at any inputs: as a tensor, or from the draws in a trace."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, override
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 import xarray as xr
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design import new_groups
+from iprior_pymc.design.nesting import completed
 from iprior_pymc.design.terms import Inputs, take
+from iprior_pymc.engines.function import FunctionPosterior, Part
 from iprior_pymc.engines.latent.space import Space
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.definitions import group_of
+from iprior_pymc.results.term_effects import TermEffects
 
 _CHECKED_ROWS = 50
 
@@ -33,6 +37,53 @@ class Draws(NamedTuple):
             return np.sum([(c[:, None] * self.w) @ each.T for c, each in pairs], axis=0)
         each_draw = zip(self.coefficients, self.shapes, self.w, strict=True)
         return np.array([c @ (space.loadings(inputs, shape) @ w) for c, shape, w in each_draw])
+
+
+class OverTrace(FunctionPosterior):
+    """The posterior that a trace's `draws` make up. It has no intercept, and is not augmented."""
+
+    def __init__(self, space: Space, draws: Draws) -> None:
+        self.space, self.design, self._draws = space, space.design, draws
+
+    def _values(self, inputs: Inputs, part: Part) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        blocks = np.ones(len(self.design.blocks)) * part.blocks
+        return in_chunks(self.space, inputs, self._draws, blocks)
+
+    @override
+    def summary(self, inputs: Inputs, part: Part, prob: float) -> np.ndarray:
+        summary = np.empty((4, len(inputs[0]), 1))
+        for rows, f in self._values(inputs, part):
+            summary[:, rows, 0] = summarise(f, prob)
+        return summary
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        joint = np.empty((len(inputs[0]), 1 + len(self._draws.w), 1))
+        for rows, f in self._values(inputs, part):
+            mean = f.mean(axis=0)
+            joint[rows, :, 0] = np.vstack([mean, (f - mean) / np.sqrt(len(f))]).T
+        return joint
+
+
+def summarise(f: np.ndarray, prob: float) -> np.ndarray:
+    """Give the mean, sd and central interval of (draws, rows)."""
+    ends = np.quantile(f, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    return np.array([f.mean(axis=0), f.std(axis=0), *ends])
+
+
+def of_term(
+    effects: TermEffects, at: int, frame: pd.DataFrame, inputs: Inputs, count: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield positions of rows, and one term's effect there in each of an `OverTrace`'s draws."""
+    effects.require_identified([at])
+    unseen = new_groups.unseen(effects.design, inputs)
+    for rows in (np.flatnonzero(unseen), np.flatnonzero(~unseen)):
+        for some in (rows[part] for part in chunks(len(rows), count // 4)):
+            own, rng = take(inputs, some), np.random.default_rng(0)
+            assigned = new_groups.Assignment.of(effects.design, frame.iloc[some], own, count, rng)
+            filled = completed(effects.design, effects.design.terms[at], assigned.inputs)
+            joint = effects.values([at], filled).joint[..., 0]
+            yield some, assigned.pick(joint[:, :1] + np.sqrt(count) * joint[:, 1:]).T
 
 
 def read(space: Space, name: str, trace: Any) -> Draws:

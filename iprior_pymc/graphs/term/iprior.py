@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from iprior_pymc.common import display
-from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.errors import InputError, advise
 from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.data import missing, table
 from iprior_pymc.design import effects
@@ -19,6 +19,7 @@ from iprior_pymc.design import new_groups as unseen_groups
 from iprior_pymc.design.nystrom import NystromSet
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.design.variables import require_in_range
+from iprior_pymc.families.base import amplitude_priors
 from iprior_pymc.graphs.priors import declare
 from iprior_pymc.graphs.term import evaluation
 from iprior_pymc.graphs.term.centring import Centring
@@ -32,7 +33,12 @@ from iprior_pymc.graphs.term.space import (
 from iprior_pymc.inference.groups import MAX_VALUES, row_labels
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.priors import read_priors
-from iprior_pymc.results.base import DEFAULT_PROB
+from iprior_pymc.results import lines, term_effects
+from iprior_pymc.results.contrasts import By, Comparisons
+from iprior_pymc.results.reporting import DEFAULT_PROB, find_term
+from iprior_pymc.results.term_effects import TermEffects
+
+_TYPICAL_EFFECT = 0.5  # on a log or logit scale
 
 
 class IPrior(display.Displayed):
@@ -48,9 +54,10 @@ class IPrior(display.Displayed):
         The terms, as in ``"g * fbm(x)"``. A response before ``~`` is only left out of ``.``.
     data : pandas.DataFrame
         f has one value for each row, in order, so a missing input is an error.
-    scale : float
-        The size of a typical effect, on which the default priors centre each term's amplitude.
-        1 suits log, logit and probit links. With an identity link, give the response's sd.
+    scale : float, optional
+        The size of a typical effect, on which wide priors then centre each term's amplitude. With
+        an identity link, give the response's sd. The default suits log, logit and probit links:
+        it has the priors of `GLM`, which keep f within a few units.
     interactions, nystrom, priors, fixed
         As for `Regression`, which has an intercept and sigma besides.
     dims : str, optional
@@ -80,7 +87,7 @@ class IPrior(display.Displayed):
         formula: str,
         data: pd.DataFrame,
         *,
-        scale: float = 1.0,
+        scale: float | None = None,
         interactions: str = "scaled",
         nystrom: bool | int | None = None,
         priors: Mapping[str, Any] | None = None,
@@ -91,11 +98,15 @@ class IPrior(display.Displayed):
         model, frame = pm.modelcontext(None), table.tidy(data)
         if not (isinstance(name, str) and name) or model.name_for(name) in model.named_vars:
             raise InputError(f"The term needs a name that the model lacks so far; got {name!r}.")
+        groups = amplitude_priors(_TYPICAL_EFFECT) if scale is None else {}
+        scale = 1.0 if scale is None else scale
         require_in_range("scale", scale)
         require_in_range("information", 1 if information is None else information)
         self.name, self.formula = model.name_for(name), read_formula(formula, frame)
         self.data = frame[self.formula.predictors]
-        space, self._features = build_space(self.formula, frame, interactions, nystrom, fixed or {})
+        space, self._features = build_space(
+            self.formula, frame, interactions, nystrom, fixed or {}, groups
+        )
         self._space, design = space, space.design
         self.terms = [design.label(term) for term in design.terms]
         own_priors = read_priors(space.parameters, priors)
@@ -150,10 +161,10 @@ class IPrior(display.Displayed):
         -------
         tensor of shape (rows,)
         """
-        frame = self._tidy(new)
+        frame = self._tidy(new, new_groups, term)
         refuse_incomplete(frame, self.formula)
         sizes = self._coefficients * self._blocks_of(term)
-        inputs = self._inputs(frame, new_groups)
+        inputs = self._inputs(frame, new_groups, term)
         values = evaluation.tensor(self._space, inputs, self._logs, sizes, self._w)
         if name is None:
             return values
@@ -181,7 +192,7 @@ class IPrior(display.Displayed):
         prob : float
             The probability of the interval.
         term : str, optional
-            One of `terms`, to give that part of f alone.
+            One of `terms`, to give its `effect` alone, for which its own columns are enough.
         new_groups : {"error", "average"}
             With "average", an unseen level is a mixture of the seen ones.
 
@@ -191,11 +202,13 @@ class IPrior(display.Displayed):
             Columns ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`.
         """
         require_probability("prob", prob)
-        draws, frame = evaluation.read(self._space, self.name, trace), self._tidy(new)
+        draws, frame = (
+            evaluation.read(self._space, self.name, trace),
+            self._tidy(new, new_groups, term),
+        )
         summary = np.full((4, len(frame)), np.nan)
         for rows, f in self._values(draws, frame, term, new_groups):
-            ends = np.quantile(f, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
-            summary[:, rows] = f.mean(axis=0), f.std(axis=0), *ends
+            summary[:, rows] = evaluation.summarise(f, prob)
         return effects.tabulate(summary, frame.index)
 
     def sample_f(
@@ -218,7 +231,10 @@ class IPrior(display.Displayed):
         xarray.DataArray
             With the dimensions ``chain``, ``draw`` and ``row``.
         """
-        draws, frame = evaluation.read(self._space, self.name, trace), self._tidy(new)
+        draws, frame = (
+            evaluation.read(self._space, self.name, trace),
+            self._tidy(new, new_groups, term),
+        )
         if len(draws.w) * len(frame) > MAX_VALUES:
             raise InputError(
                 f"{len(draws.w):,} draws of {len(frame):,} rows are past the limit of "
@@ -236,26 +252,122 @@ class IPrior(display.Displayed):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         gaps = missing.gaps_in(frame, self.formula.predictors)
         complete = np.flatnonzero(missing.Kept.of(len(frame), gaps).mask)
-        inputs, blocks = self._inputs(frame.iloc[complete], new_groups), self._blocks_of(term)
-        parts = evaluation.in_chunks(self._space, inputs, draws, blocks)
+        frame = frame.iloc[complete]
+        inputs = self._inputs(frame, new_groups, term)
+        if term is None:
+            parts = evaluation.in_chunks(self._space, inputs, draws, self._blocks_of(None))
+        else:
+            found = TermEffects(evaluation.OverTrace(self._space, draws))
+            parts = evaluation.of_term(found, self._position(term), frame, inputs, len(draws.w))
         return ((complete[rows], f) for rows, f in parts)
 
-    def _tidy(self, new: pd.DataFrame | None) -> pd.DataFrame:
-        frame = table.tidy(self.data if new is None else new)
+    def _position(self, term: str) -> int:
+        return self.terms.index(find_term(self.terms, term))
+
+    def _tidy(self, new: pd.DataFrame | None, new_groups: str, term: str | None) -> pd.DataFrame:
+        """Tidy new rows. For one term, the columns that it does not read come from training."""
+        require_choice("new_groups", new_groups, unseen_groups.CHOICES)
+        design, frame = self._space.design, table.tidy(self.data if new is None else new)
+        if term is not None:
+            own = effects.TermInputs.of(design, self._position(term), self.data).data.columns
+            others = self.data.drop(columns=own).iloc[np.zeros(len(frame), dtype=int)]
+            frame = frame.assign(**{name: column.array for name, column in others.items()})
+        frame = unseen_groups.fill_absent(design, frame, new_groups)
         table.require_like(frame, self.data, self.formula.predictors)
         return frame
 
-    def _inputs(self, frame: pd.DataFrame, new_groups: str) -> Inputs:
-        require_choice("new_groups", new_groups, unseen_groups.CHOICES)
-        advice = unseen_groups.ADVICE if new_groups == "error" else None
-        return self._space.design.read(frame, advice)
+    def _inputs(self, frame: pd.DataFrame, new_groups: str, term: str | None) -> Inputs:
+        design, advice = self._space.design, unseen_groups.ADVICE if new_groups == "error" else None
+        if term is None:
+            return design.read(frame, advice)
+        return lines.term_inputs(design, self._position(term), frame, advice)
 
     def _blocks_of(self, term: str | None) -> np.ndarray:
-        owners = np.array(self._space.design.term_of_block)
+        design = self._space.design
         if term is None:
-            return np.ones(len(owners))
-        require_choice("term", term, self.terms)
-        return 1.0 * (owners == self.terms.index(term))
+            return np.ones(len(design.blocks))
+        if term_effects.overlaps_another(design, at := self._position(term)):
+            advise(
+                f"{term} overlaps another term, and the data do not say how f is split between "
+                "their tensors. For its effect, use sample_f or effect."
+            )
+        return 1.0 * np.equal(design.term_of_block, at)
+
+    def _effects(self, trace: xr.DataTree | xr.Dataset) -> TermEffects:
+        draws = evaluation.read(self._space, self.name, trace)
+        return TermEffects(evaluation.OverTrace(self._space, draws))
+
+    def slopes(self, trace: xr.DataTree | xr.Dataset, prob: float = DEFAULT_PROB) -> pd.DataFrame:
+        """Give the slope in each input of a linear main effect, as a fit's ``slopes`` does.
+
+        Parameters
+        ----------
+        trace, prob
+            As in `predict`.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        return lines.slopes(self._effects(trace), prob, None)
+
+    def effect(
+        self,
+        trace: xr.DataTree | xr.Dataset,
+        term: str,
+        new: pd.DataFrame | None = None,
+        prob: float = DEFAULT_PROB,
+    ) -> pd.DataFrame:
+        """Give one term's part of f, as a fit's ``effect`` does.
+
+        Parameters
+        ----------
+        trace, prob
+            As in `predict`.
+        term : str
+            One of `terms`.
+        new : pandas.DataFrame, optional
+            Rows with the term's columns; by default a grid over them.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        require_probability("prob", prob)
+        found, at = self._effects(trace), self._position(term)
+
+        def at_rows(rows: pd.DataFrame) -> pd.DataFrame:
+            part = lines.effect_at(found, at, self.data, rows)
+            return lines.tabulate(found, part, rows.index, prob, None)
+
+        return effects.TermInputs.of(found.design, at, self.data).apply(at_rows, new)
+
+    def contrast(
+        self,
+        trace: xr.DataTree | xr.Dataset,
+        x: str,
+        level: Any,
+        reference: Any,
+        by: By = None,
+        *,
+        prob: float = DEFAULT_PROB,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Give the population's mean of f at one value of a column, less that at another.
+
+        Parameters
+        ----------
+        trace, prob
+            As in `predict`.
+        x, level, reference, by, simultaneous
+            As in a fit's ``contrast``.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        comparisons = Comparisons(self._effects(trace), self.data, prob, simultaneous)
+        return comparisons.contrast(x, level, reference, by)
 
     def _facts(self) -> dict[str, str]:
         space, features, kind = self._space, self._features, "exact"

@@ -17,7 +17,7 @@ from iprior_pymc.design.nystrom import NystromSet
 from iprior_pymc.design.terms import Design, take
 from iprior_pymc.engines.latent.space import Space
 from iprior_pymc.inference.groups import MAX_VALUES
-from iprior_pymc.parameters.definitions import Parameters
+from iprior_pymc.parameters.definitions import Group, Parameters
 from iprior_pymc.solvers.basis import basis_size
 
 # Every gradient multiplies by a matrix of the basis's size and, if a shape moves, factorises one.
@@ -49,6 +49,7 @@ def build_space(
     interactions: str,
     nystrom: bool | int | None,
     fixed: Mapping[str, float],
+    groups: Mapping[str, Group],
 ) -> tuple[Space, FeatureSet]:
     """Build the smallest basis, whose units are the distinct inputs."""
     if len(frame) < 2:
@@ -60,7 +61,7 @@ def build_space(
     if not isinstance(nystrom, bool | None):
         require_count("nystrom", nystrom, least=2)
     design = Design(formula, frame, interactions, fixed)
-    parameters, features = Parameters(design, fixed), FeatureSet(design)
+    parameters, features = Parameters(design, fixed, groups=groups), FeatureSet(design)
     largest = EXACT_SHAPED_SIZE if design.shaped else EXACT_SIZE
     if basis_size(features) > largest if nystrom is None else nystrom:
         rank = None if isinstance(nystrom, bool | None) else int(nystrom)
