@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from iprior_pymc.common.display import plain
 from iprior_pymc.common.errors import InputError
@@ -73,8 +73,8 @@ def curves(
         ax.fill_between(
             x, part["lower"], part["upper"], color=colour, alpha=0.2 if few else 0.04, lw=0
         )
-    if x.dtype.kind == "f":  # or years would be written as -1.0 + 1.96e3
-        ax.ticklabel_format(axis="x", useOffset=False)
+    if isinstance(ticks := ax.xaxis.get_major_formatter(), ScalarFormatter):
+        ticks.set_useOffset(False)  # or years would be written as -1.0 + 1.96e3
     if rug is not None:
         at_foot = ax.get_xaxis_transform()
         ax.plot(rug, np.full(len(rug), 0.02), "|", transform=at_foot, color="0.3", alpha=0.4)

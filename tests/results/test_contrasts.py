@@ -86,7 +86,7 @@ def test_means_are_predictions_averaged_over_the_rows(terms):
     ("response", "method"), [("event", "ep"), ("event", "advi"), ("three", "ep")]
 )
 def test_the_response_scale_averages_probabilities(response, method):
-    data = DATA.assign(three=pd.qcut(DATA["y"], 3, labels=list("lmh")))
+    data = DATA.assign(three=pd.qcut(DATA["y"], 3, labels=list("lmh")).astype(str))
     fit = ip.Probit(f"{response} ~ x * arm + g + a", data).fit(method, seed=0)
     both = pd.concat([data.assign(x=x) for x in (1, 0)])
     drawn = fit.sample_probabilities(both, 1000, seed=0).to_numpy()[..., response == "event" :]
@@ -192,7 +192,10 @@ def test_a_large_fit_is_measured_on_some_of_its_rows():
     assert_allclose(found["edf"][:3], [1, 1, 5], rtol=0.1)
     assert found.loc["a", "sd"] == approx(peer.params["a"] * data["a"].std(), rel=0.01)
     assert fit.r_squared == approx(peer.rsquared, abs=0.01)
-    probit = ip.Probit("I(y) ~ x + a + g", data.assign(y=data["y"] > 3.5)[:1500]).fit("ep")
+    event = data["x"] + 0.3 * data["a"] > np.random.default_rng(0).normal(size=len(data)) + (
+        data["g"] == "p"
+    )
+    probit = ip.Probit("event ~ x + a + g", data.assign(event=event)[:1500]).fit("ep")
     assert_allclose(probit.components()["edf"][:3], [1, 1, 5], rtol=0.1)
 
 

@@ -107,7 +107,7 @@ def test_users_text_stays_text():
     fit = ip.Regression("`kg/m2` ~ `$\\oops{$` * `<script>`", data).fit("ml")
     ax = fit.plot()
     ax.figure.canvas.draw()
-    assert len(ax.get_legend().get_texts()) == 6
+    assert len(ax.get_legend().get_texts()) == 6 + 1  # the groups, and their band
     assert "<script>" not in fit._repr_html_() + fit.model._repr_html_()
     assert "Pearson" in repr(fit)
     assert "low rank" in repr(fit)
