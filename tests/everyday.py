@@ -4,7 +4,19 @@ from pathlib import Path
 
 import pandas as pd
 
-LABELS = {"rat", "diet", "subject", "tree", "treat", "plate", "sample", "batch", "cask"}
+LABELS = {
+    "rat",
+    "diet",
+    "subject",
+    "tree",
+    "treat",
+    "plate",
+    "sample",
+    "batch",
+    "cask",
+    "herd",
+    "judge",
+}
 
 
 def load(name):

@@ -225,8 +225,8 @@ class LatentFit[M: LatentModel](KernelFit[M]):
         Returns
         -------
         pandas.DataFrame
-            One column for each draw, with the index of `new`. With more than two classes of a probit
-            model, ``result[label]`` is that table for one class, and those tables sum to zero.
+            One column for each draw, with the index of `new`. For a probit model of more than two
+            classes, ``result[label]`` is that table for one class, and those tables sum to zero.
         """
         link = self._function.link
         index, means = self._draw(
