@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from iprior_pymc.design.terms import Design
+from iprior_pymc.design.variables import Labels
 from iprior_pymc.kernels import Array
 from iprior_pymc.solvers.basis import require_size
 
@@ -14,10 +15,10 @@ from iprior_pymc.solvers.basis import require_size
 def kernel_matrix(design: Design, coefficients: Array, shape: Array) -> Array:
     """Give H among the design's distinct inputs: a sum of products of the variables' kernels."""
     require_size(design, design.cells, "Leave dense at its default.")
-    kernels = [
-        variable.cross(pt.as_tensor(variable.values), design.shape_of(k, shape))[codes][:, codes]
-        for k, (variable, codes) in enumerate(zip(design.variables, design.cell_codes, strict=True))
-    ]
+    kernels = []
+    for k, (variable, codes) in enumerate(zip(design.variables, design.cell_codes, strict=True)):
+        inputs = variable.values if isinstance(variable, Labels) else pt.as_tensor(variable.values)
+        kernels.append(variable.cross(inputs, design.shape_of(k, shape))[codes][:, codes])
     ones = pt.as_tensor(np.ones((design.cells, design.cells)))
     blocks = [reduce(mul, (kernels[k] for k in block.members), ones) for block in design.blocks]
     return sum(coefficients[b] * block for b, block in enumerate(blocks))

@@ -215,7 +215,7 @@ def test_pymc_draws_and_scores_the_same_rows(name):
 def test_comparison_and_cross_validation_prefer_the_true_curve(name):
     models = {terms: build(name, terms) for terms in ("g", "fbm(x)")}
     fits = {terms: model.fit("laplace") for terms, model in models.items()}
-    scores = {terms: ip.cross_validate(model, 3) for terms, model in models.items()}
+    scores = {terms: ip.cross_validate(model, np.arange(80) % 3) for terms, model in models.items()}
     for table in (ip.compare(fits), ip.compare(fits, by="bic"), ip.compare(scores)):
         assert table.index[0] == "fbm(x)"
 
