@@ -14,8 +14,7 @@ from iprior_pymc.design.variables import Labels, Smooth
 FIRST_RANK = 100
 SETTLED_SCORE = 1.0
 SETTLED_SDS = 0.15
-# Within groups the error falls only as 1 / rank, and is twice the change that doubling makes.
-SETTLED_TRUNCATION_SDS = 0.04
+_TRUNCATION_SDS = 0.08  # the most that doubling the ranks may move f at any row
 _SLACK = 1.2  # a rank that is short of the wanted one by less than this factor is left to the check
 _SIGNIFICANT = 5.0  # standard errors
 _WINDOW_EXCESS = 2.5  # a fit pays for finer detail only if that multiplies the windows' variance so
@@ -47,11 +46,16 @@ class Trial(NamedTuple):
     unresolved: bool = False
     ranks: Mapping[int, int] | None = None
 
-    def matches(self, other: "Trial", sds: float = SETTLED_SDS) -> bool:
+    def matches(self, other: "Trial") -> bool:
         """Say whether the fit has stopped changing."""
         if self.means is None or other.means is None:
             return abs(self.score - other.score) < SETTLED_SCORE
-        return bool(np.mean(((self.means - other.means) / self.sds) ** 2) < sds**2)
+        return bool(np.mean(((self.means - other.means) / self.sds) ** 2) < SETTLED_SDS**2)
+
+    def is_within(self, other: "Trial") -> bool:
+        """Say whether another's means are close at every row."""
+        assert self.means is not None and other.means is not None
+        return bool(np.abs((self.means - other.means) / self.sds).max() < _TRUNCATION_SDS)
 
 
 def grow(
@@ -119,7 +123,7 @@ def grow_truncated(
         larger = features.with_ranks(raised) if is_short else features.doubled()
         if not can_afford(larger):
             break
-        if check and not is_short and trial.matches(check(larger), SETTLED_TRUNCATION_SDS):
+        if check and not is_short and trial.is_within(check(larger)):
             return features
         features, previous = features.with_ranks(larger.ranks), trial
         trial = Trial(*fit(features))

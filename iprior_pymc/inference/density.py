@@ -36,6 +36,11 @@ class Density:
         and matrix of the change of coordinates.
     envelope : callable, optional
         A log-density that NUTS finds easier, and that is nowhere below `logp` and mostly equal.
+    axes : ndarray, optional
+        For a density of few parameters that is costly enough to need a `Guide`: rows along which it
+        is nearly a sum of separate functions. The first are a basis.
+    value : callable, optional
+        `logp` without its gradient, if that is quicker.
     """
 
     logp: ValueAndGradient
@@ -45,6 +50,8 @@ class Density:
     threads: bool = False
     native: Callable[..., tuple[Any, np.ndarray]] | None = None
     envelope: ValueAndGradient | None = None
+    axes: np.ndarray | None = None
+    value: Callable[[np.ndarray], float] | None = None
 
     @classmethod
     def from_pymc(cls, model: "pm.Model") -> "Density":
@@ -81,6 +88,10 @@ class Density:
 
         return cls(value_and_gradient, DictToArrayBijection.map(point).data, expand)
 
+    def value_at(self, position: np.ndarray) -> float:
+        """Give the log-density alone."""
+        return self.value(position) if self.value else self.logp(position)[0]
+
     def whitened(self, widths: np.ndarray | None = None) -> "Density":
         """Change coordinates so that the Laplace approximation at the mode is standard normal.
 
@@ -107,7 +118,12 @@ class Density:
             return self.expand(mode + positions @ root.T)
 
         native = self.native and partial(self.native, mode, root)
-        return replace(self, logp=logp, start=0 * mode, expand=expand, jitter=2.0, native=native)
+        moved = replace(self, logp=logp, start=0 * mode, expand=expand, jitter=2.0, native=native)
+        return replace(
+            moved,
+            axes=None if self.axes is None else self.axes @ root,
+            value=lambda position: self.value_at(mode + root.dot(position)),
+        )
 
 
 def local_maximum(

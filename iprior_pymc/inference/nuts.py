@@ -1,6 +1,6 @@
 """The No-U-Turn sampler, run by nutpie until its draws pass the convergence checks."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,8 +14,9 @@ from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.inference.chains import density_in_threads, in_processes, in_threads
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.groups import require_room
+from iprior_pymc.inference.guide import Guide, guides
 from iprior_pymc.inference.output import results
-from iprior_pymc.inference.resampling import log_weights, resampled
+from iprior_pymc.inference.resampling import efficiency, log_weights, resampled
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 DRAWS = 1000
 _RUNS, _TARGET_ACCEPTS = 3, (0.95, 0.99, 0.998)
 _LEAST_WEIGHT = 0.2  # on average, of the draws from an envelope
+_LEAST_EFFICIENCY = 0.8  # of the weights of a guide's draws; less hints at a region that it missed
+_MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _CHAIN_OVERHEAD = 1000  # about how many draws' memory a chain takes, however short
 _STATISTICS = {
     "diverging": "diverging",
@@ -66,6 +69,8 @@ def sample(
 
     A run that fails its checks is repeated, at most twice: with smaller steps if it diverged and
     `target_accept` was not given, and for longer if it mixed poorly and `draws` was not given.
+    A density with `axes` is sampled through a `Guide`, whose draws are resampled by their
+    importance weights. If those are too uneven, the density itself is sampled instead.
 
     Parameters
     ----------
@@ -97,17 +102,22 @@ def sample(
     steps = int(chains) * max(int(length) + int(tune), _CHAIN_OVERHEAD)  # nutpie holds warm-up too
     if isinstance(target, Density):
         require_room(steps, len(target.start), "draws=, tune= or chains=")
-        cores = cores if target.threads or target.native else 1
     else:
         size = sum(each.size for each in target.initial_point(0).values())
         require_room(steps, size, "draws=, tune= or chains=")
         compiled = nutpie.compile_pymc_model(target)
     rng = np.random.default_rng(seed)
 
-    runs = 0
+    offers = guides(target, rng) if isinstance(target, Density) else None
+    guide = next(offers, None) if offers else None
+
+    attrs: dict[str, float] = {}
+    runs, usable_cores = 0, cores
     while runs < _RUNS:
         if isinstance(target, Density):
-            run = partial(in_processes if first.is_long else density_in_threads, target)
+            moved_on = replace(target, native=guide.native) if guide else target
+            cores = usable_cores if moved_on.threads or moved_on.native else 1
+            run = partial(in_processes if first.is_long else density_in_threads, moved_on)
         else:
             run = partial(in_threads, compiled)
         with (
@@ -129,7 +139,19 @@ def sample(
         divergences = int(statistics["diverging"].sum())
         if isinstance(target, Density):
             positions = posterior["position"].to_numpy()
-            if target.envelope:
+            if guide and divergences and target_accept is None and accept < _TARGET_ACCEPTS[-1]:
+                accept = min(each for each in _TARGET_ACCEPTS if each > accept)
+                continue  # another run on the guide costs less than weighing this one
+            if guide and offers:
+                values = _values(target, positions, progressbar)
+                logs = values - guide.values(positions)
+                if efficiency(logs) < _LEAST_EFFICIENCY:
+                    guide, attrs = _better(offers, positions, logs), {}
+                    continue
+                attrs = {"guide_efficiency": efficiency(logs)}
+                statistics["lp"] = statistics["lp"].copy(data=values)
+                positions, statistics = resampled(positions, statistics, logs, rng)
+            elif target.envelope:
                 logs = log_weights(positions, target.logp, target.envelope)
                 if np.exp(logs).mean(axis=1).min() < _LEAST_WEIGHT:
                     target = replace(target, envelope=None)  # a chain strayed, so do without
@@ -148,4 +170,26 @@ def sample(
     if divergences:
         problems.append(f"{divergences} transition(s) diverged.")
     groups = {"posterior": posterior, "sample_stats": statistics}
-    return results(groups, "nuts", not problems, problems)
+    return results(groups, "nuts", not problems, problems, **attrs)
+
+
+def _better(
+    offers: Generator[Guide, np.ndarray], positions: np.ndarray, logs: np.ndarray
+) -> Guide | None:
+    """Ask for a guide that has learned from the draws whose log weights were most uneven."""
+    order = np.argsort(logs, axis=None)
+    worst = np.r_[order[: _MISJUDGED // 2], order[-_MISJUDGED:]]
+    try:
+        return offers.send(positions.reshape(-1, positions.shape[2])[worst])
+    except StopIteration:
+        return None
+
+
+def _values(density: Density, positions: np.ndarray, progressbar: bool) -> np.ndarray:
+    """Evaluate a density at positions of shape (chain, draw, size)."""
+    values = np.empty(positions.shape[:2])
+    with progress("Weighing draws", values.size, progressbar) as advance, np.errstate(all="ignore"):
+        for at in np.ndindex(values.shape):
+            values[at] = density.value_at(positions[at])
+            advance()
+    return values

@@ -1,4 +1,4 @@
-"""Turning chains on an envelope of the posterior into chains on the posterior."""
+"""Turning chains on an envelope or a guide into chains on the posterior."""
 
 import numpy as np
 import xarray as xr
@@ -12,6 +12,13 @@ def log_weights(
 ) -> np.ndarray:
     """Give the log importance weights of positions of shape (chain, draw, size)."""
     return np.array([[logp(each)[0] - envelope(each)[0] for each in chain] for chain in positions])
+
+
+def efficiency(logs: np.ndarray) -> float:
+    """Give the effective share of draws with these log weights, in the chain where it is least."""
+    if np.isnan(logs).any() or not np.isfinite(logs.max(axis=1)).all():
+        return 0.0
+    return float(1 / (special.softmax(logs, axis=1) ** 2).sum(axis=1).max() / logs.shape[1])
 
 
 def resampled(

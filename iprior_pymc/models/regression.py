@@ -95,7 +95,9 @@ class Regression(RegressionSpec):
                 if method != "em":
                     target = posterior.density(self.problem, self._graph_on)
                 idata = _METHODS[method](target, **options)
-        return self._announce(self._completed(idata, self.solver.name))
+            sampled = method in ("nuts", "advi")
+            approximation = posterior.approximation(self.problem, idata) if sampled else ""
+        return self._announce(self._completed(idata, self.solver.name, approximation))
 
     def to_pymc(self) -> "pm.Model":
         """Build the model as a plain PyMC model, with the function integrated out.

@@ -24,5 +24,9 @@ class Surrogate(Solver):
         return self.exact.norms
 
     @override
+    def value(self, point: Point) -> tuple[float, float]:
+        return self.evaluate(point)[:2]
+
+    @override
     def resolvent(self, point: Point) -> Resolvent:
         return self.exact.resolvent(point)

@@ -31,6 +31,8 @@ from iprior_pymc.solvers.surrogate import Surrogate
 _THREADED_OPERATIONS = (
     2e7  # larger likelihoods are mostly in LAPACK, outside the interpreter's lock
 )
+_CHECKED_DRAWS = 10
+_SURROGATE_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
 FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
 
 
@@ -45,7 +47,8 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
     threads = not isinstance(solver, Surrogate) and solver.operations > _THREADED_OPERATIONS
     if problem.priors:
         assert graph is not None
-        return replace(Density.from_pymc(graph(solver)), threads=threads).whitened()
+        compiled = Density.from_pymc(graph(solver))
+        return replace(compiled, threads=threads, axes=np.eye(len(compiled.start))).whitened()
 
     coordinates = parameters.coordinates(problem.sizes)
     likelihood = Likelihood(solver, problem.observations, parameters, coordinates)
@@ -62,6 +65,11 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
         value, gradient = likelihood(free, transform)
         prior_value, prior_gradient = priors.default_logp(free, *prior)
         return value + prior_value, gradient + prior_gradient
+
+    def value(free: np.ndarray) -> float:
+        if free @ free > FAR**2:
+            return -np.inf
+        return likelihood.value(free, transform)[0] + priors.default_logp(free, *prior)[0]
 
     def expand(free: np.ndarray) -> xr.Dataset:
         values = parameters.values(coordinates.logs(free), parameters.signs)
@@ -80,8 +88,12 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
 
         return compiled.spectral_logp, compiled.pack(likelihood, transform, *prior, mode, root)
 
-    fast = None if solver.spectrum is None else native
-    return Density(logp, start, expand, threads=threads, native=fast).whitened(widths)
+    if solver.spectrum is not None:
+        return Density(logp, start, expand, native=native).whitened(widths)
+    # The likelihood is nearly a sum over the blocks, which may outnumber the scales.
+    blocks = transform.matrix[: len(transform.factors)]
+    axes = np.vstack([np.eye(len(start)), blocks[np.abs(blocks).max(axis=1) > 1e-9]])
+    return Density(logp, start, expand, threads=threads, axes=axes, value=value).whitened(widths)
 
 
 def for_sampling(solver: Solver) -> Solver:
@@ -94,6 +106,20 @@ def for_sampling(solver: Solver) -> Solver:
             if kind.suits(solver):
                 return kind(solver)
     return solver
+
+
+def approximation(problem: Problem, results: xr.DataTree) -> str:
+    """Name any surrogate that gave these results, and fail them if it strays at their draws."""
+    surrogate = for_sampling(problem.solver)
+    if not isinstance(surrogate, Surrogate):
+        return ""
+    draws = problem.parameters.from_dataset(results["posterior"].to_dataset())
+    checked, used = draws[:: -(-len(draws) // _CHECKED_DRAWS)], replace(problem, solver=surrogate)
+    error = max(abs(used.log_likelihood(each) - problem.log_likelihood(each)) for each in checked)
+    if not error < _SURROGATE_ERROR:
+        note = f"The interpolated log-likelihood is out by {error:.2g}. Fix the kernels' shapes."
+        results.attrs |= {"converged": 0, "notes": f"{results.attrs['notes']}\n{note}".strip()}
+    return f"likelihood interpolated in the shape (within {error:.0e} at {len(checked)} draws)"
 
 
 def positive_search(problem: Problem) -> Search:

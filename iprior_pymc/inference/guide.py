@@ -1,0 +1,160 @@
+"""A cheap guide to a costly log-density of a few parameters, for NUTS to move on.
+
+The guide is a sum of hyperbolas ``sqrt(1 + t ** 2)``, where each t is a linear function of the
+position. It is fitted by least squares to the density's values and gradients, at points drawn from
+a flattened copy of the last fit. NUTS then needs the density itself only once for each draw, to
+weigh it, and not at every leapfrog step.
+"""
+
+from collections.abc import Generator
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from iprior_pymc.common.progress import progress
+from iprior_pymc.inference.density import Density
+
+MAX_SIZE = 24  # parameters; the pairs among more would outnumber what the points can fit
+_MOST_GUIDES = 3
+_REACHES = (3, 4.5, 7, 10, 15)  # in sds, along each parameter from the mode
+_ROUNDS, _POINTS_EACH = 12, 12  # the most rounds, and each round's points for each parameter
+_TEMPERATURE = 1.6  # which spreads the points over all but a thousandth of the density's mass
+# The sd of the guide's error at new points at which it is tried: at once, and after many rounds.
+_CLOSE, _FAR = 0.15, 0.5
+_KNOTS, _PAIR_KNOTS = np.linspace(0, 1, 9), np.array([0.1, 0.5, 0.9])  # as quantiles
+_TAIL = 2.0  # the width of the tails beyond the points, in their sds: too wide is the safer error
+_RIDGE = 1e-4
+_WALK_STEPS = 25  # for each parameter, by which random walks forget where they began
+
+
+class Guide(NamedTuple):
+    """``weights @ sqrt(1 + (slopes @ z - shifts) ** 2)``, less a penalty outside a box.
+
+    The box is ``low < axes @ z < high``, and holds all the points that were fitted. The penalty is
+    half the square distance from it, which gives the guide normal tails.
+    """
+
+    slopes: np.ndarray
+    shifts: np.ndarray
+    weights: np.ndarray
+    axes: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def values(self, positions: np.ndarray) -> np.ndarray:
+        """Evaluate along the last axis."""
+        along = positions @ self.axes.T
+        beyond = along - np.clip(along, self.low, self.high)
+        bends = np.sqrt(1 + (positions @ self.slopes.T - self.shifts) ** 2)
+        return bends @ self.weights - np.vecdot(beyond, beyond) / 2
+
+    def native(self) -> tuple[Any, np.ndarray]:
+        """Give the compiled log-density, and its data."""
+        from iprior_pymc.inference.native import guide_logp
+
+        bends = np.column_stack([self.slopes, self.shifts, self.weights])
+        walls = np.column_stack([self.axes, self.low, self.high])
+        return guide_logp, np.r_[len(bends), len(walls), bends.ravel(), walls.ravel()]
+
+
+def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.ndarray]:
+    """Yield a guide to a `whitened` density, then better ones for positions that it misjudged.
+
+    It stops when none comes close enough to be of use.
+    """
+    size, axes = len(density.start), density.axes
+    if axes is None or size > MAX_SIZE:
+        return
+    count = _POINTS_EACH * (size + 2)
+    new = np.sqrt(_TEMPERATURE) * rng.standard_normal((count, size))
+    # The curvature at the mode says nothing of a plateau, as where a scale may vanish.
+    steps = np.linalg.inv(axes[:size]).T
+    steps /= np.linalg.norm(steps, axis=1, keepdims=True)
+    new = np.vstack([new, *(sign * reach * steps for reach in _REACHES for sign in (1, -1))])
+    points, values, gradients = np.empty((0, size)), np.empty(0), np.empty((0, size))
+    guide, error, offered = None, np.inf, 0
+    for rounds in range(1, _ROUNDS + 1):
+        new, found = _evaluate(density, new)
+        if guide and len(new):
+            error = _error(found[:, 0], guide.values(new))
+        points, values = np.vstack([points, new]), np.r_[values, found[:, 0]]
+        gradients = np.vstack([gradients, found[:, 1:]])
+        if 2 * len(points) < count:
+            return
+        guide, misjudged = _least_squares(points, values, gradients, axes), points[:0]
+        if error < (_CLOSE if rounds < _ROUNDS // 2 else _FAR):
+            misjudged, offered = (yield guide), offered + 1
+            if offered == _MOST_GUIDES:
+                return
+        odds = _relevance(values, size) ** 2
+        starts = np.vstack([points[rng.choice(len(odds), count, p=odds / odds.sum())], misjudged])
+        new = np.vstack([_walk(guide, starts, rng), misjudged])
+
+
+def _evaluate(density: Density, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the positions where the density is finite, and its value and gradient at each."""
+    found = np.empty((len(positions), 1 + positions.shape[1]))
+    with progress("Fitting a guide", len(found)) as advance, np.errstate(all="ignore"):
+        for row, position in zip(found, positions, strict=True):
+            row[0], row[1:] = density.logp(position)
+            advance()
+    finite = np.isfinite(found).all(axis=1)
+    return positions[finite], found[finite]
+
+
+def _relevance(values: np.ndarray, size: int) -> np.ndarray:
+    """Give 1 for points where the density has its mass, and less the further they lie below."""
+    return 1 / (1 + ((values.max() - values) / (size + 4)) ** 4)
+
+
+def _error(values: np.ndarray, guessed: np.ndarray) -> float:
+    """Give the sd of the error under the density, from points drawn at the `_TEMPERATURE`."""
+    odds = np.exp(
+        (np.maximum(values, guessed + np.median(values - guessed)) - values.max())
+        * (1 - 1 / _TEMPERATURE)
+    )
+    return float(np.sqrt(np.cov(values - guessed, aweights=odds, bias=True)))
+
+
+def _least_squares(
+    points: np.ndarray, values: np.ndarray, gradients: np.ndarray, axes: np.ndarray
+) -> Guide:
+    size = points.shape[1]
+    relevance = _relevance(values, size)
+    typical = points[relevance >= min(0.05, np.median(relevance))]
+    axes = axes / (_TAIL * (typical @ axes.T).std(axis=0)[:, None])
+    pairs = [a + sign * b for a, b in combinations(axes[:size], 2) for sign in (1, -1)]
+    slopes, shifts = [np.zeros((1, size))], [np.zeros(1)]  # a constant
+    for directions, quantiles in ((axes, _KNOTS), (pairs, _PAIR_KNOTS)):
+        for direction in directions:
+            knots = np.quantile(typical @ direction, quantiles)
+            widths = np.maximum(1.5 * np.gradient(knots), 1e-3)
+            slopes.append(np.outer(1 / widths, direction))
+            shifts.append(knots / widths)
+    matrix, shift = np.vstack(slopes), np.concatenate(shifts)
+
+    inner = points @ matrix.T - shift
+    bends = np.sqrt(1 + inner**2)
+    rates, bends = relevance[:, None] * inner / bends, relevance[:, None] * bends
+    normal = bends.T @ bends + (rates.T @ rates) * (matrix @ matrix.T)
+    right = (relevance * (values - values.max())) @ bends
+    right += relevance @ (rates * (gradients @ matrix.T))
+    weights = linalg.cho_solve(linalg.cho_factor(normal + _RIDGE * np.eye(len(normal))), right)
+    along = typical @ axes.T
+    return Guide(matrix, shift, weights, axes, along.min(axis=0), along.max(axis=0))
+
+
+def _walk(guide: Guide, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Move each point by random-walk Metropolis on the guide, at the `_TEMPERATURE`."""
+    count, size = points.shape
+    values = guide.values(points)
+    for _ in range(_WALK_STEPS * min(size, 4)):
+        # Steps between two other points have the right shape, whatever that is.
+        steps = points[rng.permutation(count)] - points[rng.permutation(count)]
+        trial = points + steps * (1.5 / np.sqrt(size))
+        higher = guide.values(trial)
+        taken = higher - values > -_TEMPERATURE * rng.exponential(size=count)
+        points, values = np.where(taken[:, None], trial, points), np.where(taken, higher, values)
+    return points

@@ -1,0 +1,53 @@
+"""NUTS on a guide, against distributions that are known in closed form."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+from iprior_pymc.inference import guide, nuts
+from iprior_pymc.inference.density import Density
+
+MIX = np.array([[1.0, 0.0, 0.0], [0.8, 1.0, 0.0], [0.0, -2.0, 5.0]])
+SHAPES = np.array([0.7, 2.0, 9.0])
+
+
+def log_gammas():
+    """MIX @ x holds the logs of gamma variables, which are skewed and have a long tail."""
+
+    def logp(x):
+        logs = MIX @ x
+        return SHAPES @ logs - np.exp(logs).sum(), (SHAPES - np.exp(logs)) @ MIX
+
+    def expand(x):
+        return xr.Dataset({"value": (("chain", "draw", "k"), np.exp(x @ MIX.T))})
+
+    return Density(logp, np.zeros(3), expand, axes=np.vstack([np.eye(3), MIX])).whitened()
+
+
+def assert_gamma(results):
+    draws = results["posterior"]["value"].to_numpy().reshape(-1, 3)
+    for column, shape in zip(draws.T, SHAPES, strict=True):
+        assert stats.kstest(column, stats.gamma(shape).cdf).statistic < 0.04
+    assert results.attrs["converged"]
+
+
+def test_guided_draws_follow_the_density_and_need_few_gradients():
+    density, calls = log_gammas(), []
+    counted = replace(density, logp=lambda x: calls.append(1) or density.logp(x))
+    results = nuts.sample(counted, seed=0)
+    assert_gamma(results)
+    assert results.attrs["guide_efficiency"] > 0.95
+    assert len(calls) < 500
+
+
+@pytest.mark.parametrize(("factor", "is_kept"), [(0.8, True), (0.2, False)])
+def test_a_wrong_guide_is_corrected_or_dropped(factor, is_kept, monkeypatch):
+    fitted = next(guide.guides(log_gammas(), np.random.default_rng(0)))
+    wrong = fitted._replace(weights=factor * fitted.weights)
+    monkeypatch.setattr(nuts, "guides", lambda *_: (each for each in [wrong]))
+    results = nuts.sample(log_gammas(), seed=0)
+    assert_gamma(results)
+    assert ("guide_efficiency" in results.attrs) == is_kept
