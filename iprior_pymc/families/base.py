@@ -84,6 +84,12 @@ class Family(ABC):
         """Differentiate `log_density` in the log of each of `extra`, as (keys, rows)."""
         return np.zeros((0, len(y)))
 
+    def terms(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> tuple[Array, ...]:
+        """Give `log_density`, `score` and `extra_scores`, which may share their work."""
+        return tuple(
+            e(y, trials, f, extra) for e in (self.log_density, self.score, self.extra_scores)
+        )
+
     @abstractmethod
     def information(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         """Give minus the slope of `score`; or its expectation, if that slope can be positive."""

@@ -4,6 +4,7 @@ The cutpoints sum to zero, since the intercept places them. So the parameters ar
 them, one for each class but the first and the last.
 """
 
+import math
 from itertools import pairwise
 from typing import Any, override
 
@@ -36,6 +37,7 @@ class Ordinal(Family):
         self.groups = amplitude_priors(0.6) | {"gap": Group("inner_class", "log_gap", gap, _GAP_SD)}
         sums = np.tri(len(self.keys) + 1, len(self.keys), -1)
         self._from_gaps = sums - sums.mean(axis=0)
+        self._padded = np.pad(self._from_gaps, ((1, 1), (0, 0)))
 
     @override
     def read(self, column: pd.Series, trials: np.ndarray) -> np.ndarray:
@@ -52,13 +54,13 @@ class Ordinal(Family):
 
     def _bounds(self, y: Array, f: Array, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the errors between which a row falls in class y."""
-        cuts = self.cutpoints(extra).reshape(len(self._from_gaps), -1)
-        which = np.arange(cuts.shape[1]).reshape(extra.shape[1:])
-        y, last = np.asarray(y).astype(int), len(cuts) - 1
-        low, high = (cuts[np.clip(each, 0, last), which] - f for each in (y - 1, y))
+        y, count = np.asarray(y).astype(int), math.prod(extra.shape[1:])
+        cuts = self._padded @ extra.reshape(len(extra), count)
+        which = np.arange(count).reshape(extra.shape[1:])
+        low, high = cuts[y, which] - f, cuts[y + 1, which] - f
         return (
             np.where(y == 0, np.minimum(high, 0) - _OUTERMOST, low),
-            np.where(y > last, np.maximum(low, 0) + _OUTERMOST, high),
+            np.where(y == len(cuts) - 2, np.maximum(low, 0) + _OUTERMOST, high),
         )
 
     def _log_cdf(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,9 +89,13 @@ class Ordinal(Family):
 
     @override
     def extra_scores(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        _, at_low, at_high = self._mass(*self._bounds(y, f, extra))
-        slopes, y = np.pad(self._from_gaps * extra, ((1, 1), (0, 0))).T, y.astype(int)
-        return slopes[:, y + 1] * at_high - slopes[:, y] * at_low
+        return self.terms(y, trials, f, extra)[2]
+
+    @override
+    def terms(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> tuple[Array, ...]:
+        logs, at_low, at_high = self._mass(*self._bounds(y, f, extra))
+        slopes, y = (self._padded * extra).T, y.astype(int)
+        return logs, at_low - at_high, slopes[:, y + 1] * at_high - slopes[:, y] * at_low
 
     @override
     def information(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:

@@ -47,9 +47,12 @@ class FamilyLikelihood:
         """Give the log-likelihood."""
         return self.counts @ self.of_rows(self.link.log_density, latent)
 
-    def __call__(self, latent: np.ndarray) -> tuple[float, np.ndarray]:
-        """Give the log-likelihood, and its gradient in the latent values."""
-        return self.value(latent), self.by_unit(self.of_rows(self.link.score, latent))[:, None]
+    @np.errstate(over="ignore", invalid="ignore")  # NUTS takes such a step as a divergence
+    def terms(self, latent: np.ndarray, logs: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Give the log-likelihood, and its gradients in `latent` and the parameters' `logs`."""
+        f = latent.ravel()[self.units]
+        values, scores, in_logs = self.link.terms(self.y, self.trials, f, np.exp(logs))
+        return self.counts @ values, self.by_unit(scores)[:, None], in_logs @ self.counts
 
     def extra_gradient(self, latent: np.ndarray) -> np.ndarray:
         """Give the gradient of the log-likelihood in the logs of the family's parameters."""

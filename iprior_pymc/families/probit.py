@@ -78,7 +78,7 @@ class Likelihood:
         self.counts, self.totals = counts[self.units, self.labels], counts.sum(axis=1)
         self.shares = counts.sum(axis=0) / counts.sum()
         self._firsts = np.flatnonzero(np.diff(self.units, prepend=-1))
-        self._signs = 2.0 * self.labels - 1
+        self._signs, self._ones = 2.0 * self.labels - 1, np.ones(len(self.labels))
 
     def at(self, extra: np.ndarray) -> "Likelihood":
         """Set the likelihood's own parameters, of which it has none."""
@@ -100,6 +100,10 @@ class Likelihood:
         slopes = self.by_unit(slopes * self.counts[:, None])
         return self.counts @ values, slopes @ self.link.contrasts
 
+    def compiled(self, latent: np.ndarray) -> tuple[float, np.ndarray]:
+        """Give the same for a sampler, whose many calls repay loading Numba for two classes too."""
+        return self.tempered(latent, self._ones)[:2] if self.link.binary else self(latent)
+
     def leads(self, latent: np.ndarray) -> np.ndarray:
         """Map (units, functions, draws) to (sites * rivals, draws), in sds of the leads' noise."""
         leads = (self.link.leads[self.labels] @ latent[self.units]).reshape(-1, latent.shape[2])
@@ -109,13 +113,12 @@ class Likelihood:
         self, latent: np.ndarray, powers: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray]:
         """Raise each lead's Phi to a power. Give the log, and its gradients in both arguments."""
-        if self.link.binary:
-            logs, slopes = log_phi(self._signs * latent[self.units, 0])
-            counts = self.counts * powers
-            slopes = self.by_unit(slopes * self._signs * counts)[:, None]
-            return counts @ logs, slopes, self.counts * logs
         from iprior_pymc.families import quadrature
 
+        if self.link.binary:
+            scores, logs = np.zeros_like(latent), np.empty(len(powers))
+            arrays = self.units, self._signs, self.counts, powers
+            return quadrature.binary(latent, *arrays, scores, logs), scores, logs
         means, counts = (latent @ self.link.contrasts.T)[self.units], self.counts[:, None]
         powers = powers.reshape(len(means), -1)
         values, slopes, logs = quadrature.log_tempered(means, self.labels, powers)

@@ -44,6 +44,26 @@ def _log_phi(x: float) -> tuple[float, float]:
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def binary(
+    latent: np.ndarray,
+    units: np.ndarray,
+    signs: np.ndarray,
+    counts: np.ndarray,
+    powers: np.ndarray,
+    scores: np.ndarray,
+    logs: np.ndarray,
+) -> float:
+    """Give two classes' log-likelihood with each Phi to a power, and fill in both gradients."""
+    total = 0.0
+    for at in range(len(units)):
+        value, slope = _log_phi(signs[at] * latent[units[at], 0])
+        logs[at] = counts[at] * value
+        scores[units[at], 0] += powers[at] * counts[at] * signs[at] * slope
+        total += powers[at] * logs[at]
+    return total
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
 def _mode(leads: np.ndarray, powers: np.ndarray, count: int) -> float:
     """Find the integrand's peak, roughly. Newton's method approaches it from below."""
     z = 0.0

@@ -8,7 +8,7 @@ import xarray as xr
 
 from iprior_pymc.common import progress
 from iprior_pymc.common.options import require_choice, require_options
-from iprior_pymc.engines.latent import evidence, sampling, vem
+from iprior_pymc.engines.latent import evidence, vem
 from iprior_pymc.engines.latent.alignment import aligned
 from iprior_pymc.engines.latent.draws import set_weights_apart
 from iprior_pymc.inference import advi, nuts
@@ -54,23 +54,28 @@ class FittedByLatentEngine(LatentModel):
             require_options(method, self._METHODS[method], options)
         with progress.allowed(options.get("progressbar", True)), self._threads():
             problem = self.problem  # first, since growing a Nystrom rank leaves a start
-            checked = sampling.checked_variables(problem)
-            if in_pymc:
-                from iprior_pymc.graphs import backend as pymc_backend
-
-                idata = pymc_backend.fit(self.to_pymc(), method, options, checked)
+            if method in SAMPLERS:
+                idata = self._sample(method, in_pymc, options)
             elif method == "vem":
                 idata = vem.estimate(problem, **options)
-            elif method not in SAMPLERS:
-                idata = evidence.estimate(problem, self._start, **options)
-            elif not sampling.needs_graph(problem):
-                idata = sampling.sample(problem, self._start, method, options)
-            elif method == "advi":
-                idata = advi.approximate(Density.from_pymc(self.to_pymc()), **options)
             else:
-                idata = nuts.sample(self.to_pymc(), checked, **options)
+                idata = evidence.estimate(problem, self._start, **options)
         solver = f"{problem.space.name}, basis of {problem.space.size:,}"
         return self._completed(idata, solver)
+
+    def _sample(self, method: str, in_pymc: bool, options: dict[str, Any]) -> xr.DataTree:
+        from iprior_pymc.engines.latent import sampling  # it loads Numba
+
+        checked = sampling.checked_variables(self.problem)
+        if in_pymc:
+            from iprior_pymc.graphs import backend
+
+            return backend.fit(self.to_pymc(), method, options, checked)
+        if not sampling.needs_graph(self.problem):
+            return sampling.sample(self.problem, self._start, method, options)
+        if method == "advi":
+            return advi.approximate(Density.from_pymc(self.to_pymc()), **options)
+        return nuts.sample(self.to_pymc(), checked, **options)
 
     @abstractmethod
     def _wrap(self, idata: xr.DataTree) -> LatentFit[Any]:

@@ -250,6 +250,11 @@ class GroupedSpace(Space):
         return self._blocks
 
     @override
+    def arrays(self, logs: np.ndarray) -> dict[str, np.ndarray]:
+        blocks = {"locals": self.locals, "directions": self.directions, "cores": self.cores}
+        return blocks | {name: getattr(self.vectors, name) for name in ("own", "groups", "shared")}
+
+    @override
     def at(self, logs: np.ndarray, signs: np.ndarray) -> "GroupedOperator":
         return GroupedOperator(self, logs, signs)
 
@@ -281,14 +286,18 @@ class _Reflected(Axes):
     ) -> None:
         self.space, self.count, self._order = space, count, order
         self._reflectors, self._scaled = reflectors, reflectors @ triangle
-        self._position = np.argsort(order)
-        self._shared = self.to_weights(np.eye(*reflectors.shape))
+        placed = np.eye(*reflectors.shape)[np.argsort(order)]
+        self._shared = placed - self._scaled @ (reflectors.T @ placed)
         self.leading = self._shared[:, :count]
 
     @override
-    def to_weights(self, along: np.ndarray) -> np.ndarray:
-        placed = along[self._position]
-        return placed - self._scaled @ (self._reflectors.T @ placed)
+    def arrays(self) -> dict[str, np.ndarray]:
+        parts = {
+            "order": self._order.astype(int),
+            "reflectors": self._reflectors,
+            "scaled": self._scaled,
+        }
+        return {"axes": np.zeros((0, 0)), **parts}
 
     @override
     def along(self, weights: np.ndarray) -> np.ndarray:

@@ -18,6 +18,8 @@ class Hyperprior:
     ----------
     start : ndarray
         The centre of the prior.
+    means, precisions : ndarray
+        Those of the default normal priors. The precision is 0 where a prior was given.
     signs : ndarray
         The parameters' signs, which no position changes.
     widths : ndarray
@@ -29,14 +31,12 @@ class Hyperprior:
     def __init__(self, space: Space, priors: Mapping[str, Prior] | None = None) -> None:
         self.space, self.signs = space, space.parameters.signs.copy()
         self.coordinates = space.parameters.coordinates(space.norms, natural=list(priors or {}))
-        self._means, self._precisions = normal_priors(
-            self.coordinates.keys, space.parameters.groups
-        )
-        self.start, self.widths, self._own = self._means.copy(), self._precisions**-0.5, {}
+        self.means, self.precisions = normal_priors(self.coordinates.keys, space.parameters.groups)
+        self.start, self.widths, self._own = self.means.copy(), self.precisions**-0.5, {}
         for key, prior in (priors or {}).items():
             at = self.coordinates.keys.index(key)
             own = self._own[at] = _Tabulated(prior, group_of(key) == "hurst")
-            self.start[at], self.widths[at], self._precisions[at] = own.median, own.width, 0.0
+            self.start[at], self.widths[at], self.precisions[at] = own.median, own.width, 0.0
             self.signs[space.parameters.keys.index(key)] = own.sign
         self.is_whole = all(own.is_whole for own in self._own.values())
 
@@ -71,7 +71,13 @@ class Hyperprior:
 
     def logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log prior, up to a constant, and its gradient."""
-        value, gradient = default_logp(free, self._means, self._precisions, floor=0.0)
+        value, gradient = default_logp(free, self.means, self.precisions, floor=0.0)
+        given, in_given = self.given_logp(free)
+        return value + given, gradient + in_given
+
+    def given_logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
+        """Give the same for the priors that the user gave."""
+        value, gradient = 0.0, np.zeros(len(free))
         for at, own in self._own.items():
             part, gradient[at] = own(free[at])
             value += part

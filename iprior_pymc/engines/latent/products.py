@@ -14,27 +14,22 @@ def combine(vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Give ``vectors @ weights``."""
     if not _suit(vectors, weights):
         return vectors @ weights
-    return _combine(vectors, np.ascontiguousarray(weights.T))
+    return combine_rows(vectors, np.ascontiguousarray(weights.T))
 
 
 def project(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Give ``vectors.T @ scores``. With separable classes most rows have no score to add."""
     if not _suit(vectors, scores):
         return vectors.T @ scores
-    return _project(vectors, scores, np.flatnonzero(np.vecdot(scores, scores))).T
+    return project_rows(vectors, scores, np.flatnonzero(np.vecdot(scores, scores))).T
 
 
 def _suit(vectors: np.ndarray, columns: np.ndarray) -> bool:
-    return (
-        columns.shape[1] > 1
-        and isinstance(vectors, np.ndarray)
-        and vectors.size > _LARGE
-        and vectors.flags.c_contiguous
-    )
+    return columns.shape[1] > 1 and vectors.size > _LARGE and vectors.flags.c_contiguous
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST)
-def _combine(vectors: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def combine_rows(vectors: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Take four rows and two columns at a time. At the edges the last one is repeated."""
     result = np.empty((len(vectors), len(columns)))
     last = len(vectors) - 1
@@ -54,7 +49,7 @@ def _combine(vectors: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST)
-def _project(vectors: np.ndarray, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def project_rows(vectors: np.ndarray, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Add up these rows, four at a time, and give the transposed result."""
     result = np.zeros((scores.shape[1], vectors.shape[1]))
     whole = len(rows) - len(rows) % 4

@@ -17,12 +17,14 @@ import xarray as xr
 from scipy import linalg
 
 from iprior_pymc.engines.latent import ep
-from iprior_pymc.engines.latent.density import FAR, Posterior, whitener
+from iprior_pymc.engines.latent.compiled import FAR
+from iprior_pymc.engines.latent.density import Posterior
 from iprior_pymc.engines.latent.draws import named
 from iprior_pymc.engines.latent.products import combine, project
 from iprior_pymc.engines.latent.sites import Sites
 from iprior_pymc.engines.latent.space import times
 from iprior_pymc.engines.latent.tempering import Walls
+from iprior_pymc.engines.latent.whitening import most_mixed, whitener
 from iprior_pymc.inference.density import Density
 
 _MAX_TRIES = 1 << 20
@@ -35,7 +37,7 @@ def suits(posterior: Posterior) -> bool:
         return False
     values = space.blocks(None)[0]
     return bool(
-        posterior.blunting[0] > 0.5
+        posterior.map.growth[0] > 0.5
         and space.size + 1 == problem.likelihood.totals.sum()
         and values.min() > 1e-5 * values.max()
         and problem.intercept.sd
@@ -73,7 +75,10 @@ class Softened:
         sites = posterior.sites
         assert isinstance(sites, Sites)
         gaussian = ep.propagate(self.problem, design, sites, 0.3, lambda: None).gaussian
-        self._mean, self._mixed = gaussian.mean, min(posterior.mixed, len(design))
+        self._mean, self._mixed = (
+            gaussian.mean,
+            min(most_mixed(self.problem.link.functions), len(design)),
+        )
         self._sds = 1 / np.sqrt(1 + (design**2).T @ np.einsum("iaa->ia", gaussian.precisions))
         self._sds[: self._mixed] = 1
         self._mixing = whitener(np.eye(self._mixed), design[:, : self._mixed], gaussian.precisions)
@@ -109,7 +114,10 @@ class Softened:
             return -np.inf, np.zeros_like(position)
         square, t, first, amplitudes, gains = self._parts(free)
         latent = self._latent(weights, first, amplitudes, gains)
-        value, scores, in_walls = self.posterior.likelihood(latent, free, walls)
+        if walls:
+            value, scores, in_walls = walls(latent, free - self.posterior.centre)
+        else:
+            (value, scores), in_walls = self.problem.likelihood.compiled(latent), np.zeros(1)
         prior, in_free = self.hyperprior.logp(free)
         pulls = times(gains, scores)
         projected, gradient = project(self._axes, pulls), -weights

@@ -106,6 +106,19 @@ class Space:
         """Multiply columns by each block."""
         return [times(block, weights) for block in self.blocks(logs)]
 
+    def arrays(self, logs: np.ndarray) -> dict[str, np.ndarray]:
+        """Give the blocks and the vectors, as the fields of a `compiled.Map`."""
+        blocks = self.blocks(logs)
+        none = np.zeros((len(blocks), 0, 0, 0))
+        return {
+            "locals": blocks[..., None, None] if self.diagonal else none,
+            "directions": np.zeros((0, 0)),
+            "cores": none.reshape(len(blocks), 0, 0) if self.diagonal else blocks,
+            "own": np.zeros((len(self.vectors), 0)),
+            "groups": np.zeros(0, dtype=int),
+            "shared": self.vectors,
+        }
+
     def axes(self, operator: "Operator", most: int) -> "Axes":
         """Give axes along which the blocks are nearly diagonal, but for at `most` so many."""
         return Axes(operator, most)
@@ -217,13 +230,15 @@ class Axes:
         rest[:] = rest @ np.linalg.eigh(rest.T @ np.tensordot(coefficients, blocks, 1) @ rest)[1]
         return axes
 
-    def to_weights(self, along: np.ndarray) -> np.ndarray:
-        """Turn columns of coordinates along the axes into weights."""
-        return self._matrix @ along if self.count else along
-
     def along(self, weights: np.ndarray) -> np.ndarray:
-        """Invert `to_weights`."""
+        """Give the coordinates of columns of weights."""
         return self._matrix.T @ weights if self.count else weights
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Give the axes as the fields of a `compiled.Map`."""
+        none = np.zeros((0, 0))
+        matrix, order = self._matrix if self.count else none, np.zeros(0, dtype=int)
+        return {"axes": matrix, "order": order, "reflectors": none, "scaled": none}
 
     def block_diagonals(self, logs: np.ndarray, slope_of: int | None = None) -> np.ndarray:
         """Give the tail's diagonal of each block, or of its slope in one variable's shape."""

@@ -116,7 +116,7 @@ class Walls:
         ratios, in_shift = np.exp(2 * shift[self._is_scale, None]), np.zeros(len(shift))
         squares, within = self._squares_at(ratios)
         if squares.max() <= self.limit**2:
-            return *self.likelihood(latent), in_shift
+            return *self.likelihood.compiled(latent), in_shift
         powers = self.limit**2 / np.maximum(squares, self.limit**2)
         value, scores, logs = self.likelihood.tempered(latent, powers)
         in_squares = logs * powers**2 * (powers < 1) / -(self.limit**2)

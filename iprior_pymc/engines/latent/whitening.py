@@ -8,150 +8,128 @@ Sampling z removes the funnel between scales and weights, whether the data are w
 Gaussian approximation supplies K and the pull, which affect only the efficiency. The *head* applies
 the formula to the intercept and the directions that the blocks share most; the *tail* takes the
 rest one by one.
+
+Separable classes say less of g as the scales grow. So the pull is multiplied by a *sharpness*, and
+K by its square, whose inverse is a constant plus a part that grows with each scale squared.
 """
 
-from collections.abc import Callable
-
 import numpy as np
-from scipy.linalg import lapack
 
+from iprior_pymc.engines.latent import approximation
+from iprior_pymc.engines.latent.compiled import Map, Work, forward
+from iprior_pymc.engines.latent.evidence import Evidence
 from iprior_pymc.engines.latent.gaussian import Gaussian
-from iprior_pymc.engines.latent.space import Operator, times
+from iprior_pymc.engines.latent.space import Axes, Operator, times
+from iprior_pymc.parameters.definitions import group_of
 
 HEAD = 64
-
-type Step = tuple[np.ndarray, float, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]]
-"""Weights, the log Jacobian, and the pullback from a gradient in them to those in z and A."""
-
-type Pullback = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, float]]
-"""From gradients in the weights and in ``A w`` to those in z, the logs and the log sharpness."""
+_MIXED = 512  # the most entries of z that are whitened together
+_UNIT = 0.3  # a typical posterior sd of a working coordinate
 
 
-def head(matrix: np.ndarray, curvature: np.ndarray, pull: np.ndarray, z: np.ndarray) -> Step:
-    """Apply the formula with full matrices. The pullback includes the log Jacobian's gradient."""
-    weighted, identity = matrix @ curvature, np.eye(len(z))
-    root, failed = lapack.dpotrf(identity + weighted @ matrix, lower=True)
-    inverse = identity if failed else lapack.dtrtri(root, lower=True)[0]
-    centre = inverse @ (matrix @ pull)
+def growth(evidence: Evidence, centre: np.ndarray) -> np.ndarray:
+    """Measure the share of the sites' variance that grows with each free parameter.
 
-    def pullback(gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        in_z = inverse @ gradient
-        inner = z @ in_z.T
-        inner = np.tril(inner) + 0.5 * (z.shape[1] - inner) * identity + in_z @ centre.T
-        return in_z, inverse.T @ (in_z @ pull.T - (inner + inner.T) @ (inverse @ weighted))
-
-    jacobian = -np.inf if failed else z.shape[1] * np.log(inverse.diagonal()).sum()
-    return inverse.T @ (centre + z), jacobian, pullback
-
-
-def tail(a: np.ndarray, curvature: np.ndarray, pull: np.ndarray, z: np.ndarray) -> Step:
-    """Apply the formula with diagonal matrices."""
-    variance = 1 / (1 + curvature * a * a)
-    sd = np.sqrt(variance)
-
-    def pullback(gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        in_z, shrinking = times(sd, gradient), curvature * a * variance
-        in_a = np.vecdot(gradient, pull) * variance * (1 - 2 * a * shrinking)
-        return in_z, in_a - shrinking * (z.shape[1] + np.vecdot(in_z, z))
-
-    return times(a * variance, pull) + times(sd, z), z.shape[1] * np.log(sd).sum(), pullback
-
-
-class Whitening:
-    """The map from z to the weights; in both, the first row is the standardised intercept.
-
-    Parameters
-    ----------
-    operator : Operator
-        A at the mode of the evidence.
-    gaussian : Gaussian
-        The approximate posterior there.
-    intercept_sd : float
-
-    Attributes
-    ----------
-    strongest : ndarray
-        The rows of z, those that the data inform most first.
+    It is near 0 for noisy classes. For separable ones, whose data fix only the function's signs, it
+    is near 1 for the scale, and the whitening then comes close to the non-centred form.
     """
+    problem, state, shares = evidence.problem, evidence.state, np.zeros(len(centre))
+    covariances = state.gaussian.covariances(state.gaussian.design)
+    for at, nudge in enumerate(np.eye(len(centre))):
+        if group_of(evidence.hyperprior.coordinates.keys[at]) in ("lambda", "tau"):
+            operator = evidence.hyperprior.operator(centre + nudge)
+            nudged = approximation.approximate(problem, operator, state.sites, 0.05).gaussian
+            before, after = (np.vdot(g.precisions, covariances) for g in (state.gaussian, nudged))
+            shares[at] = (before / (after + 1e-300) - 1) / np.expm1(2)
+    shares[shares < 0.25] = 0  # such growth soon stops
+    return shares / max(1, 1.001 * shares.sum())
 
-    def __init__(self, operator: Operator, gaussian: Gaussian, intercept_sd: float) -> None:
-        self.space = space = operator.space
-        self._intercept_sd, self._shape = intercept_sd, operator.shape
-        self.axes = axes = space.axes(operator, HEAD)
-        self._heads = self._head_blocks(operator.logs)
 
-        split = axes.count + 1
-        precisions = np.einsum("iaa->i", gaussian.precisions) / gaussian.link.functions
-        vectors = np.column_stack([np.ones(len(precisions)), space.vectors @ axes.leading])
-        full, diagonal = (vectors.T * precisions) @ vectors, axes.information(precisions)
-        fitted = axes.along(operator.times(gaussian.mean[:-1]))
-        fitted = np.vstack([intercept_sd * gaussian.mean[-1], fitted])
-        residuals = gaussian.residuals()
-        pull = np.vstack([residuals.sum(axis=0), axes.along(space.vectors.T @ residuals)])
-        self._head = full, pull[:split] + full @ fitted[:split]
-        self._tail = diagonal, pull[split:] + times(diagonal, fitted[split:])
+def whitener(weights: np.ndarray, latent: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+    """Give a root of the covariance among directions, from their weights and latent values."""
+    functions = precisions.shape[1]
+    precision = np.kron(weights.T @ weights, np.eye(functions))
+    for a, b in np.ndindex(functions, functions):
+        precision[a::functions, b::functions] += (latent.T * precisions[:, a, b]) @ latent
+    return np.linalg.inv(np.linalg.cholesky(precision)).T
 
-        self._diagonals = axes.block_diagonals(operator.logs)
-        strengths = diagonal * (operator.coefficients @ self._diagonals) ** 2
-        self.strongest = np.append(np.arange(split), split + np.argsort(-strengths, kind="stable"))
 
-        # In the tail, each block's diagonal is taken as exponential in the shape.
-        self._trends = np.zeros((*self._diagonals.shape, len(self._shape)))
-        for at, k in enumerate(space.design.shaped):
-            sizes = np.linalg.norm(operator.blocks, axis=1, keepdims=True)
-            matters, slopes = self._diagonals > 1e-6 * sizes, axes.block_diagonals(operator.logs, k)
-            self._trends[matters, at] = slopes[matters] / self._diagonals[matters]
+def most_mixed(functions: int) -> int:
+    """Count the rows of z that are whitened together."""
+    return min(_MIXED // functions, 64)
 
-    def _head_blocks(self, logs: np.ndarray) -> np.ndarray:
-        """Give each block among the leading axes, as one row."""
-        leading = self.axes.leading
-        return np.array([(leading.T @ each).ravel() for each in self.space.images(logs, leading)])
 
-    def __call__(
-        self, operator: Operator, z: np.ndarray, sharpness: float
-    ) -> tuple[np.ndarray, float, Pullback]:
-        """Give the weights, the log Jacobian and a pullback.
+def head_blocks(axes: Axes, logs: np.ndarray) -> np.ndarray:
+    """Give each block among the intercept and the leading axes, as one row."""
+    blocks = [axes.leading.T @ image for image in axes.space.images(logs, axes.leading)]
+    return np.pad(blocks, ((0, 0), (1, 0), (1, 0))).reshape(len(blocks), -1)
 
-        `sharpness` multiplies the pull, and its square multiplies K.
-        """
-        parameters, axes, is_shaped = self.space.parameters, self.axes, len(self._shape) > 0
-        split, leading = axes.count + 1, axes.leading
-        matrix = np.zeros((split, split))
-        matrix[0, 0] = self._intercept_sd
-        if is_shaped:
-            matrix[1:, 1:] = leading.T @ operator.matrix @ leading
-        else:
-            matrix[1:, 1:] = (operator.coefficients @ self._heads).reshape(2 * (axes.count,))
-        weights = np.empty_like(z)
-        weights[:split], jacobian, through_head = head(sharpness * matrix, *self._head, z[:split])
-        if has_tail := split < len(z):
-            parts = sharpness * operator.coefficients[:, None] * self._diagonals
-            if is_shaped:
-                parts *= np.exp(self._trends @ (operator.shape - self._shape))
-            weights[split:], more, through_tail = tail(parts.sum(axis=0), *self._tail, z[split:])
-            jacobian += more
-        weights[1:] = axes.to_weights(weights[1:])
 
-        def pullback(
-            gradient: np.ndarray, left: np.ndarray
-        ) -> tuple[np.ndarray, np.ndarray, float]:
-            gradient[1:] = axes.along(gradient[1:])
-            gradient[:split], in_head = through_head(gradient[:split])
-            in_head *= sharpness
-            if is_shaped:
-                slope = operator.outer(left, weights[1:]) + leading @ in_head[1:, 1:] @ leading.T
-                in_logs = operator.pullback(slope)
-            else:
-                in_logs = operator.pullback_product(left, weights[1:])
-                in_logs += operator.pullback_coefficients(self._heads @ in_head[1:, 1:].ravel())
-            in_sharpness = np.vdot(in_head, matrix)
-            if has_tail:
-                gradient[split:], in_a = through_tail(gradient[split:])
-                in_parts = parts @ in_a
-                in_logs += in_parts @ parameters.exponents
-                in_sharpness += in_parts.sum()
-                if is_shaped:
-                    parameters.shape(in_logs)[:] += np.tensordot(parts * in_a, self._trends)
-            return gradient, in_logs, float(in_sharpness)
+def tail_trends(axes: Axes, operator: Operator, diagonals: np.ndarray) -> np.ndarray:
+    """Give the slope of the log of each block's `diagonals` in each shape."""
+    trends = np.zeros((*diagonals.shape, len(operator.shape)))
+    for at, k in enumerate(axes.space.design.shaped):
+        matters = diagonals > 1e-6 * np.linalg.norm(operator.blocks, axis=1, keepdims=True)
+        trends[matters, at] = axes.block_diagonals(operator.logs, k)[matters] / diagonals[matters]
+    return trends
 
-        return weights, jacobian, pullback
+
+def build(evidence: Evidence, centre: np.ndarray, axes: Axes) -> Map:
+    """Make the map, about the `centre` at which the evidence was last evaluated."""
+    problem, hyperprior, gaussian = evidence.problem, evidence.hyperprior, evidence.state.gaussian
+    space, operator, split = problem.space, hyperprior.operator(centre), axes.count + 1
+    precisions = np.einsum("iaa->i", gaussian.precisions) / problem.link.functions
+    vectors = np.column_stack([np.ones(len(precisions)), space.vectors @ axes.leading])
+    full, diagonal = (vectors.T * precisions) @ vectors, axes.information(precisions)
+    fitted = axes.along(operator.times(gaussian.mean[:-1]))
+    fitted, residuals = (
+        np.vstack([problem.intercept.sd * gaussian.mean[-1], fitted]),
+        gaussian.residuals(),
+    )
+    pull = np.vstack([residuals.sum(axis=0), axes.along(space.vectors.T @ residuals)])
+
+    coordinates, diagonals = hyperprior.coordinates, axes.block_diagonals(operator.logs)
+    numbers = {
+        "centre": centre,
+        "units": np.minimum(_UNIT, hyperprior.widths),
+        "prior_means": hyperprior.means,
+        "prior_precisions": hyperprior.precisions,
+        "is_hurst": coordinates.is_hurst,
+        "to_logs": coordinates.matrix,
+        "log_shift": coordinates.shift,
+        "exponents": 1.0 * problem.parameters.exponents,
+        "factors": problem.parameters.block_factors(hyperprior.signs),
+        "growth": growth(evidence, centre),
+        "mixed": np.zeros(1, dtype=int),
+        "mixing": np.eye(problem.link.functions),
+        "head_blocks": head_blocks(axes, operator.logs),
+        "head_curvature": full,
+        "head_pull": pull[:split] + full @ fitted[:split],
+        "tail_blocks": diagonals,
+        "tail_curvature": diagonal,
+        "tail_pull": pull[split:] + times(diagonal, fitted[split:]),
+        "base": problem.base,
+        **axes.arrays(),
+        **space.arrays(operator.logs),
+    }
+    arrays = {name: np.ascontiguousarray(each) for name, each in numbers.items()}
+    strengths = diagonal * (operator.coefficients @ diagonals) ** 2
+    strongest = np.append(np.arange(split), split + np.argsort(-strengths, kind="stable"))
+    plain = Map(intercept_sd=float(problem.intercept.sd), **arrays)
+    return _with_mixing(plain, strongest[: most_mixed(problem.link.functions)], gaussian)
+
+
+def _with_mixing(plain: Map, rows: np.ndarray, gaussian: Gaussian) -> Map:
+    """Whiten these rows of z together, and across the classes, which the formula treats alike."""
+    work, count = Work.of(plain), len(plain.centre)
+
+    def weights(row: int | None) -> np.ndarray:
+        position = np.zeros(count + gaussian.mean.size)
+        if row is not None:
+            position[count + row * gaussian.mean.shape[1]] = 1
+        forward(plain, position, work)
+        return np.roll(work.columns[2, :, 0], -1)
+
+    moves = np.transpose([*map(weights, rows)]) - weights(None)[:, None]
+    mixing = whitener(moves, gaussian.design @ moves, gaussian.precisions)
+    return plain._replace(mixed=rows, mixing=np.ascontiguousarray(mixing))
