@@ -28,8 +28,17 @@ for terms, (log_likelihood, sigma) in PUBLISHED.items():
     note += f"{scaled.log_likelihood:.2f} with tau estimated"
     rows.append(Row(f"{terms}: log-likelihood", log_likelihood, product.log_likelihood, 2, note))
     rows.append(Row(f"{terms}: sigma", sigma, product.estimates["sigma"]))
+
+fit = ip.Regression("weight ~ (id + group) * fbm(time)", cattle).fit("ml")
+question = "group", "B", "A", "time"
+answer = fit.contrast(*question, simultaneous=True)
+for day in (answer["mean"].idxmin(), answer["mean"].idxmax(), answer.index[-1]):
+    mean, _, lower, upper = answer.loc[day]
+    note = f"90% simultaneous interval {lower:.1f} to {upper:.1f}"
+    rows.append(Row(f"B minus A on day {day}, in kg", None, mean, 1, note))
 show(rows)
 
 Path("output").mkdir(exist_ok=True)
 scaled.plot(by="group").figure.savefig("output/cattle_treatments.png")
 scaled.plot(by="id").figure.savefig("output/cattle_animals.png")
+fit.plot_contrast(*question, simultaneous=True).figure.savefig("output/cattle_contrast.png")

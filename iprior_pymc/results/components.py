@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iprior_pymc.design.averaging import at_rows, distinct_inputs, evenly
+from iprior_pymc.design.averaging import Sample, at_rows, distinct_inputs, evenly
 from iprior_pymc.design.terms import Inputs, take
-from iprior_pymc.design.variables import Labels, Numbers
+from iprior_pymc.design.variables import Labels, Numbers, Variable
 from iprior_pymc.engines.function import FunctionPosterior, Part
 from iprior_pymc.results.population import draws_of
-from iprior_pymc.results.term_effects import TermEffects, Values
+from iprior_pymc.results.term_effects import TermEffects
 
 type Weighted = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
@@ -43,31 +43,25 @@ class Components:
     def __init__(self, function: FunctionPosterior, weighted: Weighted, offset: np.ndarray) -> None:
         self.effects, self.design = TermEffects(function, augment=False), function.design
         self._weighted, self._offset = weighted, offset
-        self._rows = self._choose(())
-        self._f = self._whole(self._rows)
-
-    def _choose(self, first: tuple[int, ...]) -> np.ndarray:
-        """Give all the rows, or some spread evenly over the variables `first`."""
         design = self.design
-        if len(design.counts) <= MOST_ROWS:
-            return np.arange(len(design.counts))
-        order = np.lexsort([design.cell_of_row, *(design.variables[k].codes for k in first)])
-        # Irrational steps within even strata do not fall in with a regular layout of the rows.
-        within = np.arange(MOST_ROWS) * (5**0.5 - 1) / 2 % 1
-        return order[((np.arange(MOST_ROWS) + within) * len(order) / MOST_ROWS).astype(int)]
+        self._rows = np.arange(len(design.counts))
+        if len(self._rows) > MOST_ROWS:
+            order = np.argsort(design.cell_of_row, kind="stable")
+            self._rows = order[(_spaced() * len(order)).astype(int)]
+        self._f = self._whole(at_rows(design, self._rows))
 
-    def _whole(self, rows: np.ndarray) -> np.ndarray:
-        cells, place = np.unique(self.design.cell_of_row[rows], return_inverse=True)
-        inputs = take(self.design.inputs, cells)
-        return self.effects.function.joint(inputs, Part(augment=False))[place]
+    def _whole(self, inputs: Inputs) -> np.ndarray:
+        some, place = distinct_inputs(inputs, range(len(inputs)))
+        return self.effects.function.joint(take(inputs, some), Part(augment=False))[place]
 
     def total(self) -> tuple[float, float]:
         """Give the effective degrees of freedom and the variance of all of f."""
         spread = _spread(self._f, self.design.counts[self._rows])
-        return self._edf(self._f, self._f, self._rows), float((spread**2).sum())
+        return self._edf(self._f, self._f), float((spread**2).sum())
 
-    def _edf(self, part: np.ndarray, f: np.ndarray, rows: np.ndarray) -> float:
+    def _edf(self, part: np.ndarray, f: np.ndarray) -> float:
         """Sum a part's covariance with f, times the information: its share of the hat's trace."""
+        rows = self._rows
         latent = f[:, 0] + self._offset[rows, None]
         left, right = (self._weighted(each[:, 1:], rows, latent) for each in (part, f))
         return float(np.vdot(left, right) * len(self.design.counts) / len(rows))
@@ -80,21 +74,25 @@ class Components:
         """
         design, term = self.design, self.design.terms[at]
         self.effects.require_identified([at])
-        rows = self._choose(term)
-        f = self._f if len(rows) == len(design.counts) else self._whole(rows)
-        inputs = at_rows(design, rows)
-        values = self._values(at, coarse := self._coarsened(inputs))
-        if coarse is not inputs:
-            f = self.effects.function.joint(coarse, Part(augment=False))
-        weights, rng = design.counts[rows], np.random.default_rng(0)
-        sample, joint = self.effects.sample_of(at), values.joint
+        rows, weights, _ = Sample.of(design, term, len(design.counts))
+        if len(rows) > MOST_ROWS:
+            picks = np.searchsorted(np.cumsum(weights), _spaced())
+            rows, weights = rows[picks], np.ones(MOST_ROWS)
+        # The term's own rows give its variance, and the common rows its degrees of freedom.
+        inputs = at_rows(design, np.concatenate([rows, self._rows]))
+        coarse, count = self._coarsened(inputs, at), len(rows)
+        some, place = distinct_inputs(coarse, term)
+        values, own = self.effects.values([at], take(coarse, some)), place[:count]
+        f = self._f if coarse is inputs else self._whole(take(coarse, slice(count, None)))
+        sample, joint, rng = self.effects.sample_of(at), values.joint, np.random.default_rng(0)
         if sample is not None:
             groups = design.variables[sample.holder]
             weights = weights / groups.shares[groups.codes[rows]]
             if not sample.rest:  # the mean of the groups is the intercept's
-                joint = joint - np.tensordot(weights / weights.sum(), joint, 1)
-        spread = _spread(joint, weights)
-        roots = [_spread(each, weights) for each in values.sampling.values()]
+                joint = joint - np.tensordot(weights / weights.sum(), joint[own], 1)
+        edf = self._edf(joint[place[count:]], f)
+        spread = _spread(joint[own], weights)
+        roots = [_spread(each[own], weights) for each in values.sampling.values()]
         variance, chance = (spread**2).sum(), sum((each**2).sum() for each in roots)
         if sample is None:
             drawn = _squares(np.hstack([spread, *roots]), rng) - 2 * chance
@@ -107,16 +105,11 @@ class Components:
             variance = count * (variance - chance) / sample.dof
         lower, upper = np.quantile(drawn, [(1 - prob) / 2, (1 + prob) / 2])
         figures = np.array([variance, min(lower, variance), max(upper, variance)]).clip(0)
-        return Component(self._edf(joint, f, rows), *figures)
+        return Component(edf, *figures)
 
-    def _values(self, at: int, inputs: Inputs) -> Values:
-        some, place = distinct_inputs(inputs, self.design.terms[at])
-        joint, sampling = self.effects.values([at], take(inputs, some))
-        return Values(joint[place], {key: each[place] for key, each in sampling.items()})
-
-    def _coarsened(self, inputs: Inputs) -> Inputs:
+    def _coarsened(self, inputs: Inputs, at: int) -> Inputs:
         """Round the smooth variables along which groups are projected, if they have many values."""
-        for k in self.effects.projected_along:
+        for k in self.effects.projected_along.intersection(self.design.terms[at]):
             variable = self.design.variables[k]
             if type(variable) in (Labels, Numbers) or len(variable.values) <= 2 * _STEPS:
                 continue
@@ -126,7 +119,13 @@ class Components:
         return inputs
 
 
-def _dimensions(variable: object) -> int:
+def _spaced() -> np.ndarray:
+    """Pick a point in each of `MOST_ROWS` parts of (0, 1), out of step with any regular layout."""
+    runs = np.arange(MOST_ROWS)
+    return (runs + (0.5 + runs * (5**0.5 - 1) / 2) % 1) / MOST_ROWS
+
+
+def _dimensions(variable: Variable) -> int:
     """Count the free values that one group has along a variable; a curve counts as one."""
     return len(variable.values) - 1 if isinstance(variable, Labels) else 1
 

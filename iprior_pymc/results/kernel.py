@@ -1,159 +1,29 @@
-"""What the fits of regression and probit models share."""
+"""The fit of any kernel model, with the reports that go in a paper."""
 
-from abc import abstractmethod
 from functools import cached_property
 from numbers import Real
-from typing import Any, override
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
-from scipy.special import ndtri
 
 from iprior_pymc.common.display import Tables, interval_name
 from iprior_pymc.common.errors import InputError
-from iprior_pymc.common.options import require_choice, require_count, require_probability
+from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.design.grids import Columns
-from iprior_pymc.design.new_groups import Assignment
-from iprior_pymc.design.terms import Inputs
-from iprior_pymc.design.variables import Labels
-from iprior_pymc.engines.function import FunctionPosterior
-from iprior_pymc.inference.output import scalars
 from iprior_pymc.results import lines
-from iprior_pymc.results.base import DEFAULT_PROB, Fit
+from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.components import Component, Components
 from iprior_pymc.results.contrasts import By, Comparisons
-from iprior_pymc.results.term_effects import TermEffects
+from iprior_pymc.results.terms import TermsFit
 from iprior_pymc.specs.kernel import KernelModel
 
 # A display computes effects up to so many distinct inputs times terms; draws repeat the work.
 _SHOWN_WORK, _SAMPLED_COST = 20_000, 5
 
 
-class KernelFit[M: KernelModel](Fit[M]):
+class KernelFit[M: KernelModel](TermsFit[M]):
     """The fit of a `KernelModel`."""
-
-    @property
-    def _natural(self) -> xr.Dataset:
-        """The posterior of the parameters that users see, without the working coordinates."""
-        posterior = self._fitted
-        order = dict.fromkeys(
-            [
-                "intercept",
-                *(g for g in self.model.parameters.groups if g != "sigma"),
-                "psi",
-                "sigma",
-            ]
-        )
-        if not self.model.terms:
-            del order["lambda"]
-        return posterior[[name for name in order if name in posterior]]
-
-    @property
-    def estimates(self) -> pd.Series:
-        """Point estimates or posterior means, by name."""
-        means = {key: draws.mean() for key, draws in scalars(self._natural)}
-        held = {k: v for k, v in self.model.fixed.items() if k in means or k != "intercept"}
-        return pd.Series(means | held, name="estimate", dtype=float)
-
-    def _wald_table(self, sd: pd.Series, prob: float, unlogged: str) -> pd.DataFrame:
-        """Tabulate estimates with normal intervals, on the log scale unless a key is `unlogged`."""
-        estimates = self.estimates
-        mean, reach = estimates.to_numpy(), np.outer([-1, 1], ndtri((1 + prob) / 2) * sd)
-        with np.errstate(all="ignore"):
-            scaled = mean * np.exp(reach / mean)
-        ends = np.where(estimates.index.str.match(unlogged), mean + reach, scaled)
-        ends = np.where(estimates.index.str.match("hurst"), ends.clip(0, 1), ends)
-        return pd.DataFrame({"mean": estimates, "sd": sd, "lower": ends[0], "upper": ends[1]})
-
-    def _rows(
-        self, new: pd.DataFrame | None, new_groups: str | None, offset: Any
-    ) -> tuple[pd.DataFrame, Inputs, np.ndarray]:
-        """Read new rows, or the training rows, with their inputs and offset."""
-        model = self.model
-        if new is None and offset is None:
-            offset = model._training_values("offset", 0.0)
-        frame, inputs = model._read_new(model.data if new is None else new, new_groups)
-        return frame, inputs, model._new_offset(frame, offset)
-
-    @property
-    @abstractmethod
-    def _function(self) -> FunctionPosterior:
-        """The posterior of f."""
-
-    def _rows_to_draw(
-        self, new: pd.DataFrame | None, groups: str, offset: Any, draws: int, seed: int | None
-    ) -> tuple[pd.Index, Assignment, np.ndarray, np.random.Generator]:
-        """Read rows, put seen groups for unseen ones, and give the offset of each row drawn."""
-        require_count("draws", draws)
-        frame, inputs, shift = self._rows(new, groups, offset)
-        rng = np.random.default_rng(seed)
-        assigned = Assignment.of(self.model.design, frame, inputs, draws, rng)
-        return frame.index, assigned, shift[assigned.owners], rng
-
-    def _response_mean(self, latent: np.ndarray) -> np.ndarray:
-        """Map values on the link's scale, as (..., outputs), to the mean response."""
-        return latent
-
-    def _residual_variance(self) -> float:
-        """Give the variance, on the link's scale, that no term explains."""
-        return np.nan
-
-    def _weighted(self, values: np.ndarray, rows: np.ndarray, latent: np.ndarray) -> np.ndarray:
-        """Multiply `values`, as (rows, columns, outputs), by a root of the Fisher information.
-
-        `rows` are positions of training rows, and `latent` their fitted (rows, outputs), with any
-        offset.
-        """
-        return np.nan * values
-
-    @cached_property
-    def _term_effects(self) -> TermEffects:
-        return TermEffects(self._function)
-
-    @property
-    def _classes(self) -> list[Any] | None:
-        return getattr(self.model, "classes", None)
-
-    def _tabulate(self, part: lines.Coefficient, index: pd.Index, prob: float) -> pd.DataFrame:
-        return lines.tabulate(self._term_effects, part, index, prob, self._classes)
-
-    @property
-    def _response_scale(self) -> str:
-        """What `_response_mean` gives, for a plot's axis."""
-        return self.model.formula.response.name
-
-    @property
-    def _effect_scale(self) -> str:
-        return self.model.formula.response.name
-
-    @override
-    def _effect(self, term: str, rows: pd.DataFrame, prob: float) -> pd.DataFrame:
-        part = lines.effect_at(
-            self._term_effects, self.model.terms.index(term), self.model.data, rows
-        )
-        return self._tabulate(part, rows.index, prob)
-
-    @override
-    def _term_slopes(self, term: str, prob: float) -> pd.DataFrame | None:
-        at = self.model.terms.index(term)
-        return lines.term_slopes(self._term_effects, at, prob, self._classes)
-
-    def slopes(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
-        """Give the slope in each input of a linear main effect, averaged over its interactions.
-
-        Parameters
-        ----------
-        prob : float
-            The probability of the intervals.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Columns ``mean``, ``sd``, ``lower`` and ``upper``, in the data's units. A curve has
-            a slope in each of its first differences, named by the later point.
-        """
-        return lines.slopes(self._term_effects, prob, self._classes)
 
     def means(
         self,
@@ -321,74 +191,6 @@ class KernelFit[M: KernelModel](Fit[M]):
         """The variance of f over the training rows, as a share of that and the residual's."""
         explained = self._components.total()[1]
         return explained / (explained + self._residual_variance())
-
-    def group_effects(
-        self, factor: str | None = None, prob: float = DEFAULT_PROB, *, centred: bool = False
-    ) -> pd.DataFrame:
-        """Give each group's own intercept, and its slope in each number that it interacts with.
-
-        Smooth terms and other factors are averaged over, unless the group lies within one level.
-
-        Parameters
-        ----------
-        factor : str, optional
-            By default the one with the most levels.
-        prob : float
-            The probability of the intervals.
-        centred : bool
-            Whether the linear inputs are at their means, and not at 0.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Columns ``mean``, ``sd``, ``lower`` and ``upper``, indexed by coefficient and level:
-            ``result.loc["intercept"]`` has a row for each group.
-        """
-        require_probability("prob", prob)
-        model, design = self.model, self.model.design
-        factors = {
-            v.factor.name: k for k, v in enumerate(design.variables) if isinstance(v, Labels)
-        }
-        if not factors:
-            raise InputError(f"{model.formula.text} has no factor, so there are no groups.")
-        if factor is None:
-            factor = max(factors, key=lambda name: len(design.variables[factors[name]].values))
-        require_choice("factor", factor, factors)
-        levels = lines.level_index(design, factors[factor], model.data)
-        parts = lines.group_lines(design, factors[factor], centred)
-        tables = [self._tabulate(part, levels, prob) for part in parts.values()]
-        names = ["intercept" if n is None else f"`{n}`" if n == "intercept" else n for n in parts]
-        return pd.concat(tables, keys=names, names=["coefficient"])
-
-    def plot_group_effects(
-        self,
-        factor: str | None = None,
-        *,
-        prob: float = DEFAULT_PROB,
-        centred: bool = False,
-        ax: Any = None,
-    ) -> Any:
-        """Draw `group_effects`, in a panel for each of the first 12 coefficients.
-
-        Parameters
-        ----------
-        factor, prob, centred
-            As in `group_effects`.
-        ax : matplotlib.axes.Axes or a sequence of them, optional
-            One for each coefficient.
-
-        Returns
-        -------
-        matplotlib.axes.Axes, or a Figure if there are several panels
-        """
-        from iprior_pymc.plots.term_plots import plot_groups
-
-        return plot_groups(
-            self.group_effects(factor, prob, centred=centred), interval_name(prob), ax
-        )
-
-    def _facts(self) -> dict[str, str]:
-        return super()._facts() | {"solver": str(self._results.attrs["solver"])}
 
     @cached_property
     def _findings(self) -> tuple[dict[str, str], dict[str, pd.DataFrame]]:

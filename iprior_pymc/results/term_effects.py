@@ -61,6 +61,8 @@ class TermEffects:
 
     def __init__(self, function: FunctionPosterior, augment: bool = True) -> None:
         self.augment = augment
+        # The terms that share a projection are often asked for at the same values.
+        self._last: dict[Overlap, tuple[list[bytes], tuple[Values, np.ndarray]]] = {}
         self.function, design = function, function.design
         self.design, self.held = (
             design,
@@ -184,7 +186,11 @@ class TermEffects:
                 sizes = sizes * inputs[k]
                 inputs = (*inputs[:k], np.ones_like(inputs[k]), *inputs[k + 1 :])
         examples, place = distinct_inputs(inputs, overlap.rest)
-        fitted, root = self._regress(overlap, take(inputs, examples))
+        others = take(inputs, examples)
+        key = [others[k].tobytes() for k in overlap.rest]
+        if overlap not in self._last or self._last[overlap][0] != key:
+            self._last[overlap] = key, self._regress(overlap, others)
+        fitted, root = self._last[overlap][1]
         pairs = zip(signs, overlap.features(inputs), strict=True)
         rows = sizes * np.hstack([sign * each for sign, each in pairs]) @ overlap.least_squares[1]
 
