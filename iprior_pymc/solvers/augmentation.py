@@ -60,6 +60,12 @@ class Augmentation(NamedTuple):
         at_end = np.maximum(square_error(posterior_variance(with_end)) - in_gap, 0)
         return cls(gain * capped * score, in_gap, at_end, position)
 
+    def first(self) -> "Augmentation":
+        """Keep the first point alone."""
+        return Augmentation(
+            self.mean[:1], self.gap_variance[:1], self.end_variance[:1], self.position
+        )
+
     @property
     def variance(self) -> np.ndarray:
         """All that is added to the variance."""

@@ -248,8 +248,20 @@ class Solver(ABC):
             for at, point in enumerate(points):
                 resolvent, weights = self._conditioned(point)
                 for rows, chunk in parts:
-                    found[:, :, at, rows] = _moments(resolvent, weights, chunk, blocks, terms)
+                    found[:, :, at, rows] = moments_at(resolvent, weights, chunk, blocks, terms)
         return Moments(*found[0]), [OwnWeight(*each) for each in found[1:]]
+
+    def moments_and_means(
+        self,
+        points: Sequence[Point],
+        others: Sequence[Point],
+        inputs: Inputs,
+        blocks: np.ndarray | bool,
+        terms: Sequence[np.ndarray],
+    ) -> tuple[Moments, list[OwnWeight], np.ndarray]:
+        """Give `moments` at a few points and `means` at some `others`, sharing what they can."""
+        means = self.means(others, inputs, blocks) if others else np.empty((0, len(inputs[0])))
+        return *self.moments(points, inputs, blocks, terms), means
 
     def _conditioned(self, point: Point) -> tuple[Resolvent, np.ndarray]:
         """Give R, and the columns ``Re(R) r``, ``Re(R) 1`` and ``inv(V) r``."""
@@ -315,7 +327,7 @@ class Solver(ABC):
         return list(chunks(len(inputs[0]), self._width, least=1000))
 
 
-def _moments(
+def moments_at(
     resolvent: Resolvent,
     weights: np.ndarray,
     inputs: Inputs,

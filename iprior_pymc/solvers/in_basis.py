@@ -9,7 +9,15 @@ import numpy as np
 from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.terms import Inputs, take
-from iprior_pymc.solvers.base import Moments, OwnWeight, Point, Resolvent, Solver, Weights
+from iprior_pymc.solvers.base import (
+    Moments,
+    OwnWeight,
+    Point,
+    Resolvent,
+    Solver,
+    Weights,
+    moments_at,
+)
 from iprior_pymc.solvers.basis import Basis
 
 
@@ -32,12 +40,15 @@ class BasisResolvent(Resolvent[np.ndarray]):
     def _inverse(self) -> np.ndarray:
         return self.solve(np.eye(self.basis.size))
 
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return triangle(np.vstack([self._inverse.real, self._inverse.imag]))
+
     @override
     def variance(self, rows: np.ndarray) -> np.ndarray:
         # A squared length, which rounding keeps positive.
         if len(rows) > 2 * rows.shape[1]:  # a real root of inv(V) then costs less than solving
-            inverse = self._inverse
-            reduced = rows @ triangle(np.vstack([inverse.real, inverse.imag])).T
+            reduced = rows @ self._root.T
             return np.vecdot(reduced, reduced)
         solved = self.solve(rows.T)
         return (solved.real**2 + solved.imag**2).sum(axis=0)
@@ -80,6 +91,38 @@ class BasisSolver(Solver):
         each = (Solver.moments(self, points, take(inputs, rows), blocks, terms) for rows in parts)
         found = np.concatenate([[whole, *own] for whole, own in each], axis=-1)
         return Moments(*found[0]), [OwnWeight(*own) for own in found[1:]]
+
+    @override
+    def moments_and_means(
+        self,
+        points: Sequence[Point],
+        others: Sequence[Point],
+        inputs: Inputs,
+        blocks: np.ndarray | bool,
+        terms: Sequence[np.ndarray],
+    ) -> tuple[Moments, list[OwnWeight], np.ndarray]:
+        if self.design.shaped:
+            return super().moments_and_means(points, others, inputs, blocks, terms)
+        count = len(inputs[0])
+        found, means = (
+            np.empty((1 + len(terms), 3, len(points), count)),
+            np.empty((len(others), count)),
+        )
+        effects = np.empty((len(self.design.blocks), len(others), self.size))
+        with self.threads():
+            known = [*map(self._conditioned, points)]
+            for at, point in enumerate(others):
+                effects[:, at] = np.outer(
+                    point.coefficients * blocks, self._conditioned(point)[1][:, 0]
+                )
+            # Chunks that stay in the processor's cache serve every point in turn.
+            for rows in chunks(count, 8 * max(self._width, 16), least=1000):
+                chunk = take(inputs, rows)
+                for at, (resolvent, weights) in enumerate(known):
+                    found[:, :, at, rows] = moments_at(resolvent, weights, chunk, blocks, terms)
+                loadings = self.basis.kept_loadings(chunk, points[0].shape)
+                means[:, rows] = (effects @ loadings.mT).sum(axis=0)
+        return Moments(*found[0]), [OwnWeight(*each) for each in found[1:]], means
 
     @override
     def functions(

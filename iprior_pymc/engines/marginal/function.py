@@ -1,7 +1,7 @@
 """The posterior of a regression function: a normal at each value of the parameters."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import NamedTuple, override
 
@@ -9,9 +9,10 @@ import numpy as np
 from scipy.special import logsumexp
 
 from iprior_pymc.common.progress import progress
-from iprior_pymc.common.rows import chunks
+from iprior_pymc.common.rows import chunks, distinct
 from iprior_pymc.design import new_groups
-from iprior_pymc.design.terms import Inputs
+from iprior_pymc.design.neighbours import Neighbours
+from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.engines import mixtures
 from iprior_pymc.engines.function import FunctionPosterior, Part
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
@@ -19,10 +20,11 @@ from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.inference.laplace import SIDE_WEIGHT
 from iprior_pymc.solvers.augmentation import Augmentation
-from iprior_pymc.solvers.base import Moments, Resolvent
+from iprior_pymc.solvers.base import Moments, OwnWeight, Resolvent
 
 _ROOT_COLUMNS = 1000  # with more, a random root stands in for the exact one, to 2% in an sd
 _AUGMENTED_COLUMNS = 200
+_REPEATS_SEEN = 2000  # rows, among which repeats show whether sorting them all would pay
 
 
 class Conditional:
@@ -35,29 +37,43 @@ class Conditional:
 
     def is_augmented(self, part: Part) -> bool:
         """Say whether this part has a smooth term to augment."""
-        terms = self.problem.neighbours if part.augment else []
-        return any((each.blocks & part.blocks).any() for each in terms)
+        return bool(self._augmented(part))
 
     def moments(self, inputs: Inputs, part: Part) -> tuple[Moments, list[Augmentation]]:
         """Give the thesis's moments, with the intercept and sigma applied, and what to add."""
-        observations, terms = self.problem.observations, self.problem.neighbours
-        terms = [each for each in terms if part.augment and (each.blocks & part.blocks).any()]
+        terms = self._augmented(part)
         masks = [each.shared_blocks for each in terms]
         found, own = self.solver.moments(self.points, inputs, part.blocks, masks)
+        return self._finished(found, zip(terms, own, strict=True), inputs, part)
+
+    def moments_and_means(
+        self, others: "Conditional", inputs: Inputs, part: Part
+    ) -> tuple[Moments, list[Augmentation], np.ndarray]:
+        """Give `moments`, and the thesis's mean alone at some `others`."""
+        terms = self._augmented(part)
+        masks = [each.shared_blocks for each in terms]
+        found, own, means = self.solver.moments_and_means(
+            self.points, others.points, inputs, part.blocks, masks
+        )
+        means += others.intercepts * part.intercept
+        return *self._finished(found, zip(terms, own, strict=True), inputs, part), means
+
+    def _augmented(self, part: Part) -> list[Neighbours]:
+        terms = self.problem.neighbours if part.augment else []
+        return [each for each in terms if (each.blocks & part.blocks).any()]
+
+    def _finished(
+        self,
+        found: Moments,
+        own: Iterable[tuple[Neighbours, OwnWeight]],
+        inputs: Inputs,
+        part: Part,
+    ) -> tuple[Moments, list[Augmentation]]:
+        observations = self.problem.observations
         found.mean[:] += self.intercepts * part.intercept
         found.variance[:] *= self.sigmas**2
         sizes = self.sigmas, observations.weights.mean(), observations.rows
-        pairs = zip(terms, own, strict=True)
-        return found, [Augmentation.of(t, t.locate(inputs), each, *sizes) for t, each in pairs]
-
-    def means(self, inputs: Inputs, part: Part) -> np.ndarray:
-        """Give the mean alone, as (points, rows)."""
-        if self.is_augmented(part):
-            found, added = self.moments(inputs, part)
-            return found.mean + sum(each.mean for each in added)
-        return (
-            self.solver.means(self.points, inputs, part.blocks) + self.intercepts * part.intercept
-        )
+        return found, [Augmentation.of(t, t.locate(inputs), each, *sizes) for t, each in own]
 
     def deviations(
         self, inputs: Inputs, blocks: np.ndarray | bool, normals: Callable[[], np.ndarray]
@@ -95,13 +111,25 @@ class RegressionFunction(FunctionPosterior):
     def draw(self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator) -> np.ndarray:
         """Draw whole functions, as (draws, rows)."""
 
+    def _once_for_each(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, ...]:
+        """Give `_components`, working only on the distinct rows if the first rows repeat often."""
+        columns = [column for each in inputs for column in each.reshape(len(each), -1).T]
+        rows = len(inputs[0])
+        if (
+            rows < _REPEATS_SEEN
+            or 2 * len(distinct(c[:_REPEATS_SEEN] for c in columns)[0]) > _REPEATS_SEEN
+        ):
+            return self._components(inputs, part)
+        examples, codes = distinct(columns)
+        return tuple(each[:, codes] for each in self._components(take(inputs, examples), part))
+
     def _mixtures(self, inputs: Inputs, part: Part, noise: np.ndarray) -> Iterator[Normals]:
         """Walk through rows whose errors have variance `noise` times sigma squared."""
         # A batch repeats each factorisation, so batches are as large as memory allows.
         width = max(len(self.sigmas) * (1 + len(self.design.terms)) // 8, 2)
         with progress("Predicting", len(noise)) as advance:
             for batch in new_groups.batches(self.design, inputs, width):
-                means, variances = batch.mixed(*self._components(batch.inputs, part))
+                means, variances = batch.mixed(*self._once_for_each(batch.inputs, part))
                 variances += self.sigmas**2 * noise[batch.rows]
                 for some in chunks(len(batch.rows), 40 * len(means)):
                     yield Normals(batch.rows[some], means[:, some], variances[:, some])
@@ -168,9 +196,13 @@ class AroundEstimate(RegressionFunction):
     def __init__(self, estimate: np.ndarray, uncertainty: Uncertainty) -> None:
         problem = uncertainty.problem
         self.design, self.dof = problem.design, uncertainty.dof
-        self._estimate = Conditional(problem, estimate[None])
-        self._mode = Conditional(problem, uncertainty.mode[None])
-        self._sides = Conditional(problem, uncertainty.sides(only_uncertain_scales=True))
+        sides = uncertainty.sides(only_uncertain_scales=True)
+        self._mode, self._sides = (
+            Conditional(problem, uncertainty.mode[None]),
+            Conditional(problem, sides),
+        )
+        self._mode_and_estimate = Conditional(problem, np.array([uncertainty.mode, estimate]))
+        self._sides_and_estimate = Conditional(problem, np.vstack([sides, estimate]))
         self.sigmas, self._has_intercept = self._mode.sigmas, uncertainty.has_intercept
 
     @cached_property
@@ -183,15 +215,22 @@ class AroundEstimate(RegressionFunction):
         self, inputs: Inputs, part: Part
     ) -> tuple[np.ndarray, np.ndarray, Moments, list[Augmentation]]:
         """Give the mean, a root of the error that the parameters add, and what the mode gives."""
-        mean, (found, added) = self._estimate.means(inputs, part), self._mode.moments(inputs, part)
-        errors = [
-            found.mean + sum(each.mean for each in added) - mean,
-            self._intercept_sd * (part.intercept - found.of_ones),
-        ]
-        if self._sides.points:
-            moved = self._sides.means(inputs, part._replace(augment=False))
-            errors.append(np.sqrt(SIDE_WEIGHT) * (moved - found.mean))
-        return mean, np.vstack(errors), found, added
+        if self._mode.is_augmented(part):  # the estimate's mean then needs its other moments too
+            both, added, moved = self._mode_and_estimate.moments_and_means(
+                self._sides, inputs, part
+            )
+            mean = both.mean[1:] + sum(each.mean[1:] for each in added)
+            found, added = Moments(*(each[:1] for each in both)), [each.first() for each in added]
+        else:
+            found, added, means = self._mode.moments_and_means(
+                self._sides_and_estimate, inputs, part
+            )
+            moved, mean = means[:-1], means[-1:]
+        errors = np.empty((2 + len(moved), len(inputs[0])))
+        errors[0] = found.mean + sum(each.mean for each in added) - mean
+        errors[1] = self._intercept_sd * (part.intercept - found.of_ones)
+        errors[2:] = np.sqrt(SIDE_WEIGHT) * (moved - found.mean)
+        return mean, errors, found, added
 
     @override
     def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
