@@ -316,3 +316,9 @@ def test_the_estimators_take_a_family():
         .score(DATA[["x"]], DATA.x > 0)
         > 0.9
     )
+
+
+def test_laplace_says_when_it_should_not_be_trusted():
+    with pytest.warns(ip.ConvergenceWarning, match="too skewed.*nuts"):
+        fit = ip.GLM("y ~ fbm(x)", DATA.assign(y=DATA.x.abs() > 0.5), "binomial").fit("laplace")
+    assert not fit.converged

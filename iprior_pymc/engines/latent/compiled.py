@@ -1,7 +1,8 @@
 """The map from a sampler's position to the latent values, and its gradient, compiled by Numba.
 
 `whitening` gives the formulas and builds the `Map`. A position holds the free parameters and then
-z. Matrices have a column for each latent function, and z's first row is the intercept's.
+z. Matrices have a column for each latent function, and z's first row is the intercept's. A
+joint head takes its rows of all the functions as one column.
 """
 
 from typing import NamedTuple
@@ -69,11 +70,11 @@ class Work(NamedTuple):
     @classmethod
     def of(cls, m: Map) -> "Work":
         """Make room."""
-        (head, functions), tail = m.head_pull.shape, len(m.tail_curvature)
+        head, functions, tail = len(m.head_pull), m.base.shape[1], len(m.tail_curvature)
         return cls(
             np.empty(len(m.log_shift) + len(m.factors) + 1),
             np.empty((4, head, head)),
-            np.empty((4, head + tail, functions)),
+            np.empty((4, m.head_pull.size // functions + tail, functions)),
             np.empty((2, tail)),
             np.empty((len(m.base), functions)),
         )
@@ -204,7 +205,8 @@ def _free(m: Map, position: np.ndarray, at: int) -> tuple[float, float, float]:
 @_compile
 def forward(m: Map, position: np.ndarray, work: Work) -> float:
     """Fill in `work`, and give the log of the priors and the Jacobian, up to a constant."""
-    count, keys, (split, functions) = len(m.centre), len(m.log_shift), m.head_pull.shape
+    count, keys, functions = len(m.centre), len(m.log_shift), m.base.shape[1]
+    split = m.head_pull.size // functions
     logs, coefficients = work.parameters[:keys], work.parameters[keys:-1]
     value, variance = 0.0, 1.0
     for key in range(keys):
@@ -228,12 +230,14 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
     matrix, weighted, inverse = work.head[0], work.head[1], work.head[2]
     matrix.fill(0.0)
     for b in range(len(coefficients)):
-        _add(matrix, sharpness * coefficients[b], m.head_blocks[b].reshape(split, split))
-    matrix[0, 0] = sharpness * m.intercept_sd
+        _add(matrix, sharpness * coefficients[b], m.head_blocks[b].reshape(matrix.shape))
+    for at in range(len(matrix) // split):
+        matrix[at, at] = sharpness * m.intercept_sd
     _put(weighted, np.dot(matrix, m.head_curvature))
-    value += functions * _inverse_root(np.dot(weighted, matrix), inverse)
+    value += m.head_pull.shape[1] * _inverse_root(np.dot(weighted, matrix), inverse)
     centre = _times(inverse, _times(matrix, m.head_pull))
-    _put(along[:split], _transposed_times(inverse, _add(centre, 1.0, z[:split])))
+    _add(centre, 1.0, z[:split].reshape(centre.shape))
+    _put(along[:split].reshape(centre.shape), _transposed_times(inverse, centre))
 
     for j in range(len(m.tail_curvature)):
         a = 0.0
@@ -274,11 +278,11 @@ def _project(m: Map, scores: np.ndarray, projected: np.ndarray) -> None:
 
 
 @_inner
-def _through_head(m: Map, work: Work, gradient: np.ndarray) -> None:
+def _through_head(m: Map, work: Work, z: np.ndarray, gradient: np.ndarray) -> None:
     """Turn the head's `gradient` in the weights into one in z, and fill in the one in A."""
     matrix, weighted, inverse = work.head[0], work.head[1], work.head[2]
     split, functions = m.head_pull.shape
-    z, in_z = work.columns[0], _times(inverse, gradient)
+    z, in_z = z.reshape(m.head_pull.shape), _times(inverse, gradient)
     centre, inner = _times(inverse, _times(matrix, m.head_pull)), np.zeros((split, split))
     for i in range(split):
         for j in range(i + 1):
@@ -301,7 +305,8 @@ def backward(
     result: np.ndarray,
 ) -> None:
     """Fill a zero `result` with the gradient of `forward` plus that of a log-likelihood."""
-    count, keys, (split, functions) = len(m.centre), len(m.log_shift), m.head_pull.shape
+    count, keys, functions = len(m.centre), len(m.log_shift), m.base.shape[1]
+    split = m.head_pull.size // functions
     coefficients, sharpness = work.parameters[keys:-1], work.parameters[-1]
     z, along, weights, projected = (
         work.columns[0],
@@ -319,7 +324,7 @@ def backward(
     _put(gradient[1:], _along_axes(m, in_weights))
     _add(gradient, -1.0, along)
 
-    _through_head(m, work, gradient[:split])
+    _through_head(m, work, z[:split], gradient[:split].reshape(m.head_pull.shape))
     in_sharpness = np.dot(work.head[0].ravel(), work.head[3].ravel())
     for j in range(len(m.tail_curvature)):
         a = work.tail[0, j]

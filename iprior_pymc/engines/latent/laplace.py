@@ -21,7 +21,7 @@ from iprior_pymc.engines.latent.space import Operator
 from iprior_pymc.families.pooled import FamilyLikelihood
 
 MAX_STEPS = 200
-MAX_SKEWNESS = 1.0
+MAX_SKEWNESS = 0.45  # past this, intervals were up to a third narrower than those of NUTS
 _HALVINGS = 40
 _NUDGE = 1e-5  # for differences in a latent value or a log parameter
 
@@ -119,9 +119,9 @@ def further_gradient(problem: Problem, operator: Operator, state: Expansion) -> 
 
 
 def skewness(state: Expansion) -> float:
-    """Give the largest move of a unit's latent value, in its own sds."""
+    """Give the root mean square move of the units' latent values, each in its own sds."""
     moved = state.gaussian.design @ state.move
-    return float(np.max(np.abs(moved) / np.sqrt(np.maximum(state.variances, 1e-300))))
+    return float(np.sqrt(np.mean(moved**2 / np.maximum(state.variances, 1e-300))))
 
 
 def doubts(state: Expansion) -> list[str]:
@@ -129,6 +129,6 @@ def doubts(state: Expansion) -> list[str]:
     if (found := skewness(state)) < MAX_SKEWNESS:
         return []
     return [
-        f"The posterior is too skewed for Laplace's method to be trusted: a row's mean is "
-        f"{found:.2g} sd from its mode. Fit by nuts."
+        f"The posterior is too skewed for Laplace's method to be trusted: a typical row's mean "
+        f"is {found:.2g} sd from its mode. Fit by nuts."
     ]

@@ -45,12 +45,24 @@ def growth(evidence: Evidence, centre: np.ndarray) -> np.ndarray:
     return shares / max(1, 1.001 * shares.sum())
 
 
+def _joint_curvature(latent: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+    """Give K among every function's copy of some directions, from their latent values."""
+    functions = precisions.shape[1]
+    curvature = np.empty(2 * (latent.shape[1] * functions,))
+    for a, b in np.ndindex(functions, functions):
+        curvature[a::functions, b::functions] = (latent.T * precisions[:, a, b]) @ latent
+    return curvature
+
+
+def is_joint(axes: Axes, functions: int) -> bool:
+    """Say whether the head can take all the classes together, some of which may be separable."""
+    return (axes.count + 1) * functions <= HEAD and not axes.space.design.shaped
+
+
 def whitener(weights: np.ndarray, latent: np.ndarray, precisions: np.ndarray) -> np.ndarray:
     """Give a root of the covariance among directions, from their weights and latent values."""
-    functions = precisions.shape[1]
-    precision = np.kron(weights.T @ weights, np.eye(functions))
-    for a, b in np.ndindex(functions, functions):
-        precision[a::functions, b::functions] += (latent.T * precisions[:, a, b]) @ latent
+    precision = np.kron(weights.T @ weights, np.eye(precisions.shape[1]))
+    precision += _joint_curvature(latent, precisions)
     return np.linalg.inv(np.linalg.cholesky(precision)).T
 
 
@@ -60,9 +72,9 @@ def most_mixed(functions: int) -> int:
 
 
 def head_blocks(axes: Axes, logs: np.ndarray) -> np.ndarray:
-    """Give each block among the intercept and the leading axes, as one row."""
+    """Give each block among the intercept and the leading axes."""
     blocks = [axes.leading.T @ image for image in axes.space.images(logs, axes.leading)]
-    return np.pad(blocks, ((0, 0), (1, 0), (1, 0))).reshape(len(blocks), -1)
+    return np.pad(blocks, ((0, 0), (1, 0), (1, 0)))
 
 
 def tail_trends(axes: Axes, operator: Operator, diagonals: np.ndarray) -> np.ndarray:
@@ -89,6 +101,11 @@ def build(evidence: Evidence, centre: np.ndarray, axes: Axes) -> Map:
     pull = np.vstack([residuals.sum(axis=0), axes.along(space.vectors.T @ residuals)])
 
     coordinates, diagonals = hyperprior.coordinates, axes.block_diagonals(operator.logs)
+    heads, head_pull = head_blocks(axes, operator.logs), pull[:split] + full @ fitted[:split]
+    if is_joint(axes, functions := problem.link.functions):
+        full = _joint_curvature(vectors, gaussian.precisions)
+        head_pull = (pull[:split].ravel() + full @ fitted[:split].ravel())[:, None]
+        heads = np.kron(heads, np.eye(functions))
     numbers = {
         "centre": centre,
         "units": np.minimum(_UNIT, hyperprior.widths),
@@ -102,9 +119,9 @@ def build(evidence: Evidence, centre: np.ndarray, axes: Axes) -> Map:
         "growth": growth(evidence, centre),
         "mixed": np.zeros(1, dtype=int),
         "mixing": np.eye(problem.link.functions),
-        "head_blocks": head_blocks(axes, operator.logs),
+        "head_blocks": heads.reshape(len(heads), -1),
         "head_curvature": full,
-        "head_pull": pull[:split] + full @ fitted[:split],
+        "head_pull": head_pull,
         "tail_blocks": diagonals,
         "tail_curvature": diagonal,
         "tail_pull": pull[split:] + times(diagonal, fitted[split:]),
