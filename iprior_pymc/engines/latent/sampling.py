@@ -65,4 +65,6 @@ def sample(
         return nuts.sample(target, checked, **options)
     target = replace(target, envelope=partial(form.logp, walls=walls))
     first = _MANY_WALLS if posterior.size > 1000 else _FEW_WALLS
+    if problem.link.functions > 1:  # quadrature makes each step slow
+        target, first = replace(target, threads=True), first._replace(is_long=True)
     return nuts.sample(target, checked, first=first, **options)
