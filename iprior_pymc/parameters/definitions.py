@@ -7,6 +7,7 @@ two are affine in each other, and so are the logs of the blocks' coefficients.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -164,6 +165,14 @@ class Parameters:
             self.fixed["sigma"] = fixed["psi"] ** -0.5
         values = np.array([self.fixed.get(key, 1.0) for key in self.keys])
         self._fixed_logs, self.signs = self.split(values)
+
+    def holding(self, values: np.ndarray) -> "Parameters":
+        """Give these parameters with all but the intercept fixed at natural `values`."""
+        held = copy(self)
+        pairs = zip(self.keys, values.tolist(), strict=True)
+        held.fixed = {key: value for key, value in pairs if key != "intercept"} | self.fixed
+        held._fixed_logs, held.signs = self.split(values)
+        return held
 
     def require_keys(self, option: str, given: Collection[str], also: Collection[str] = ()) -> None:
         """Refuse keys that name no parameter."""

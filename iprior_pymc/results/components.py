@@ -1,22 +1,25 @@
 """How much of the response's variation each term accounts for."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from iprior_pymc.design.averaging import Sample, at_rows, distinct_inputs, evenly
 from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.design.variables import Labels, Numbers, Variable
 from iprior_pymc.engines.function import FunctionPosterior, Part
 from iprior_pymc.results.population import draws_of
-from iprior_pymc.results.term_effects import TermEffects
+from iprior_pymc.results.term_effects import TermEffects, Values
 
 type Weighted = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 MOST_ROWS = 2000  # evenly spread over a term's inputs, these give its sd to about 2%
 _STEPS = 25  # of a smooth variable, at each of which every group has to be evaluated
 _DRAWS = 1000
+_EVEN = (np.arange(_DRAWS) + 0.5) / _DRAWS
 
 
 class Component(NamedTuple):
@@ -33,15 +36,23 @@ class Components:
 
     Parameters
     ----------
-    function : FunctionPosterior
+    function, smoother : FunctionPosterior
+        The first gives the variances of the terms, and the second their degrees of freedom.
     weighted : callable
         As `KernelFit._weighted`.
     offset : ndarray
         That of each training row.
     """
 
-    def __init__(self, function: FunctionPosterior, weighted: Weighted, offset: np.ndarray) -> None:
+    def __init__(
+        self,
+        function: FunctionPosterior,
+        smoother: FunctionPosterior,
+        weighted: Weighted,
+        offset: np.ndarray,
+    ) -> None:
         self.effects, self.design = TermEffects(function, augment=False), function.design
+        self._smoother = self.effects if smoother is function else TermEffects(smoother, False)
         self._weighted, self._offset = weighted, offset
         design = self.design
         self._rows = np.arange(len(design.counts))
@@ -52,12 +63,20 @@ class Components:
 
     def _whole(self, inputs: Inputs) -> np.ndarray:
         some, place = distinct_inputs(inputs, range(len(inputs)))
-        return self.effects.function.joint(take(inputs, some), Part(augment=False))[place]
+        return self._smoother.function.joint(take(inputs, some), Part(augment=False))[place]
 
     def total(self) -> tuple[float, float]:
         """Give the effective degrees of freedom and the variance of all of f."""
         spread = _spread(self._f, self.design.counts[self._rows])
         return self._edf(self._f, self._f), float((spread**2).sum())
+
+    @cached_property
+    def _information(self) -> float:
+        """The Fisher information of all the rows about a constant added to one output."""
+        rows, _, outputs = self._f.shape
+        units = np.zeros((rows, 1 + outputs, outputs))
+        units[:, 0], units[:, 1:] = self._f[:, 0], np.eye(outputs)
+        return self._edf(units, units) / max(outputs - 1, 1)
 
     def _edf(self, part: np.ndarray, f: np.ndarray) -> float:
         """Sum a part's covariance with f, times the information: its share of the hat's trace."""
@@ -78,34 +97,43 @@ class Components:
         if len(rows) > MOST_ROWS:
             picks = np.searchsorted(np.cumsum(weights), _spaced())
             rows, weights = rows[picks], np.ones(MOST_ROWS)
-        # The term's own rows give its variance, and the common rows its degrees of freedom.
-        inputs = at_rows(design, np.concatenate([rows, self._rows]))
-        coarse, count = self._coarsened(inputs, at), len(rows)
-        some, place = distinct_inputs(coarse, term)
-        values, own = self.effects.values([at], take(coarse, some)), place[:count]
-        f = self._f if coarse is inputs else self._whole(take(coarse, slice(count, None)))
-        sample, joint, rng = self.effects.sample_of(at), values.joint, np.random.default_rng(0)
+        inputs = self._coarsened(at_rows(design, rows), at)
+        own, values = self._values(self.effects, at, inputs)
+        sample, joint, rng = self.effects.sample_of(at), values.joint[own], np.random.default_rng(0)
+        shares = weights
         if sample is not None:
             groups = design.variables[sample.holder]
-            weights = weights / groups.shares[groups.codes[rows]]
-            if not sample.rest:  # the mean of the groups is the intercept's
-                joint = joint - np.tensordot(weights / weights.sum(), joint[own], 1)
-        edf = self._edf(joint[place[count:]], f)
-        spread = _spread(joint[own], weights)
-        roots = [_spread(each[own], weights) for each in values.sampling.values()]
+            shares = weights / groups.shares[groups.codes[rows]]
+        spread = _spread(joint, shares)
+        roots = [_spread(each[own], shares) for each in values.sampling.values()]
         variance, chance = (spread**2).sum(), sum((each**2).sum() for each in roots)
         if sample is None:
             drawn = _squares(np.hstack([spread, *roots]), rng) - 2 * chance
             variance -= chance
         else:
-            count = len(sample.codes)
-            per_group = np.prod([_dimensions(design.variables[k]) for k in sample.rest])
-            scatter = rng.chisquare(sample.dof * per_group, _DRAWS) / per_group
-            drawn = count * (_squares(spread, rng) / scatter - chance / sample.dof)
-            variance = count * (variance - chance) / sample.dof
+            # The groups' raw means have a mean square of chi-squared form, which holds their noise.
+            dof = sample.dof * np.prod([_dimensions(design.variables[k]) for k in sample.rest])
+            error, by_row = ((each[:, 1:] ** 2).sum() for each in (spread, _spread(joint, weights)))
+            noise = np.fmax(dof * error / (by_row * self._information), error) if error else 0.0
+            unbiased = len(sample.codes) / sample.dof
+            drawn = unbiased * ((variance + noise) * dof / chdtri(dof, _EVEN) - noise - chance)
+            variance = unbiased * (variance - chance)
         lower, upper = np.quantile(drawn, [(1 - prob) / 2, (1 + prob) / 2])
         figures = np.array([variance, min(lower, variance), max(upper, variance)]).clip(0)
-        return Component(edf, *figures)
+        return Component(self._term_edf(at), *figures)
+
+    def _values(self, effects: TermEffects, at: int, inputs: Inputs) -> tuple[np.ndarray, Values]:
+        """Give each row's place among a term's distinct inputs, and its effect at those."""
+        some, place = distinct_inputs(inputs, self.design.terms[at])
+        return place, effects.values([at], take(inputs, some))
+
+    def _term_edf(self, at: int) -> float:
+        inputs = at_rows(self.design, self._rows)
+        place, values = self._values(self._smoother, at, coarse := self._coarsened(inputs, at))
+        joint, sample = values.joint, self.effects.sample_of(at)
+        if sample is not None and not sample.rest:  # the mean of the groups is the intercept's
+            joint = joint - joint.mean(axis=0)
+        return self._edf(joint[place], self._f if coarse is inputs else self._whole(coarse))
 
     def _coarsened(self, inputs: Inputs, at: int) -> Inputs:
         """Round the smooth variables along which groups are projected, if they have many values."""

@@ -111,6 +111,10 @@ class Comparisons:
             return self._tabulate(grid[possible.repeat(len(signs))], index[possible], signs)
         self.effects.require_separable(setting.known, setting.partial)
         population = Population(self.effects, setting)
+        if idle := population.idle_columns():
+            raise InputError(
+                f"Column {idle[0]!r} only names groups within another column. Put that in by."
+            )
         lacking = _lacking(population).reshape(len(index), -1).any(axis=1)
 
         def combine(rows: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from iprior_pymc.common.display import Tables, interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.design.grids import Columns
+from iprior_pymc.engines.function import FunctionPosterior
 from iprior_pymc.results import lines
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.components import Component, Components
@@ -152,10 +153,15 @@ class KernelFit[M: KernelModel](TermsFit[M]):
         numeric = Columns.of(self.model.design).numeric
         return plot_comparison(found, numeric, scale, difference, interval_name(*band), ax)
 
+    @property
+    def _smoother(self) -> FunctionPosterior:
+        """The posterior whose covariance is the hat matrix: without a point estimate's error."""
+        return self._function
+
     @cached_property
     def _components(self) -> Components:
         offset = self.model._training_values("offset", 0.0)
-        return Components(self._function, self._weighted, offset)
+        return Components(self._function, self._smoother, self._weighted, offset)
 
     def components(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
         """Say how much each term varies, and how much is left.

@@ -212,6 +212,12 @@ class Population:
             place
         ]
 
+    def idle_columns(self) -> list[str]:
+        """List the set columns that only samples read, which no mean can depend on."""
+        variables = (v for k, v in enumerate(self.design.variables) if k not in self._samples)
+        read = {name for v in variables for each in v.factor.inputs for name in each.columns}
+        return [name for name in self.setting.given if name not in read]
+
     def lacking_cells(self) -> Iterator[tuple[Members, np.ndarray]]:
         """Yield crossed factors, and which means need a cell of theirs that has no rows."""
         variables, setting = self.design.variables, self.setting

@@ -1,5 +1,6 @@
 """What a fitted regression says about any rows: predictions, densities and draws."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, override
 
@@ -52,6 +53,15 @@ class Predictor(KernelFit["RegressionSpec"]):
         if self._is_point:
             return AroundEstimate(self._draws[0], self._uncertainty)
         return OverDraws(self.model.problem, self._draws, self._representative())
+
+    @property
+    @override
+    def _smoother(self) -> RegressionFunction:
+        if not self._is_point:
+            return self._function
+        problem, estimate = self._uncertainty.problem, self._draws[0]
+        known = replace(problem, parameters=problem.parameters.holding(estimate))
+        return AroundEstimate(estimate, Uncertainty(known, estimate, self.interpolates, False))
 
     def _function_of(self, draws: int | None) -> RegressionFunction:
         if draws is not None:

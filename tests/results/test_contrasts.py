@@ -217,3 +217,16 @@ def test_plots_show_their_table_and_name_their_bands():
         ["90% simultaneous interval"],
         ["1", "2", "3", "80% interval"],
     ]
+
+
+def test_a_terms_degrees_of_freedom_stay_within_its_rank():
+    edf = ip.Regression("y ~ t + C(t) + arm", DATA).fit("ml").components()["edf"]
+    assert (edf[:3].between(-1e-6, [1, 2, 1])).all()
+    assert edf.sum() == approx(len(DATA) - 1)
+
+
+def test_labels_that_mean_nothing_alone_are_refused():
+    fit = ip.Regression("strength ~ (1 | batch/cask)", everyday.load("pastes")).fit("ml")
+    with pytest.raises(ip.InputError, match="'cask' only names groups"):
+        fit.contrast("cask", "a", "b")
+    assert len(fit.contrast("cask", "a", "b", by="batch")) == 10

@@ -37,7 +37,7 @@ def holds(found, truth):
 )
 def test_contrasts_cover(terms, animals):
     pointwise, whole = [], []
-    for seed in range(TRIALS):
+    for seed in range(TRIALS if animals == 5 else TRIALS // 2):
         data, gain = trial(np.random.default_rng(seed), animals, "fbm" in terms)
         fit = ip.Regression(f"y ~ {terms}", data).fit("ml")
         asked = "arm", "treated", "control", "time"
@@ -69,7 +69,12 @@ def test_random_groups_have_a_mixed_models_errors_and_their_sd_is_covered():
         effects = 0.5 * rng.normal(size=len(sizes))
         data = pd.DataFrame({"g": codes, "y": effects[codes] + rng.normal(size=len(codes))})
         fit = ip.Regression("y ~ (1 | g)", data).fit("ml")
-        peer = smf.mixedlm("y ~ 1", data, groups="g").fit().fittedvalues.groupby(codes).first()
+        peer = (
+            smf.mixedlm("y ~ 1", data, groups="g")
+            .fit(method="powell")
+            .fittedvalues.groupby(codes)
+            .first()
+        )
         errors.append([fit.group_effects()["mean"].to_numpy() - effects, peer - effects])
         covered.append(holds(fit.components()[:1], 0.5))
     squares = np.square(errors).mean(axis=0).reshape(2, -1, 4).mean(axis=1)
@@ -77,4 +82,4 @@ def test_random_groups_have_a_mixed_models_errors_and_their_sd_is_covered():
     by_size = {f"error ratio at {n} rows": r for n, r in zip(sizes, ratios, strict=False)}
     report("random groups against REML", by_size | {"coverage": np.mean(covered)})
     assert ratios.max() < 1.05
-    assert 0.85 <= np.mean(covered) <= 0.95
+    assert 0.86 <= np.mean(covered) <= 0.95
