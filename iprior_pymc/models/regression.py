@@ -86,17 +86,17 @@ class Regression(RegressionSpec):
             progress.allowed(options.get("progressbar", True)),
             self.solver.threads(),
         ):
+            approximation = ""
             if method == "ml":
-                idata = ml.fit(
-                    self.problem, self._trial.estimate if self._trial else None, **options
-                )
+                found = self._trial.estimate if self._trial else None
+                idata = ml.fit(self.problem, found, **options)
+            elif method == "em":
+                idata = em.fit(self.problem, **options)
             else:
-                target: Any = self.problem
-                if method != "em":
-                    target = posterior.density(self.problem, self._graph_on)
-                idata = _METHODS[method](target, **options)
-            sampled = method in ("nuts", "advi")
-            approximation = posterior.approximation(self.problem, idata) if sampled else ""
+                if method == "nuts":
+                    options["first"] = posterior.first_run(self.problem)
+                idata = _METHODS[method](posterior.density(self.problem, self._graph_on), **options)
+                approximation = posterior.approximation(self.problem, idata)
         return self._announce(self._completed(idata, self.solver.name, approximation))
 
     def to_pymc(self) -> "pm.Model":

@@ -86,7 +86,16 @@ def _split(features: FeatureSet, size: int, operations: float) -> Grouping | Eli
         return grouping
     one_pass = cells * size**2 * (size < cells)
     is_crossed = elimination.width > elimination.dense and size > _SMALL_INVERSE
-    worth_trying = is_crossed or isinstance(features, Truncated) or one_pass > _LONG_PASS
+    is_long = one_pass > _LONG_PASS and type(features) is FeatureSet
+    # Without a factor to eliminate, one block or one large one is best diagonalised once.
+    is_long &= grouping is not None or (
+        len(features.design.blocks) > 1 and _large_block(features) is None
+    )
+    worth_trying = (
+        is_crossed
+        or is_long
+        or (isinstance(features, Truncated) and len(features.design.blocks) > 1)
+    )
     saves = elimination.operations < operations + one_pass / _USUAL_EVALUATIONS
     return elimination if worth_trying and saves else grouping
 

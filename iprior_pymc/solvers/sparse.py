@@ -128,7 +128,7 @@ class Sparse(Solver):
         self.starts = self.split + np.cumsum([0, *widths[:-1]])
         self.top_t = self.top.T if isinstance(self.top, np.ndarray) else self.top.T.tocsr()
         self.pairs = None if isinstance(self.top, np.ndarray) else level_pairs(self.top, len(own))
-        self._kept: tuple[Inputs | None, dict[int, np.ndarray]] = None, {}
+        self._kept: tuple[Inputs | None, dict[bytes, _Rows]] = None, {}
 
     def project(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply by Z'."""
@@ -153,14 +153,35 @@ class Sparse(Solver):
         """Sum a real value of each column over each block, with the columns' signs."""
         return np.bincount(self.owners, self.signs * values, len(self.design.blocks))
 
-    def values_at(self, inputs: Inputs, at: int) -> np.ndarray:
-        """Give `Strip.at` of a local or later strip, keeping those of the last inputs."""
-        if self._kept[0] is not inputs:
-            self._kept = inputs, {}
-        kept = self._kept[1]
-        if at not in kept:
-            kept[at] = [*self.local, *self.shared][at].at(inputs)
-        return kept[at]
+    def rows(self, inputs: Inputs, blocks: np.ndarray | bool) -> "_Rows":
+        """Give z from the marked `blocks`, keeping those of the last inputs for other points."""
+        shown = np.ones(len(self.design.blocks), dtype=bool) & blocks
+        kept = self._kept if self._kept[0] is inputs else (inputs, {})
+        if shown.tobytes() not in kept[1]:
+            kept[1][shown.tobytes()] = self._rows(inputs, shown)
+        self._kept = kept
+        return kept[1][shown.tobytes()]
+
+    def _rows(self, inputs: Inputs, shown: np.ndarray) -> "_Rows":
+        empty = np.empty((len(inputs[0]), 0))
+        slots, values, columns = [Slots(empty.astype(int), empty, 0)], [empty], [np.arange(0)]
+        if shown[self.local_owners].any() and self.local:
+            own = np.hstack([strip.at(inputs) for strip in self.local])
+            slots.append(self.local[0].placed(own * shown[self.local_owners], inputs))
+        for strip, start in zip(self.shared, self.starts, strict=True):
+            if shown[strip.block] and strip.by_level:
+                placed = strip.placed(strip.at(inputs), inputs)
+                slots.append(placed._replace(columns=start + placed.columns))
+            elif shown[strip.block]:
+                values.append(strip.at(inputs))
+                columns.append(start + np.arange(strip.width))
+        joined = Slots(
+            np.hstack([s.columns for s in slots]),
+            np.hstack([s.values for s in slots]),
+            len(self.owners),
+        )
+        local = len(self.local_owners) * bool(self.local and shown[self.local_owners].any())
+        return _Rows(joined, local, np.hstack(values), np.concatenate(columns))
 
     @cached_property
     def norms(self) -> np.ndarray:
@@ -176,6 +197,11 @@ class Sparse(Solver):
         return np.sqrt(np.abs(squares))
 
     @override
+    def _chunks(self, inputs: Inputs, points: int = 1) -> list[slice]:
+        # Only the last chunk's columns are kept, so many points share a large one.
+        return list(chunks(len(inputs[0]), self._width // (20 if points > 2 else 1), least=1000))
+
+    @override
     def resolvent(self, point: Point) -> "_Schur":
         return _Schur(self, point)
 
@@ -188,9 +214,10 @@ class Sparse(Solver):
 
 
 class _Rows(NamedTuple):
-    """z for some points: `slots` of indicators, the local ones first, and dense `values`."""
+    """z for some points: `slots` of indicators, so many `local` ones first, and dense `values`."""
 
     slots: Slots
+    local: int
     values: np.ndarray
     columns: np.ndarray
 
@@ -259,30 +286,12 @@ class _Schur(Resolvent[_Rows]):
         return traces
 
     def rows(self, inputs: Inputs, blocks: np.ndarray | bool = True) -> _Rows:
-        solver, count = self.solver, len(inputs[0])
-        shown, empty = np.ones(len(solver.design.blocks), dtype=bool) & blocks, np.empty((count, 0))
-        slots = [Slots(empty.astype(int), empty, 0)]
-        values, columns = [empty], [np.arange(0)]
-        if solver.local:
-            own = np.hstack([solver.values_at(inputs, at) for at in range(len(solver.local))])
-            slots.append(solver.local[0].placed(own * shown[solver.local_owners], inputs))
-        for at, (strip, start) in enumerate(zip(solver.shared, solver.starts, strict=True)):
-            if shown[strip.block]:
-                found = solver.values_at(inputs, len(solver.local) + at)
-                if strip.by_level:
-                    placed = strip.placed(found, inputs)
-                    slots.append(placed._replace(columns=start + placed.columns))
-                else:
-                    values.append(found)
-                    columns.append(start + np.arange(strip.width))
-        joined = Slots(
-            np.hstack([s.columns for s in slots]), np.hstack([s.values for s in slots]), len(self.c)
-        )
-        return _Rows(joined, np.hstack(values), np.concatenate(columns))
+        return self.solver.rows(inputs, blocks)
 
     def function(self, weights: np.ndarray, rows: _Rows) -> np.ndarray:
         effects = self.c[:, None] * self.solver.project(weights)
-        return _times(rows.values, effects[rows.columns]) + rows.slots.times(effects)
+        values = _times(rows.values, effects[rows.columns])
+        return values + rows.slots.times(effects) if rows.slots.values.size else values
 
     @cached_property
     def _local_n(self) -> tuple[np.ndarray, np.ndarray]:
@@ -303,22 +312,27 @@ class _Schur(Resolvent[_Rows]):
         form = np.vecdot(
             values, values @ np.ascontiguousarray(part(self.n)[np.ix_(columns, columns)])
         )
-        if not split:
+        if not slots.shape[1]:
             return form
-        own, shared = map(part, self._local_n)
-        size = own.shape[1]
+        (own, shared), size = map(part, self._local_n), rows.local
         form += 2 * np.vecdot(values, rows.slots.times(shared[:, columns]))
-        form += np.einsum("ri,rij,rj->r", slots[:, :size], own[at[:, 0] // size], slots[:, :size])
-        twice = slots * np.where(np.arange(slots.shape[1]) < size, 2, 1)
-        between = shared[at[:, :, None], at[:, None, size:] - split]
-        return form + np.einsum("ri,rij,rj->r", twice, between, slots[:, size:])
+        if size:
+            form += np.einsum(
+                "ri,rij,rj->r", slots[:, :size], own[at[:, 0] // size], slots[:, :size]
+            )
+        for j in range(
+            size, slots.shape[1]
+        ):  # each pair of slots once, and so twice off the diagonal
+            between = shared[at[:, : j + 1], at[:, j, None] - split] * slots[:, : j + 1]
+            form += slots[:, j] * (2 * between.sum(axis=1) - between[:, j])
+        return form
 
     def variance(self, rows: _Rows) -> np.ndarray:
         return self._form(rows, np.imag)
 
     def gain(self, inputs: Inputs, blocks: np.ndarray, rows: _Rows) -> np.ndarray:
         diagonals = self.solver.features.diagonals(inputs, self.point.shape, blocks)
-        spanned = rows.values**2 @ self.c[rows.columns]
+        spanned = np.einsum("rj,rj,j->r", rows.values, rows.values, self.c[rows.columns])
         spanned += np.vecdot(rows.slots.values**2, self.c[rows.slots.columns])
         return self.point.coefficients[blocks] @ diagonals - spanned + self._form(rows, np.real)
 

@@ -23,6 +23,7 @@ from iprior_pymc.solvers.augmentation import Augmentation
 from iprior_pymc.solvers.base import Moments, OwnWeight, Resolvent
 
 _ROOT_COLUMNS = 1000  # with more, a random root stands in for the exact one, to 2% in an sd
+_LARGE_SIZE = 5000  # a solver from this size takes a quarter of those columns, for 4% in an sd
 _AUGMENTED_COLUMNS = 200
 _REPEATS_SEEN = 2000  # rows, among which repeats show whether sorting them all would pay
 
@@ -84,6 +85,26 @@ class Conditional:
             return self.sigmas[at] * factorise().solve(normals()).real
 
         return self.solver.functions(self.points, weights, inputs, blocks).T
+
+    @cached_property
+    def _root_weights(self) -> list[np.ndarray]:
+        """Each point's columns of a root of the covariance of the weights, pooled over points."""
+        solver, rng, count = self.solver, np.random.default_rng(0), len(self.points)
+        columns = -(-_ROOT_COLUMNS // (1 if solver.size < _LARGE_SIZE else 4) // count)
+        weights = []
+        with solver.threads():
+            for point, sigma in zip(self.points, self.sigmas, strict=True):
+                if count == 1 and 2 * solver.size <= columns:
+                    normals = np.hstack([np.eye(solver.size), 1j * np.eye(solver.size)])
+                else:
+                    normals = self.normals(columns, rng) / np.sqrt(columns * count)
+                weights.append(sigma * solver.resolvent(point).solve(normals).real)
+        return weights
+
+    def root(self, inputs: Inputs, blocks: np.ndarray | bool) -> np.ndarray:
+        """Give a root of f's covariance, averaged over the points, as (columns, rows)."""
+        weights = self._root_weights
+        return self.solver.functions(self.points, lambda at, _: weights[at], inputs, blocks).T
 
     def normals(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         """Draw z for `deviations`: with standard normal parts, Re(R z) has covariance inv(V)."""
@@ -180,13 +201,15 @@ class OverDraws(RegressionFunction):
 
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
-        given, rng, count = self._given, np.random.default_rng(0), len(self.sigmas)
+        given, rng, count = self._given, np.random.default_rng(1), len(self.sigmas)
         found, added = given.moments(inputs, part)
-        means, each = found.mean + sum(term.mean for term in added), -(-_ROOT_COLUMNS // count)
-        within = given.deviations(inputs, part.blocks, lambda: given.normals(each, rng))
+        means, within = (
+            found.mean + sum(term.mean for term in added),
+            given.root(inputs, part.blocks),
+        )
         extra = sum((term.deviations(count, rng) for term in added), np.zeros_like(means))
         mean = means.mean(axis=0)
-        roots = [(means - mean) / count**0.5, within / len(within) ** 0.5, extra / count**0.5]
+        roots = [(means - mean) / count**0.5, within, extra / count**0.5]
         return np.vstack([mean, *roots]).T[..., None]
 
 
@@ -250,12 +273,7 @@ class AroundEstimate(RegressionFunction):
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
         (mean, errors, _, added), mode = self._errors(inputs, part), self._mode
-        rng, size = np.random.default_rng(0), mode.solver.size
-        if 2 * size <= _ROOT_COLUMNS:
-            normals = np.hstack([np.eye(size), 1j * np.eye(size)])
-        else:
-            normals = mode.normals(_ROOT_COLUMNS, rng) / np.sqrt(_ROOT_COLUMNS)
-        within = mode.deviations(inputs, part.blocks, lambda: normals)
+        rng, within = np.random.default_rng(1), mode.root(inputs, part.blocks)
         extra = np.zeros((_AUGMENTED_COLUMNS * bool(mode.problem.neighbours), len(inputs[0])))
         for each in added:
             extra += each.deviations(len(extra), rng) / np.sqrt(len(extra))

@@ -17,9 +17,11 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.engines.marginal.likelihood import Likelihood
 from iprior_pymc.engines.marginal.ml import objective
 from iprior_pymc.engines.marginal.noise_floor import noise_floor
+from iprior_pymc.engines.marginal.noncentred import noncentred
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import Search
 from iprior_pymc.inference.density import Density, local_maximum
+from iprior_pymc.inference.nuts import Run
 from iprior_pymc.parameters import priors
 from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import Solver
@@ -31,6 +33,8 @@ from iprior_pymc.solvers.surrogate import Surrogate
 _THREADED_OPERATIONS = (
     2e7  # larger likelihoods are mostly in LAPACK, outside the interpreter's lock
 )
+_COSTLY_OPERATIONS = 220**3
+_FEWER_DRAWS = 400  # in each of four chains; from a guide, that gives about 1,000 effective ones
 _CHECKED_DRAWS = 10
 _SURROGATE_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
 FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
@@ -93,7 +97,17 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
     # The likelihood is nearly a sum over the blocks, which may outnumber the scales.
     blocks = transform.matrix[: len(transform.factors)]
     axes = np.vstack([np.eye(len(start)), blocks[np.abs(blocks).max(axis=1) > 1e-9]])
-    return Density(logp, start, expand, threads=threads, axes=axes, value=value).whitened(widths)
+    found = Density(logp, start, expand, threads=threads, axes=axes, value=value)
+    if "intercept" in likelihood.keys and any(not block.members for block in problem.design.blocks):
+        return noncentred(found, likelihood).whitened()
+    return found.whitened(widths)
+
+
+def first_run(problem: Problem) -> Run:
+    """Give NUTS's default settings, with fewer draws where each one is costly to weigh."""
+    solver = for_sampling(problem.solver)
+    is_costly = solver.operations > _COSTLY_OPERATIONS and not isinstance(solver, Interpolated)
+    return Run(draws=_FEWER_DRAWS) if is_costly else Run()
 
 
 def for_sampling(solver: Solver) -> Solver:

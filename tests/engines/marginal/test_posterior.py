@@ -147,3 +147,25 @@ def test_every_method_runs_on_the_linear_time_solvers(method, terms):
     assert fit.estimates["sigma"] == approx(0.5, abs=0.02)
     predicted = fit.predict()
     assert np.mean((predicted["lower"] < signal) & (signal < predicted["upper"])) > 0.8
+
+
+def test_a_polynomials_intercept_leaves_the_density_as_it_was(monkeypatch):
+    from iprior_pymc.engines.marginal import posterior
+    from iprior_pymc.inference.density import Density
+
+    model = ip.Regression("y ~ poly(x) + a", table(0))
+    monkeypatch.setattr(Density, "whitened", lambda self, widths=None: self)
+    moved = posterior.density(model.problem)
+    monkeypatch.setattr(posterior, "noncentred", lambda density, _: density)
+    plain, steps = posterior.density(model.problem), 1e-5 * np.eye(5)
+    free = moved.start + 0.3
+
+    def intercept(position):
+        return moved.expand(position[None, None])["standard_intercept"].item()
+
+    jacobian = (intercept(free + steps[3]) - intercept(free)) / 1e-5
+    expected = plain.logp(np.r_[free[:3], intercept(free), free[4]])[0] + np.log(jacobian)
+    value, gradient = moved.logp(free)
+    assert [value, moved.value(free)] == pytest.approx([expected] * 2, abs=1e-6)
+    rises = [moved.value(free + step) - moved.value(free - step) for step in steps]
+    assert gradient == pytest.approx(np.array(rises) / 2e-5, abs=1e-5)

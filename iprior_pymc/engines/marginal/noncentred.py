@@ -1,0 +1,70 @@
+"""Measuring the intercept from its own conditional posterior, which is normal.
+
+A polynomial kernel has a constant block, which competes with the intercept. The intercept's sd
+then follows that block's amplitude over orders of magnitude, in a funnel that NUTS cannot enter.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import xarray as xr
+
+from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, Likelihood, place, unpack
+from iprior_pymc.inference.density import Density
+from iprior_pymc.parameters import priors
+
+_REMEMBERED = 2**16  # positions, so that reporting the draws need not factorise again
+
+
+def noncentred(density: Density, likelihood: Likelihood) -> Density:
+    """Replace the intercept's coordinate by its score in its posterior given the others."""
+    at, transform = (
+        likelihood.keys.index("intercept"),
+        likelihood.transform(likelihood.parameters.signs),
+    )
+    unit = transform.matrix[INTERCEPT, at]
+    prior_mean, prior_precision = (each[at] for each in priors.normal_priors(likelihood.keys))
+
+    def with_intercept(free: np.ndarray, value: float) -> np.ndarray:
+        return np.where(np.arange(len(free)) == at, value, free)
+
+    @lru_cache(_REMEMBERED)
+    def moments(key: bytes) -> tuple[float, float]:
+        packed = place(np.frombuffer(key), transform)[0]
+        best, precision = likelihood.solver.intercept(unpack(packed, len(transform.factors)))
+        precision *= (unit / np.exp(packed[SIGMA])) ** 2
+        total = precision + prior_precision
+        pulled = precision * (best - packed[INTERCEPT]) / unit + prior_precision * prior_mean
+        return pulled / total, total**-0.5
+
+    def conditional(free: np.ndarray) -> tuple[float, float]:
+        with np.errstate(all="ignore"):
+            return moments(with_intercept(free, 0.0).tobytes())
+
+    def value(free: np.ndarray) -> float:
+        mean, sd = conditional(free)
+        if not (np.isfinite(mean) and sd > 0):
+            return -np.inf
+        return density.value_at(with_intercept(free, mean)) + np.log(sd) - free[at] ** 2 / 2
+
+    def logp(free: np.ndarray) -> tuple[float, np.ndarray]:
+        mean, sd = conditional(free)
+        if not (np.isfinite(mean) and sd > 0):
+            return -np.inf, np.zeros_like(free)
+        # The density is quadratic in the intercept, so two points average its gradient exactly.
+        (low, first), (high, second) = (
+            density.logp(with_intercept(free, mean + side * sd)) for side in (-1, 1)
+        )
+        total = (low + high + 1 - free[at] ** 2) / 2 + np.log(sd)
+        return total, with_intercept((first + second) / 2, -free[at])
+
+    def expand(positions: np.ndarray) -> xr.Dataset:
+        means, sds = np.moveaxis(np.apply_along_axis(conditional, 2, positions), 2, 0)
+        centred = positions.copy()
+        centred[..., at] = means + sds * positions[..., at]
+        return density.expand(centred)
+
+    return replace(
+        density, logp=logp, value=value, expand=expand, start=with_intercept(density.start, 0.0)
+    )
