@@ -19,8 +19,10 @@ from iprior_pymc.results.contrasts import By, Comparisons
 from iprior_pymc.results.terms import TermsFit
 from iprior_pymc.specs.kernel import KernelModel
 
-# A display computes effects up to so many distinct inputs times terms; draws repeat the work.
-_SHOWN_WORK, _SAMPLED_COST = 20_000, 5
+# A display leaves out the effects when any of these sizes would make them take seconds.
+_SHOWN_VALUES = 20_000  # distinct inputs times terms
+_SHOWN_FEATURES = 2e6  # distinct inputs times the features of the widest block
+_SHOWN_OPERATIONS = 1e7  # those of one draw of the parameters, times terms
 
 
 class KernelFit[M: KernelModel](TermsFit[M]):
@@ -198,15 +200,27 @@ class KernelFit[M: KernelModel](TermsFit[M]):
         explained = self._components.total()[1]
         return explained / (explained + self._residual_variance())
 
+    @property
+    def _is_small(self) -> bool:
+        model, design = self.model, self.model.design
+        widest = min(
+            max(model.features.width(each.members) for each in design.blocks), design.cells
+        )
+        per_draw = 0.0 if self._is_point else model._draw_operations
+        return (
+            design.cells * len(design.terms) <= _SHOWN_VALUES
+            and design.cells * widest <= _SHOWN_FEATURES
+            and per_draw * len(design.terms) <= _SHOWN_OPERATIONS
+        )
+
     @cached_property
     def _findings(self) -> tuple[dict[str, str], dict[str, pd.DataFrame]]:
         """What goes in a paper, as facts and tables, unless that would hold up a display."""
         design = self.model.design
-        if (
-            design.cells * len(design.terms) * (1 if self._is_point else _SAMPLED_COST)
-            > _SHOWN_WORK
-        ):
-            return {"effects": "not computed for so large a fit: see slopes() and components()"}, {}
+        if not self._is_small:
+            return {
+                "effects": "left out to keep this display quick: see slopes() and components()"
+            }, {}
         facts, tables, level = {}, {}, interval_name(DEFAULT_PROB) + "s"
         try:
             if np.isfinite(self.r_squared):
