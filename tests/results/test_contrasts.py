@@ -230,3 +230,14 @@ def test_labels_that_mean_nothing_alone_are_refused():
     with pytest.raises(ip.InputError, match="'cask' only names groups"):
         fit.contrast("cask", "a", "b")
     assert len(fit.contrast("cask", "a", "b", by="batch")) == 10
+
+
+def test_a_glm_plots_its_data_and_its_mean():
+    cbpp = everyday.load("cbpp")
+    fit = ip.GLM("incidence ~ period + (1 | herd)", cbpp, "binomial", trials="size").fit("laplace")
+    ax = fit.plot("period", "herd")
+    shown = np.concatenate([each.get_offsets()[:, 1] for each in ax.collections[::2]])
+    assert_allclose(np.sort(shown), np.sort(cbpp["incidence"] / cbpp["size"]))
+    fit = ip.GLM("event ~ x", DATA, "binomial").fit("laplace")
+    x, y = fit.plot().lines[0].get_data()
+    assert_allclose(y, fit.predict(pd.DataFrame({"x": x}))["mean"])
