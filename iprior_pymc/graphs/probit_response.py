@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import binomln, normal_lcdf
 from pymc.distributions.shape_utils import rv_size_is_none
-from pytensor.gradient import grad_undefined
+from pytensor.gradient import DisconnectedType, grad_undefined
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import numba_funcify
@@ -17,6 +17,8 @@ from pytensor.link.numba.dispatch.basic import numba_funcify
 from iprior_pymc.engines.latent.problem import Problem
 from iprior_pymc.families.quadrature import log_probability
 from iprior_pymc.kernels import Array
+
+_STEP = 1e-3  # in the latent means; the quadrature's gradients are good to about 1e-8
 
 
 class MultinomialProbit(Op):
@@ -37,9 +39,16 @@ class MultinomialProbit(Op):
     def pullback(
         self, inputs: Sequence[Array], outputs: Sequence[Array], cotangents: Sequence[Array]
     ) -> list[Array]:
-        """Reuse the gradient that came with the value."""
-        whole = [grad_undefined(self, at, inputs[at]) for at in (1, 2)]
-        return [cotangents[0][:, None] * outputs[1], *whole]
+        """Reuse the gradient that came with the value, and differentiate that by differences."""
+        (means, labels, _), (in_values, in_gradients), parts = inputs, cotangents, []
+        if not isinstance(in_values.type, DisconnectedType):
+            parts.append(in_values[:, None] * outputs[1])
+        if not isinstance(in_gradients.type, DisconnectedType):
+            steps = _STEP / (pt.abs(in_gradients).max(axis=1, keepdims=True) + 1e-100)
+            moved = (means + sign * steps * in_gradients for sign in (1, -1))
+            up, down = (self(each, labels, pt.arange(labels.size))[1] for each in moved)
+            parts.append((up - down) / (2 * steps))
+        return [sum(parts), *(grad_undefined(self, at, inputs[at]) for at in (1, 2))]
 
 
 @numba_funcify.register(MultinomialProbit)

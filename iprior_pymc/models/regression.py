@@ -10,6 +10,7 @@ from iprior_pymc.common import progress
 from iprior_pymc.common.options import require_choice, require_options
 from iprior_pymc.engines.marginal import em, ml, posterior
 from iprior_pymc.inference import advi, nuts
+from iprior_pymc.models.backends import uses_pymc
 from iprior_pymc.results.regression import RegressionFit
 from iprior_pymc.solvers.base import Solver
 from iprior_pymc.specs.regression import RegressionSpec
@@ -63,13 +64,18 @@ class Regression(RegressionSpec):
     -2789.23
     """
 
-    def fit(self, method: str = "nuts", **options: Any) -> RegressionFit:
+    def fit(
+        self, method: str = "nuts", *, backend: str = "native", **options: Any
+    ) -> RegressionFit:
         """Fit the model.
 
         Parameters
         ----------
         method : {"nuts", "advi", "ml", "em"}
             Sampling, a Gaussian approximation, or maximum likelihood directly or by EM.
+        backend : {"native", "pymc"}
+            With "pymc", ``nuts`` and ``advi`` run ``pm.sample`` and ``pm.fit`` on `to_pymc`, and
+            the options are theirs.
         **options
             ``seed`` and ``progressbar`` for any method. For ``nuts``: ``draws``, ``tune``,
             ``chains``, ``cores`` and ``target_accept``. For ``advi``: ``draws``, ``points``,
@@ -81,6 +87,11 @@ class Regression(RegressionSpec):
         RegressionFit
         """
         require_choice("method", method, _METHODS)
+        if uses_pymc(backend, method):
+            from iprior_pymc.graphs.backend import fit
+
+            idata = fit(self.to_pymc(), method, options)
+            return self._announce(self._completed(idata, self.solver.name))
         require_options(method, _METHODS[method], options)
         with (
             progress.allowed(options.get("progressbar", True)),
@@ -99,8 +110,15 @@ class Regression(RegressionSpec):
                 approximation = posterior.approximation(self.problem, idata)
         return self._announce(self._completed(idata, self.solver.name, approximation))
 
-    def to_pymc(self) -> "pm.Model":
+    def to_pymc(self, *, dense: bool = False) -> "pm.Model":
         """Build the model as a plain PyMC model, with the function integrated out.
+
+        Parameters
+        ----------
+        dense : bool
+            Whether to build the covariance of all the rows from the kernels, as the model is
+            defined. That suits a few hundred rows, and never calls back into Python. By default
+            the same density is computed in a faster way, which for some models does call back.
 
         Returns
         -------
@@ -109,14 +127,18 @@ class Regression(RegressionSpec):
             predictive draws take f from its prior, and posterior predictive draws from its
             posterior.
         """
-        from iprior_pymc.graphs.regression import build
+        from iprior_pymc.graphs import regression
 
-        return build(self)
+        return regression.build(
+            self, regression.by_definition if dense else regression.fastest(self)
+        )
 
     def _graph_on(self, solver: Solver) -> "pm.Model":
+        from iprior_pymc.graphs import regression
+
         twin = copy(self)
         twin.solver, twin.problem = solver, self._problem_on(solver)
-        return twin.to_pymc()
+        return regression.build(twin, regression.by_solver)
 
     def _make_fit(self, idata: xr.DataTree) -> RegressionFit:
         return RegressionFit(self, idata)

@@ -95,8 +95,9 @@ class Coordinates(NamedTuple):
 
     def locate(self, logs: np.ndarray) -> np.ndarray:
         """Invert `logs`."""
-        free = np.linalg.lstsq(self.matrix, logs - self.shift)[0]
-        free[self.is_hurst] = np.log(free[self.is_hurst] / (1 - free[self.is_hurst]))
+        free = np.linalg.lstsq(self.matrix, (logs - self.shift).T)[0].T
+        hurst = free[..., self.is_hurst]
+        free[..., self.is_hurst] = np.log(hurst / (1 - hurst))
         return free
 
 

@@ -52,6 +52,15 @@ class Prior:
                 raise InputError(f"{key} is {wanted}, but its {prior.family} prior is not.")
         return prior
 
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        """Evaluate the log-density, with nothing to compile."""
+        import pymc as pm
+
+        with pm.Model(model=None):
+            variable = self.register("parameter")
+        with np.errstate(all="ignore"):
+            return pm.logp(variable, values).eval(mode="FAST_COMPILE")
+
     def register(self, name: str) -> Array:
         """Add the distribution to the current PyMC model."""
         import pymc as pm
@@ -115,3 +124,31 @@ def working_dataset(
     if "sigma" in named and not groups["sigma"].is_normal:
         named["sigma"] = np.exp(-2 * named["sigma"])
     return grouped(named, {name: (g.working, g.working_dim) for name, g in groups.items()})
+
+
+def log_priors(
+    parameters: Parameters,
+    norms: np.ndarray,
+    priors: Mapping[str, Prior],
+    values: np.ndarray,
+    floor: float = NOISE_FLOOR,
+) -> dict[str, np.ndarray]:
+    """Give the log prior of each kind of parameter, up to a constant, at (draws, keys) `values`.
+
+    A default prior is the density of the working coordinate, and a given one that of the value.
+    """
+    own = {"sigma" if key == "psi" else key: key for key in priors}
+    coordinates = parameters.coordinates(norms, natural=list(own))
+    free = coordinates.locate(parameters.split(values)[0])
+    means, precisions = normal_priors(coordinates.keys, parameters.groups)
+    logs: dict[str, np.ndarray] = {}
+    for at, key in enumerate(coordinates.keys):
+        if key in own:
+            drawn = values[:, parameters.keys.index(key)] ** (-2 if own[key] == "psi" else 1)
+            density = priors[own[key]].log_density(drawn)
+        elif parameters.groups[group_of(key)].is_normal:
+            density = -0.5 * precisions[at] * (free[:, at] - means[at]) ** 2
+        else:
+            density = np.array([default_logp(x, 0 * x, 0 * x, floor)[0] for x in free[:, at, None]])
+        logs[group_of(key)] = logs.get(group_of(key), 0) + density
+    return logs

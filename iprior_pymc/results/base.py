@@ -161,9 +161,15 @@ class Fit[M: Model](Reporting, display.Displayed):
         Returns
         -------
         xarray.DataTree
-            `idata`, with the group ``log_likelihood``.
+            `idata`, with the group ``log_likelihood``, and ``log_prior`` for power-scaling checks.
         """
-        return self._add("log_likelihood", self._log_likelihood, draws)
+        idata = self._add("log_likelihood", self._log_likelihood, draws)
+        coords = {dim: idata["log_likelihood"][dim].to_numpy() for dim in ("chain", "draw")}
+        logs = self.model._log_priors(idata["posterior"].to_dataset().sel(coords))
+        shape = [len(each) for each in coords.values()]
+        variables = {name: (list(coords), each.reshape(shape)) for name, each in logs.items()}
+        idata["log_prior"] = xr.Dataset(variables, coords)
+        return idata
 
     def _add(
         self, group: str, compute: Callable[[xr.Dataset], np.ndarray], draws: int | None

@@ -78,6 +78,10 @@ class Model(display.Displayed):
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
         """Draw one chain of parameters, named as in a posterior, and responses as (draws, rows)."""
 
+    def _log_priors(self, draws: xr.Dataset) -> dict[str, np.ndarray]:
+        """Give the log prior of each top-level parameter at each draw, with the chains joined."""
+        return {}
+
     @property
     def _draw_size(self) -> int:
         """About how many values make up one draw of the parameters and the function."""

@@ -26,7 +26,7 @@ from iprior_pymc.engines.latent.problem import Intercept, Problem, split_interce
 from iprior_pymc.engines.latent.space import Space
 from iprior_pymc.engines.latent.trial import fit_trial
 from iprior_pymc.parameters.definitions import Group
-from iprior_pymc.parameters.priors import Prior
+from iprior_pymc.parameters.priors import Prior, log_priors
 from iprior_pymc.solvers.basis import basis_size
 from iprior_pymc.specs.base import State
 from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel, by_parameter
@@ -154,6 +154,19 @@ class LatentModel(KernelModel):
         prior = from_prior(problem, draws, rng)
         responses = training.replicates(problem, Sampled(problem, prior), np.arange(draws), rng)
         return few_weights(problem, prior), responses
+
+    @override
+    def _log_priors(self, draws: xr.Dataset) -> dict[str, np.ndarray]:
+        values, prior = self.parameters.from_dataset(draws), self._intercept
+        logs = log_priors(self.parameters, self.problem.space.norms, self.priors, values)
+        levels = (
+            draws["intercept"].to_numpy().reshape(len(values), -1) @ self.problem.link.contrasts
+        )
+        if prior.other:
+            logs["intercept"] = prior.other.log_density(levels[:, 0])
+        elif prior.sd:
+            logs["intercept"] = -0.5 * (((levels - prior.mean) / prior.sd) ** 2).sum(axis=1)
+        return logs
 
     @property
     @override

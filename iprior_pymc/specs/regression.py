@@ -21,6 +21,7 @@ from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.trial import TrialFit
 from iprior_pymc.noise.observations import Observations, read_correlation, read_weights
 from iprior_pymc.parameters.prior_draws import draw_parameters
+from iprior_pymc.parameters.priors import log_priors
 from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.choice import PRACTICAL_EIGH, Plan, choose
 from iprior_pymc.specs.base import State
@@ -109,6 +110,10 @@ class RegressionSpec(KernelModel):
             self.parameters, self.problem.sizes, self.priors, draws, rng, self.noise_floor
         )
         return self.parameters.to_dataset(values[None]), self.replicates(values, rng, prior=True)
+
+    def _log_priors(self, draws: xr.Dataset) -> dict[str, np.ndarray]:
+        values, sizes = self.parameters.from_dataset(draws), self.problem.sizes
+        return log_priors(self.parameters, sizes, self.priors, values, self.noise_floor)
 
     def _plan(self, features: FeatureSet) -> Plan:
         return Plan.of(features, self.observations.correlation is not None)

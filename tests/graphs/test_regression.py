@@ -2,11 +2,13 @@ import numpy as np
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
+from pytensor.graph.traversal import applys_between
 from pytest import approx
 from textbook import Textbook, table
 
 import iprior_pymc as ip
 from iprior_pymc.engines.marginal.likelihood import Likelihood
+from iprior_pymc.graphs.solver_ops import MarginalLogp
 from iprior_pymc.parameters import priors
 
 DATA = table(0, 40)
@@ -115,3 +117,44 @@ def test_a_prior_keeps_its_density(key, distribution):
 def test_bad_priors(given, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ip.Regression("y ~ x", DATA, priors=given)
+
+
+GRAPHS = [
+    ("fbm(x)", {}, "in_basis"),
+    ("x * g + b", {"offset": "a"}, "in_basis"),
+    ("se(a) + poly(b)", {}, "in_basis"),
+    ("fbm(x, hurst='estimate') + g", {"weights": "w"}, "by_solver"),
+    ("x + g", {"error_correlation": 0.5 ** np.abs(np.subtract(*np.ogrid[:40, :40]))}, "by_solver"),
+]
+
+
+def calls_back(variable):
+    return any(isinstance(each.op, MarginalLogp) for each in applys_between([], [variable]))
+
+
+@pytest.mark.parametrize(("terms", "options", "kind"), GRAPHS)
+def test_each_fast_density_has_the_definitions_value_and_gradient(terms, options, kind):
+    model = ip.Regression(f"y ~ {terms}", DATA, **options)
+    fast, defined = model.to_pymc(), model.to_pymc(dense=True)
+    assert calls_back(fast.logp()) == (kind == "by_solver")
+    assert not calls_back(defined.logp())
+    rng = np.random.default_rng(0)
+    point = {k: v + rng.normal(0, 0.5, v.shape) for k, v in fast.initial_point(0).items()}
+    gradient = defined.compile_dlogp(**PLAIN)
+    assert fast.compile_logp(**PLAIN)(point) == approx(defined.compile_logp(**PLAIN)(point))
+    assert_allclose(fast.compile_dlogp(**PLAIN)(point), gradient(point), rtol=1e-6, atol=1e-8)
+
+
+def test_replicates_follow_a_newly_observed_response():
+    model = ip.Regression("y ~ fbm(x)", DATA.assign(y=DATA.y - DATA.y.mean()))
+    fit, flipped = model.fit("ml"), pm.observe(model.to_pymc(), {"y": -model.y})
+    mirrored = ip.Regression("y ~ fbm(x)", model.data.assign(y=-model.y)).fit("advi", seed=1)
+    drawn = pm.sample_posterior_predictive(
+        mirrored.idata.isel(draw=slice(100)),
+        flipped,
+        random_seed=1,
+        progressbar=False,
+        compile_kwargs=PLAIN,
+    )
+    means = drawn["posterior_predictive"]["y"].mean(("chain", "draw"))
+    assert np.corrcoef(means, -fit.predict()["mean"])[0, 1] > 0.9

@@ -91,15 +91,10 @@ class _Tabulated:
     """
 
     def __init__(self, prior: Prior, is_hurst: bool) -> None:
-        import pymc as pm
-
-        with pm.Model(model=None):
-            variable = prior.register("parameter")
-
         def log_density(grid: np.ndarray, sign: float) -> np.ndarray:
             values = special.expit(grid) if is_hurst else np.exp(grid)
             with np.errstate(all="ignore"):
-                logp = pm.logp(variable, sign * values).eval(mode="FAST_COMPILE")
+                logp = prior.log_density(sign * values)
                 return np.nan_to_num(logp + np.log(values * (1 - values * is_hurst)), nan=-np.inf)
 
         wide = np.linspace(-70, 70, 140_001)
