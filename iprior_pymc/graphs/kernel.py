@@ -6,18 +6,14 @@ from operator import mul
 import numpy as np
 import pytensor.tensor as pt
 
-from iprior_pymc.common.errors import InputError
-from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.terms import Design
 from iprior_pymc.design.variables import Labels
 from iprior_pymc.kernels import Array
 from iprior_pymc.solvers.basis import require_size
 
 
-def kernel_matrix(features: FeatureSet, coefficients: Array, shape: Array) -> Array:
+def kernel_matrix(design: Design, coefficients: Array, shape: Array) -> Array:
     """Give H among the design's distinct inputs: a sum of products of the variables' kernels."""
-    if features.approximate:
-        raise InputError("This model approximates H. For dense=True, build it with nystrom=False.")
-    design = features.design
     require_size(design, design.cells, "Leave dense at its default.")
     kernels = []
     for k, (variable, codes) in enumerate(zip(design.variables, design.cell_codes, strict=True)):

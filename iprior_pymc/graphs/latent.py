@@ -18,6 +18,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.raise_op import CheckAndRaise
 
+from iprior_pymc.common.errors import InputError
 from iprior_pymc.engines.latent.blocked import BlockedRows
 from iprior_pymc.engines.latent.grouped import GroupedSpace
 from iprior_pymc.engines.latent.problem import Problem
@@ -75,9 +76,11 @@ def _intercept(problem: Problem) -> Array:
 def _by_definition(problem: Problem, coefficients: Array, logs: Array, w: Array) -> Array:
     """Give ``H w`` at the units, with the weights of each distinct input's rows added up."""
     space, design = problem.space, problem.space.design
+    if space.features.approximate:
+        raise InputError("This model approximates H. For dense=True, build it with nystrom=False.")
     cells = np.zeros(len(problem.offset), dtype=int)
     cells[problem.unit_of_row] = design.cell_of_row
-    h = kernel_matrix(space.features, coefficients, problem.parameters.shape(logs))[cells][:, cells]
+    h = kernel_matrix(design, coefficients, problem.parameters.shape(logs))[cells][:, cells]
     return pt.dot(h, problem.likelihood.totals[:, None] * _at_units(space, w))
 
 

@@ -61,7 +61,7 @@ def by_definition(model: RegressionSpec, y: Array, packed: Array) -> Array:
     require_size(design, rows, "Leave dense at its default.")
     coefficients, shape, intercept = unpack(packed, len(design.blocks))
     psi, whitener = pt.exp(-2 * packed[SIGMA]), model.observations.whiten(np.eye(rows))
-    h = kernel_matrix(model.features, coefficients / psi, shape)
+    h = kernel_matrix(design, coefficients / psi, shape)
     h, precision = h[design.cell_of_row][:, design.cell_of_row], whitener.T @ whitener
     covariance = psi * h @ precision @ h + np.linalg.inv(precision) / psi
     return pm.logp(pm.MvNormal.dist(model.offset + intercept, covariance), y)

@@ -32,6 +32,7 @@ from iprior_pymc.specs.base import State
 from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel, by_parameter
 
 _EXACT_OPERATIONS = 1.5e10  # in one factorisation, beyond which the default is Nystrom
+_QUICK_OPERATIONS = 2e7  # below which no approximation would be faster
 MAX_DESIGN_VALUES = 300_000_000  # a fit holds about four such matrices, or 10 GB
 
 
@@ -128,6 +129,10 @@ class LatentModel(KernelModel):
         return cheaper(self._likelihood, self._exact_size())[1] <= _EXACT_OPERATIONS
 
     @override
+    def _exact_is_quick(self) -> bool:
+        return cheaper(self._likelihood, self._exact_size())[1] <= _QUICK_OPERATIONS
+
+    @override
     def _can_afford(self, features: FeatureSet) -> bool:
         width = self._width(features)
         return width <= MAX_GROWN_SIZE and width * len(self._examples) <= MAX_DESIGN_VALUES
@@ -146,7 +151,7 @@ class LatentModel(KernelModel):
 
     def _threads(self) -> AbstractContextManager[Any]:
         """Keep BLAS to one thread for a small model, within a ``with`` block."""
-        return one_blas_thread(self._exact_is_practical())
+        return one_blas_thread(self._exact_is_practical() or bool(Truncated.first(self.design)))
 
     @override
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:

@@ -10,7 +10,7 @@ SCRIPT = """
 import sys, time
 import numpy as np, pandas as pd
 import iprior_pymc as ip
-from iprior_pymc.probit.density import Posterior
+from iprior_pymc.engines.latent.density import Posterior
 
 calls, logp = [], Posterior.logp
 

@@ -47,13 +47,7 @@ def rebuild(problem: Problem, operator: Operator, sites: AnySites) -> Gaussian:
 
 def gradient(problem: Problem, operator: Operator, state: State) -> np.ndarray:
     """Differentiate the log evidence in the parameters' logs."""
-    gaussian = state.gaussian
-    if operator.space.diagonal and (operator.coefficients > 0).all():
-        # Scaling a column of X is scaling a prior sd, which needs no pass over the rows.
-        excess = gaussian.variances() + (gaussian.mean**2 - 1).sum(axis=1)
-        slope = operator.pullback(excess[:-1] / operator.matrix)
-    else:
-        slope = operator.pullback_design(gaussian.slope())
+    slope = operator.pullback_mass(state.gaussian)
     if isinstance(state, laplace.Expansion):
         slope += laplace.further_gradient(problem.at(operator), operator, state)
     return slope

@@ -47,7 +47,7 @@ class Evidence:
         self.problem, self.advance = problem, advance
         self.hyperprior = Hyperprior(problem.space, problem.priors)
         self.path = [start or Start(self.hyperprior.start, approximation.first_sites(problem))]
-        self.steepness, self._calls = np.inf, 0
+        self.steepness, self._calls = np.inf if start is None or start.inverse is None else 0.0, 0
 
     def _guess(self, free: np.ndarray) -> AnySites:
         """Extrapolate the sites' logs along the last step."""

@@ -90,6 +90,10 @@ class Gaussian(ABC):
             slope[rows] = residuals[rows] @ self.mean.T - slope[rows]
         return slope
 
+    def slope_along(self, vectors: np.ndarray) -> np.ndarray:
+        """Give ``vectors.T @ slope()``."""
+        return vectors.T @ self.slope()
+
 
 def _gram(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Give ``X' diag(weights) X``, in half the time if no weight is negative."""
@@ -160,6 +164,14 @@ class Joint(Gaussian):
     def deviations(self, rng: np.random.Generator, draws: int) -> np.ndarray:
         values = rng.standard_normal((draws, len(self._root))) @ self._root
         return values.reshape(draws, self.link.functions, -1).mT
+
+    @override
+    def slope_along(self, vectors: np.ndarray) -> np.ndarray:
+        if self.link.functions > 1:
+            return super().slope_along(vectors)
+        parts = chunks(len(vectors), 40 * vectors.shape[1], 1024)
+        mixed = sum(vectors[r].T @ (self.precisions[r, 0] * self.design[r]) for r in parts)
+        return (vectors.T @ self.residuals()) @ self.mean.T - mixed @ (self._root.T @ self._root)
 
     @override
     def _curvature_term(self) -> np.ndarray:

@@ -354,5 +354,5 @@ class GroupedOperator(Operator):
         return self.pullback_coefficients(gradient)
 
     @override
-    def pullback_design(self, slope: Any) -> np.ndarray:
-        return self.pullback_coefficients(self.space.design_gradient(slope))
+    def pullback_mass(self, gaussian: Any) -> np.ndarray:
+        return self.pullback_coefficients(self.space.design_gradient(gaussian.slope()))

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.neighbours import Neighbours
 from iprior_pymc.design.pooled import Pooled
@@ -174,8 +173,7 @@ class Operator:
         """Give X, which is `Space.rows` at the units."""
         vectors = self.space.vectors
         design = np.full((len(vectors), self.space.size + 1), intercept)
-        for rows in chunks(*design.shape):
-            design[rows, :-1] = self.times(vectors[rows].T).T
+        (np.multiply if self.space.diagonal else np.matmul)(vectors, self.matrix, design[:, :-1])
         return design
 
     def outer(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -198,9 +196,15 @@ class Operator:
         """Pull back the gradient ``left @ right.T``."""
         return self.pullback(self.outer(left, right))
 
-    def pullback_design(self, slope: Any) -> np.ndarray:
-        """Pull back a gradient in `design`."""
-        return self.pullback_product(self.space.vectors.T, slope.T[:-1])
+    def pullback_mass(self, gaussian: Any) -> np.ndarray:
+        """Pull back the gradient of the log mass of a `Gaussian` on `design`."""
+        if not self.space.diagonal:
+            return self.pullback(gaussian.slope_along(self.space.vectors)[:, :-1])
+        if (self.coefficients > 0).all():
+            # Scaling a column of X is scaling a prior sd, which needs no pass over the rows.
+            excess = gaussian.variances() + (gaussian.mean**2 - 1).sum(axis=1)
+            return self.pullback(excess[:-1] / self.matrix)
+        return self.pullback_product(self.space.vectors.T, gaussian.slope().T[:-1])
 
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         """Give the eigenvalues and eigenvectors, the latter as a vector of ones if diagonal."""

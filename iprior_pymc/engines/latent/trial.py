@@ -4,6 +4,7 @@ import numpy as np
 
 from iprior_pymc.common.progress import progress
 from iprior_pymc.design.growth import SETTLED_SDS, Trial, misses_detail
+from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.engines.latent.evidence import Evidence, Start
 from iprior_pymc.engines.latent.problem import Problem
 
@@ -28,6 +29,15 @@ def fit_trial(
 
     unresolved = misses_detail(design, cell_of_unit, units, gaussian.residuals().__getitem__)
 
-    shape = problem.parameters.shape(evidence.hyperprior.coordinates.logs(summit.position))
-    trial = Trial(summit.trace[-1], shape, rows @ gaussian.mean, sds, unresolved)
+    operator, features, ranks = (
+        evidence.hyperprior.operator(summit.position),
+        problem.space.features,
+        None,
+    )
+    if isinstance(features, Truncated):
+        information = np.einsum("iaa->", gaussian.precisions) / problem.link.functions
+        ranks = features.ranks_for(
+            operator.coefficients * np.sqrt(information * design.counts.sum())
+        )
+    trial = Trial(summit.trace[-1], operator.shape, rows @ gaussian.mean, sds, unresolved, ranks)
     return trial, Start(summit.position, evidence.state.sites, summit.inverse)
