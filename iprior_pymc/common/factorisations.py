@@ -38,6 +38,17 @@ def eigenvectors(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return without_noise(values), axes
 
 
+def quadratic_forms(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Give ``row @ matrix @ row`` for each row, from one triangle of a symmetric matrix."""
+    forms = np.zeros(len(rows))
+    if matrix.size:
+        half, step = np.asfortranarray(2 * matrix - np.diag(matrix.diagonal())), 8 * _BLOCK
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            forms[start : start + step] = np.vecdot(some, linalg.blas.dtrmm(1.0, half, some.T).T)
+    return forms
+
+
 class SymmetricFactors:
     """``L D L'`` of a complex symmetric matrix, which it overwrites, in half the work of LU.
 

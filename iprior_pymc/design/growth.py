@@ -125,6 +125,8 @@ def grow_truncated(
             break
         if check and not is_short and trial.is_within(check(larger)):
             return features
+        if check and not is_short:  # the ranks were near what the scales ask, so half as many again
+            larger = features.with_ranks({k: 3 * rank // 2 for k, rank in ranks.items()})
         features, previous = features.with_ranks(larger.ranks), trial
         trial = Trial(*fit(features))
         if not (check or is_short or trial.unresolved) and trial.matches(previous):

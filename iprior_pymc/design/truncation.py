@@ -19,7 +19,7 @@ from iprior_pymc.design.features import Cells, Features, FeatureSet, Slots, exac
 from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.variables import Labels, Numbers, Smooth, Variable
 
-_FEW_VALUES = 32  # a kernel of no more distinct inputs is kept whole
+FEW_VALUES = 32  # a kernel of no more distinct inputs is kept whole
 _KNOTS_EACH, _LEAST_KNOTS_EACH = 4, 3  # for each eigenvector, to draw the last one's half waves
 _MANY_CELLS, _ROOM = 100_000, 2  # new knots then cost a long pass, so they leave room to grow
 _CLOSEST = 1e-6  # of the usual gap; nearer knots would swamp the eigenproblem
@@ -160,7 +160,7 @@ class Truncated(FeatureSet):
         smooth = {k for k, variable in enumerate(design.variables) if isinstance(variable, Smooth)}
         # A product of two smooth kernels has no few leading products of eigenvectors.
         paired = {k for term in design.terms if len(smooth & set(term)) > 1 for k in term}
-        wide = [k for k in sorted(smooth - paired) if exact_width(design, [k]) > _FEW_VALUES]
+        wide = [k for k in sorted(smooth - paired) if exact_width(design, [k]) > FEW_VALUES]
         # A smooth function's best degrees of freedom grow about as the fifth root of the rows.
         rank = round(4 * len(design.counts) ** 0.2)
         ranks = {k: rank for k in wide if is_brownian(design.variables[k])}

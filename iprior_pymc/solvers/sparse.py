@@ -17,7 +17,7 @@ from typing import NamedTuple, override
 
 import numpy as np
 
-from iprior_pymc.common.factorisations import SymmetricFactors
+from iprior_pymc.common.factorisations import SymmetricFactors, quadratic_forms
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import FeatureSet, Slots
 from iprior_pymc.design.pooled import Pooled
@@ -181,7 +181,7 @@ class Sparse(Solver):
             len(self.owners),
         )
         local = len(self.local_owners) * bool(self.local and shown[self.local_owners].any())
-        return _Rows(joined, local, np.hstack(values), np.concatenate(columns))
+        return _Rows(joined, local, np.hstack(values), np.concatenate(columns), [])
 
     @cached_property
     def norms(self) -> np.ndarray:
@@ -220,6 +220,7 @@ class _Rows(NamedTuple):
     local: int
     values: np.ndarray
     columns: np.ndarray
+    diagonals: list[np.ndarray]  # `FeatureSet.diagonals`, once a gain has needed them
 
 
 class _Schur(Resolvent[_Rows]):
@@ -309,9 +310,7 @@ class _Schur(Resolvent[_Rows]):
         """Give the real or imaginary `part` of ``z' N z``."""
         split, (at, slots, _), values = self.solver.split, rows.slots, rows.values
         columns = rows.columns - split
-        form = np.vecdot(
-            values, values @ np.ascontiguousarray(part(self.n)[np.ix_(columns, columns)])
-        )
+        form = quadratic_forms(values, part(self.n)[np.ix_(columns, columns)])
         if not slots.shape[1]:
             return form
         (own, shared), size = map(part, self._local_n), rows.local
@@ -331,10 +330,15 @@ class _Schur(Resolvent[_Rows]):
         return self._form(rows, np.imag)
 
     def gain(self, inputs: Inputs, blocks: np.ndarray, rows: _Rows) -> np.ndarray:
-        diagonals = self.solver.features.diagonals(inputs, self.point.shape, blocks)
+        if not rows.diagonals:
+            rows.diagonals.append(self.solver.features.diagonals(inputs, self.point.shape, blocks))
         spanned = np.einsum("rj,rj,j->r", rows.values, rows.values, self.c[rows.columns])
         spanned += np.vecdot(rows.slots.values**2, self.c[rows.slots.columns])
-        return self.point.coefficients[blocks] @ diagonals - spanned + self._form(rows, np.real)
+        return (
+            self.point.coefficients[blocks] @ rows.diagonals[0]
+            - spanned
+            + self._form(rows, np.real)
+        )
 
     @cached_property
     def _membership(self) -> np.ndarray:

@@ -71,7 +71,7 @@ def maximise(problem: Problem, start: np.ndarray | None = None, explore: bool = 
             mode = search.run()
         if start is not None:
             free, signs = search.likelihood.locate(start)
-            followed = search.ascend(search.detectable(free), signs, polish=not explore)
+            followed = search.follow(free, signs, polish=not explore)
             if not explore:
                 mode = followed if followed.bounded else search.run()
             elif followed.beats(mode):

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from iprior_pymc.design.truncation import FEW_VALUES
 from iprior_pymc.design.variables import Smooth
 from iprior_pymc.engines.marginal.bfgs import MIN_LOG_NOISE
 from iprior_pymc.engines.marginal.likelihood import (
@@ -40,7 +41,9 @@ _TINY, _SMALL, _MEDIUM, _LARGE = (order**3 for order in (75, 215, 340, 740))
 _RUGGED_ROWS = 2000  # more rows smooth out the modes within a pattern of signs
 _FEW_SCALES = 4  # with more, many starts cannot be relied on to try each single change
 _FEW_ROWS = 100  # with fewer, even separate terms overlap enough to make several modes
-_FIXED_POINT_STEPS, _NEAR = 8, 0.2  # the most steps, and a step after which curvature serves better
+_FIXED_POINT_STEPS = 10  # after which an ascent that learns the curvature serves better
+_ROUGHLY = 0.2  # a step so short that the amplitudes are near enough to judge the signs by
+_REACH, _GAINS = 3.0, (0.5, 5.0)  # limits on such a step, and on the factor that lengthens it
 _SIGN_MATTERS = 1.0  # a gain in log-likelihood that chance overlap of unrelated terms seldom gives
 _OPTIMISM = 5.0  # a factor on the gain that a Newton step promises, whose curvature is a guess
 _LOOSE = 5e-3  # in standard errors, how near a mode is placed where more would take long
@@ -124,8 +127,8 @@ class Search:
 
     def _plainest(self, mode: Mode) -> Mode:
         """Report negative scales only where the sign matters: in a balanced design it may not."""
-        if self._has_separate_scales and self.modes[0].bounded and mode.beats(self.modes[0]):
-            return mode  # it gained on the first mode, which has the plain signs
+        if self._has_separate_scales and self.likelihood.solver.operations > _TINY:
+            return mode  # its signs were changed only for a gain
         for signs in islice(self.patterns(self.likelihood.parameters.signs), 64):
             if (signs == mode.signs).all():
                 break
@@ -178,8 +181,8 @@ class Search:
     def _is_small(self) -> bool:
         """Whether the model is of so few parameters that the last small gain is worth finding."""
         solver = self.likelihood.solver
-        is_smooth = any(isinstance(each, Smooth) for each in solver.design.variables)
-        return solver.operations < _TINY and not is_smooth
+        smooth = (each for each in solver.design.variables if isinstance(each, Smooth))
+        return solver.operations < _TINY and all(len(v.values) <= FEW_VALUES for v in smooth)
 
     @cached_property
     def _has_separate_scales(self) -> bool:
@@ -191,31 +194,65 @@ class Search:
 
     def _search_separately(self) -> bool:
         """Ascend once, then try the changes that could matter. False if that finds no mode."""
-        mode = self._approach(np.zeros(len(self.groups)), self.likelihood.parameters.signs)
-        for _ in self.groups:
+        signs = self.likelihood.parameters.signs
+        free = self._fixed_point(np.zeros(len(self.groups)), signs, _ROUGHLY)
+        mode = self._approach(free, self._better_signs(free, signs))
+        for rounds in range(len(free)):
             if not mode.bounded or mode.log_noise < MIN_LOG_NOISE + 2:
                 return False
-            self._try_rougher(mode)
-            self._try_signs(self.best)
+            if not rounds:
+                self._try_rougher(mode)
+            if self.likelihood.solver.operations < _SMALL:
+                self._try_signs(self.best)
             if not self.best.beats(mode):
                 break
             mode = self.best
         return True
 
+    def follow(self, free: np.ndarray, signs: np.ndarray, polish: bool) -> Mode:
+        """Ascend from an estimate found elsewhere, giving vanished terms another chance."""
+        free = self.detectable(free)
+        if self._has_separate_scales:
+            free = self._fixed_point(free, signs, 0.0)
+        return self.ascend(free, signs, polish)
+
+    def _better_signs(self, free: np.ndarray, signs: np.ndarray) -> np.ndarray:
+        """Change signs for as long as that alone raises the likelihood."""
+        likelihood, tried = self.likelihood, {signs.tobytes()}
+        best, before = likelihood.value(free, likelihood.transform(signs))[0], None
+        while signs is not before:
+            before = signs
+            for other in islice(self.patterns(before), 1, 1 + len(free)):
+                if other.tobytes() not in tried:
+                    tried.add(other.tobytes())
+                    value = likelihood.value(free, likelihood.transform(other))[0]
+                    if value > best + _SIGN_MATTERS:
+                        best, signs = value, other
+        return signs
+
     def _approach(self, free: np.ndarray, signs: np.ndarray) -> Mode:
-        """Take fixed-point steps while they gain, and ascend from there."""
+        return self.ascend(self._fixed_point(free, signs, 0.0), signs, polish=not self._is_small)
+
+    def _fixed_point(self, free: np.ndarray, signs: np.ndarray, least_step: float) -> np.ndarray:
+        """Take fixed-point steps while they gain, and move some detectable term by `least_step`."""
         likelihood, transform = self.likelihood, self.likelihood.transform(signs)
-        value = likelihood(free, transform)[0]
+        (value, slopes), gains = likelihood(free, transform), np.ones(len(free))
+        step = likelihood.fixed_point_step(free, transform)
         for _ in range(_FIXED_POINT_STEPS):
             self.advance()
-            step = likelihood.fixed_point_step(free, transform)
-            if np.abs(step[free > self.least_amplitude]).max(initial=0) < _NEAR:
+            is_level = np.abs(slopes * likelihood.widths(free, transform)).max() < _LOOSE
+            if is_level or np.abs(step[free > self.least_amplitude]).max(initial=0) < least_step:
                 break
-            trial = np.clip(free + step, *self.limits)
-            if not (higher := likelihood(trial, transform)[0]) > value:
+            trial = np.clip(free + np.clip(gains * step, -_REACH, _REACH), *self.limits)
+            higher, slopes = likelihood(trial, transform)
+            if not higher > value:
                 break
-            free, value = trial, higher
-        return self.ascend(free, signs, polish=not self._is_small)
+            # Each step falls short by a steady factor, which the secant of the last two reveals.
+            last, step = step, likelihood.fixed_point_step(trial, transform)
+            with np.errstate(all="ignore"):
+                gains = np.abs((trial - free) / (last - step))
+            free, value, gains = trial, higher, np.clip(np.nan_to_num(gains, nan=1), *_GAINS)
+        return free
 
     def _try_rougher(self, mode: Mode) -> None:
         """Look for a mode at which a smooth term follows a faster oscillation."""
@@ -239,15 +276,14 @@ class Search:
             return
         least = _BETTER if self._is_small else _SIGN_MATTERS
         base = mode.value
-        if (free != mode.free).any():
+        if self._is_small and (free != mode.free).any():
             base = likelihood.value(free, likelihood.transform(mode.signs))[0]
         for signs in islice(self.patterns(mode.signs), 1, 1 + len(free)):
-            transform, promise = likelihood.transform(signs), 0.0
-            if likelihood.solver.operations < _MEDIUM:
-                slopes = likelihood(free, transform)[1] * likelihood.widths(free, transform)
-                promise = _OPTIMISM * slopes @ slopes / 2
-            if likelihood.value(free, transform)[0] + promise > base + least:
-                self.ascend(free, signs)
+            transform = likelihood.transform(signs)
+            value, slopes = likelihood(free, transform)
+            slopes *= likelihood.widths(free, transform)
+            if value + _OPTIMISM * slopes @ slopes / 2 > base + least:
+                self._approach(free, signs)
 
     def _search_shapes(self) -> None:
         """Search the scales at a grid of fixed shapes, then ascend from the best in everything."""

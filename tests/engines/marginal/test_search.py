@@ -6,7 +6,7 @@ from textbook import Textbook, table
 from validation.random_designs import formula, random_design, textbook_terms
 
 import iprior_pymc as ip
-from iprior_pymc.engines.marginal import ml
+from iprior_pymc.engines.marginal import ml, search
 from iprior_pymc.engines.marginal.stacked import OneByOne, StackedLikelihood, Together
 
 
@@ -61,3 +61,12 @@ def test_a_likelihood_that_levels_off_as_sigma_falls_has_no_maximum_there():
 def test_a_shoulder_on_the_way_to_interpolation_gives_way_to_a_true_maximum():
     terms, data = random_design(1076)
     assert ip.Regression(formula(terms), data).fit("ml").converged
+
+
+@pytest.mark.parametrize("terms", ["x + a + g", "x * g", "t + fbm(t) + a", "(1 | g/arm) + x"])
+def test_separate_scales_reach_the_mode_of_the_full_search(terms, monkeypatch):
+    data = table(2, 150).assign(a=lambda frame: frame["a"] + 3 * frame["x"])
+    quick = ip.Regression(f"y ~ {terms}", data).fit("ml")
+    monkeypatch.setattr(search, "_FEW_ROWS", np.inf)
+    full = ip.Regression(f"y ~ {terms}", data).fit("ml")
+    assert quick.log_likelihood == approx(full.log_likelihood, abs=1e-3)
