@@ -159,6 +159,15 @@ def local_maximum(
     return best
 
 
+def bfgs_update(inverses: np.ndarray, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """Update one inverse Hessian or a stack, or double any whose step found no curvature."""
+    bends = np.vecdot(steps, changes)[..., None, None]
+    is_bent, columns = bends > 1e-12, steps[..., :, None]
+    scaled = columns / np.where(is_bent, bends, 1.0)
+    keep = np.eye(steps.shape[-1]) - scaled * changes[..., None, :]
+    return np.where(is_bent, keep @ inverses @ keep.mT + scaled * columns.mT, 2 * inverses)
+
+
 def hessian(function: ValueAndGradient, at: np.ndarray, step: float = 1e-4) -> np.ndarray:
     """Take central differences of an exact gradient."""
     steps = step * np.eye(len(at))

@@ -143,13 +143,12 @@ def sample(
                 accept = min(each for each in _TARGET_ACCEPTS if each > accept)
                 continue  # another run on the guide costs less than weighing this one
             if guide and offers:
-                values = _values(target, positions, progressbar)
-                logs = values - guide.values(positions)
+                logs = _weighed(target, guide, positions, progressbar)
                 if efficiency(logs) < _LEAST_EFFICIENCY:
                     guide, attrs = _better(offers, positions, logs), {}
                     continue
                 attrs = {"guide_efficiency": efficiency(logs)}
-                statistics["lp"] = statistics["lp"].copy(data=values)
+                statistics["lp"] = statistics["lp"] + logs
                 positions, statistics = resampled(positions, statistics, logs, rng)
             elif target.envelope:
                 logs = log_weights(positions, target.logp, target.envelope)
@@ -185,11 +184,16 @@ def _better(
         return None
 
 
-def _values(density: Density, positions: np.ndarray, progressbar: bool) -> np.ndarray:
-    """Evaluate a density at positions of shape (chain, draw, size)."""
-    values = np.empty(positions.shape[:2])
-    with progress("Weighing draws", values.size, progressbar) as advance, np.errstate(all="ignore"):
-        for at in np.ndindex(values.shape):
-            values[at] = density.value_at(positions[at])
-            advance()
-    return values
+def _weighed(
+    density: Density, guide: Guide, positions: np.ndarray, progressbar: bool
+) -> np.ndarray:
+    """Give the log weights of each chain's draws, stopping at any chain that fails the guide."""
+    logs = -guide.values(positions)
+    with progress("Weighing draws", logs.size, progressbar) as advance, np.errstate(all="ignore"):
+        for chain, draws in enumerate(positions):
+            for at, position in enumerate(draws):
+                logs[chain, at] += density.value_at(position)
+                advance()
+            if efficiency(logs[chain, None]) < _LEAST_EFFICIENCY:
+                return logs[: chain + 1]
+    return logs

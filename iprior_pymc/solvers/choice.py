@@ -13,9 +13,10 @@ from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.basis import basis_size, smallest_basis
 from iprior_pymc.solvers.cross_products import Known
 from iprior_pymc.solvers.dense import Dense, dense_operations
+from iprior_pymc.solvers.elimination import Elimination
 from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
-from iprior_pymc.solvers.sparse import Elimination, Sparse
+from iprior_pymc.solvers.sparse import Sparse
 from iprior_pymc.solvers.spectral import Spectral
 from iprior_pymc.solvers.updated import Updated
 

@@ -11,7 +11,6 @@ covers the local columns too.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, override
 
@@ -24,7 +23,7 @@ from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.solvers import stacks
 from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
-from iprior_pymc.solvers.columns import large_factors, strips
+from iprior_pymc.solvers.columns import strips
 from iprior_pymc.solvers.cross_products import (
     Known,
     Matrix,
@@ -33,54 +32,9 @@ from iprior_pymc.solvers.cross_products import (
     reduce_rows,
     within_levels,
 )
+from iprior_pymc.solvers.elimination import Elimination
 
-_MAX_VALUES = 1e8  # between the local and the shared columns, which predictions hold as dense
 _LEAST_COEFFICIENT = 1e-100  # stands for a scale that is fixed at 0, so that C has an inverse
-
-
-@dataclass(frozen=True)
-class Elimination:
-    """The sizes of the sparse solver for a design.
-
-    Attributes
-    ----------
-    factor : int or None
-        The variable to eliminate, which has so many `levels`, each with `local` columns.
-    width, dense : int
-        The number of shared columns, and of those that are not indicators.
-    """
-
-    factor: int | None
-    levels: int
-    local: int
-    width: int
-    dense: int
-
-    @classmethod
-    def of(cls, features: FeatureSet) -> "Elimination | None":
-        """Plan, without computing anything; None if the solver does not apply."""
-        design, large = features.design, large_factors(features.design)
-        if design.shaped or any(len(large.keys() & set(b.members)) > 1 for b in design.blocks):
-            return None
-        each, plain = dict.fromkeys(large, 0), 0
-        for block in design.blocks:
-            width = features.width(tuple(k for k in block.members if k not in large))
-            crossed = large.keys() & set(block.members)
-            plain += width * (1 + len(crossed))
-            for k in crossed:
-                each[k] += width
-        factor = max(large, key=lambda k: large[k] * each[k], default=None)
-        others = sum(large[k] * each[k] for k in large if k != factor)
-        levels, local = (0, 0) if factor is None else (large[factor], each[factor])
-        if levels * local * (plain + others) > _MAX_VALUES:
-            return None
-        return cls(factor, levels, local, plain + others, plain)
-
-    @property
-    def operations(self) -> float:
-        """Count `Solver.operations`: products within each level, then a symmetric inverse."""
-        each = self.local * (self.local + self.dense) * (stacks.PASSES + self.local + self.dense)
-        return 2.0 * self.levels * each + self.width**3
 
 
 def _times(real: Matrix, vectors: np.ndarray) -> np.ndarray:

@@ -19,9 +19,10 @@ from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import PROFILED
 from iprior_pymc.solvers.basis import CellBasis, FeatureBasis
 from iprior_pymc.solvers.dense import Dense, numerical_range
+from iprior_pymc.solvers.elimination import Elimination
 from iprior_pymc.solvers.grouped import Grouped
 from iprior_pymc.solvers.grouping import Grouping
-from iprior_pymc.solvers.sparse import Elimination, Sparse
+from iprior_pymc.solvers.sparse import Sparse
 from iprior_pymc.solvers.spectral import Spectral
 from iprior_pymc.solvers.updated import Updated
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from iprior_pymc.engines.marginal.likelihood import MIN_NOISE_DOF, SCANT_NOISE_DOF
 from iprior_pymc.engines.marginal.stacked import StackedLikelihood
+from iprior_pymc.inference.density import bfgs_update
 
 MIN_LOG_NOISE = -9.0  # an ascent that takes sigma / sd(y) lower is running to interpolation
 _MAX_ITERATIONS = 150
@@ -55,7 +56,7 @@ def maximise_together(
         up = height > value[going]
         reach[going] = np.where(up, 1, 0.3 * reach[going])
         moved, trial, slope = going[up], trial[up], slope[up]
-        inverses[moved] = _updated(inverses[moved], trial - free[moved], gradient[moved] - slope)
+        inverses[moved] = bfgs_update(inverses[moved], trial - free[moved], gradient[moved] - slope)
         free[moved], gradient[moved] = trial, slope
         value[moved], noise[moved] = height[up], new_noise[up]
 
@@ -70,11 +71,3 @@ def maximise_together(
         hopeless = value[going] + np.maximum(10 * promise, 3 * steepest) + 2 < best
         going = going[~(level | stuck | runaway | (hopeless & (iteration >= _GRACE)))]
     return Maxima(value, free, signs).take(arrived)
-
-
-def _updated(inverses: np.ndarray, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """Apply BFGS's update to inverse Hessians, or double those whose step found no curvature."""
-    bends = np.vecdot(steps, changes)[:, None, None]
-    keep = np.eye(steps.shape[1]) - steps[:, :, None] * changes[:, None] / bends
-    updated = keep @ inverses @ keep.mT + steps[:, :, None] * steps[:, None] / bends
-    return np.where(bends > 1e-12, updated, 2 * inverses)

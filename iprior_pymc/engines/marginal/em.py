@@ -20,9 +20,10 @@ import xarray as xr
 from iprior_pymc.common.options import require_count
 from iprior_pymc.common.progress import progress
 from iprior_pymc.engines.marginal import ml
+from iprior_pymc.engines.marginal.ascents import NO_NOISE
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
 from iprior_pymc.engines.marginal.problem import Problem
-from iprior_pymc.engines.marginal.search import NO_NOISE, Search
+from iprior_pymc.engines.marginal.search import Search
 from iprior_pymc.inference.conditional import maximise_monomials
 
 STEPS_BEFORE_HANDOVER = 20

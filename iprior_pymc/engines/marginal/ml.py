@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 
 from iprior_pymc.common.progress import progress
+from iprior_pymc.engines.marginal.ascents import Mode
 from iprior_pymc.engines.marginal.likelihood import Likelihood
 from iprior_pymc.engines.marginal.problem import Problem
-from iprior_pymc.engines.marginal.search import Mode, Search
+from iprior_pymc.engines.marginal.search import Search
 from iprior_pymc.inference.density import hessian
 from iprior_pymc.inference.output import results
 from iprior_pymc.parameters.definitions import Parameters

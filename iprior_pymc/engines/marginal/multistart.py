@@ -5,16 +5,12 @@ modes, and the best may be reached from under one random start in a hundred. It 
 another good mode, which is what the variations exploit. The generator has a fixed seed.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from iprior_pymc.engines.marginal.ascents import Ascents
 from iprior_pymc.engines.marginal.bfgs import Maxima, maximise_together
 from iprior_pymc.engines.marginal.stacked import LENGTHSCALES, StackedLikelihood
 from iprior_pymc.parameters.definitions import bounded
-
-if TYPE_CHECKING:
-    from iprior_pymc.engines.marginal.search import Search
 
 _MAX_STARTS = 48
 _MAX_ROUNDS = 12
@@ -27,7 +23,7 @@ _SAME = 0.02  # maxima this close in height count as one
 class MultiStart:
     """A wider search for a likelihood's modes, which starts from those already found."""
 
-    def __init__(self, search: "Search") -> None:
+    def __init__(self, search: Ascents) -> None:
         self.search, likelihood = search, search.likelihood
         self.stacked, self.rng = StackedLikelihood(likelihood), np.random.default_rng(0)
         self.is_scale = ~np.isin(search.groups, list(_RANGES))

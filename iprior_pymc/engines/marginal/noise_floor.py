@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from iprior_pymc.engines.marginal.ascents import NO_NOISE, Mode
 from iprior_pymc.engines.marginal.likelihood import SCANT_NOISE_DOF
 from iprior_pymc.engines.marginal.problem import Problem
-from iprior_pymc.engines.marginal.search import NO_NOISE, Mode, Search
+from iprior_pymc.engines.marginal.search import Search
 from iprior_pymc.parameters.priors import NOISE_FLOOR
 
 _SHARE = 0.1  # of sigma: it then inflates the variance by 1% over the degrees of freedom

@@ -6,7 +6,7 @@ from textbook import Textbook, table
 from validation.random_designs import formula, random_design, textbook_terms
 
 import iprior_pymc as ip
-from iprior_pymc.engines.marginal import ml, search
+from iprior_pymc.engines.marginal import ascents, ml
 from iprior_pymc.engines.marginal.stacked import OneByOne, StackedLikelihood, Together
 
 
@@ -67,6 +67,6 @@ def test_a_shoulder_on_the_way_to_interpolation_gives_way_to_a_true_maximum():
 def test_separate_scales_reach_the_mode_of_the_full_search(terms, monkeypatch):
     data = table(2, 150).assign(a=lambda frame: frame["a"] + 3 * frame["x"])
     quick = ip.Regression(f"y ~ {terms}", data).fit("ml")
-    monkeypatch.setattr(search, "_FEW_ROWS", np.inf)
+    monkeypatch.setattr(ascents, "_FEW_ROWS", np.inf)
     full = ip.Regression(f"y ~ {terms}", data).fit("ml")
     assert quick.log_likelihood == approx(full.log_likelihood, abs=1e-3)
