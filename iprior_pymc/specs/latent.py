@@ -1,7 +1,7 @@
 """What a probit model and a GLM share: a latent function, whose weights are not integrated out."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import cached_property
@@ -24,7 +24,7 @@ from iprior_pymc.engines.latent.gaussian import cheaper
 from iprior_pymc.engines.latent.grouped import GroupedSpace, Split
 from iprior_pymc.engines.latent.problem import Intercept, Problem, split_intercepts
 from iprior_pymc.engines.latent.space import Space
-from iprior_pymc.engines.latent.trial import fit_trial
+from iprior_pymc.engines.latent.trial import fit_trial, trial_on
 from iprior_pymc.parameters.definitions import Group
 from iprior_pymc.parameters.priors import Prior, log_priors
 from iprior_pymc.solvers.basis import basis_size
@@ -148,6 +148,14 @@ class LatentModel(KernelModel):
         cells = self.design.cell_of_row[self._examples]
         trial, self._start = fit_trial(self._trial[1], cells, self._start)
         return trial
+
+    @override
+    def _check_features(self) -> Callable[[FeatureSet], Trial]:
+        def check(features: FeatureSet) -> Trial:
+            assert self._trial and self._start
+            return trial_on(self._problem_on(features), self._trial[1], self._start)
+
+        return check
 
     def _threads(self) -> AbstractContextManager[Any]:
         """Keep BLAS to one thread for a small model, within a ``with`` block."""

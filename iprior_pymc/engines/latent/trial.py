@@ -5,11 +5,26 @@ import numpy as np
 from iprior_pymc.common.progress import progress
 from iprior_pymc.design.growth import SETTLED_SDS, Trial, misses_detail
 from iprior_pymc.design.truncation import Truncated
+from iprior_pymc.engines.latent import approximation
 from iprior_pymc.engines.latent.evidence import Evidence, Start
+from iprior_pymc.engines.latent.hyperprior import Hyperprior
 from iprior_pymc.engines.latent.problem import Problem
 
 _UNITS = 4000
 _NEGLIGIBLE = 0.025  # a change in a latent value that moves no probability by more than 0.01
+
+
+def _sample(units: int) -> np.ndarray:
+    return np.random.default_rng(0).choice(units, min(units, _UNITS), replace=False)
+
+
+def trial_on(problem: Problem, fitted: Problem, start: Start) -> Trial:
+    """Give the means in another basis, at the parameters that were found for `fitted`."""
+    hyperprior = Hyperprior(fitted.space, fitted.priors)
+    operator = problem.space.at(hyperprior.coordinates.logs(start.free), hyperprior.signs)
+    state = approximation.approximate(problem, operator, start.sites, SETTLED_SDS)
+    rows = state.gaussian.design[_sample(len(problem.offset))]
+    return Trial(state.evidence, operator.shape, rows @ state.gaussian.mean)
 
 
 def fit_trial(
@@ -20,7 +35,7 @@ def fit_trial(
         evidence = Evidence(problem, start, advance)
         summit = evidence.maximise()
     design, gaussian, count = problem.space.design, evidence.state.gaussian, len(cell_of_unit)
-    units = np.random.default_rng(0).choice(count, min(count, _UNITS), replace=False)
+    units = _sample(count)
     rows = gaussian.design[units]
     sds = np.sqrt(
         np.einsum("iaa->ia", gaussian.covariances(rows))
@@ -39,5 +54,6 @@ def fit_trial(
         ranks = features.ranks_for(
             operator.coefficients * np.sqrt(information * design.counts.sum())
         )
+        ranks = {k: max(ranks[k], 2 * rank * unresolved) for k, rank in features.ranks.items()}
     trial = Trial(summit.trace[-1], operator.shape, rows @ gaussian.mean, sds, unresolved, ranks)
     return trial, Start(summit.position, evidence.state.sites, summit.inverse)
