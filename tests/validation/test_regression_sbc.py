@@ -70,7 +70,9 @@ def calibrate(design, prior_scale=1.0):
         }
         draws = dict(zip(keys, values.T, strict=True))
         draws["log-likelihood"] = [model.problem.log_likelihood(each) for each in values]
-        for at, row in enumerate(fit.sample_f(NEW, draws=KEPT, seed=seed).to_numpy()):
+        # The true f has no weights at the new rows, so the draws must add none.
+        drawn = fit.sample_f(NEW, draws=KEPT, seed=seed, augment=False)
+        for at, row in enumerate(drawn.to_numpy()):
             truths[f"f[{at}]"], draws[f"f[{at}]"] = f[at], row
         ranks.add(truths, draws)
     return ranks
