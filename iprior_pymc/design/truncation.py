@@ -7,7 +7,7 @@ is a centred ramp across gap k, of height ``sqrt(gap)``. With the rows' mass gat
 between knots.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from math import prod
 from typing import override
@@ -226,6 +226,10 @@ class Truncated(FeatureSet):
     @override
     def width(self, members: tuple[int, ...]) -> int:
         return prod(self.ranks.get(k) or exact_width(self.design, [k]) for k in members)
+
+    @override
+    def sparse_key(self, members: tuple[int, ...]) -> Hashable:
+        return members, *(self._knots(k).count for k in members if k in self.ranks)
 
     @override
     def _diagonal(self, k: int, inputs: Inputs, shape: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from iprior_pymc.solvers.updated import Updated
 SMALL_EIGH, QUICK_EIGH, PRACTICAL_EIGH = 250, 800, 4000
 PRACTICAL_OPERATIONS = 4e9  # for one likelihood: the inverse of a matrix of order 1,600
 PRACTICAL_LEVELS = 3400  # of factors beside the eliminated one, which no approximation can shrink
-_SMALL_INVERSE = 99  # a matrix of this order is inverted whole as quickly as in parts
+_SMALL_INVERSE = 128  # a matrix of this order is inverted whole as quickly as in parts
 _USUAL_EVALUATIONS = 30  # of the likelihood in one search, to weigh against a pass over the rows
 _LONG_PASS = 2e8  # operations, from which cross-products replace the more precise QR of the rows
 

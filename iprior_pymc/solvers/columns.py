@@ -7,7 +7,7 @@ A factor's centred kernel is dense, but with ``v = variances * shares`` and ``m 
 an indicator for each level, and two dense columns of opposite sign.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +34,8 @@ class Strip:
     ----------
     maps : tuple of ndarray, or None
         What takes the part's `right` and `left` to those columns, if it has a core.
+    key : hashable
+        The part's `FeatureSet.sparse_key`.
     factor : int or None
         A large factor, whose levels each multiply the columns by one of the `scales`.
     by_level : bool
@@ -43,6 +45,7 @@ class Strip:
     block: int
     part: Features
     maps: tuple[np.ndarray, np.ndarray] | None
+    key: Hashable
     factor: int | None = None
     scales: np.ndarray | None = None
     by_level: bool = False
@@ -91,8 +94,8 @@ def strips(features: FeatureSet) -> Iterator[Strip]:
     """Split a design of fixed shape, in which no block has two large factors."""
     design, large = features.design, large_factors(features.design)
     for b, block in enumerate(design.blocks):
-        part = features[tuple(k for k in block.members if k not in large)]
-        plain = Strip(b, part, _maps(part))
+        members = tuple(k for k in block.members if k not in large)
+        plain = Strip(b, features[members], _maps(features[members]), features.sparse_key(members))
         factor = next((k for k in block.members if k in large), None)
         if factor is None:
             yield plain

@@ -8,7 +8,7 @@ columns leave of the shared ones.
            [        0           rest ]
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -22,11 +22,12 @@ from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.solvers.columns import Strip
 
 type Matrix = Any  # an ndarray, or a sparse array of SciPy's
-type Known = dict[tuple[int, int], tuple[Slots, Slots, np.ndarray]]
+type Known = dict[tuple[Hashable, Hashable], Matrix]
 
 _RESOLVED = 1e-13  # of a column's square length; cross-products hold nothing finer
 _DENSE_GAIN = 40  # how many more products BLAS does than a sparse loop, in the same time
 _CACHED_WIDTH = 100  # for chunks of rows so short that their temporaries stay in the cache
+_TABLE_EACH = 4  # entries of a dense table for each row, up to which counting into it is quicker
 _MAX_PAIRS = 5e7
 
 
@@ -46,6 +47,7 @@ class _Piece(NamedTuple):
 
     raw: Slots | np.ndarray
     mix: np.ndarray | None = None
+    key: Hashable = None  # names `raw`, if other ranks will mix the same matrix
 
 
 def dense(matrix: Matrix) -> np.ndarray:
@@ -122,7 +124,7 @@ def _pieces(strips: Sequence[Strip], targets: np.ndarray) -> list[_Piece]:
         if strip.by_level:
             pieces.append(_Piece(strip.placed(strip.at_cells(), strip.part.design.inputs)))
         elif 4 * len(targets) * strip.width > CHUNK_VALUES and (found := strip.sparse()):
-            pieces.append(_Piece(*found))
+            pieces.append(_Piece(*found, strip.key))
         else:
             pieces.append(_Piece(strip.at_cells()))
     joined: list[_Piece] = []
@@ -135,10 +137,10 @@ def _pieces(strips: Sequence[Strip], targets: np.ndarray) -> list[_Piece]:
 def _products(a: _Piece, b: _Piece, weights: np.ndarray, known: Known) -> Matrix:
     """Give ``a' diag(weights) b``."""
     if isinstance(a.raw, Slots) and isinstance(b.raw, Slots):
-        key = id(a.raw), id(b.raw)
-        table = known[key][2] if key in known else _table(a.raw, b.raw, weights)
-        if a.mix is not None and b.mix is not None:  # other ranks will mix the same table
-            known[key] = a.raw, b.raw, table
+        key = a.key, b.key
+        table = known[key] if key in known else _table(a.raw, b.raw, weights)
+        if None not in key:
+            known[key] = table
     elif isinstance(a.raw, Slots):
         table = a.raw.matrix(weights).T @ b.raw
     elif isinstance(b.raw, Slots):
@@ -153,7 +155,7 @@ def _products(a: _Piece, b: _Piece, weights: np.ndarray, known: Known) -> Matrix
 def _table(a: Slots, b: Slots, weights: np.ndarray) -> Matrix:
     """Multiply two sparse matrices, by counting into a dense table if that is the smaller work."""
     size = a.width * b.width
-    if size > len(weights):
+    if size > _TABLE_EACH * len(weights):
         return a.matrix(weights).T.tocsr() @ b.matrix()
     table = np.zeros(size)
     for rows in chunks(len(weights), _CACHED_WIDTH):

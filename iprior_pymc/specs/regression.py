@@ -70,7 +70,10 @@ class RegressionSpec(KernelModel):
     def solver(self) -> Solver:
         """The solver, chosen from the design on first use."""
         features = self.features
-        return self._trial.problem.solver if self._trial else choose(features, self.pooled)
+        if self._trial is None:
+            return choose(features, self.pooled)
+        self._trial.known.clear()  # the ranks have stopped growing
+        return self._trial.problem.solver
 
     @cached_property
     def problem(self) -> Problem:
