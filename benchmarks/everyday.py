@@ -154,6 +154,10 @@ SAMPLED_CASES = {  # the table, the smoothed columns, and the factors that each 
 }
 
 
+# At the default target of 0.8, up to a quarter of the peers' transitions diverge.
+PEER_SETTINGS = {"chains": 4, "target_accept": 0.95, "progressbar": False}
+
+
 def our_draws(data, smoothed, factors, seed):
     terms = " + ".join(f"fbm({name})" for name in smoothed)
     formula = f"y ~ ({' + '.join(factors)}) * {terms}" if factors else f"y ~ {terms}"
@@ -172,9 +176,9 @@ def pymc_draws(data, smoothed, factors, seed):
         basis, roots = gp.prior_linearized(x)
         if codes is None:
             return basis @ (roots * pm.Normal(f"z_{name}", shape=20))
-        curves = roots * pm.Normal(f"z_{name}", shape=(codes.max() + 1, 20))
+        curves = roots * pm.Normal(f"z_{name}", shape=(count := int(codes.max()) + 1, 20))
         levels = pm.HalfNormal(f"sd_level_{name}") * pm.Normal(
-            f"z_level_{name}", shape=codes.max() + 1
+            f"z_level_{name}", shape=count
         )
         return (basis * curves[codes]).sum(axis=1) + levels[codes]
 
@@ -183,7 +187,7 @@ def pymc_draws(data, smoothed, factors, seed):
         mean += sum(smooth(name, smoothed[0], pd.factorize(data[name])[0]) for name in factors)
         y = (data["y"] - data["y"].mean()) / data["y"].std()
         pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y.to_numpy())
-        idata = pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, progressbar=False)
+        idata = pm.sample(nuts_sampler="nutpie", random_seed=seed, **PEER_SETTINGS)
     return idata, [each.name for each in model.free_RVs if not each.name.startswith("z_")]
 
 
@@ -193,7 +197,7 @@ def bambi_draws(data, smoothed, factors, seed):
     terms = [f"hsgp({name}, m=20, c=1.5)" for name in smoothed]
     terms += [f"(1 | {name}) + hsgp({smoothed[0]}, by={name}, m=20, c=1.5)" for name in factors]
     model = bambi.Model(f"y ~ {' + '.join(terms)}", data)
-    idata = model.fit(chains=4, inference_method="nutpie", random_seed=seed, progressbar=False)
+    idata = model.fit(inference_method="nutpie", random_seed=seed, **PEER_SETTINGS)
     return idata, [name for name, each in idata["posterior"].items() if each.ndim == 2]
 
 
