@@ -177,9 +177,7 @@ def pymc_draws(data, smoothed, factors, seed):
         if codes is None:
             return basis @ (roots * pm.Normal(f"z_{name}", shape=20))
         curves = roots * pm.Normal(f"z_{name}", shape=(count := int(codes.max()) + 1, 20))
-        levels = pm.HalfNormal(f"sd_level_{name}") * pm.Normal(
-            f"z_level_{name}", shape=count
-        )
+        levels = pm.HalfNormal(f"sd_level_{name}") * pm.Normal(f"z_level_{name}", shape=count)
         return (basis * curves[codes]).sum(axis=1) + levels[codes]
 
     with pm.Model() as model:

@@ -82,6 +82,7 @@ class Sparse(Solver):
         self.starts = self.split + np.cumsum([0, *widths[:-1]])
         self.top_t = self.top.T if isinstance(self.top, np.ndarray) else self.top.T.tocsr()
         self.pairs = None if isinstance(self.top, np.ndarray) else level_pairs(self.top, len(own))
+        self._last: _Schur | None = None
         self._kept: tuple[Inputs | None, dict[bytes, _Rows]] = None, {}
 
     def project(self, vectors: np.ndarray) -> np.ndarray:
@@ -157,7 +158,11 @@ class Sparse(Solver):
 
     @override
     def resolvent(self, point: Point) -> "_Schur":
-        return _Schur(self, point)
+        # A search ends where it last evaluated, and asks there again for the intercept and for f.
+        last = self._last
+        if last is None or not np.array_equal(last.point.coefficients, point.coefficients):
+            self._last = last = _Schur(self, point._replace(coefficients=point.coefficients.copy()))
+        return last
 
     @override
     def evaluate(self, point: Point) -> Terms:
@@ -195,14 +200,18 @@ class _Schur(Resolvent[_Rows]):
             blocks = stacks.arrange((solver.lower * self.local) @ solver.lower.mT)
             self.e, self.log_det = stacks.invert_shifted(blocks)
             schur += solver.across(self.e)
-        schur *= np.outer(self.roots, self.roots)
+        schur *= self.roots
+        schur *= self.roots[:, None]
         schur.flat[:: len(schur) + 1] += np.sign(self.c[split:])
         self.factors = SymmetricFactors(schur)
         self.log_det += 2 * self.factors.log_size
 
     @cached_property
     def n(self) -> np.ndarray:
-        return self.factors.inverse() * np.outer(self.roots, self.roots)
+        inverse = self.factors.inverse()
+        inverse *= self.roots
+        inverse *= self.roots[:, None]
+        return inverse
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         solver, split, roots = self.solver, self.solver.split, self.roots[:, None]
