@@ -71,6 +71,9 @@ class Knots:
         x, shares = self._x, self._shares
         if len(x) > self.count:
             turns = np.sqrt(np.diff(x) * (shares[:-1] + shares[1:]))
+            # A gap can use two knots at most, so a wide one must not be given more.
+            while turns.max() > 1.5 * (most := 2 * turns.sum() / self.count):
+                turns = np.minimum(turns, most)
             phase = np.cumsum(turns)
             # Falling just short stops rounding from choosing among evenly spaced inputs.
             step = phase[-1] / self.count * (1 - 1e-7)
@@ -163,7 +166,8 @@ class Truncated(FeatureSet):
         wide = [k for k in sorted(smooth - paired) if exact_width(design, [k]) > FEW_VALUES]
         # A smooth function's best degrees of freedom grow about as the fifth root of the rows.
         rank = round(4 * len(design.counts) ** 0.2)
-        ranks = {k: rank for k in wide if is_brownian(design.variables[k])}
+        # A far value takes nearly all of its kernel's size, and with it the meaning of the scale.
+        ranks = {k: rank for k in wide if is_brownian(v := design.variables[k]) and not v.far.any()}
         return cls(design, ranks) if ranks else None
 
     def _knots(self, k: int) -> Knots:

@@ -76,9 +76,10 @@ class Plan:
 def _split(features: FeatureSet, size: int, operations: float) -> Grouping | Elimination | None:
     """Choose a solver that spares the `operations` of one basis of this `size`, if any does."""
     cells, grouping = features.design.cells, Grouping.of(features)
+    is_large = size > _SMALL_INVERSE
     if grouping and _truncates_groups(features, grouping):
         return grouping
-    if grouping and size > _SMALL_INVERSE and grouping.operations < operations:
+    if grouping and is_large and grouping.operations < operations:
         size, operations = grouping.width, grouping.operations
     else:
         grouping = None
@@ -86,7 +87,7 @@ def _split(features: FeatureSet, size: int, operations: float) -> Grouping | Eli
     if elimination is None or elimination.dense >= cells:
         return grouping
     one_pass = cells * size**2 * (size < cells)
-    is_crossed = elimination.width > elimination.dense and size > _SMALL_INVERSE
+    is_crossed = elimination.width > elimination.dense and is_large
     is_long = one_pass > _LONG_PASS and type(features) is FeatureSet
     # Without a factor to eliminate, one block or one large one is best diagonalised once.
     is_long &= grouping is not None or (

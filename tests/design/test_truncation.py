@@ -92,3 +92,11 @@ def test_two_factors_too_large_to_cross_are_refused():
     model = ip.Regression("y ~ (1 | g) + (1 | h)", data.assign(y=rng.normal(size=len(data))))
     with pytest.raises(ValueError, match=r"5,00\d x 5,00\d matrices"):
         model.fit("ml")
+
+
+def test_a_variable_with_a_far_value_is_not_truncated():
+    data = table(0, 200)
+    data.loc[0, "x"] = 1e5
+    with pytest.warns(ip.InputWarning):
+        design = ip.Regression("y ~ fbm(x) + fbm(a)", data).design
+    assert list(Truncated.first(design).ranks) == [1]

@@ -123,7 +123,9 @@ class Ascents:
         """Whether the coordinates are one amplitude for each of several blocks."""
         likelihood = self.likelihood
         blocks = np.count_nonzero(likelihood.parameters.block_factors(likelihood.parameters.signs))
-        enough = likelihood.rows >= _FEW_ROWS and blocks > 1
+        # A far value gives its term one mode for its own row, and another for all the others.
+        has_far = any(each.far.any() for each in likelihood.solver.design.variables)
+        enough = likelihood.rows >= _FEW_ROWS and blocks > 1 and not has_far
         return bool(enough and self.is_amplitude.all() and len(self.groups) == blocks)
 
     def detectable(self, free: np.ndarray) -> np.ndarray:
