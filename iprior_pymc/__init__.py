@@ -19,7 +19,7 @@ _HOMES = {
     "ConvergenceWarning": "common.errors",
     "InputError": "common.errors",
     "InputWarning": "common.errors",
-    "load": "io.storage",
+    "load": "models.loading",
     "compare": "comparing.comparison",
     "search_interactions": "comparing.hierarchies",
     "cross_validate": "comparing.cross_validation",

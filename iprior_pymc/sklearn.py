@@ -188,11 +188,13 @@ class IPriorClassifier(ClassifierMixin, _KernelEstimator):
         return predicted.to_numpy(copy=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Give each row's most probable class."""
+        """Give each row's most probable class, or NaN for a row with a missing value."""
         probabilities = self.predict_proba(X)
-        if incomplete := np.flatnonzero(np.isnan(probabilities).any(axis=1)).tolist():
-            raise InputError(f"X has missing values in row(s) {table.listing(incomplete)}.")
-        return self.classes_[probabilities.argmax(axis=1)]
+        labels = self.classes_[probabilities.argmax(axis=1)]
+        if (incomplete := np.isnan(probabilities).any(axis=1)).any():
+            labels = labels.astype(float if labels.dtype.kind in "iuf" else object)
+            labels[incomplete] = np.nan
+        return labels
 
 
 class IPriorSelector(SelectorMixin, BaseEstimator):

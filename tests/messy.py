@@ -65,6 +65,6 @@ def exercise(kind, seed, path):
     assert np.isfinite(expected).all()
     assert terms in repr(fitted)
     fitted.save(path)
-    rows = fitted.model._filled if has_kernels else fitted.model._predictors.filled
+    rows = fitted.model._filled if has_kernels else fitted.model.predictors.filled
     assert_allclose(means(ip.load(path), data[rows]), expected, atol=1e-6 * np.abs(expected).max())
     return True

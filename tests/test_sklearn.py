@@ -34,8 +34,9 @@ def test_every_check_of_scikit_learn_passes(kind):
 
 @pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore::iprior_pymc.InputWarning")
-def test_every_check_passes_with_a_formula():
-    results = check_estimator(IPriorRegressor(formula="."), on_skip=None)
+@pytest.mark.parametrize("kind", [IPriorRegressor, IPriorClassifier])
+def test_every_check_passes_with_a_formula(kind):
+    results = check_estimator(kind(formula="."), on_skip=None)
     left = {each["check_name"] for each in results if each["status"] != "passed"}
     assert len(results) > 40 and left <= {"check_array_api_input"}
 
@@ -57,6 +58,8 @@ def test_a_formula_takes_labels_new_levels_and_a_column_called_y(data):
     assert estimator.classes_.tolist() == ["10", "9"]
     assert np.allclose(estimator.predict_proba(new), expected, atol=1e-4)
     assert estimator.predict(new).tolist() == expected.idxmax(axis=1).tolist()
+    gappy = estimator.predict(new.assign(a=[np.nan, *new["a"][1:]]))
+    assert np.isnan(gappy[0]) and gappy[1:].tolist() == expected.idxmax(axis=1).tolist()[1:]
 
 
 def test_the_selector_keeps_the_median_model(data):

@@ -15,6 +15,7 @@ from iprior_pymc.comparing.cross_validation import CrossValidation
 from iprior_pymc.comparing.matching import match_rows
 from iprior_pymc.inference import loo
 from iprior_pymc.results.base import Fit
+from iprior_pymc.specs.base import kind_of
 
 
 def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:
@@ -88,10 +89,10 @@ def _named(given: tuple[Any, ...]) -> dict[Any, Any]:
         raise TypeError("compare takes fits or results of cross_validate, but not both at once.")
     if isinstance(only, Mapping):
         return dict(only)
-    mixed = len({criteria.kind_of(fit.model) for fit in fits}) > 1
+    mixed = len({kind_of(fit.model) for fit in fits}) > 1
     named, seen = {}, Counter[str]()
     for fit in fits:
-        how = f"{criteria.kind_of(fit.model)}, {fit.method}" if mixed else fit.method
+        how = f"{kind_of(fit.model)}, {fit.method}" if mixed else fit.method
         name = f"{fit.model._facts()['formula']} ({how})"
         seen[name] += 1
         named[name if seen[name] == 1 else f"{name} #{seen[name]}"] = fit
@@ -126,8 +127,8 @@ def _rank_held_out(
 
 def _evidence(named: Mapping[Any, Any]) -> dict[Any, criteria.Evidence]:
     for name, fit in named.items():
-        criteria.require_likelihood(criteria.kind_of(fit.model), fit.method, repr(name))
-    kinds = {criteria.kind_of(fit.model) for fit in named.values()}
+        criteria.require_likelihood(kind_of(fit.model), fit.method, repr(name))
+    kinds = {kind_of(fit.model) for fit in named.values()}
     if "Ridge" in kinds and len(kinds) > 1:
         raise InputError(
             "Ridge integrates its intercept over a flat prior, so its likelihood has an arbitrary "

@@ -29,11 +29,6 @@ class Evidence(NamedTuple):
     observations: int
 
 
-def kind_of(model: Any) -> str:
-    """Name the package's own class of which this model is an instance."""
-    return next(c.__name__ for c in type(model).__mro__ if c.__module__.startswith("iprior_pymc."))
-
-
 def interpolates(fit: Any) -> bool:
     """Say whether a fit passes through its data, which leaves it with no score."""
     return getattr(fit, "interpolates", False)

@@ -11,6 +11,7 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_count
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.data import table
+from iprior_pymc.specs.linear import LinearModel
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _read_labels(
             f"{option} names {given!r}, but a model keeps only the columns that it uses. "
             f"Pass the column itself, as in {option}=data[{given!r}]."
         )
-    kept = model._predictors.filled if hasattr(model, "_predictors") else model._filled
+    kept = model.predictors.filled if isinstance(model, LinearModel) else model._filled
     if np.shape(given) == kept.shape and not kept.all():  # it is as long as the user's table
         if not isinstance(given, pd.Series):
             given = np.asarray(given)[kept]

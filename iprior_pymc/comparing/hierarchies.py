@@ -15,7 +15,7 @@ from iprior_pymc.comparing import criteria, refits
 from iprior_pymc.comparing.submodels import Term, with_terms, write_formula
 from iprior_pymc.data import table
 from iprior_pymc.models.regression import Regression
-from iprior_pymc.specs.base import State
+from iprior_pymc.specs.base import State, kind_of
 from iprior_pymc.specs.kernel import KernelModel
 
 MAX_MODELS = 500
@@ -142,7 +142,7 @@ def search_interactions(
     """
     require_choice("by", by, criteria.CRITERIA)
     full = _largest(formula, data, model, options)
-    kind = criteria.kind_of(full)
+    kind = kind_of(full)
     method = method or (refits.default_method(full) if by == "loo" else refits.FAST_METHODS[kind])
     if by != "loo":
         criteria.require_likelihood(kind, method, "The search")

@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 from iprior_pymc.common import progress
 from iprior_pymc.common.errors import ConvergenceWarning, InputWarning
 from iprior_pymc.common.options import count_cores
-from iprior_pymc.comparing.criteria import kind_of
+from iprior_pymc.specs.base import kind_of
 
 FAST_METHODS = {
     "Regression": "ml",

@@ -154,7 +154,7 @@ def _on_complete_rows[F: Callable[..., Any]](method: F, response: bool, restore:
         if given.get("new") is None:
             return method(fit, *args, **kwargs)
         # Selection and Ridge leave the reading of rows to their predictors.
-        reader = getattr(fit.model, "_predictors", fit.model)
+        reader = getattr(fit.model, "predictors", fit.model)
         observed = response or given.get("kind") == "response"
         options = ["offset", *["weights"] * observed, *["trials", "y"] * response]
         new, gaps = reader._gaps(

@@ -26,7 +26,7 @@ def fit(
     options = dict(options)
     seed = options.pop("seed", None)
     if method == "advi":
-        groups = approximate(model, seed, {"n": STEPS, "obj_optimizer": _adam()} | options)
+        groups = approximate(model, seed, options)
         problems = _still_rising(groups["trace"]["elbo"].to_numpy())
     else:
         groups = sample(model, seed, options)
@@ -35,10 +35,6 @@ def fit(
         if divergences := int(np.sum(groups["sample_stats"].get("diverging", 0))):
             problems.append(f"{divergences} transition(s) diverged.")
     return results(groups, method, not problems, problems)
-
-
-def _adam() -> Any:
-    return pm.adam(learning_rate=LEARNING_RATE)
 
 
 def _still_rising(elbo: np.ndarray) -> list[str]:
@@ -62,7 +58,8 @@ def approximate(
     model: pm.Model, seed: int | None, options: dict[str, Any]
 ) -> dict[str, xr.Dataset]:
     """Run ``pm.fit``, and give ``draws`` draws as ``posterior`` and the noisy ELBO as ``trace``."""
-    options = {"random_seed": seed} | options
+    optimiser = pm.adam(learning_rate=LEARNING_RATE)
+    options = {"random_seed": seed, "n": STEPS, "obj_optimizer": optimiser} | options
     draws = options.pop("draws", ADVI_DRAWS)
     require_count("draws", draws)
     with model:

@@ -1,17 +1,16 @@
 """The ridge model in PyMC."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
+from iprior_pymc.engines.ridge.problem import Problem
 from iprior_pymc.engines.ridge.scales import even_sigma_b
-
-if TYPE_CHECKING:
-    from iprior_pymc.models.ridge import Ridge
+from iprior_pymc.inference.groups import row_labels
 
 # In sds of y. Flat in effect, as the other methods take it, but open to prior predictive checks.
 INTERCEPT_SPREAD = 100
@@ -38,15 +37,22 @@ class InUnits(Transform):
         return pt.zeros_like(value) + np.log(self.unit)
 
 
-def build(ridge: "Ridge", units: Mapping[str, np.ndarray] | None = None) -> pm.Model:
+def build(
+    problem: Problem, observed: str, units: Mapping[str, np.ndarray] | None = None
+) -> pm.Model:
     """Build the model, with a prior on each scale that was not given.
 
     With `units` for ``centred_intercept`` and ``coef``, PyMC's optimisers step in those.
     """
-    system, read, sigma_b, sigma = ridge._system, ridge._predictors, ridge.sigma_b, ridge.sigma
+    system, read, sigma_b, sigma = (
+        problem.system,
+        problem.predictors,
+        problem.sigma_b,
+        problem.sigma,
+    )
     spread, origins = system.y.std(), {"centred_intercept": system.y_mean, "coef": 0.0}
     transforms = {name: InUnits(origins[name], unit) for name, unit in (units or {}).items()}
-    with pm.Model(coords={"predictor": read.columns, "row": ridge._row_labels}) as model:
+    with pm.Model(coords={"predictor": read.columns, "row": row_labels(read.index)}) as model:
         centre = pm.Normal(
             "centred_intercept",
             system.y_mean,
@@ -68,7 +74,5 @@ def build(ridge: "Ridge", units: Mapping[str, np.ndarray] | None = None) -> pm.M
             default_transform=transforms.get("coef"),
         )
         pm.Deterministic("intercept", centre - pt.dot(read.means, coef))
-        pm.Normal(
-            ridge.observed, centre + pt.dot(system.X, coef), noise, observed=ridge.y, dims="row"
-        )
+        pm.Normal(observed, centre + pt.dot(system.X, coef), noise, observed=read.y, dims="row")
     return model

@@ -1,36 +1,26 @@
 """The ridge model, and the choice among its methods."""
 
+import time
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import cached_property
-from numbers import Real
-from typing import TYPE_CHECKING, Any, Self, override
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 
-from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice
-from iprior_pymc.data import table
-from iprior_pymc.design import predictors
-from iprior_pymc.engines.ridge import layout, point, scales
-from iprior_pymc.engines.ridge.exact import FromCholesky, FromSpectrum, Posterior
+from iprior_pymc.engines.ridge import point
 from iprior_pymc.engines.ridge.posterior import EVERYTHING
-from iprior_pymc.engines.ridge.spectrum import Spectrum
-from iprior_pymc.engines.ridge.system import System
+from iprior_pymc.models.backends import uses_pymc
 from iprior_pymc.results.ridge import WIDENED, RidgeFit
-from iprior_pymc.specs.linear import BACKENDS, LinearModel
+from iprior_pymc.results.ridge_comparison import Comparison
+from iprior_pymc.specs.ridge import RidgeSpec
 
 if TYPE_CHECKING:
     import pymc as pm
 
-    from iprior_pymc.results.ridge_comparison import Comparison
-
 METHODS = ("cavi", "exact", "advi", "nuts")
 
 
-class Ridge(LinearModel):
+class Ridge(RidgeSpec):
     """Bayesian ridge regression.
 
     The model is ``y = intercept + Z b + e``, with ``e ~ N(0, sigma^2)``,
@@ -56,69 +46,6 @@ class Ridge(LinearModel):
     >>> round(float(fit.predict()["mean"].iloc[0]))
     937
     """
-
-    _KEY, _NAMES = "ridge", layout.NAMES
-
-    def __init__(
-        self,
-        formula: str,
-        data: pd.DataFrame,
-        *,
-        sigma_b: float | None = None,
-        sigma: float | None = None,
-        standardize: bool = True,
-    ) -> None:
-        options = _checked(sigma_b, sigma, standardize)
-        self._start(predictors.from_formula(formula, data), **options)
-
-    @classmethod
-    def from_arrays(
-        cls,
-        X: Any,
-        y: Any,
-        *,
-        sigma_b: float | None = None,
-        sigma: float | None = None,
-        standardize: bool = True,
-    ) -> Self:
-        """Build the model from a matrix, whose columns are named x0, x1, and so on.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, p)
-            It is copied once. A DataFrame keeps its column names.
-        y : array-like of shape (n,)
-        sigma_b, sigma, standardize
-            As in `Ridge`.
-
-        Returns
-        -------
-        Ridge
-        """
-        options = _checked(sigma_b, sigma, standardize)
-        return cls._of(predictors.from_arrays(X, y), **options)
-
-    def _set_up(self, **options: Any) -> None:
-        columns, self._options = self._predictors, options
-        if not columns.sds.any():
-            raise InputError(f"Every predictor is constant: {table.listing(columns.columns)}.")
-        divisors = columns.scales if self.standardize else np.ones(len(columns.sds))
-        self._system = System(columns.centred, columns.sds, columns.spreads, divisors, columns.y)
-
-    @property
-    def sigma_b(self) -> float | None:
-        """The value given, or None if it is to be estimated."""
-        return self._options["sigma_b"]
-
-    @property
-    def sigma(self) -> float | None:
-        """The value given, or None if it is to be estimated."""
-        return self._options["sigma"]
-
-    @property
-    def standardize(self) -> bool:
-        """Whether the prior is on the coefficients of standardised columns."""
-        return self._options["standardize"]
 
     def fit(
         self,
@@ -152,19 +79,18 @@ class Ridge(LinearModel):
         """
         require_choice("method", method, METHODS)
         options["seed"] = seed
-        require_choice("backend", backend, BACKENDS)
-        if backend == "pymc":
-            require_choice("With backend='pymc', method", method, ("advi", "nuts"))
-            from iprior_pymc.graphs import ridge_backend as in_pymc
+        if uses_pymc(backend, method):
+            from iprior_pymc.graphs import ridge_backend
 
-            run = in_pymc.by_advi if method == "advi" else in_pymc.by_nuts
+            in_pymc = ridge_backend.by_advi if method == "advi" else ridge_backend.by_nuts
+            idata = in_pymc(self.problem, self.observed, options)
         elif method in ("cavi", "exact"):
-            run = point.by_cavi if method == "cavi" else point.by_exact
+            idata = (point.by_cavi if method == "cavi" else point.by_exact)(self.problem, options)
         else:
             from iprior_pymc.engines.ridge import sampling
 
             run = sampling.by_advi if method == "advi" else sampling.by_nuts
-        idata = run(self, options)
+            idata = run(self.problem, options)
         idata.attrs[WIDENED] = EVERYTHING
         return self._announce(idata)
 
@@ -175,7 +101,7 @@ class Ridge(LinearModel):
         advi: Mapping[str, Any] | None = None,
         seed: int | None = None,
         progressbar: bool = True,
-    ) -> "Comparison":
+    ) -> Comparison:
         """Fit by CAVI, by ADVI and exactly, at the same scales, and set the three side by side.
 
         Parameters
@@ -190,11 +116,18 @@ class Ridge(LinearModel):
         Comparison
             With a ``table``, a ``plot()`` and the ``fits``.
         """
-        from iprior_pymc.results.ridge_comparison import compare
+        from iprior_pymc.engines.ridge.sampling import require_advi_size
 
-        common = {"seed": seed, "progressbar": progressbar}
-        options = {"cavi": cavi, "advi": advi, "exact": None}
-        return compare(self, {name: {**common, **(own or {})} for name, own in options.items()})
+        require_advi_size(self.problem.system.p)
+        held = self._options | dict(zip(("sigma_b", "sigma"), self.problem.scales(), strict=True))
+        fits, seconds = {}, {}
+        for method, own in {"cavi": cavi, "advi": advi, "exact": None}.items():
+            options: dict[str, Any] = {"seed": seed, "progressbar": progressbar, **(own or {})}
+            # A new model each time, so that no method is timed on another's factorisation.
+            start = time.perf_counter()
+            fits[method] = self._of(self.predictors, **held).fit(method, **options)
+            seconds[method] = time.perf_counter() - start
+        return Comparison.of(fits, seconds)
 
     def to_pymc(self) -> "pm.Model":
         """Build the model as a plain PyMC model, with priors on the scales that were not given.
@@ -206,67 +139,7 @@ class Ridge(LinearModel):
         """
         from iprior_pymc.graphs.ridge import build
 
-        return build(self)
-
-    def _scales(self) -> tuple[float, float]:
-        """Give sigma_b and sigma, as given or estimated."""
-        sigma_b, system = self._chosen_sigma_b[0], self._system
-        sigma = self.sigma or system.best_sigma(system.misfit(self._posterior.mean, sigma_b))
-        return sigma_b, sigma
-
-    @cached_property
-    def _spectrum(self) -> Spectrum:
-        return Spectrum(self._system)
-
-    @cached_property
-    def _chosen_sigma_b(self) -> tuple[float, list[str]]:
-        if self.sigma_b is not None:
-            return self.sigma_b, []
-        return scales.estimate_sigma_b(self._system, self._spectrum, self.sigma)
-
-    @cached_property
-    def _scale_posterior(self) -> scales.ScalePosterior:
-        return scales.ScalePosterior(self._system, self._spectrum, self.sigma_b, self.sigma)
-
-    @cached_property
-    def _posterior(self) -> Posterior:
-        if self.sigma_b is not None and not self._system.wide:
-            with suppress(np.linalg.LinAlgError):
-                return FromCholesky(self._system, self.sigma_b)
-        return FromSpectrum(self._spectrum, self._chosen_sigma_b[0])
-
-    @override
-    def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
-        """Draw from the priors of `to_pymc`, but hold the flat intercept at the mean of y."""
-        system = self._system
-        sigma_b, sigma = scales.draw_prior(system, self.sigma_b, self.sigma, (1, draws), rng)
-        b = (sigma_b * sigma)[..., None] * rng.standard_normal((1, draws, system.p))
-        responses = rng.normal(system.y_mean + system.times(b[0].T).T, sigma.T)
-        prior = layout.report(self, b, np.full((1, draws), system.y_mean), sigma_b, sigma)
-        return prior.drop_vars(["centred_intercept", *layout.given(self)]), responses
-
-    def _facts(self) -> dict[str, str]:
-        columns, units = self._predictors, "standardised" if self.standardize else "as given"
-        facts = self._data_facts(f"{self._system.p:,} columns ({units})")
-        if constant := [columns.columns[k] for k in np.flatnonzero(columns.sds == 0)]:
-            facts["constant"] = f"{table.listing(constant)}: the data leave these at their prior"
-        for name, given in (("sigma_b", self.sigma_b), ("sigma", self.sigma)):
-            facts[name] = "estimated" if given is None else f"{given:.4g} (given)"
-        return facts
+        return build(self.problem, self.observed)
 
     def _make_fit(self, idata: xr.DataTree) -> RidgeFit:
         return RidgeFit(self, idata)
-
-
-def _checked(sigma_b: Any, sigma: Any, standardize: Any) -> dict[str, Any]:
-    require_choice("standardize", standardize, (True, False))
-    options: dict[str, Any] = {"standardize": bool(standardize)}
-    for name, given in (("sigma_b", sigma_b), ("sigma", sigma)):
-        is_number = isinstance(given, Real) and not isinstance(given, bool)
-        if given is not None and not (is_number and 1e-75 <= given <= 1e75):
-            raise InputError(
-                f"{name} must be a positive number (from 1e-75 to 1e75), or None to estimate it; "
-                f"got {given!r}."
-            )
-        options[name] = None if given is None else float(given)
-    return options

@@ -1,27 +1,17 @@
 """The public class for variable selection."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self, override
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_options
-from iprior_pymc.data import table
-from iprior_pymc.design import predictors as readers
 from iprior_pymc.engines.selection import posterior
-from iprior_pymc.engines.selection import prior as priors
-from iprior_pymc.engines.selection import slab as slabs
-from iprior_pymc.engines.selection.multipliers import estimate as estimate_multipliers
-from iprior_pymc.engines.selection.problem import Problem, cross_products
-from iprior_pymc.engines.selection.space import Space, read_space
+from iprior_pymc.models.backends import uses_pymc
 from iprior_pymc.results.selection import SelectionFit
-from iprior_pymc.specs.base import State
-from iprior_pymc.specs.linear import BACKENDS, LinearModel
+from iprior_pymc.specs.selection import SelectionSpec
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -29,7 +19,7 @@ if TYPE_CHECKING:
     from iprior_pymc.graphs.selection_step import CollapsedGibbs
 
 
-class Selection(LinearModel):
+class Selection(SelectionSpec):
     """Linear regression in which each term is in or out.
 
     ``y = intercept + X (gamma * beta) + e``, with ``X`` standardised, a flat prior on the intercept
@@ -73,111 +63,6 @@ class Selection(LinearModel):
     'run_time'
     """
 
-    _KEY, _NAMES = "selection", posterior.NAMES
-
-    def __init__(
-        self,
-        formula: str,
-        data: pd.DataFrame,
-        *,
-        prior: str = "iprior",
-        inclusion: float | Sequence[float] | Mapping[str, float] | None = None,
-        always: str | Sequence[str] | None = None,
-        hierarchy: bool = False,
-        kappa: float | tuple[float, float] | str | None = None,
-        multipliers: bool | None = None,
-        max_size: int | None = None,
-        centre_products: bool = True,
-    ) -> None:
-        require_choice("centre_products", centre_products, (True, False))
-        options = {"inclusion": inclusion, "always": always, "kappa": kappa, "max_size": max_size}
-        read = readers.from_formula(formula, data, centre_products)
-        self._start(read, prior=prior, hierarchy=hierarchy, multipliers=multipliers, **options)
-
-    @classmethod
-    def from_arrays(
-        cls,
-        X: Any,
-        y: Any,
-        *,
-        prior: str = "iprior",
-        inclusion: float | Sequence[float] | Mapping[str, float] | None = None,
-        always: str | Sequence[str] | None = None,
-        kappa: float | tuple[float, float] | str | None = None,
-        multipliers: bool | None = None,
-        max_size: int | None = None,
-    ) -> Self:
-        """Build the model from a matrix, whose columns are named ``x0``, ``x1`` and so on.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, p)
-            A DataFrame keeps its own column names.
-        y : array-like of shape (n,)
-        prior, inclusion, always, kappa, multipliers, max_size
-            As for `Selection`.
-
-        Returns
-        -------
-        Selection
-        """
-        options = {"inclusion": inclusion, "always": always, "kappa": kappa, "max_size": max_size}
-        read = readers.from_arrays(X, y)
-        return cls._of(read, prior=prior, hierarchy=False, multipliers=multipliers, **options)
-
-    def _set_up(
-        self,
-        prior: str,
-        inclusion: Any,
-        always: Any,
-        hierarchy: bool,
-        kappa: Any,
-        max_size: int | None,
-        multipliers: bool | None = False,  # as in a saved model that does not say
-    ) -> None:
-        require_choice("prior", prior, slabs.PRIORS)
-        require_choice("hierarchy", hierarchy, (True, False))
-        require_choice("multipliers", multipliers, (None, True, False))
-        if multipliers and prior == "g":
-            raise InputError("The g-prior has no multipliers: it ignores the columns' scales.")
-        if multipliers is None:
-            multipliers = kappa is None and prior != "g"
-        predictors = self._predictors
-        self._slab = slabs.read_slab(prior, kappa, *predictors.centred.shape)
-        self._space = space = read_space(predictors, inclusion, always, hierarchy, max_size)
-        self._options = {
-            "prior": prior,
-            "inclusion": None if inclusion is None else space.probability.tolist(),
-            "always": [predictors.terms[term] for term in space.forced],
-            "hierarchy": hierarchy,
-            "kappa": np.asarray(kappa).tolist(),
-            "max_size": max_size,
-            "multipliers": bool(multipliers),
-        }
-
-    @property
-    def multipliers(self) -> pd.Series:
-        """Each term's multiple of the slab's sd: all 1, unless effects differ greatly in size."""
-        return pd.Series(self._multipliers, self.terms, name="multiplier", copy=True)
-
-    @cached_property
-    def _multipliers(self) -> np.ndarray:
-        if not self._options["multipliers"]:
-            return np.ones(len(self.terms))
-        return estimate_multipliers(Problem(self._predictors, self._cross, self._space, self._slab))
-
-    @override
-    def _state(self) -> State:
-        state = super()._state()
-        return replace(state, arrays=state.arrays | {"multipliers": self._multipliers})
-
-    @classmethod
-    @override
-    def _from_state(cls, state: State) -> Self:
-        model = super()._from_state(state)
-        model._multipliers = state.arrays.get("multipliers", np.ones(len(model.terms)))
-        return model
-
     def fit(
         self,
         method: str = "gibbs",
@@ -209,19 +94,17 @@ class Selection(LinearModel):
         """
         require_choice("method", method, ("gibbs", "exact"))
         require_choice("two_stage", two_stage, (True, False))
-        require_choice("backend", backend, BACKENDS)
         run = self._method(method, backend, options)
         rng = np.random.default_rng(seed)
-        idata = run(self._problem(self._space), seed=rng, **options)
+        idata = run(self.problem(), seed=rng, **options)
         notes = [
             *idata.attrs["notes"].splitlines(),
-            *posterior.cautions(self._predictors, self._space, self._slab, idata),
+            *posterior.cautions(self.predictors, self._space, self._slab, idata),
         ]
         if two_stage:
             first, converged = idata["averages"].to_dataset(), idata.attrs["converged"]
             del idata
-            space = self._space.second_stage(first["inclusion"].to_numpy())
-            idata = run(self._problem(space), seed=rng, **options)
+            idata = run(self.problem(first["inclusion"].to_numpy()), seed=rng, **options)
             idata["first_stage"] = first
             idata.attrs["converged"] &= converged
             notes = [f"First stage: {note}" for note in notes] + idata.attrs["notes"].splitlines()
@@ -233,8 +116,7 @@ class Selection(LinearModel):
         self, method: str, backend: str, options: dict[str, Any]
     ) -> Callable[..., xr.DataTree]:
         """Give the function from a problem to results, having checked its `options`."""
-        if backend == "pymc":
-            require_choice("With backend='pymc', method", method, ("gibbs",))
+        if uses_pymc(backend, method, ("gibbs",)):
             from iprior_pymc.graphs.selection_backend import sample
 
             return partial(sample, observed=self.observed, rows=self._row_labels)
@@ -256,7 +138,7 @@ class Selection(LinearModel):
         """
         from iprior_pymc.graphs.selection import build
 
-        return build(self._problem(self._space), self.observed, self._row_labels)
+        return build(self.problem(), self.observed, self._row_labels)
 
     def step_method(self, model: "pm.Model | None" = None) -> "CollapsedGibbs":
         """Give the collapsed sampler as a PyMC step method, for ``pm.sample(step=...)``.
@@ -272,38 +154,7 @@ class Selection(LinearModel):
         """
         from iprior_pymc.graphs.selection_step import CollapsedGibbs
 
-        return CollapsedGibbs(problem=self._problem(self._space), model=model)
-
-    @cached_property
-    def _cross(self) -> np.ndarray | None:
-        return cross_products(self._predictors)
-
-    def _problem(self, space: Space) -> Problem:
-        return Problem(self._predictors, self._cross, space, self._slab, self._multipliers)
-
-    @override
-    def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
-        return priors.draw(self._problem(self._space), draws, rng)
-
-    def _facts(self) -> dict[str, str]:
-        predictors, space = self._predictors, self._space
-        chances = np.unique(space.probability[space.free])
-        inclusion = f"{chances[0]:.3g}" if len(chances) == 1 else "given for each term"
-        inclusion = "learned, under Beta(1, 1)" if space.learned else inclusion
-        if space.max_size < len(space.free):
-            inclusion += f"; at most {space.max_size:,} terms"
-        if space.parents:
-            inclusion += "; a product needs its lower-order terms"
-        facts = self._data_facts(f"{len(predictors.terms):,} linear terms") | {
-            "prior": f"{slabs.PRIORS[str(self._options['prior'])]}, {slabs.describe(self._slab)}",
-            "inclusion": inclusion,
-        }
-        if self._multipliers.max() > 1:
-            largest = self.multipliers.nlargest(5).loc[lambda each: each > 1]
-            more = ", ..." * int((self._multipliers > 1).sum() > len(largest))
-            facts["multipliers"] = ", ".join(f"{k} {v:.3g}" for k, v in largest.items()) + more
-        forced = [predictors.terms[term] for term in space.forced]
-        return facts | ({"always": table.listing(forced, 10)} if forced else {})
+        return CollapsedGibbs(problem=self.problem(), model=model)
 
     def _make_fit(self, idata: xr.DataTree) -> SelectionFit:
         return SelectionFit(self, idata)

@@ -14,8 +14,9 @@ from iprior_pymc.common import display
 from iprior_pymc.common.options import require_count
 from iprior_pymc.inference import groups
 from iprior_pymc.inference.output import scalars
+from iprior_pymc.io import storage
 from iprior_pymc.results.reporting import DEFAULT_PROB, Reporting
-from iprior_pymc.specs.base import Model
+from iprior_pymc.specs.base import Model, kind_of
 
 
 def summarise_draws(draws: xr.Dataset, prob: float, diagnose: bool) -> pd.DataFrame:
@@ -204,9 +205,10 @@ class Fit[M: Model](Reporting, display.Displayed):
             A file there is replaced only once the new one is complete. The file holds the
             training columns that the model uses.
         """
-        from iprior_pymc.io.storage import save
-
-        save(self, path)
+        # Draws around a point estimate can be costly, and a loaded fit makes the same ones.
+        undrawn, model = self._is_point and "idata" not in vars(self), self.model
+        tree = self._results if undrawn else self.idata
+        storage.write(storage.Saved(tree, kind_of(model), model._state(), model.revisions), path)
 
     def _facts(self) -> dict[str, str]:
         status = "converged" if self.converged else "NOT converged"

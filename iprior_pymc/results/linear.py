@@ -55,7 +55,7 @@ class LinearFit[M: LinearModel](Fit[M]):
     def _identified_means(self, intercept: float) -> np.ndarray:
         """Give the posterior means as they are reported, after the `intercept` that suits them."""
         change = self._identified.means - self._posterior.means
-        return np.append(intercept - self.model._predictors.means @ change, self._identified.means)
+        return np.append(intercept - self.model.predictors.means @ change, self._identified.means)
 
     @missing.in_place
     def predict(
@@ -94,7 +94,7 @@ class LinearFit[M: LinearModel](Fit[M]):
     def _rows(self, new: Any, unseen: str) -> tuple[np.ndarray, pd.Index, np.ndarray]:
         """Give centred rows, their index, and the variance that unseen levels add to each."""
         require_choice("new_groups", unseen, new_groups.CHOICES)
-        read, identified = self.model._predictors, self._identified
+        read, identified = self.model.predictors, self._identified
         X, index, weights = (
             read.encode_unseen(new) if unseen == "average" else (*read.encode(new), None)
         )
@@ -120,7 +120,7 @@ class LinearFit[M: LinearModel](Fit[M]):
         """
         X, index, between = self._rows(new, new_groups)
         if y is None:
-            y = self.model._predictors.responses(new)
+            y = self.model.predictors.responses(new)
         else:
             y = y if isinstance(new, pd.DataFrame) else np.asarray(y)
             y = table.numbers(table.row_values("y", y, pd.DataFrame(index=index)))
@@ -160,7 +160,7 @@ class LinearFit[M: LinearModel](Fit[M]):
             One column for each draw, with the index of `new`.
         """
         require_count("draws", draws)
-        X, index = self.model._predictors.encode(new)
+        X, index = self.model.predictors.encode(new)
         require_room(draws, sum(X.shape))
         X, _, errors = self._identified.restate(X)
         rng = np.random.default_rng(seed)
@@ -172,32 +172,32 @@ class LinearFit[M: LinearModel](Fit[M]):
 
     @override
     def _effect(self, term: str, rows: pd.DataFrame, prob: float) -> pd.DataFrame:
-        X = self.model._predictors.encode_term(self.model._positions[term], rows)
+        X = self.model.predictors.encode_term(self.model.predictors.positions[term], rows)
         return self._term_table(term, X, rows.index, prob)
 
     @override
     def _term_slopes(self, term: str, prob: float) -> pd.DataFrame:
-        read = self.model._predictors
-        names = pd.Index(read.columns[read.span(self.model._positions[term])], name="column")
+        read = self.model.predictors
+        names = pd.Index(read.columns[read.span(read.positions[term])], name="column")
         return self._term_table(term, np.eye(len(names)), names, prob)
 
     def _term_table(self, term: str, X: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
-        own = self.model._predictors.span(self.model._positions[term])
+        own = self.model.predictors.span(self.model.predictors.positions[term])
         summary = self._identified.summarise(X, own, "effect", np.zeros(len(X)), prob)
         return effects.tabulate(summary, index)
 
     @property
     def _effect_scale(self) -> str:
-        return self.model._predictors.response
+        return self.model.predictors.response
 
     @cached_property
     def _training_means(self) -> pd.Series:
-        read, posterior = self.model._predictors, self._posterior
+        read, posterior = self.model.predictors, self._posterior
         return pd.Series(posterior.level + read.centred @ posterior.means, read.index)
 
     def _means_and_sigma(self, draws: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
         """Give the training rows' means at each draw, as (draws, rows), and a column of sigma."""
-        read, coefficients = self.model._predictors, flat(draws, self._COEFFICIENTS)
+        read, coefficients = self.model.predictors, flat(draws, self._COEFFICIENTS)
         means = coefficients @ read.centred.T
         means += (flat(draws, "intercept") + coefficients @ read.means)[:, None]
         return means, (flat(draws, "sigma") if "sigma" in draws else self._draws("sigma"))[:, None]

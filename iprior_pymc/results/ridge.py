@@ -18,11 +18,10 @@ from iprior_pymc.engines.ridge.posterior import EVERYTHING, NOTHING, Mixed, Norm
 from iprior_pymc.inference import groups
 from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
 from iprior_pymc.results.linear import LinearFit
+from iprior_pymc.specs.ridge import RidgeSpec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from iprior_pymc.models.ridge import Ridge  # noqa: F401
 
 # Past this many rows and columns, showing a fit does not wait for its sds, or for its R-hats.
 _QUICK_SDS = 2000
@@ -33,7 +32,7 @@ _REPORTED = ["intercept", "coef", "sigma_b", "sigma"]
 WIDENED = "widened"
 
 
-class RidgeFit(LinearFit["Ridge"]):
+class RidgeFit(LinearFit[RidgeSpec]):
     """The result of `Ridge.fit`.
 
     After ``cavi``, standard deviations carry the linear-response correction. Tilting the
@@ -52,7 +51,7 @@ class RidgeFit(LinearFit["Ridge"]):
     @property
     def estimates(self) -> pd.Series:
         """Posterior means of ``intercept`` and each ``coef[name]``, then the two scales."""
-        names = [f"coef[{name}]" for name in self.model._predictors.columns]
+        names = [f"coef[{name}]" for name in self.model.predictors.columns]
         intercept, *scales = (
             self._draws(name).mean() for name in ("intercept", "sigma_b", "sigma")
         )
@@ -77,7 +76,7 @@ class RidgeFit(LinearFit["Ridge"]):
         }
         if self.method == "cavi":
             columns["sd_mean_field"] = self._mean_field_sds
-        return pd.DataFrame(columns, index=self.model._predictors.columns)
+        return pd.DataFrame(columns, index=self.model.predictors.columns)
 
     @property
     def elbo(self) -> np.ndarray:
@@ -91,8 +90,8 @@ class RidgeFit(LinearFit["Ridge"]):
         """The exact log p(y) at the scales in `estimates`, which the ELBO bounds from below."""
         sigma_b, sigma = self._draws("sigma_b").mean(), self._draws("sigma").mean()
         if self.method == "nuts":
-            return self.model._spectrum.log_evidence(sigma_b, sigma)
-        system, posterior = self.model._system, self.model._posterior
+            return self.model.problem.spectrum.log_evidence(sigma_b, sigma)
+        system, posterior = self.model.problem.system, self.model.problem.posterior
         misfit = system.misfit(posterior.mean, sigma_b)
         return system.log_evidence(misfit, posterior.log_det, sigma)
 
@@ -156,7 +155,7 @@ class RidgeFit(LinearFit["Ridge"]):
                     f"plot('elbo') is for cavi and advi; this fit is by {self.method}."
                 )
             return ridge.draw_elbo(self.elbo, self.method, ax)
-        columns = self.model._predictors
+        columns = self.model.predictors
         shown = self._summary(prob).iloc[1:-2][["mean", "lower", "upper"]].set_axis(columns.columns)
         if self.method == "cavi":
             shown["mean_field"] = ndtri((1 + prob) / 2) * self._mean_field_sds
@@ -173,32 +172,32 @@ class RidgeFit(LinearFit["Ridge"]):
     def _make_posterior(self) -> CoefficientPosterior:
         widened = int(self._results.attrs.get(WIDENED, NOTHING))
         if self.method == "nuts" or (self.method == "advi" and not widened):
-            return Mixed(self)
-        return Normal(self, widened)
+            return Mixed(self.model.problem, self._draws)
+        return Normal(self.model.problem, self._draws, widened)
 
     @override
     def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
-        (chains, draws), system = groups.APPROXIMATE_SHAPE, self.model._system
+        (chains, draws), system = groups.APPROXIMATE_SHAPE, self.model.problem.system
         shape = chains, int(np.clip(layout.MAX_DRAWN // (4 * chains * system.p), 4, draws))
         assert isinstance(self._posterior, Normal)
         levels, coef, *scales = self._posterior.draw_with_scales(shape[0] * shape[1], rng)
         coef *= system.scales
         others = (each.reshape(shape) for each in (levels, *scales))
-        drawn = layout.report(self.model, coef.reshape(*shape, -1), *others)
+        drawn = layout.report(self.model.problem, coef.reshape(*shape, -1), *others)
         held = layout.SCALES if self._results.attrs.get(WIDENED) != EVERYTHING else []
-        return drawn.drop_vars(held or layout.given(self.model))
+        return drawn.drop_vars(held or layout.given(self.model.problem))
 
     @override
     def _leading_terms(self) -> list[str]:
         from iprior_pymc.plots.effect_plots import MAX_PANELS
 
-        read = self.model._predictors
+        read = self.model.predictors
         sizes = np.bincount(read.term_of, (self._identified.means * read.spreads) ** 2)
         return [read.terms[at] for at in np.sort(np.argsort(-sizes, kind="stable")[:MAX_PANELS])]
 
     @cached_property
     def _mean_field_sds(self) -> np.ndarray:
-        system = self.model._system
+        system = self.model.problem.system
         diagonal = system.squares + self._draws("sigma_b") ** -2
         return self._draws("sigma") / np.sqrt(diagonal) / system.scales
 
@@ -211,9 +210,9 @@ class RidgeFit(LinearFit["Ridge"]):
         return facts
 
     def _display(self) -> tuple[str, dict[str, str], Tables]:
-        if self.method == "cavi" and min(self.model._system.X.shape) > _QUICK_SDS:
+        if self.method == "cavi" and min(self.model.problem.system.X.shape) > _QUICK_SDS:
             facts = self._facts() | {"sds": "see summary() or coef, which compute them"}
             return "Ridge fit", facts, self.estimates.to_frame("mean")
-        if self.model._system.p > _QUICK_DIAGNOSTICS:
+        if self.model.problem.system.p > _QUICK_DIAGNOSTICS:
             return "Ridge fit", self._facts(), self._summary(DEFAULT_PROB)
         return super()._display()

@@ -1,9 +1,8 @@
 """CAVI and ADVI, measured against the exact posterior."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,8 +13,6 @@ from iprior_pymc.results.ridge import RidgeFit
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from iprior_pymc.models.ridge import Ridge
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,6 +35,27 @@ class Comparison(display.Displayed):
     table: pd.DataFrame
     fits: dict[str, RidgeFit]
 
+    @classmethod
+    def of(cls, fits: dict[str, RidgeFit], seconds: Mapping[str, float]) -> "Comparison":
+        """Measure each method's fit, which took so many `seconds`, against the exact one."""
+        exact, evidence = fits["exact"]._own_coef(), fits["exact"].log_evidence
+        rows = {}
+        for method, fit in fits.items():
+            coef = fit._own_coef()
+            ratios = coef.div(exact["sd"], axis=0).median()
+            elbo = evidence if method == "exact" else fit.elbo[-1]
+            rows[method] = {
+                "mean_error": ((coef["mean"] - exact["mean"]).abs() / exact["sd"]).max(),
+                "sd_ratio": ratios["sd_mean_field" if method == "cavi" else "sd"],
+                "sd_ratio_corrected": ratios["sd"] if method == "cavi" else np.nan,
+                "elbo": elbo,
+                "log_evidence": evidence,
+                "kl": evidence - elbo,
+                "seconds": seconds[method],
+                "converged": fit.converged,
+            }
+        return cls(pd.DataFrame.from_dict(rows, orient="index"), fits)
+
     def plot(self, kind: str = "both", ax: "Axes | None" = None) -> "Axes | Figure":
         """Draw the variational results against the exact ones, a point for each coefficient.
 
@@ -55,7 +73,7 @@ class Comparison(display.Displayed):
         from iprior_pymc.plots.ridge import draw_comparison
 
         # Per sd of the column, so that columns in different units can share the axes.
-        sds = self.fits["exact"].model._predictors.sds
+        sds = self.fits["exact"].model.predictors.sds
         tables = {
             name: self.fits[name]._own_coef().mul(sds, axis=0) for name in ("exact", "cavi", "advi")
         }
@@ -63,35 +81,3 @@ class Comparison(display.Displayed):
 
     def _display(self) -> tuple[str, dict[str, str], pd.DataFrame]:
         return "Ridge comparison", self.fits["exact"].model._facts(), self.table
-
-
-def compare(model: "Ridge", options: Mapping[str, Mapping[str, Any]]) -> Comparison:
-    """Fit by each method with its `options`, and measure the fits against the exact one."""
-    from iprior_pymc.engines.ridge.sampling import require_advi_size
-
-    require_advi_size(model._system.p)
-    held = model._options | dict(zip(("sigma_b", "sigma"), model._scales(), strict=True))
-    fits, seconds = {}, {}
-    for method, own in options.items():
-        # A new model each time, so that no method is timed on another's factorisation.
-        start = time.perf_counter()
-        fits[method] = model._of(model._predictors, **held).fit(method, **own)
-        seconds[method] = time.perf_counter() - start
-
-    exact, evidence = fits["exact"]._own_coef(), fits["exact"].log_evidence
-    rows = {}
-    for method, fit in fits.items():
-        coef = fit._own_coef()
-        ratios = coef.div(exact["sd"], axis=0).median()
-        elbo = evidence if method == "exact" else fit.elbo[-1]
-        rows[method] = {
-            "mean_error": ((coef["mean"] - exact["mean"]).abs() / exact["sd"]).max(),
-            "sd_ratio": ratios["sd_mean_field" if method == "cavi" else "sd"],
-            "sd_ratio_corrected": ratios["sd"] if method == "cavi" else np.nan,
-            "elbo": elbo,
-            "log_evidence": evidence,
-            "kl": evidence - elbo,
-            "seconds": seconds[method],
-            "converged": fit.converged,
-        }
-    return Comparison(pd.DataFrame.from_dict(rows, orient="index"), fits)

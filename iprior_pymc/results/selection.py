@@ -16,14 +16,13 @@ from iprior_pymc.engines.selection.averaging import Averaged
 from iprior_pymc.engines.selection.problem import MAX_GRAM_COLUMNS, Problem
 from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
 from iprior_pymc.results.linear import LinearFit
+from iprior_pymc.specs.selection import SelectionSpec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from iprior_pymc.models.selection import Selection  # noqa: F401
 
-
-class SelectionFit(LinearFit["Selection"]):
+class SelectionFit(LinearFit[SelectionSpec]):
     """A posterior over models and their coefficients.
 
     Attributes
@@ -41,8 +40,8 @@ class SelectionFit(LinearFit["Selection"]):
     def idata(self) -> xr.DataTree:
         """Every result, in ArviZ's layout."""
         tree, model = super().idata, self.model
-        if "slab" not in tree["posterior"] and len(model._predictors.columns) <= MAX_GRAM_COLUMNS:
-            problem, draws = model._problem(model._space), tree["posterior"].to_dataset()
+        if "slab" not in tree["posterior"] and len(model.predictors.columns) <= MAX_GRAM_COLUMNS:
+            problem, draws = model.problem(), tree["posterior"].to_dataset()
             if problem.width and problem.gram.size:
                 free = latent.free_variables(problem, draws, np.random.default_rng(0))
                 tree["posterior"] = draws.assign(free)
@@ -80,10 +79,8 @@ class SelectionFit(LinearFit["Selection"]):
 
     @cached_property
     def _problem(self) -> Problem:
-        space = self.model._space
-        if "first_stage" in self._results.children:
-            space = space.second_stage(self.first_stage_inclusion.to_numpy())
-        return self.model._problem(space)
+        two_stage = "first_stage" in self._results.children
+        return self.model.problem(self.first_stage_inclusion.to_numpy() if two_stage else None)
 
     @cached_property
     def _ranking(self) -> ranking.Ranking:
@@ -122,7 +119,7 @@ class SelectionFit(LinearFit["Selection"]):
 
     @override
     def _make_posterior(self) -> CoefficientPosterior:
-        return Averaged(self, self._fitted, self._average("beta").to_numpy())
+        return Averaged(self._problem, self._fitted, self._average("beta").to_numpy())
 
     @override
     def _leading_terms(self) -> list[str]:
@@ -137,7 +134,7 @@ class SelectionFit(LinearFit["Selection"]):
             # The interval of a column that is nearly always out is the spike itself.
             moving = np.flatnonzero(((block != 0).sum(0) + 1) / len(beta) >= (1 - prob) / 2)
             bounds[:, part.start + moving] = interval(block.T[moving], prob)
-        terms = self.model._predictors.term_of
+        terms = self.model.predictors.term_of
         columns = {"mean": mean, "sd": self._posterior.sds, "lower": bounds[0], "upper": bounds[1]}
         return pd.DataFrame(columns).assign(
             inclusion=self.inclusion.to_numpy()[terms], mcse=self.inclusion_mcse.to_numpy()[terms]
@@ -151,7 +148,7 @@ class SelectionFit(LinearFit["Selection"]):
     @property
     def estimates(self) -> pd.Series:
         """Posterior means of ``intercept``, each ``beta[column]``, ``sigma`` and ``kappa``."""
-        beta, predictors = self._average("beta"), self.model._predictors
+        beta, predictors = self._average("beta"), self.model.predictors
         intercept = predictors.y.mean() - predictors.means @ beta.to_numpy()
         scales = {name: self._draws(name).mean() for name in ("sigma", "kappa")}
         names = ["intercept", *(f"beta[{name}]" for name in beta.index), *scales]
@@ -198,7 +195,7 @@ class SelectionFit(LinearFit["Selection"]):
 
         require_choice("kind", kind, ("inclusion", "models", "coef"))
         require_count("n", n)
-        inclusion, predictors = self.inclusion, self.model._predictors
+        inclusion, predictors = self.inclusion, self.model.predictors
         if kind == "inclusion":
             return selection.plot_inclusion(inclusion, self.inclusion_mcse, ax, n)
         if kind == "models":

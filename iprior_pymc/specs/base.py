@@ -78,9 +78,9 @@ class Model(display.Displayed):
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
         """Draw one chain of parameters, named as in a posterior, and responses as (draws, rows)."""
 
+    @abstractmethod
     def _log_priors(self, draws: xr.Dataset) -> dict[str, np.ndarray]:
         """Give the log prior of each top-level parameter at each draw, with the chains joined."""
-        return {}
 
     @property
     def _draw_size(self) -> int:
@@ -157,3 +157,8 @@ def observed_name(response: str, taken: Collection[str | None]) -> str:
     """Name the observed variable after the response, if PyMC and NetCDF can take that name."""
     usable = re.fullmatch(r"[A-Za-z]\w*", response) and response not in (*taken, "chain", "draw")
     return response if usable else "y"
+
+
+def kind_of(model: Model) -> str:
+    """Name the package's own class of which this model is an instance."""
+    return next(c.__name__ for c in type(model).__mro__ if c.__module__.startswith("iprior_pymc."))

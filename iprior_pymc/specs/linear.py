@@ -1,7 +1,6 @@
 """The base of the models that have one coefficient for each column."""
 
 from abc import abstractmethod
-from functools import cached_property
 from typing import Any, ClassVar, Self, override
 
 import numpy as np
@@ -12,22 +11,25 @@ from iprior_pymc.design.effects import TermInputs
 from iprior_pymc.design.predictors import Predictors
 from iprior_pymc.specs.base import Model, State, observed_name
 
-BACKENDS = ("native", "pymc")
-
 
 class LinearModel(Model):
-    """``y = intercept + X coefficients + e``, with a flat prior on the intercept."""
+    """``y = intercept + X coefficients + e``, with a flat prior on the intercept.
+
+    Attributes
+    ----------
+    predictors : Predictors
+        The response and columns, and all that was learned from the training rows.
+    """
 
     # The key of a saved model's options, and the names of its variables and dimensions.
     _KEY: ClassVar[str]
     _NAMES: ClassVar[tuple[str, ...]]
     _options: dict[str, Any]
 
-    def _start(self, read: Predictors, **options: Any) -> Self:
-        self._predictors, self.y, self.index = read, read.y, read.index
+    def _start(self, read: Predictors, **options: Any) -> None:
+        self.predictors, self.y, self.index = read, read.y, read.index
         self.observed = observed_name(read.response, (*self._NAMES, "row"))
         self._set_up(**options)
-        return self
 
     @abstractmethod
     def _set_up(self, *args: Any, **options: Any) -> None:
@@ -35,50 +37,48 @@ class LinearModel(Model):
 
     @classmethod
     def _of(cls, read: Predictors, **options: Any) -> Self:
-        return cls.__new__(cls)._start(read, **options)
+        model = cls.__new__(cls)
+        cls._start(model, read, **options)
+        return model
 
     @property
     def terms(self) -> list[str]:
         """The names of the terms."""
-        return list(self._predictors.terms)
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {term: at for at, term in enumerate(self._predictors.terms)}
+        return list(self.predictors.terms)
 
     @override
     def _term_inputs(self, term: str) -> TermInputs:
-        names, labels = self._predictors.inputs(self._positions[term])
+        names, labels = self.predictors.inputs(self.predictors.positions[term])
         return TermInputs(pd.concat(map(self._column, names), axis=1), labels)
 
     @override
     def _column(self, name: str) -> pd.Series:
-        return self._predictors.column(name)
+        return self.predictors.column(name)
 
     @override
     def _on_rows(self, rows: np.ndarray) -> Self:
-        return self._of(self._predictors.on_rows(rows), **self._options)
+        return self._of(self.predictors.on_rows(rows), **self._options)
 
     @override
     def _as_new(self, rows: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:
-        return self._predictors.as_table(rows), {"new_groups": "average"}
+        return self.predictors.as_table(rows), {"new_groups": "average"}
 
     @property
     @override
     def _draw_size(self) -> int:
-        return len(self._predictors.columns)
+        return len(self.predictors.columns)
 
     @property
     def _draw_operations(self) -> float:
-        return len(self._predictors.columns) * (len(self.y) / 5 + 120)
+        return len(self.predictors.columns) * (len(self.y) / 5 + 120)
 
     def _data_facts(self, columns: str) -> dict[str, str]:
-        read = self._predictors
+        read = self.predictors
         sizes = f"{len(self.y):,} rows, {columns}"
         return {"formula": read.description, "data": sizes} | read.kept.facts()
 
     def _state(self) -> State:
-        return self._predictors.state(**{self._KEY: self._options})
+        return self.predictors.state(**{self._KEY: self._options})
 
     @classmethod
     def _from_state(cls, state: State) -> Self:

@@ -1,5 +1,6 @@
 """Selection and Ridge in PyMC's own workflow."""
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
@@ -108,3 +109,33 @@ def test_other_methods_and_back_ends_are_refused(kind):
         kind(FORMULA, DATA).fit("exact", backend="pymc")
     with pytest.raises(ip.InputError, match="backend must be"):
         kind(FORMULA, DATA).fit(backend="stan")
+
+
+def test_ridge_log_priors_are_those_of_the_graph():
+    data = ip.datasets.load("aerobic")
+    for given in ({}, {"sigma_b": 0.4, "sigma": 2.0}):
+        model = ip.Ridge("oxygen ~ .", data, **given)
+        idata, graph = model.fit(seed=1).add_log_likelihood(), model.to_pymc()
+        drawn, logs = idata["posterior"], idata["log_prior"]
+        if given:
+            expected = pm.logp(graph["coef"], drawn["coef"].to_numpy()).eval().sum(-1)
+            assert np.allclose(logs["coef"], expected)
+            continue
+        assert np.allclose(logs["sigma"], pm.logp(graph["sigma"], drawn["sigma"].to_numpy()).eval())
+        share = drawn["signal_share"].to_numpy()
+        slope = 2 * share * (1 - share) / drawn["sigma_b"].to_numpy()
+        uniform = pm.logp(graph["signal_share"], share).eval()
+        assert np.allclose(logs["sigma_b"], uniform + np.log(slope))
+        assert np.isfinite(az.psense_summary(idata, var_names=["sigma_b"])["prior"]).all()
+
+
+@pytest.mark.parametrize("kappa", [None, "vague"])
+def test_selection_log_priors_are_those_of_the_graph(kappa):
+    chances = np.linspace(0.2, 0.7, 6)
+    model = ip.Selection("oxygen ~ .", ip.datasets.load("aerobic"), inclusion=chances, kappa=kappa)
+    idata, graph = model.fit("exact", seed=1, draws=100).add_log_likelihood(), model.to_pymc()
+    drawn, logs = idata["posterior"], idata["log_prior"]
+    assert np.allclose(logs["kappa"], pm.logp(graph["kappa"], drawn["kappa"].to_numpy()).eval())
+    switches = drawn["switch"].to_numpy().astype(int)
+    assert np.allclose(logs["gamma"], pm.logp(graph["switch"], switches).eval().sum(-1))
+    assert np.isfinite(az.psense_summary(idata, var_names=["kappa"])["prior"]).all()

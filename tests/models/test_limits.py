@@ -53,6 +53,9 @@ def test_a_transform_takes_hundreds_of_columns(kind, signs, tmp_path):
 def test_a_transform_too_deep_to_read_is_refused():
     with pytest.raises(ip.InputError, match="too long"):
         build("Regression", f"I({'**'.join(['x'] * 900)})")
+    with pytest.raises(ip.InputError, match="limit is 200 nested"):
+        build("Regression", f"I({'-' * 200}x)")
+    assert build("Regression", f"I({'-' * 199}x)").terms
 
 
 @pytest.mark.parametrize(("kind", "method"), SAMPLERS)

@@ -179,7 +179,7 @@ def test_a_far_value_is_named_and_leaves_the_other_columns_alone(kind, arrays):
     messages = " ".join(str(each.message) for each in caught)
     assert f"'{'x0' if arrays else 'u'}' holds 9999" in messages and "'y' holds" in messages
     assert messages.count("row(s) 17") == 2
-    assert_allclose(far.model._predictors.scales, clean.model._predictors.scales, rtol=0.01)
+    assert_allclose(far.model.predictors.scales, clean.model.predictors.scales, rtol=0.01)
     assert_allclose(far.coef["mean"], clean.coef["mean"], atol=0.06)
     assert_allclose(far.estimates["sigma"], clean.estimates["sigma"], rtol=0.02)
 

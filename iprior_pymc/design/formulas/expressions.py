@@ -39,6 +39,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 # Python reads a + b + c as a tree as deep as it is long, and can only walk a few hundred levels.
 _LONGEST_CHAIN = 64
+# A level takes a few frames to print or pickle, and Python allows 1,000 frames by default.
+MAX_DEPTH = 200
 _CHAINS = {ast.Add: ast.Add, ast.Sub: ast.Add, ast.Mult: ast.Mult, ast.Div: ast.Mult}
 _WORD = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|(?<![\w.])([^\W\d][\w.]*)|(\^)""")
 
@@ -120,21 +122,32 @@ def read_tree(text: str) -> ast.expr:
         names[alias] = (word or quoted).strip()
         return alias
 
+    too_deep = InputError(
+        f"'{text[:40]}...' in the formula is too long to read: the limit is {MAX_DEPTH} nested "
+        "operations. Compute it as a column."
+    )
     try:
         tree = ast.parse(_WORD.sub(hide, text).strip(), mode="eval").body
-        if revisions.in_force("long_sums"):
-            tree = _Shallow().visit(tree)
-        ast.unparse(tree)  # what is still too deep fails here, and not in use
+        if revisions.in_force("long_sums") and _depth(tree := _Shallow().visit(tree)) > MAX_DEPTH:
+            raise too_deep
     except SyntaxError:
         raise InputError(f"Cannot read {text!r} in the formula.") from None
     except (RecursionError, MemoryError):
-        raise InputError(
-            f"'{text[:40]}...' in the formula is too long to read. Compute it as a column."
-        ) from None
+        raise too_deep from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = names.get(node.id, node.id)
     return tree
+
+
+def _depth(tree: ast.expr) -> int:
+    """Count the operations that nest, without recursion."""
+    depth = -1
+    level: list[ast.AST] = [tree]
+    while level:
+        children = (child for node in level for child in ast.iter_child_nodes(node))
+        depth, level = depth + 1, [c for c in children if isinstance(c, ast.expr | ast.keyword)]
+    return depth
 
 
 class _Pi(float):

@@ -148,6 +148,11 @@ class Predictors(ABC):
         """The terms of factors that have more columns than dimensions."""
         return []
 
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each term's position, by name."""
+        return {term: at for at, term in enumerate(self.terms)}
+
     def span(self, term: int) -> slice:
         """Give the positions of a term's columns."""
         return slice(*np.searchsorted(self.term_of, [term, term + 1]).tolist())

@@ -30,11 +30,7 @@ class Identified:
     """
 
     def __init__(self, posterior: CoefficientPosterior, has_shifts: bool) -> None:
-        self.posterior, self._read, self._has_shifts = (
-            posterior,
-            posterior.model._predictors,
-            has_shifts,
-        )
+        self.posterior, self._read, self._has_shifts = posterior, posterior.predictors, has_shifts
         self._nestings = self._read.nestings
         shared = [at for each in self._nestings for at in (*each.outer, *each.inner)]
         self.nested = np.unique(np.array(shared, int))

@@ -2,18 +2,16 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
 from iprior_pymc.common.rows import chunks
+from iprior_pymc.design.predictors import Predictors
 from iprior_pymc.engines.linear import scores
 from iprior_pymc.inference import loo
-
-if TYPE_CHECKING:
-    from iprior_pymc.specs.linear import LinearModel
 
 SCORED_DRAWS = 1000
 
@@ -31,8 +29,8 @@ class CoefficientPosterior(ABC):
         The posterior means.
     """
 
-    def __init__(self, model: "LinearModel", level: float, means: np.ndarray) -> None:
-        self.model, self.level, self.means = model, level, means
+    def __init__(self, predictors: Predictors, level: float, means: np.ndarray) -> None:
+        self.predictors, self.level, self.means = predictors, level, means
 
     @property
     @abstractmethod
@@ -71,17 +69,17 @@ class Sampled(CoefficientPosterior):
 
     def __init__(
         self,
-        model: "LinearModel",
+        predictors: Predictors,
         means: np.ndarray,
         coefficients: np.ndarray,
         sigma: np.ndarray,
         levels: np.ndarray | None = None,
     ) -> None:
-        super().__init__(model, (model.y if levels is None else levels).mean(), means)
+        super().__init__(predictors, (predictors.y if levels is None else levels).mean(), means)
         self.coefficients = coefficients
         self.sigma = np.broadcast_to(sigma, len(coefficients))
         self._offsets = np.zeros(len(coefficients)) if levels is None else levels - self.level
-        self._level_variances = (levels is None) * self.sigma**2 / len(model.y)
+        self._level_variances = (levels is None) * self.sigma**2 / len(predictors.y)
 
     @abstractmethod
     def given(self, X: np.ndarray, y: np.ndarray, step: int, training: bool) -> scores.Given:
@@ -136,9 +134,9 @@ class Sampled(CoefficientPosterior):
 
     def loo(self) -> Any:
         """Reweight exact densities over the draws."""
-        step = max(loo.stride(len(self.sigma), len(self.model.y)), self.least_step)
+        step = max(loo.stride(len(self.sigma), len(self.predictors.y)), self.least_step)
         given = partial(self.given, step=step, training=True)
-        return scores.leave_one_out(self.model, given, len(self.sigma[::step]))
+        return scores.leave_one_out(self.predictors, given, len(self.sigma[::step]))
 
 
 def flat(draws: xr.Dataset, name: str) -> np.ndarray:

@@ -8,17 +8,16 @@ high leverage does no harm.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaln, logsumexp, softmax
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.rows import chunks
+from iprior_pymc.design.predictors import Predictors
 from iprior_pymc.inference import loo
-
-if TYPE_CHECKING:
-    from iprior_pymc.specs.linear import LinearModel
+from iprior_pymc.inference.groups import row_labels
 
 _ROUNDING = 1e-14
 _EFFICIENT = 0.5
@@ -75,30 +74,30 @@ def runs(X: np.ndarray, draws: int) -> Iterator[slice]:
     return chunks(len(X), max(draws, X.shape[1]), least=1000)
 
 
-def _training_rows(model: "LinearModel") -> tuple[np.ndarray, np.ndarray]:
-    if len(model.y) < 3:
-        raise InputError(f"loo() needs at least 3 rows; the model has {len(model.y)}.")
-    return model._predictors.centred, model.y
+def _training_rows(predictors: Predictors) -> tuple[np.ndarray, np.ndarray]:
+    if len(predictors.y) < 3:
+        raise InputError(f"loo() needs at least 3 rows; the model has {len(predictors.y)}.")
+    return predictors.centred, predictors.y
 
 
 def by_quadrature(
-    model: "LinearModel", given: Callable[[np.ndarray, np.ndarray], Given], log_masses: np.ndarray
+    predictors: Predictors, given: Callable[[np.ndarray, np.ndarray], Given], log_masses: np.ndarray
 ) -> Any:
     """Score every training row, over nodes of the prior's parameters with these masses."""
-    (X, y), log_masses = _training_rows(model), log_masses[:, None]
+    (X, y), log_masses = _training_rows(predictors), log_masses[:, None]
     left_out, within = np.empty(len(y)), 0.0
     for rows in runs(X, len(log_masses)):
         found = given(X[rows], y[rows])
         left_out[rows] = -logsumexp(log_masses - found.left_out(), axis=0)
         within += logsumexp(log_masses + found.predictive(), axis=0).sum()
-    return loo.result(left_out, within, model._row_labels)
+    return loo.result(left_out, within, row_labels(predictors.index))
 
 
 def leave_one_out(
-    model: "LinearModel", given: Callable[[np.ndarray, np.ndarray], Given], draws: int
+    predictors: Predictors, given: Callable[[np.ndarray, np.ndarray], Given], draws: int
 ) -> Any:
     """Score every training row, from a function of centred rows and their responses."""
-    (X, y), within = _training_rows(model), []
+    (X, y), within = _training_rows(predictors), []
     step = min(draws * len(y) // loo.MAX_VALUES + 1, 5)  # many rows need few draws in sample
 
     def pointwise(rows: slice) -> np.ndarray:
@@ -109,7 +108,7 @@ def leave_one_out(
             within.append(log_mean(found.predictive(step=step)).sum())
         return densities
 
-    scored = loo.by_importance(pointwise, draws, model._row_labels)
+    scored = loo.by_importance(pointwise, draws, row_labels(predictors.index))
     # Weights come in clusters, one for each model, and the gaps pass for a heavy tail even when
     # all the weights are nearly equal. No Pareto law describes those, so they have no k.
     pareto_k = scored.pareto_k.to_numpy().copy()

@@ -7,7 +7,7 @@ memory that correlated columns need. The full ELBO, at ``2 (p + 1)`` evaluations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,11 +15,9 @@ from scipy import optimize
 
 from iprior_pymc.common.options import require_count
 from iprior_pymc.engines.ridge import densities, layout
+from iprior_pymc.engines.ridge.problem import Problem
 from iprior_pymc.inference import advi
 from iprior_pymc.inference.density import Density
-
-if TYPE_CHECKING:
-    from iprior_pymc.models.ridge import Ridge
 
 MAX_STEPS = 2000
 MEMORY = 100  # of L-BFGS, whose cost for a step grows with the square of this
@@ -31,13 +29,13 @@ _LEAST_RISE = 1e-6  # a rise of r closes a gap of sqrt(2 r) posterior sds
 _ROUNDING = 1e-12
 
 
-def approximate(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
+def approximate(problem: Problem, options: dict[str, Any]) -> xr.DataTree:
     """Maximise the ELBO, with the options of `inference.advi.approximate`."""
-    system, (sigma_b, sigma) = model._system, model._scales()
+    system, (sigma_b, sigma) = problem.system, problem.scales()
     max_iter = options.get("max_iter", MAX_STEPS)
     require_count("max_iter", max_iter)
     about = partial(
-        densities.of_coefficients, system, sigma_b, sigma, report=partial(layout.report, model)
+        densities.of_coefficients, system, sigma_b, sigma, report=partial(layout.report, problem)
     )
     units = sigma / np.sqrt(system.squares + sigma_b**-2)
     means, rises = _ascend_means(about, units, max_iter // 2)
@@ -90,10 +88,10 @@ def _run_lbfgs(density: Density, max_iter: int) -> tuple[np.ndarray, np.ndarray]
     return reach * best.x, np.diff(heights)
 
 
-def check_means(model: "Ridge", idata: xr.DataTree, most: float = MAX_MEAN_ERROR) -> list[str]:
+def check_means(problem: Problem, idata: xr.DataTree, most: float = MAX_MEAN_ERROR) -> list[str]:
     """Say so if the means are over `most` posterior sds from the exact ones, which only judge."""
-    exact, sigma = model._posterior, model._scales()[1]
-    draws = idata["posterior"]["coef"].to_numpy() * model._system.scales
+    exact, sigma = problem.posterior, problem.scales()[1]
+    draws = idata["posterior"]["coef"].to_numpy() * problem.system.scales
     noise = 4 * draws.std((0, 1)) / np.sqrt(draws[..., 0].size)  # of an average of draws
     sds = sigma * np.sqrt(exact.variances())
     errors = np.abs(draws.mean((0, 1)) - exact.mean) / sds

@@ -1,7 +1,7 @@
 """The two methods that give draws: ADVI and NUTS."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,30 +10,28 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_count, require_options
 from iprior_pymc.engines.ridge import advi as ridge_advi
 from iprior_pymc.engines.ridge import densities, layout
+from iprior_pymc.engines.ridge.problem import Problem
 from iprior_pymc.inference import advi, nuts
-
-if TYPE_CHECKING:
-    from iprior_pymc.models.ridge import Ridge
 
 MAX_ADVI_COLUMNS = 1000
 
 
-def by_advi(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
+def by_advi(problem: Problem, options: dict[str, Any]) -> xr.DataTree:
     """Approximate the intercept and coefficients, by mean field unless `full_rank` is asked for."""
     require_options("advi", advi.approximate, options)
-    system = model._system
+    system = problem.system
     require_advi_size(system.p)
     _refuse_huge(system.p, options.get("draws"), 1)
-    idata = ridge_advi.approximate(model, options)
-    problems, mean_field = ridge_advi.check_means(model, idata), not options.get("full_rank")
-    return finish_advi(model, idata, problems, mean_field, options["seed"])
+    idata = ridge_advi.approximate(problem, options)
+    problems, mean_field = ridge_advi.check_means(problem, idata), not options.get("full_rank")
+    return finish_advi(problem, idata, problems, mean_field, options["seed"])
 
 
 def finish_advi(
-    model: "Ridge", idata: xr.DataTree, problems: list[str], mean_field: bool, seed: int | None
+    problem: Problem, idata: xr.DataTree, problems: list[str], mean_field: bool, seed: int | None
 ) -> xr.DataTree:
     """Add the verdict, the notes, and independent draws of the scales that were estimated."""
-    notes = [*idata.attrs["notes"].splitlines(), *problems, *model._chosen_sigma_b[1]]
+    notes = [*idata.attrs["notes"].splitlines(), *problems, *problem.chosen_sigma_b[1]]
     if mean_field:
         notes.append(
             "The draws, and the sds in coef, are mean field's, which ignores correlation; "
@@ -42,25 +40,32 @@ def finish_advi(
     idata.attrs["notes"] = "\n".join(notes)
     idata.attrs["converged"] = int(idata.attrs["converged"] and not problems)
     posterior = layout.set_aside(idata, layout.SCALES)["posterior"].to_dataset()
-    if model.sigma_b is None or model.sigma is None:
+    if problem.sigma_b is None or problem.sigma is None:
         shape = posterior["intercept"].shape
-        drawn = model._scale_posterior.draw(shape[0] * shape[1], np.random.default_rng(seed))
-        scales = xr.Dataset(layout.scale_variables(model, *(each.reshape(shape) for each in drawn)))
-        idata["posterior"] = posterior.assign(scales.drop_vars(layout.given(model)))
+        drawn = problem.scale_posterior.draw(shape[0] * shape[1], np.random.default_rng(seed))
+        scales = xr.Dataset(
+            layout.scale_variables(problem, *(each.reshape(shape) for each in drawn))
+        )
+        idata["posterior"] = posterior.assign(scales.drop_vars(layout.given(problem)))
     return idata
 
 
-def by_nuts(model: "Ridge", options: dict[str, Any]) -> xr.DataTree:
+def by_nuts(problem: Problem, options: dict[str, Any]) -> xr.DataTree:
     """Sample the intercept and the scales that were not given, then draw the coefficients."""
     require_options("nuts", nuts.sample, options)
-    _refuse_huge(model._system.p, options.get("draws"), options.get("chains", 4))
-    free = model.sigma_b is None, model.sigma is None
+    _refuse_huge(problem.system.p, options.get("draws"), options.get("chains", 4))
+    free = problem.sigma_b is None, problem.sigma is None
     rng = np.random.default_rng(options["seed"]).spawn(1)[0]
     density = densities.of_scales(
-        model._system, model._spectrum, model._scales(), free, partial(layout.report, model), rng
+        problem.system,
+        problem.spectrum,
+        problem.scales(),
+        free,
+        partial(layout.report, problem),
+        rng,
     )
     idata = nuts.sample(density, ["centred_intercept", "sigma_b", "sigma"], **options)
-    return layout.set_aside(idata, layout.given(model))
+    return layout.set_aside(idata, layout.given(problem))
 
 
 def require_advi_size(columns: int) -> None:

@@ -4,6 +4,8 @@ The ELBO would not do: its gap below the evidence widens with sigma_b, so on cor
 its maximum lies at a sigma_b that is far too small.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import optimize
 from scipy.special import log_softmax
@@ -23,7 +25,7 @@ def even_sigma_b(system: System) -> float:
     return float(np.sqrt((system.n - 1) / system.ordinary_trace))
 
 
-def log_prior(log_ratio: float) -> tuple[float, float]:
+def log_prior(log_ratio: Any) -> tuple[Any, Any]:
     """Give the prior log-density of ``log(sigma_b / even_sigma_b)``, and its slope.
 
     It makes the signal's share of the prior variance of y uniform between 0 and 1.

@@ -1,7 +1,6 @@
 """The model-averaged posterior, with each model's coefficients and sigma integrated out."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -9,23 +8,24 @@ import xarray as xr
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.engines.linear.posterior import SCORED_DRAWS, Sampled, flat
 from iprior_pymc.engines.linear.scores import Given
+from iprior_pymc.engines.selection.problem import Problem
 from iprior_pymc.engines.selection.ranking import first_visits
 from iprior_pymc.engines.selection.single import SingleModel
 
-if TYPE_CHECKING:
-    from iprior_pymc.results.selection import SelectionFit
+# A model of k columns costs about _OVERHEAD + k^2 units, and each _WORK_A_STEP thins once more.
+_OVERHEAD, _WORK_A_STEP = 2000, 1e7
 
 
 class Averaged(Sampled):
     """Draws of models and of kappa."""
 
-    def __init__(self, fit: "SelectionFit", draws: xr.Dataset, means: np.ndarray) -> None:
-        super().__init__(fit.model, means, flat(draws, "beta"), flat(draws, "sigma"))
-        self._fit, self._draws = fit, draws
+    def __init__(self, problem: Problem, draws: xr.Dataset, means: np.ndarray) -> None:
+        super().__init__(problem.predictors, means, flat(draws, "beta"), flat(draws, "sigma"))
+        self._problem, self._draws = problem, draws
 
     @cached_property
     def _gamma(self) -> np.ndarray:
-        return (flat(self._draws, "gamma") > 0)[:, self._fit._problem.space.free]
+        return (flat(self._draws, "gamma") > 0)[:, self._problem.space.free]
 
     @cached_property
     def _first(self) -> np.ndarray:
@@ -35,21 +35,21 @@ class Averaged(Sampled):
     def least_step(self) -> int:
         """Each distinct model needs a factorisation, so many large ones are thinned."""
         sizes = self._gamma[np.unique(self._first)].sum(1)
-        seconds = np.sum(2e-4 + 1e-7 * sizes**2)
-        return max(min(int(seconds), len(self._first) // SCORED_DRAWS), 1)
+        work = np.sum(_OVERHEAD + sizes**2)
+        return max(min(int(work / _WORK_A_STEP), len(self._first) // SCORED_DRAWS), 1)
 
     def spread(
         self, X: np.ndarray, columns: slice, kind: str, between: np.ndarray, prob: float
     ) -> np.ndarray:
         """Summarise the draws, whose sd means nothing where the posterior has none."""
         out = super().spread(X, columns, kind, between, prob)
-        if len(self.model.y) <= 3:
+        if len(self.predictors.y) <= 3:
             out[0, out[0] > 0] = np.inf
         return out
 
     def given(self, X: np.ndarray, y: np.ndarray, step: int, training: bool) -> Given:
         """Work in each model's eigenbasis, where every kappa costs one pass over the rows."""
-        problem, first = self._fit._problem, self._first[::step]
+        problem, first = self._problem, self._first[::step]
         log_kappa = np.log(np.maximum(flat(self._draws, "kappa")[::step], 1e-300))
         fitted, leverages = np.empty((2, len(first), len(X)))
         squares, n = np.empty((len(first), 1)), problem.slab.n

@@ -21,7 +21,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import gammaln, logsumexp
 
 from iprior_pymc.common.errors import InputError
 
@@ -99,6 +99,13 @@ def describe(slab: Slab) -> str:
     if slab.rate:
         return f"kappa ~ Gamma({slab.shape:.4g}, {slab.rate:.4g})"
     return f"kappa ~ InverseGamma({-slab.shape:.4g}, {slab.scale:.4g})"
+
+
+def log_prior(slab: Slab, kappa: np.ndarray) -> np.ndarray:
+    """Give the log prior density of a ``kappa`` that is not fixed."""
+    log_kappa, shape = np.log(np.maximum(kappa, np.finfo(float).tiny)), abs(slab.shape)
+    constant = shape * np.log(slab.rate or slab.scale) - gammaln(shape)
+    return log_density(slab, log_kappa) - log_kappa + constant
 
 
 # The next three functions serve NumPy arrays as they are, and are also compiled for the sampler.

@@ -115,7 +115,9 @@ def test_spectra_are_solved_by_the_ascent_whatever_the_closed_form_says(sigma_b)
     assert fit.converged and (np.diff(fit.elbo) >= 0).all()
     assert np.linalg.norm(fit.coef["mean"] - expected) < 1e-7 * np.linalg.norm(expected)
 
-    model._posterior.mean = 2 * model._posterior.mean  # so an ascent that copied it would be wrong
+    model.problem.posterior.mean = (
+        2 * model.problem.posterior.mean
+    )  # so an ascent that copied it would be wrong
     with warnings.catch_warnings(action="ignore", category=ip.ConvergenceWarning):
         misled = model.fit(max_iter=len(fit.elbo))
     assert_allclose(misled.estimates, fit.estimates)

@@ -54,8 +54,11 @@ def test_advi_converges_on_spectra_by_its_own_steps():
     assert_allclose(advi.coef["sd"], exact.sd_mean_field, rtol=0.003)
     assert_allclose(advi.summary()["sd"], model.fit("exact").summary()["sd"])
 
-    scales = model._scales()
-    model._posterior.mean, model._scales = 2 * model._posterior.mean, lambda: scales
+    scales = model.problem.scales()
+    model.problem.posterior.mean, model.problem.scales = (
+        2 * model.problem.posterior.mean,
+        lambda: scales,
+    )
     with pytest.warns(ip.ConvergenceWarning, match="posterior sds from the exact"):
         misled = model.fit("advi", seed=1)
     assert_allclose(misled.coef["mean"], advi.coef["mean"])
@@ -89,7 +92,7 @@ def test_nuts_at_given_scales_draws_from_the_exact_posterior(shape):
 @pytest.mark.parametrize("free", [(True, True), (True, False), (False, True)])
 def test_gradient_over_the_scales_matches_finite_differences(free):
     model = ip.Ridge.from_arrays(*simulate(n=10, p=25))
-    density = of_scales(model._system, model._spectrum, (0.3, 2.0), free, None, None)
+    density = of_scales(model.problem.system, model.problem.spectrum, (0.3, 2.0), free, None, None)
     at = np.linspace(-1, 1.5, len(density.start))
     expected = optimize.approx_fprime(at, lambda position: density.logp(position)[0])
     assert_allclose(density.logp(at)[1], expected, atol=1e-5)

@@ -26,7 +26,7 @@ def assert_agree(idata, model, tolerance):
 def test_the_density_is_the_joint_of_the_definitions(plain):
     model = ip.Selection("y ~ .", plain)
     logp = model.to_pymc().compile_logp(jacobian=False)
-    while_out = stats.norm(*pseudo_prior(model._problem(model._space)))
+    while_out = stats.norm(*pseudo_prior(model.problem()))
     X, y, rng = (
         stats.zscore(plain.to_numpy()[:, :5]),
         stats.zscore(plain.y),
