@@ -22,6 +22,7 @@ BETTER = 2e-4
 LOOSE = 5e-3  # in standard errors, how near a mode is placed where more would take long
 # Limits on the operations of one likelihood, as the order of a dense matrix with as many.
 TINY, SMALL, MEDIUM, LARGE = (order**3 for order in (75, 215, 340, 740))
+_RESTARTS = 4
 _FEW_ROWS = 100  # with fewer, even separate terms overlap enough to make several modes
 _LIMITS = {"hurst": (-7.0, 7.0), "lengthscale": (-12.0, 6.0), "sigma": (-21.0, 12.0)}
 _AMPLITUDE_LIMITS = (-30.0, 32.0)
@@ -97,8 +98,13 @@ class Ascents:
                 tolerance = max(tolerance, LOOSE)
             tolerance = tolerance if polish else 1e-2
             limits = self.limits[:, self.moving]
-            top = local_maximum(objective, free[self.moving], 2.0, limits, widths, gtol=tolerance)
-            free[self.moving], slope = top.x, -top.jac
+            # Slopes are measured in the widths at the start, which a vanishing term outgrows.
+            for _ in range(_RESTARTS if polish else 1):
+                start = free[self.moving]
+                top = local_maximum(objective, start, 2.0, limits, widths, gtol=tolerance)
+                free[self.moving], slope = top.x, -top.jac
+                if not top.nit or np.abs(slope * widths(top.x)).max() < LOOSE:
+                    break
         value, log_noise = self.likelihood.value(free, transform)
         # A direction with no residual adds 1 to the slope in log amplitude, however far one goes.
         runaway = log_noise < NO_NOISE / 2 and slope[self.is_amplitude[self.moving]].sum() > 0.5
