@@ -10,7 +10,7 @@ A solver works in coordinates of its own, `size` of them, that span the range of
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -248,7 +248,7 @@ class Solver(ABC):
             for at, point in enumerate(points):
                 resolvent, weights = self._conditioned(point)
                 for rows, chunk in parts:
-                    found[:, :, at, rows] = moments_at(resolvent, weights, chunk, blocks, terms)
+                    found[:, :, at, rows] = _moments(resolvent, weights, chunk, blocks, terms)
         return Moments(*found[0]), [OwnWeight(*each) for each in found[1:]]
 
     def moments_and_means(
@@ -262,6 +262,26 @@ class Solver(ABC):
         """Give `moments` at a few points and `means` at some `others`, sharing what they can."""
         means = self.means(others, inputs, blocks) if others else np.empty((0, len(inputs[0])))
         return *self.moments(points, inputs, blocks, terms), means
+
+    def _by_chunk(
+        self,
+        points: Sequence[Point],
+        inputs: Inputs,
+        blocks: np.ndarray | bool,
+        terms: Sequence[np.ndarray],
+        parts: Iterable[slice],
+        means_at: Callable[[Inputs], np.ndarray],
+    ) -> tuple[Moments, list[OwnWeight], np.ndarray]:
+        """Give `moments_and_means`, serving every point from one chunk before the next is built."""
+        found, means = np.empty((1 + len(terms), 3, len(points), len(inputs[0]))), []
+        with self.threads():
+            known = [*map(self._conditioned, points)]
+            for rows in [*parts] or [slice(0, 0)]:
+                chunk = take(inputs, rows)
+                for at, (resolvent, weights) in enumerate(known):
+                    found[:, :, at, rows] = _moments(resolvent, weights, chunk, blocks, terms)
+                means.append(means_at(chunk))
+        return Moments(*found[0]), [OwnWeight(*each) for each in found[1:]], np.hstack(means)
 
     def _conditioned(self, point: Point) -> tuple[Resolvent, np.ndarray]:
         """Give R, and the columns ``Re(R) r``, ``Re(R) 1`` and ``inv(V) r``."""
@@ -327,7 +347,7 @@ class Solver(ABC):
         return list(chunks(len(inputs[0]), self._width, least=1000))
 
 
-def moments_at(
+def _moments(
     resolvent: Resolvent,
     weights: np.ndarray,
     inputs: Inputs,

@@ -9,15 +9,7 @@ import numpy as np
 from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.terms import Inputs, take
-from iprior_pymc.solvers.base import (
-    Moments,
-    OwnWeight,
-    Point,
-    Resolvent,
-    Solver,
-    Weights,
-    moments_at,
-)
+from iprior_pymc.solvers.base import Moments, OwnWeight, Point, Resolvent, Solver, Weights
 from iprior_pymc.solvers.basis import Basis
 
 
@@ -103,26 +95,18 @@ class BasisSolver(Solver):
     ) -> tuple[Moments, list[OwnWeight], np.ndarray]:
         if self.design.shaped:
             return super().moments_and_means(points, others, inputs, blocks, terms)
-        count = len(inputs[0])
-        found, means = (
-            np.empty((1 + len(terms), 3, len(points), count)),
-            np.empty((len(others), count)),
-        )
         effects = np.empty((len(self.design.blocks), len(others), self.size))
         with self.threads():
-            known = [*map(self._conditioned, points)]
             for at, point in enumerate(others):
-                effects[:, at] = np.outer(
-                    point.coefficients * blocks, self._conditioned(point)[1][:, 0]
-                )
-            # Chunks that stay in the processor's cache serve every point in turn.
-            for rows in chunks(count, 8 * max(self._width, 16), least=1000):
-                chunk = take(inputs, rows)
-                for at, (resolvent, weights) in enumerate(known):
-                    found[:, :, at, rows] = moments_at(resolvent, weights, chunk, blocks, terms)
-                loadings = self.basis.kept_loadings(chunk, points[0].shape)
-                means[:, rows] = (effects @ loadings.mT).sum(axis=0)
-        return Moments(*found[0]), [OwnWeight(*each) for each in found[1:]], means
+                weights = self._conditioned(point)[1][:, 0]
+                effects[:, at] = np.outer(point.coefficients * blocks, weights)
+
+        def means_at(chunk: Inputs) -> np.ndarray:
+            return (effects @ self.basis.kept_loadings(chunk, points[0].shape).mT).sum(axis=0)
+
+        # Chunks are short enough to stay in the processor's cache.
+        parts = chunks(len(inputs[0]), 8 * max(self._width, 16), least=1000)
+        return self._by_chunk(points, inputs, blocks, terms, parts, means_at)
 
     @override
     def functions(

@@ -10,7 +10,7 @@ A point's row of A is ``Z C z`` for its own few columns z, so ``h' R h = z' (C -
 covers the local columns too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple, override
 
@@ -22,7 +22,7 @@ from iprior_pymc.design.features import FeatureSet, Slots
 from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.solvers import stacks
-from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
+from iprior_pymc.solvers.base import Moments, OwnWeight, Point, Resolvent, Solver, Terms
 from iprior_pymc.solvers.columns import strips
 from iprior_pymc.solvers.cross_products import (
     Known,
@@ -157,6 +157,30 @@ class Sparse(Solver):
         return list(chunks(len(inputs[0]), self._width // (20 if points > 2 else 1), least=1000))
 
     @override
+    def moments_and_means(
+        self,
+        points: Sequence[Point],
+        others: Sequence[Point],
+        inputs: Inputs,
+        blocks: np.ndarray | bool,
+        terms: Sequence[np.ndarray],
+    ) -> tuple[Moments, list[OwnWeight], np.ndarray]:
+        effects = np.empty((len(self.owners), len(others)))
+        with self.threads():
+            for at, point in enumerate(others):
+                weights = self._conditioned(point)[1][:, :1]
+                effects[:, at] = self.resolvent(point).c * self.project(weights)[:, 0]
+        parts = chunks(len(inputs[0]), self._width // 4, least=1000)
+        return self._by_chunk(
+            points,
+            inputs,
+            blocks,
+            terms,
+            parts,
+            lambda chunk: self.rows(chunk, blocks).times(effects).T,
+        )
+
+    @override
     def resolvent(self, point: Point) -> "_Schur":
         # A search ends where it last evaluated, and asks there again for the intercept and for f.
         last = self._last
@@ -180,6 +204,11 @@ class _Rows(NamedTuple):
     values: np.ndarray
     columns: np.ndarray
     diagonals: list[np.ndarray]  # `FeatureSet.diagonals`, once a gain has needed them
+
+    def times(self, effects: np.ndarray) -> np.ndarray:
+        """Multiply a matrix that has a row for every column of Z."""
+        values = _times(self.values, effects[self.columns])
+        return values + self.slots.times(effects) if self.slots.values.size else values
 
 
 class _Schur(Resolvent[_Rows]):
@@ -253,9 +282,7 @@ class _Schur(Resolvent[_Rows]):
         return self.solver.rows(inputs, blocks)
 
     def function(self, weights: np.ndarray, rows: _Rows) -> np.ndarray:
-        effects = self.c[:, None] * self.solver.project(weights)
-        values = _times(rows.values, effects[rows.columns])
-        return values + rows.slots.times(effects) if rows.slots.values.size else values
+        return rows.times(self.c[:, None] * self.solver.project(weights))
 
     @cached_property
     def _local_n(self) -> tuple[np.ndarray, np.ndarray]:
