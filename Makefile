@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 RECENT = $(shell $(PYTHON) -c 'import sys; print("yes" * (sys.version_info >= (3, 12)))' 2>/dev/null)
 
-.PHONY: install demo test lint validate floors zoo notebooks ship
+.PHONY: install demo test lint docs validate floors zoo notebooks ship
 
 install: $(READY)
 
@@ -29,6 +29,11 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The site, in build/docs. FLAGS=--save first runs the examples, and rewrites their outputs.
+docs: $(READY)
+	$(if $(FLAGS),$(BIN)/python docs/examples.py)
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 
 validate: $(READY)
 	$(BIN)/python -m pytest -m validation -q -s

@@ -125,9 +125,7 @@ def peers(case, data, path):
 
 
 def main(wanted):
-    print(
-        "| Table | Kind | Rows | Peer | RMSE over the peer's | Log score less the peer's | Coverage | The peer's |"
-    )
+    print("| Table | Kind | Rows | Peer | RMSE ratio | Log score gain | Coverage | The peer's |")
     ratios = {}
     for name, case in CASES.items():
         if wanted in name:

@@ -97,7 +97,7 @@ def iris():
 BERNOULLI = {"family": "bernoulli", "link": "probit"}
 SAMPLED_CASES = {  # the table, the formula, our family and options, and Bambi's
     "epil": (
-        partial(table, "epil", "subject"),
+        partial(ip.datasets.load, "epil"),
         "y ~ lbase + trt + v4 + (1 | subject)",
         "poisson",
         {},

@@ -2,7 +2,8 @@
 
 Data: `tecator`, recorded on a Tecator Infratec analyser; rows 1-172 train and the other 43 test.
 Models: six kernels of the spectrum, as a functional covariate.
-Reference: Jamil (2018), as R's iprior 0.7.4 fits it.
+Reference: Jamil (2018). Its squared exponential kernel is centred, as ours is. R's iprior has left
+that kernel uncentred since 2021, so its `se` fit is of another model.
 
 The linear and polynomial kernels have higher maxima than the published ones. With fBm the
 likelihood has no maximum, whether or not the Hurst index is estimated, so those fits interpolate.

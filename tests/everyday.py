@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
+import iprior_pymc as ip
+
 LABELS = {
     "rat",
     "diet",
@@ -20,5 +22,7 @@ LABELS = {
 
 
 def load(name):
+    if name in ip.datasets.names():
+        return ip.datasets.load(name)
     frame = pd.read_csv(Path(__file__).parent / "tables" / f"{name}.csv")
     return frame.astype(dict.fromkeys(LABELS.intersection(frame), "category"))

@@ -3,7 +3,7 @@
 import ast
 import doctest
 import re
-import textwrap
+import runpy
 import warnings
 from pathlib import Path
 
@@ -12,15 +12,7 @@ import pytest
 import iprior_pymc as ip
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "models" / "README.md"]
-BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
-
-
-def page_examples(path):
-    """Give the code of each block, padded so that a traceback shows the page's line numbers."""
-    text = path.read_text(encoding="utf-8")
-    blocks = BLOCK.finditer(text)
-    return ["\n" * text.count("\n", 0, each.start(2)) + textwrap.dedent(each[2]) for each in blocks]
+EXAMPLES = runpy.run_path(str(ROOT / "docs" / "examples.py"))
 
 
 def docstring_examples():
@@ -40,18 +32,30 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run(name, examples):
-    """Run examples in order, and give the warnings of a fit that did not converge."""
-    names = {"ip": ip, "__name__": "example"}
-    with warnings.catch_warnings(record=True) as caught:
-        for example in examples:
-            exec(compile(example, name, "exec"), names)
-    return [str(each.message) for each in caught if each.category is ip.ConvergenceWarning]
+@pytest.mark.parametrize("path", EXAMPLES["PAGES"], ids=lambda path: path.stem)
+def test_a_pages_examples_print_what_it_shows(path):
+    text = path.read_text(encoding="utf-8")
+    assert EXAMPLES["with_outputs"](text, str(path)).split() == text.split()
 
 
-@pytest.mark.parametrize("path", list(filter(page_examples, PAGES)), ids=lambda path: path.name)
-def test_a_pages_examples_run_in_order(path):
-    assert run(str(path), page_examples(path)) == []
+def test_a_wrong_or_missing_output_is_noticed():
+    right = "```python\nprint(1 + 1)\n```\n\n```text\n2\n```\n"
+    for page in (right, right.replace("\n2\n", "\n3\n"), right.partition("\n```text")[0]):
+        assert EXAMPLES["with_outputs"](page, "page") == right
+
+
+def test_every_link_leads_somewhere():
+    pages = [ROOT / "CHANGELOG.md", *ROOT.glob("notebooks/*.ipynb"), *EXAMPLES["PAGES"]]
+    for page in pages:
+        for target in re.findall(r"\]\((?!https?:|#)([^)\s]+)\)", page.read_text(encoding="utf-8")):
+            file, _, anchor = target.partition("#")
+            assert (page.parent / file).exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text("utf-8"), re.M)
+                anchors = [
+                    re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+                ]
+                assert anchor in anchors, f"{page.name} links to {target}"
 
 
 @pytest.mark.parametrize(("name", "text"), list(docstring_examples()))

@@ -1,4 +1,4 @@
-"""The real data sets of Jamil (2018), each with its credit and terms."""
+"""Real data sets, most of them those of Jamil (2018), each with its credit and terms."""
 
 import tomllib
 from importlib.resources import files

@@ -3,7 +3,7 @@
 import platform
 import sys
 import warnings
-from importlib.metadata import version
+from importlib.metadata import files, version
 from pathlib import Path
 
 import pandas as pd
@@ -16,10 +16,11 @@ assert ip.__version__ == version("iprior_pymc")
 for name in ("ConvergenceWarning", "InputWarning"):
     warnings.simplefilter("error", getattr(ip, name))
 
-cattle, smoking, aerobic = map(ip.datasets.load, ["cattle", "smoking", "aerobic"])
+cattle, smoking, epil, aerobic = map(ip.datasets.load, ["cattle", "smoking", "epil", "aerobic"])
 FITS = [
     (ip.Regression("weight ~ id * fbm(time)", cattle), ["nuts", "ml"]),
     (ip.Probit("quit ~ group + study", smoking, trials="total"), ["nuts", "ep"]),
+    (ip.GLM("y ~ trt + (1 | subject)", epil, "negative_binomial"), ["nuts", "laplace"]),
     (ip.Selection("oxygen ~ .", aerobic), ["gibbs", "exact"]),
     (ip.Ridge("oxygen ~ .", aerobic), ["cavi", "nuts"]),
 ]
@@ -35,3 +36,5 @@ for model, methods in FITS:
 with pm.Model():
     assert ip.IPrior("f", "group * study", smoking).f.type.shape == (len(smoking),)
 assert "Tecator" in ip.datasets.describe("tecator")
+licences = {each.name for each in files("iprior_pymc") if "licenses" in each.parts}
+assert {"LICENSE", "GPL-2.0.txt", "GPL-3.0.txt", "CC-BY-4.0.txt", "tecator.NOTICE"} <= licences
