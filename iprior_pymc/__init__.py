@@ -14,6 +14,7 @@ _HOMES = {
     "Regression": "models.regression",
     "Probit": "models.probit",
     "GLM": "models.glm",
+    "AR1": "noise.ar1",
     "Selection": "models.selection",
     "Ridge": "models.ridge",
     "ConvergenceWarning": "common.errors",

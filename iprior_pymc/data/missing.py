@@ -155,7 +155,7 @@ def _on_complete_rows[F: Callable[..., Any]](method: F, response: bool, restore:
             return method(fit, *args, **kwargs)
         # Selection and Ridge leave the reading of rows to their predictors.
         reader = getattr(fit.model, "predictors", fit.model)
-        observed = response or given.get("kind") == "response"
+        observed = response or given.get("kind") in ("response", "sigma")
         options = ["offset", *["weights"] * observed, *["trials", "y"] * response]
         new, gaps = reader._gaps(
             given["new"], response, [o for o in options if given.get(o) is None]

@@ -40,6 +40,11 @@ class Slots(NamedTuple):
         )
         return csr_array(parts, shape=(rows, self.width))
 
+    def times_slots(self, other: "Slots") -> "Slots":
+        """Multiply another such matrix. A row may then hold a column more than once."""
+        values = (self.values[..., None] * other.values[self.columns]).reshape(len(self.values), -1)
+        return Slots(other.columns[self.columns].reshape(values.shape), values, other.width)
+
     def times(self, matrix: np.ndarray) -> np.ndarray:
         """Multiply a dense matrix."""
         if self.columns.size * matrix.shape[1] < _GATHERED:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from iprior_pymc.design.features import Slots
+
 
 @dataclass(frozen=True)
 class Pooled:
@@ -17,11 +19,14 @@ class Pooled:
         Vectors to carry into the basis, such as the response. There may be none.
     outside : ndarray of shape (any, t)
         A root of the cross-products of the targets' parts that no function of the cells reaches.
+    mixing : Slots, optional
+        If given, the rows are not the cells, but these combinations of them.
     """
 
     root: np.ndarray
     targets: np.ndarray
     outside: np.ndarray
+    mixing: Slots | None = None
 
     @classmethod
     def counted(cls, counts: np.ndarray) -> "Pooled":

@@ -364,15 +364,18 @@ class Nothing(Numbers):
         return np.ones((len(frame), 1))
 
 
-def require_in_range(key: str, value: Any, also: str = "") -> None:
+def require_in_range(
+    key: str, value: Any, also: str = "", bounds: tuple[float, float] | None = None
+) -> None:
     """Refuse a value that the parameter with this key cannot take."""
     group = key.partition("[")[0]
     valid = isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(float(value))
-    if group == "hurst":
-        valid, wanted = valid and 0 < value < 1, "a number between 0 and 1"
+    low, high = bounds or (0, 1)
+    if group == "hurst" or (bounds and np.isfinite(low)):
+        valid, wanted = valid and low < value < high, f"a number between {low:g} and {high:g}"
     elif group == "offset":
         valid, wanted = valid and value >= 0, "a number of at least 0"
-    elif group in ("lambda", "intercept"):
+    elif bounds or group in ("lambda", "intercept"):
         wanted = "a finite number"
     else:
         valid, wanted = valid and value > 0, "a positive number"

@@ -62,13 +62,13 @@ def declare(
     defaults = [key for key in coordinates.keys if key not in free]
     for group in dict.fromkeys(map(group_of, defaults)):
         keys = [key for key in defaults if group_of(key) == group]
-        _, name, mean, sd = groups[group]
+        _, name, mean, sd, _ = groups[group]
         dim = _add_dim(groups[group].working_dim, keys)
         if not groups[group].is_normal:
             variable = -0.5 * pt.log(_standard_psi(name, floor))
         else:
             variable = pm.Normal(name, mean, sd, dims=dim)
-        variable = pt.atleast_1d(pt.sigmoid(variable) if group == "hurst" else variable)
+        variable = pt.atleast_1d(pt.sigmoid(variable) if groups[group].is_bounded else variable)
         free |= {key: variable[at] for at, key in enumerate(keys)}
 
     logs = pt.as_tensor(coordinates.shift)

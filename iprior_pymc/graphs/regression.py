@@ -60,10 +60,11 @@ def by_definition(model: RegressionSpec, y: Array, packed: Array) -> Array:
     design, rows = model.design, len(model.y)
     require_size(design, rows, "Leave dense at its default.")
     coefficients, shape, intercept = unpack(packed, len(design.blocks))
+    shape, extra = shape[: len(design.shaped)], shape[len(design.shaped) :]
     psi, whitener = pt.exp(-2 * packed[SIGMA]), model.observations.whiten(np.eye(rows))
-    h = kernel_matrix(design, coefficients / psi, shape)
-    h, precision = h[design.cell_of_row][:, design.cell_of_row], whitener.T @ whitener
-    covariance = psi * h @ precision @ h + np.linalg.inv(precision) / psi
+    errors = model.noise.covariance(np.linalg.inv(whitener.T @ whitener), extra) / psi
+    h = kernel_matrix(design, coefficients / psi, shape)[design.cell_of_row][:, design.cell_of_row]
+    covariance = h @ pt.linalg.solve(errors, h, assume_a="pos") + errors
     return pm.logp(pm.MvNormal.dist(model.offset + intercept, covariance), y)
 
 
@@ -97,7 +98,7 @@ def by_solver(model: RegressionSpec, y: Array, packed: Array) -> Array:
 def fastest(model: RegressionSpec) -> Density:
     """Choose between `in_basis` and `by_solver`."""
     solver, errors = model.solver, model.observations
-    is_plain = errors.correlation is None and (errors.weights == 1).all()
+    is_plain = errors.correlation is None and (errors.weights == 1).all() and not model.noise.keys
     # Squaring A loses the noise of very precise data.
     is_small = solver.size <= _GRAPH_BASIS and model.noise_floor == NOISE_FLOOR
     suits = is_plain and len(model.y) <= _GRAPH_ROWS and (solver.spectrum is not None or is_small)

@@ -28,33 +28,27 @@ from pytensor.tensor.type_other import NoneTypeT
 
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, gaussian, unpack
 from iprior_pymc.kernels import Array
-from iprior_pymc.noise.observations import Observations
-from iprior_pymc.solvers.base import Point, Solver
-from iprior_pymc.solvers.choice import choose
+from iprior_pymc.solvers.base import Point
 from iprior_pymc.specs.regression import RegressionSpec
 
 _STEP = 1e-5  # of a difference of gradients, in each parameter's own unit
 
 
 class _Responses:
-    """The observations and solver of any response, which are kept for the last one."""
+    """The model of any response, which is kept for the last one."""
 
     def __init__(self, model: RegressionSpec) -> None:
-        self.model, self._last = model, (model.y, model.observations, model.solver)
+        self._last = model
 
-    def __call__(self, y: np.ndarray) -> tuple[Observations, Solver]:
-        model, (known, observations, solver) = self.model, self._last
-        if not np.array_equal(y, known):
-            errors = observations.weights, observations.correlation
-            observations = Observations(model.observed, y - model.offset, *errors)
-            solver = choose(model.features, observations.pooled(model.design))
-            self._last = y.copy(), observations, solver
-        return observations, solver
+    def __call__(self, y: np.ndarray) -> RegressionSpec:
+        if not np.array_equal(y, self._last.y):
+            self._last = self._last.for_response(y.copy())
+        return self._last
 
 
-def _point(model: RegressionSpec, observations: Observations, packed: np.ndarray) -> Point:
+def _point(model: RegressionSpec, packed: np.ndarray) -> Point:
     point = unpack(packed, len(model.design.blocks))
-    return point._replace(intercept=point.intercept - observations.scale.centre)
+    return point._replace(intercept=point.intercept - model.observations.scale.centre)
 
 
 class MarginalLogp(Op):
@@ -69,12 +63,12 @@ class MarginalLogp(Op):
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
         """Evaluate."""
-        (packed, y), model = inputs, self.model
-        observations, solver = self._responses(y)
+        packed, model = inputs[0], self._responses(inputs[1])
+        observations, solver = model.observations, model.solver
         value, gradient = -np.inf, np.zeros_like(packed)
         if np.abs(packed).max() < 1e100 and abs(packed[SIGMA]) < 300:
             with np.errstate(all="ignore"):
-                terms = solver.evaluate(_point(model, observations, packed))
+                terms = solver.evaluate(_point(model, packed))
                 value, gradient = gaussian(*terms, packed[SIGMA], observations.rows)
         outputs[0][0], outputs[1][0] = np.asarray(value + observations.log_det_s), gradient
 
@@ -138,11 +132,11 @@ class Replicates(RNGConsumerOp):
 
     def draw(self, packed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw once for each row of parameters."""
-        model, prior = self.model, self.observed is None
-        observations, solver = self._responses(model.y if self.observed is None else self.observed)
-        points, sigmas = [_point(model, observations, e) for e in packed], np.exp(packed[:, SIGMA])
-        f = solver.draw(points, sigmas, model.design.inputs, rng, prior)
-        return model.responses(packed[:, INTERCEPT, None] + f, sigmas, rng)
+        model = self.model if self.observed is None else self._responses(self.observed)
+        logs = np.zeros((len(packed), len(model.parameters.keys)))
+        logs[:, model.parameters.monomials :] = packed[:, len(model.design.blocks) :]
+        draws, points = model.parameters.values(logs, 1.0), [_point(model, e) for e in packed]
+        return model.replicates(draws, rng, self.observed is None, points)
 
     def make_node(self, rng: Any, packed: Array) -> Apply:
         """Take a generator, and one row of parameters for each draw."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from iprior_pymc.common import progress
+from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_options
 from iprior_pymc.engines.marginal import em, ml, posterior
 from iprior_pymc.inference import advi, nuts
@@ -46,8 +47,11 @@ class Regression(RegressionSpec):
         weight 0 is left out.
     offset : str, float or array_like, optional
         The prior mean of the function.
-    error_correlation : array_like of shape (rows, rows), optional
-        The known correlation matrix of the errors.
+    error_correlation : AR1 or array_like of shape (rows, rows), optional
+        A correlation in time to estimate, or the known correlation matrix of the errors.
+    log_sigma : str, optional
+        Terms with which the log of the errors' sd varies, such as ``"fbm(age) + sex"``. ``sigma``
+        is then the geometric mean of the rows' sds.
     nystrom : int or bool, optional
         A number of landmarks; True to find that number automatically; False to insist on an exact
         solver. By default a model is exact unless it is too large for that.
@@ -87,6 +91,8 @@ class Regression(RegressionSpec):
         RegressionFit
         """
         require_choice("method", method, _METHODS)
+        if method == "em" and self.noise.keys:
+            raise InputError("em cannot estimate AR1 or log_sigma. Use ml, nuts or advi.")
         if uses_pymc(backend, method):
             from iprior_pymc.graphs.backend import fit
 

@@ -1,18 +1,20 @@
 """The response of a regression, with its weights and error correlation, whitened and pooled."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from iprior_pymc.common import revisions
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.data import table
+from iprior_pymc.design.features import Slots
 from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.terms import Design
+from iprior_pymc.noise.correlation import Correlation, Given, Markov
 from iprior_pymc.parameters.definitions import ResponseScale
 from iprior_pymc.solvers.basis import MAX_SIZE
 
@@ -25,7 +27,7 @@ def read_weights(column: pd.Series) -> np.ndarray:
     return weights
 
 
-def read_correlation(given: Any, index: pd.Index, filled: np.ndarray) -> np.ndarray:
+def read_correlation(given: Any, index: pd.Index, filled: np.ndarray) -> Given:
     """Check ``error_correlation`` against a table's rows, and keep those that are `filled`."""
     rows = len(filled)
     if rows > MAX_SIZE:
@@ -55,7 +57,7 @@ def read_correlation(given: Any, index: pd.Index, filled: np.ndarray) -> np.ndar
         raise InputError("error_correlation is not symmetric.")
     if not np.allclose(matrix.diagonal(), 1):
         raise InputError("error_correlation needs ones on its diagonal; give variances as weights.")
-    return matrix
+    return Given(matrix)
 
 
 class Observations:
@@ -68,22 +70,14 @@ class Observations:
         The response less its offset and its weighted mean.
     far : ndarray of bool
         The rows whose response is a far value.
-    log_det_s : float
     """
 
     def __init__(
-        self, name: str, response: np.ndarray, weights: np.ndarray, correlation: np.ndarray | None
+        self, name: str, response: np.ndarray, weights: np.ndarray, correlation: Correlation | None
     ) -> None:
         self.weights, self.correlation, self.rows = weights, correlation, len(response)
         if np.ptp(response) <= 4 * np.finfo(float).eps * np.abs(response[0]):
             raise InputError(f"Column {name!r} is the same in every row: there is nothing to fit.")
-        self.log_det_s = np.log(weights).sum() / 2
-        if correlation is not None:
-            try:
-                self._cholesky = linalg.cholesky(correlation, lower=True)
-            except linalg.LinAlgError:
-                raise InputError("error_correlation is not positive definite.") from None
-            self.log_det_s -= np.log(self._cholesky.diagonal()).sum()
         centre = float(np.average(response, weights=weights))
         self.centred = response - centre
         sd = np.sqrt(np.average(self.centred**2, weights=weights))
@@ -98,22 +92,41 @@ class Observations:
             unweighted = np.sqrt(np.mean((response[~self.far] - ordinary[0]) ** 2))
             self.scale = replace(self.scale, widening=max(float(unweighted / ordinary[1]), 1.0))
 
+    def with_errors(self, weights: np.ndarray, correlation: Correlation | None) -> "Observations":
+        """Give the same response, on the same scale, with other errors."""
+        other = copy(self)
+        other.weights, other.correlation = weights, correlation
+        return other
+
+    @property
+    def log_det_s(self) -> float:
+        """The log-determinant of S."""
+        return np.log(self.weights).sum() / 2 - (
+            self.correlation.log_det if self.correlation else 0
+        )
+
     def whiten(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply by S."""
         vectors = np.sqrt(self.weights)[:, None] * vectors
-        if self.correlation is None:
-            return vectors
-        return linalg.solve_triangular(self._cholesky, vectors, lower=True)
+        return self.correlation.whiten(vectors) if self.correlation else vectors
 
     def noise(self, rng: np.random.Generator) -> np.ndarray:
         """Draw errors for sigma = 1."""
         normals = rng.standard_normal(self.rows)
-        normals = normals if self.correlation is None else self._cholesky @ normals
+        normals = self.correlation.colour(normals) if self.correlation else normals
         return normals / np.sqrt(self.weights)
 
-    def pooled(self, design: Design) -> Pooled:
-        """Reduce the rows to the design's cells; the targets are the response and the constant."""
+    def pooled(self, design: Design, keep_sparse: bool = False) -> Pooled:
+        """Reduce the rows to the design's cells; the targets are the response and the constant.
+
+        To `keep_sparse`, serially correlated rows are left as they are, with their whitening.
+        """
         cell, cells = design.cell_of_row, design.cells
+        if keep_sparse and isinstance(self.correlation, Markov):
+            rows, values, _ = self.correlation.slots
+            mixing = Slots(cell[rows], values * np.sqrt(self.weights)[rows], cells)
+            targets = self.whiten(np.column_stack([self.centred, np.ones(self.rows)]))
+            return Pooled(np.ones(self.rows), targets, np.zeros((1, 2)), mixing)
         if self.correlation is not None:
             columns = [cell[:, None] == np.arange(cells), self.centred, np.ones(self.rows)]
             upper = triangle(self.whiten(np.column_stack(columns)))

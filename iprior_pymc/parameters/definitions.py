@@ -24,17 +24,26 @@ from iprior_pymc.parameters.amplitudes import ordinary_shares
 
 
 class Group(NamedTuple):
-    """One kind of parameter: its dimension, working name, and that coordinate's normal prior."""
+    """One kind of parameter: its dimension, working name, and that coordinate's normal prior.
+
+    A parameter is worked with as its log unless it has `bounds`; between finite ones, a logit.
+    """
 
     dim: str | None
     working: str
     prior_mean: float
     prior_sd: float
+    bounds: tuple[float, float] | None = None
 
     @property
     def working_dim(self) -> str | None:
         """The dimension of its working coordinates."""
         return self.dim and f"free_{self.dim}"
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether it lies between finite bounds."""
+        return self.bounds is not None and bool(np.isfinite(self.bounds[0]))
 
     @property
     def is_normal(self) -> bool:
@@ -46,9 +55,9 @@ GROUPS = {
     "lambda": Group("scale", "log_amplitude", 0.0, 2.0),
     "tau": Group(None, "log_interaction_amplitude", 0.0, 2.0),
     "offset": Group("polynomial", "log_relative_offset", 0.0, 1.5),
-    "hurst": Group("fbm", "logit_hurst", 0.0, 1.5),
+    "hurst": Group("fbm", "logit_hurst", 0.0, 1.5, (0.0, 1.0)),
     "lengthscale": Group("se", "log_relative_lengthscale", -0.5, 1.25),
-    "intercept": Group(None, "standard_intercept", 0.0, 2.5),
+    "intercept": Group(None, "standard_intercept", 0.0, 2.5, (-np.inf, np.inf)),
     "sigma": Group(None, "standard_psi", 0.0, np.inf),  # regression gives it a prior of its own
 }
 
@@ -81,29 +90,29 @@ class ResponseScale:
 class Coordinates(NamedTuple):
     """An affine map from free coordinates to every parameter's log or, if it has none, its value.
 
-    A Hurst index enters as itself; callers map the real line to it where `is_hurst`.
+    A coordinate that `is_bounded`, such as a Hurst index, is first squashed into (0, 1).
     """
 
     keys: list[str]
     matrix: np.ndarray
     shift: np.ndarray
-    is_hurst: np.ndarray
+    is_bounded: np.ndarray
 
     def logs(self, free: np.ndarray) -> np.ndarray:
         """Map unconstrained positions, along the last axis, to the parameters' logs."""
-        return bounded(free, self.is_hurst) @ self.matrix.T + self.shift
+        return bounded(free, self.is_bounded) @ self.matrix.T + self.shift
 
     def locate(self, logs: np.ndarray) -> np.ndarray:
         """Invert `logs`."""
         free = np.linalg.lstsq(self.matrix, (logs - self.shift).T)[0].T
-        hurst = free[..., self.is_hurst]
-        free[..., self.is_hurst] = np.log(hurst / (1 - hurst))
+        hurst = free[..., self.is_bounded]
+        free[..., self.is_bounded] = np.log(hurst / (1 - hurst))
         return free
 
 
-def bounded(free: np.ndarray, is_hurst: np.ndarray) -> np.ndarray:
-    """Squash the Hurst coordinates into (0, 1)."""
-    return free + is_hurst * (0.5 + 0.5 * np.tanh(0.5 * free) - free)
+def bounded(free: np.ndarray, is_bounded: np.ndarray) -> np.ndarray:
+    """Squash the marked coordinates into (0, 1)."""
+    return free + is_bounded * (0.5 + 0.5 * np.tanh(0.5 * free) - free)
 
 
 class Parameters:
@@ -118,7 +127,7 @@ class Parameters:
     groups : mapping of str to Group, optional
         Replaces or adds to `GROUPS`, the default priors.
     extra : sequence of str
-        The keys of a likelihood's own positive parameters, which follow the shapes.
+        The keys of a likelihood's own parameters, which follow the shapes.
 
     Attributes
     ----------
@@ -149,7 +158,7 @@ class Parameters:
         self.extra = slice(len(self.keys), len(self.keys) + len(extra))
         self.keys += extra
         self.keys += ["intercept", "sigma"] if response else []
-        self.logged = np.array([group_of(key) not in ("hurst", "intercept") for key in self.keys])
+        self.logged = np.array([self.groups[group_of(key)].bounds is None for key in self.keys])
         powers = [{**block.powers, "sigma": -2 * bool(response)} for block in design.blocks]
         self.exponents = np.array([[each.get(key, 0) for key in self.keys] for each in powers])
         self.constants = np.array([block.constant for block in design.blocks], dtype=float)
@@ -158,7 +167,8 @@ class Parameters:
         settings += [f"offset[{v.name}]" for v in design.variables if isinstance(v, Powers)]
         self.require_keys("fixed", fixed, settings)
         for key, value in fixed.items():
-            require_in_range(key, value)
+            group = self.groups.get(group_of(key))
+            require_in_range(key, value, bounds=group.bounds if group else None)
         self.fixed = {key: float(value) for key, value in fixed.items() if key in self.keys}
         if not design.terms:
             self.fixed[Nothing.SCALE] = 0.0
@@ -174,6 +184,10 @@ class Parameters:
         held.fixed = {key: value for key, value in pairs if key != "intercept"} | self.fixed
         held._fixed_logs, held.signs = self.split(values)
         return held
+
+    def with_fixed(self, fixed: Mapping[str, float]) -> "Parameters":
+        """Give the same parameters, with these values held in place of `fixed`."""
+        return Parameters(self.design, fixed, self.response, self.groups, self.keys[self.extra])
 
     def require_keys(self, option: str, given: Collection[str], also: Collection[str] = ()) -> None:
         """Refuse keys that name no parameter."""
@@ -231,9 +245,9 @@ class Parameters:
         matrix[own], shift[own] = np.eye(len(own))[own], 0.0
         inverse = np.linalg.inv(matrix)
         keys = [key for key in self.keys if key not in self.fixed]
-        is_hurst = np.array([group_of(key) == "hurst" for key in keys], dtype=bool)
+        is_bounded = np.array([self.groups[group_of(key)].is_bounded for key in keys], dtype=bool)
         shift = inverse @ (held * self._fixed_logs - shift)
-        return Coordinates(keys, inverse[:, ~held], shift, is_hurst)
+        return Coordinates(keys, inverse[:, ~held], shift, is_bounded)
 
     @cached_property
     def _ordinary_shares(self) -> np.ndarray:
@@ -270,6 +284,11 @@ class Parameters:
                 reach = np.linalg.norm(each.values[each.far], axis=1).max(initial=each.radius)
                 matrix[row, at(f"lambda[{each.name}]")] = -1
                 shift[row] = -np.log(each.radius) - np.log(reach)
+        for row, key in enumerate(self.keys):
+            if (group := self.groups[group_of(key)]).is_bounded and group.bounds:
+                matrix[row, row], shift[row] = np.array([1, -group.bounds[0]]) / np.ptp(
+                    group.bounds
+                )
         for key, blocks in design.leads.items():
             matrix[at(key)], shift[at(key)] = sizes[blocks].mean(axis=0), size_shift[blocks].mean()
         return matrix, shift

@@ -38,7 +38,7 @@ def draw_parameters(
             values, position = given[key], parameters.keys.index(key)
             if parameters.logged[position]:
                 signs[:, position], values = np.sign(values), np.log(np.abs(values) + 1e-100)
-            free[:, at] = np.log(values / (1 - values)) if coordinates.is_hurst[at] else values
+            free[:, at] = np.log(values / (1 - values)) if coordinates.is_bounded[at] else values
         elif not parameters.groups[group_of(key)].is_normal:
             free[:, at] = -0.5 * np.log(rng.wald(1 / floor, 1.0, draws))
     return parameters.values(coordinates.logs(free), signs)

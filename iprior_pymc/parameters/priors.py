@@ -43,8 +43,8 @@ class Prior:
                 "constant parameters, such as pm.HalfNormal.dist(2)."
             )
         prior = cls(families[0], tuple(float(each.eval(mode="FAST_COMPILE")) for each in inputs))
-        if group_of(key) not in ("lambda", "intercept"):
-            outside = [-1e-9, 1 + 1e-9] if group_of(key) == "hurst" else [-1e-9]
+        if group_of(key) not in ("lambda", "intercept", "log_sigma"):
+            outside = [-1e-9, 1 + 1e-9] if group_of(key) in ("hurst", "rho") else [-1e-9]
             with np.errstate(all="ignore"):
                 logp = pm.logp(given, outside).eval(mode="FAST_COMPILE")
             if np.isfinite(logp).any():

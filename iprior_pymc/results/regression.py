@@ -74,7 +74,9 @@ class RegressionFit(Predictor):
         require_probability("prob", prob)
         if not self._is_point:
             return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
-        return self._wald_table(self.standard_errors, prob, unlogged="intercept|lambda|hurst")
+        return self._wald_table(
+            self.standard_errors, prob, unlogged="intercept|lambda|hurst|rho|log_sigma"
+        )
 
     def plot(
         self,
@@ -211,11 +213,14 @@ class RegressionFit(Predictor):
 
     @override
     def _residual_variance(self) -> float:
-        return float(self.estimates["sigma"] ** 2 / self.model.observations.weights.mean())
+        known = self.model.observations.weights
+        return float(
+            self.estimates["sigma"] ** 2 / known.mean() * np.mean(known / self._errors.weights)
+        )
 
     @override
     def _weighted(self, values: np.ndarray, rows: np.ndarray, latent: np.ndarray) -> np.ndarray:
-        observations, values = self.model.observations, values / self.estimates["sigma"]
+        observations, values = self._errors, values / self.estimates["sigma"]
         if observations.correlation is None:
             return np.sqrt(observations.weights[rows, None, None]) * values
         if len(rows) < observations.rows:  # a sample of correlated rows lacks their neighbours
@@ -224,7 +229,7 @@ class RegressionFit(Predictor):
 
     @override
     def _even_residuals(self) -> pd.Series:
-        residuals, observations = self.residuals(), self.model.observations
+        residuals, observations = self.residuals(), self._errors
         if observations.correlation is None and np.ptp(observations.weights) == 0:
             return residuals
         whitened = observations.whiten(residuals.to_numpy()[:, None])[:, 0]

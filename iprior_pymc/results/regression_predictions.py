@@ -10,12 +10,16 @@ import pandas as pd
 from iprior_pymc.common.options import require_choice, require_count, require_probability
 from iprior_pymc.data import missing, table
 from iprior_pymc.design import effects
+from iprior_pymc.design.terms import Inputs
+from iprior_pymc.engines import mixtures
 from iprior_pymc.engines.function import Part
+from iprior_pymc.engines.marginal import forecasts
 from iprior_pymc.engines.marginal.function import AroundEstimate, OverDraws, RegressionFunction
+from iprior_pymc.engines.marginal.likelihood import SIGMA
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.inference.groups import require_room
-from iprior_pymc.inference.thinning import PREDICTION_DRAWS, representative
-from iprior_pymc.noise.observations import read_weights
+from iprior_pymc.inference.thinning import prediction_draws, representative
+from iprior_pymc.noise.observations import Observations, read_weights
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.kernel import KernelFit
 
@@ -33,8 +37,7 @@ class Predictor(KernelFit["RegressionSpec"]):
         return self.model.parameters.from_dataset(self._natural)
 
     def _representative(self, count: int | None = None) -> np.ndarray:
-        if count is None:  # with few rows the parameters are uncertain enough to need more draws
-            count = PREDICTION_DRAWS * (5 if len(self.model.y) <= 100 else 1)
+        count = count or prediction_draws(len(self.model.y))
         logs, signs = self.model.parameters.split(self._draws)
         return self._draws[representative(np.hstack([logs, signs]), count)]
 
@@ -89,8 +92,10 @@ class Predictor(KernelFit["RegressionSpec"]):
         ----------
         new : pandas.DataFrame, optional
             By default the training rows. A row with a missing value gives NaN.
-        kind : {"mean", "response"}
-            ``"response"`` adds the error of a new, independent observation.
+        kind : {"mean", "response", "sigma"}
+            ``"response"`` adds the error of a new observation. Under `AR1`, one that continues a
+            training series leans on the residuals before and after it. ``"sigma"`` gives the
+            error's sd.
         prob : float
             The probability of the intervals.
         new_groups : {"error", "average"}
@@ -101,7 +106,7 @@ class Predictor(KernelFit["RegressionSpec"]):
             new observation has the mean training weight.
         draws : int, optional
             How many posterior draws to average over, after ``nuts`` or ``advi``. By default 200
-            that represent them all, or 1,000 for a model of up to 100 rows.
+            that represent them all: 1,000 for a model of up to 100 rows, and 50 from 5,000.
         augment : bool
             Whether a new input brings a weight of its own to each smooth term, so that the band
             widens in gaps and at the ends of the data. False gives the formula of Jamil (2018).
@@ -111,14 +116,18 @@ class Predictor(KernelFit["RegressionSpec"]):
         pandas.DataFrame
             Columns ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`.
         """
-        require_choice("kind", kind, ("mean", "response"))
+        require_choice("kind", kind, ("mean", "response", "sigma"))
         require_probability("prob", prob)
         frame, inputs, shift = self._rows(new, new_groups, offset)
-        noise = np.zeros(len(frame))
+        function, part, noise = self._function_of(draws), Part.whole(augment), np.zeros(len(frame))
+        if kind == "sigma":
+            return effects.tabulate(self._error_sds(frame, new is None, weights, prob), frame.index)
         if kind == "response":
-            noise = self._noise(frame, new is None, weights)
-        part = Part.whole(augment)
-        summary = self._function_of(draws).summary(inputs, part, prob, noise)[..., 0]
+            noise = self._noise(frame, new is None, weights, function.extra)
+        summary = function.summary(inputs, part, prob, noise)[..., 0]
+        if kind == "response" and self.model.noise.series:
+            rows, mean, variance = self._forecasts(function, frame, inputs, part, noise)
+            summary[:, rows] = mixtures.summarise(mean[None], variance[None], prob, function.dof)
         summary[[0, 2, 3]] += shift
         return effects.tabulate(summary, frame.index)
 
@@ -149,18 +158,65 @@ class Predictor(KernelFit["RegressionSpec"]):
         frame, inputs, shift = self._rows(new, new_groups, offset)
         response = self.model.formula.response
         table.require_columns(response.columns, frame.columns)
-        y, noise = table.numbers(response(frame)) - shift, self._noise(frame, False, weights)
-        scores = self._function_of(draws).log_density(inputs, Part.whole(augment), noise, y)
+        y, function = table.numbers(response(frame)) - shift, self._function_of(draws)
+        noise, part = self._noise(frame, False, weights, function.extra), Part.whole(augment)
+        scores = function.log_density(inputs, part, noise, y)
+        if self.model.noise.series:
+            rows, mean, variance = self._forecasts(function, frame, inputs, part, noise)
+            scores[rows] = mixtures.log_density(y[rows] - mean, variance, function.dof)
         return pd.Series(scores, frame.index, name="log_predictive")
 
-    def _noise(self, frame: pd.DataFrame, training: bool, weights: Any) -> np.ndarray:
-        """Give each row's error variance over sigma squared."""
+    def _noise(
+        self, frame: pd.DataFrame, training: bool, weights: Any, extra: np.ndarray
+    ) -> np.ndarray:
+        """Give each row's error variance over sigma squared; if that varies, at each of `extra`."""
         known = self.model.observations.weights
         if weights is None:
             column = self.model._row_options.get("weights")
             named = isinstance(column, str) and column in frame.columns
             weights = known if training else column if named else known.mean()
-        return 1 / read_weights(table.row_values("weights", weights, frame))
+        variances, noise = (
+            1 / read_weights(table.row_values("weights", weights, frame)),
+            self.model.noise,
+        )
+        if noise.spread:
+            require_room(len(extra), len(frame))
+            return variances * np.exp(2 * noise.coefficients(extra) @ noise.spread.at(frame).T)
+        return variances
+
+    @cached_property
+    def _errors(self) -> Observations:
+        """The training rows, with the errors' structure at its estimate or posterior median."""
+        return self.model.problem.errors(np.median(self._draws, axis=0))
+
+    def _error_sds(
+        self, frame: pd.DataFrame, training: bool, weights: Any, prob: float
+    ) -> np.ndarray:
+        """Summarise each row's error sd: at the parameters' estimates, and over their draws."""
+        parameters = self.model.parameters
+        drawn = parameters.from_dataset(self.idata["posterior"].to_dataset())[
+            :: 1 + len(frame) // 10_000
+        ]
+        draws = np.vstack([self._draws.mean(axis=0), drawn])
+        noise = self._noise(frame, training, weights, draws[:, parameters.extra])
+        logs = np.log(draws[:, SIGMA, None] ** 2 * noise) / 2
+        sds = np.exp(logs[0]), np.exp(logs[1:]).std(axis=0)
+        return np.vstack(
+            [*sds, np.exp(np.quantile(logs[1:], [(1 - prob) / 2, (1 + prob) / 2], axis=0))]
+        )
+
+    def _forecasts(
+        self,
+        function: RegressionFunction,
+        frame: pd.DataFrame,
+        inputs: Inputs,
+        part: Part,
+        noise: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        assert self.model.noise.series
+        bridge = self.model.noise.series.bridge(frame, float(np.median(function.extra[:, 0])))
+        variances = np.atleast_2d(noise).mean(axis=0)
+        return forecasts.moments(function, inputs, part, self._errors, bridge, variances)
 
     @missing.in_place
     def sample_f(

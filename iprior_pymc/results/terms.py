@@ -57,6 +57,7 @@ class TermsFit[M: KernelModel](Fit[M]):
             scaled = mean * np.exp(reach / mean)
         ends = np.where(estimates.index.str.match(unlogged), mean + reach, scaled)
         ends = np.where(estimates.index.str.match("hurst"), ends.clip(0, 1), ends)
+        ends = np.where(estimates.index == "rho", ends.clip(-1, 1), ends)
         return pd.DataFrame({"mean": estimates, "sd": sd, "lower": ends[0], "upper": ends[1]})
 
     def _rows(

@@ -19,6 +19,7 @@ from iprior_pymc.common.factorisations import low_rank_root
 from iprior_pymc.common.rows import CHUNK_VALUES, chunks
 from iprior_pymc.design.features import Slots
 from iprior_pymc.design.pooled import Pooled
+from iprior_pymc.design.terms import take
 from iprior_pymc.solvers.columns import Strip
 
 type Matrix = Any  # an ndarray, or a sparse array of SciPy's
@@ -89,7 +90,7 @@ def reduce_rows(
 ) -> Reduced:
     """Reduce the rows. `known` holds tables that an earlier call with these rows has made."""
     weights = pooled.root**2
-    pieces = _pieces(shared, pooled.targets / pooled.root[:, None])
+    pieces = _pieces(shared, pooled.targets / pooled.root[:, None], pooled.mixing)
     grid: list[list[Any]] = [[None] * len(pieces) for _ in pieces]
     for i, j in zip(*np.triu_indices(len(pieces)), strict=True):
         grid[i][j] = dense(_products(pieces[i], pieces[j], weights, known))
@@ -100,7 +101,7 @@ def reduce_rows(
 
     lower, top = np.empty((0, 1, 1)), np.empty((0, len(products)))
     if local:
-        lower, top = _eliminate(local, pieces, weights)
+        lower, top = _eliminate(local, pieces, weights, pooled.mixing)
         products -= dense(top.T @ top)
     scaled = products / np.outer(lengths, lengths)
     upper, order, rank, _ = linalg.lapack.dpstrf(scaled[:width, :width], tol=_RESOLVED)
@@ -117,7 +118,7 @@ def reduce_rows(
     )
 
 
-def _pieces(strips: Sequence[Strip], targets: np.ndarray) -> list[_Piece]:
+def _pieces(strips: Sequence[Strip], targets: np.ndarray, mixing: Slots | None) -> list[_Piece]:
     """Give the columns of the strips and then the targets, with dense neighbours joined."""
     pieces = []
     for strip in strips:
@@ -127,6 +128,11 @@ def _pieces(strips: Sequence[Strip], targets: np.ndarray) -> list[_Piece]:
             pieces.append(_Piece(*found, strip.key))
         else:
             pieces.append(_Piece(strip.at_cells()))
+    if mixing:
+        pieces = [
+            _Piece(mixing.times_slots(raw) if isinstance(raw, Slots) else mixing.times(raw), mix)
+            for raw, mix, _ in pieces
+        ]
     joined: list[_Piece] = []
     for is_sparse, run in groupby([*pieces, _Piece(targets)], lambda p: isinstance(p.raw, Slots)):
         own = list(run)
@@ -168,11 +174,14 @@ def _table(a: Slots, b: Slots, weights: np.ndarray) -> Matrix:
 
 
 def _eliminate(
-    local: Sequence[Strip], pieces: Sequence[_Piece], weights: np.ndarray
+    local: Sequence[Strip], pieces: Sequence[_Piece], weights: np.ndarray, mixing: Slots | None
 ) -> tuple[np.ndarray, Matrix]:
     """Give `lower`, and `top` with the targets as its last columns."""
     values = np.hstack([strip.at_cells() for strip in local])
-    own, size = _Piece(local[0].placed(values, local[0].part.design.inputs)), values.shape[1]
+    inputs = local[0].part.design.inputs
+    if mixing:  # it mixes rows only within a level
+        values, inputs = mixing.times(values), take(inputs, mixing.columns[:, 0])
+    own, size = _Piece(local[0].placed(values, inputs)), values.shape[1]
     blocks = _products(own, _Piece(values), weights, {}).reshape(-1, size, size)
     lengths = np.sqrt(np.einsum("gii->gi", blocks))
     lengths[lengths == 0] = 1

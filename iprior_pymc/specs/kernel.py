@@ -54,8 +54,13 @@ class KernelModel(Model):
     parameters : Parameters
     """
 
-    def _read(self, formula: str, data: pd.DataFrame, **row_options: Any) -> None:
-        """Parse the formula, and read options that hold a column's name, a number or an array."""
+    def _read(
+        self, formula: str, data: pd.DataFrame, also: Sequence[str] = (), **row_options: Any
+    ) -> None:
+        """Parse the formula, and read options that hold a column's name, a number or an array.
+
+        The columns in `also` are kept too.
+        """
         frame = table.tidy(data)
         self._row_options = {k: given for k, given in row_options.items() if given is not None}
         named = [given for given in self._row_options.values() if isinstance(given, str)]
@@ -64,7 +69,8 @@ class KernelModel(Model):
         used = [*self.formula.response.columns, *self.formula.predictors, *named]
         if self.formula.offsets and "offset" in self._row_options:
             raise InputError("The formula has an offset, so leave out offset=, or add it there.")
-        used += self.formula.offset_columns
+        table.require_columns(also, frame.columns)
+        used += [*self.formula.offset_columns, *also]
         gaps = missing.gaps_in(frame, used) | missing.gaps_of(series.values())
         self._kept = missing.Kept.announced(len(frame), gaps)
         if "weights" in series:

@@ -1,8 +1,10 @@
 """A regression before it is fitted."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import asdict, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,9 @@ import xarray as xr
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import table
+from iprior_pymc.data.missing import Gaps, gaps_in
 from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.formulas.parsing import Formula, parse
 from iprior_pymc.design.growth import Trial
 from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.truncation import Truncated
@@ -19,11 +23,17 @@ from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
 from iprior_pymc.engines.marginal.noise_floor import noise_floor
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.trial import TrialFit
+from iprior_pymc.noise.ar1 import AR1, Series
+from iprior_pymc.noise.correlation import Given
+from iprior_pymc.noise.estimated import Noise
+from iprior_pymc.noise.log_sigma import LogSigma
 from iprior_pymc.noise.observations import Observations, read_correlation, read_weights
 from iprior_pymc.parameters.prior_draws import draw_parameters
 from iprior_pymc.parameters.priors import log_priors
-from iprior_pymc.solvers.base import Solver
+from iprior_pymc.solvers import varying
+from iprior_pymc.solvers.base import Point, Solver
 from iprior_pymc.solvers.choice import PRACTICAL_EIGH, Plan, choose
+from iprior_pymc.solvers.cross_products import Known
 from iprior_pymc.specs.base import State
 from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel
 
@@ -40,24 +50,33 @@ class RegressionSpec(KernelModel):
         weights: Any = None,
         offset: Any = None,
         error_correlation: Any = None,
+        log_sigma: str | None = None,
         nystrom: bool | int | None = None,
         priors: Mapping[str, Any] | None = None,
         fixed: Mapping[str, float] | None = None,
     ) -> None:
-        self._read(formula, data, weights=weights, offset=offset)
+        serial = error_correlation if isinstance(error_correlation, AR1) else None
+        spread = None if log_sigma is None else _sd_formula(formula, log_sigma, data)
+        also = [*(serial.columns if serial else ()), *(spread.predictors if spread else ())]
+        self._read(formula, data, also, weights=weights, offset=offset)
         name = self.formula.response.name
         self.y = table.numbers(self.formula.response(self.data))
         self.offset = self._training_values("offset", 0.0)
         precision = (
             np.ones(len(self.y)) if weights is None else read_weights(self._row_series["weights"])
         )
-        if error_correlation is not None:
-            error_correlation = read_correlation(
-                error_correlation, table.tidy(data).index, self._filled
-            )
-        self.observations = Observations(name, self.y - self.offset, precision, error_correlation)
+        given = None
+        if error_correlation is not None and not serial:
+            given = read_correlation(error_correlation, table.tidy(data).index, self._filled)
+        self.observations = Observations(name, self.y - self.offset, precision, given)
+        self._log_sigma = log_sigma
+        self.noise = Noise(
+            Series(serial, self.data) if serial else None,
+            LogSigma(spread, self.data) if spread else None,
+        )
         table.warn_of_far_values(pd.Series(self.y, self.index, name=name), self.observations.far)
-        self._specify(interactions, nystrom, priors, fixed, self.observations.scale)
+        scale, noise = self.observations.scale, self.noise
+        self._specify(interactions, nystrom, priors, fixed, scale, None, noise.groups, noise.keys)
         self._name_observed("psi", "f")
         self._trial: TrialFit | None = None
 
@@ -71,9 +90,26 @@ class RegressionSpec(KernelModel):
         """The solver, chosen from the design on first use."""
         features = self.features
         if self._trial is None:
-            return choose(features, self.pooled)
+            return self._solver_on(features)
         self._trial.known.clear()  # the ranks have stopped growing
         return self._trial.problem.solver
+
+    def _solver_on(self, features: FeatureSet, known: Known | None = None) -> Solver:
+        if self.noise.keys:
+            return varying.Varying(features, self.observations, self.noise)
+        return choose(features, self.pooled, known)
+
+    def for_response(self, y: np.ndarray) -> "RegressionSpec":
+        """Give the same model of another response, on the same features and priors."""
+        twin, errors = copy(self), self.observations
+        twin.y, twin.features = y, self.features
+        twin.observations = Observations(
+            self.observed, y - self.offset, errors.weights, errors.correlation
+        )
+        twin.pooled = twin.observations.pooled(self.design)
+        twin.solver = twin._solver_on(self.features)
+        twin.problem = twin._problem_on(twin.solver)
+        return twin
 
     @cached_property
     def problem(self) -> Problem:
@@ -89,20 +125,23 @@ class RegressionSpec(KernelModel):
         """Where the default prior on sigma falls away, over the spread of the response."""
         return noise_floor(self.problem, partial(posterior.positive_search, self.problem))
 
-    def responses(self, f: np.ndarray, sigmas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Turn draws of the intercept plus f, at the cells, into responses of every row."""
-        responses = f[:, self.design.cell_of_row]
-        for response, sigma in zip(responses, sigmas, strict=True):
-            response += self.offset + sigma * self.observations.noise(rng)
-        return responses
-
     def replicates(
-        self, draws: np.ndarray, rng: np.random.Generator, prior: bool = False
+        self,
+        draws: np.ndarray,
+        rng: np.random.Generator,
+        prior: bool = False,
+        points: list[Point] | None = None,
     ) -> np.ndarray:
-        """Draw every row's response at each row of natural values, with f given the data or not."""
-        points = [*map(self.problem.point, draws)]
+        """Draw every row's response at each row of natural values, with f given the data or not.
+
+        Any `points` stand for the scales in those values.
+        """
+        points = points or [*map(self.problem.point, draws)]
         f = self.solver.draw(points, draws[:, SIGMA], self.design.inputs, rng, prior)
-        return self.responses(draws[:, INTERCEPT, None] + f, draws[:, SIGMA], rng)
+        responses = (draws[:, INTERCEPT, None] + f)[:, self.design.cell_of_row]
+        for response, values in zip(responses, draws, strict=True):
+            response += self.offset + values[SIGMA] * self.problem.errors(values).noise(rng)
+        return responses
 
     @property
     def _draw_operations(self) -> float:
@@ -119,6 +158,8 @@ class RegressionSpec(KernelModel):
         return log_priors(self.parameters, sizes, self.priors, values, self.noise_floor)
 
     def _plan(self, features: FeatureSet) -> Plan:
+        if self.noise.keys:
+            return varying.plan(features, self.observations, self.noise)
         return Plan.of(features, self.observations.correlation is not None)
 
     @cached_property
@@ -151,22 +192,61 @@ class RegressionSpec(KernelModel):
                 f"approximation can shrink; the default's limit is {PRACTICAL_EIGH:,}. Use fewer "
                 "levels, or pass nystrom=False to fit it however long that takes."
             )
-        self._trial = TrialFit.after(self._trial, features, self.pooled, self._problem_on)
+
+        def problem_on(features: FeatureSet, known: Known) -> Problem:
+            return self._problem_on(self._solver_on(features, known))
+
+        self._trial = TrialFit.after(self._trial, features, self.pooled, problem_on)
         return self._trial.summary
 
     def _check_features(self) -> Callable[[FeatureSet], Trial]:
         def check(features: FeatureSet) -> Trial:
             assert self._trial is not None
-            return self._trial.on(features, self.pooled)
+            return self._trial.on(self._solver_on(features, self._trial.known))
 
         return check
 
     def _facts(self) -> dict[str, str]:
-        correlated = self.observations.correlation is not None
-        return super()._facts() | ({"errors": "correlated, as given"} if correlated else {})
+        errors = ["correlated, as given"] * (self.observations.correlation is not None)
+        if series := self.noise.series:
+            within = f" within {series.given.by}" if series.given.by else ""
+            errors.append(
+                f"AR(1){within}, with rho at a gap of {series.gap:g} in {series.given.time}"
+            )
+        if self._log_sigma is not None:
+            errors.append(f"log sd follows {self._log_sigma}")
+        return super()._facts() | ({"errors": "; ".join(errors)} if errors else {})
+
+    def _gaps(self, new: Any, response: bool, options: list[str]) -> tuple[pd.DataFrame, Gaps]:
+        frame, gaps = super()._gaps(new, response, options)
+        if "weights" in options:  # a new response is asked for, whose error needs these columns
+            used = self.noise.spread.design.formula.predictors if self.noise.spread else []
+            gaps |= gaps_in(
+                frame, [*used, *(self.noise.series.given.columns if self.noise.series else ())]
+            )
+        return frame, gaps
 
     def _recipe(self) -> State:
         state = super()._recipe()
-        if self.observations.correlation is not None:
-            state.arrays["error_correlation"] = self.observations.correlation
+        if isinstance(given := self.observations.correlation, Given):
+            state.arrays["error_correlation"] = given.matrix
+        if self.noise.series:
+            state.options["error_correlation"] = asdict(self.noise.series.given)
+        if self._log_sigma is not None:
+            state.options["log_sigma"] = self._log_sigma
         return state
+
+    @classmethod
+    def _from_recipe(cls, recipe: State) -> Self:
+        if serial := recipe.options.get("error_correlation"):
+            recipe = replace(recipe, options=recipe.options | {"error_correlation": AR1(**serial)})
+        return super()._from_recipe(recipe)
+
+
+def _sd_formula(formula: str, terms: str, data: pd.DataFrame) -> Formula:
+    """Parse `log_sigma`, which is only a right-hand side."""
+    if not isinstance(terms, str) or terms.rpartition("~")[0].strip():
+        raise InputError(f"log_sigma must be terms, as in 'fbm(x) + g'; got {terms!r}.")
+    frame = table.tidy(data)
+    response = parse(formula, frame).text.partition("~")[0]
+    return parse(f"{response} ~ {terms.rpartition('~')[2]}", frame)

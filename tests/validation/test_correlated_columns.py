@@ -53,7 +53,7 @@ def test_predictions_cover_whatever_the_slopes_do(name):
         each = np.mean(hits, axis=0)
         report(
             f"{name}, slopes {label}",
-            f"slopes cover {each.min():.0%} to {each.max():.0%}, responses {np.mean(responses):.0%}, "
-            f"error of the mean {np.sqrt(np.mean(errors)):.2f}",
+            f"slopes cover {each.min():.0%} to {each.max():.0%}, "
+            f"responses {np.mean(responses):.0%}, error of the mean {np.sqrt(np.mean(errors)):.2f}",
         )
         assert 0.87 < np.mean(responses) < 0.93

@@ -26,7 +26,7 @@ class Map(NamedTuple):
     units: np.ndarray
     prior_means: np.ndarray
     prior_precisions: np.ndarray
-    is_hurst: np.ndarray
+    is_bounded: np.ndarray
     to_logs: np.ndarray
     log_shift: np.ndarray
     exponents: np.ndarray
@@ -196,7 +196,7 @@ def _times_a(
 def _free(m: Map, position: np.ndarray, at: int) -> tuple[float, float, float]:
     """Give a free parameter's distance from the centre, its bounded value and that's slope."""
     shift = m.units[at] * position[at]
-    if not m.is_hurst[at]:
+    if not m.is_bounded[at]:
         return shift, m.centre[at] + shift, 1.0
     hurst = 0.5 + 0.5 * np.tanh(0.5 * (m.centre[at] + shift))
     return shift, hurst, hurst * (1 - hurst)

@@ -63,10 +63,10 @@ class Hyperprior:
 
     def pullback(self, free: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Turn a gradient in the parameters' logs into one in the position."""
-        is_hurst, gradient = self.coordinates.is_hurst, gradient @ self.coordinates.matrix
-        if is_hurst.any():
-            hurst = bounded(free, is_hurst)[is_hurst]
-            gradient[is_hurst] *= hurst * (1 - hurst)
+        is_bounded, gradient = self.coordinates.is_bounded, gradient @ self.coordinates.matrix
+        if is_bounded.any():
+            hurst = bounded(free, is_bounded)[is_bounded]
+            gradient[is_bounded] *= hurst * (1 - hurst)
         return gradient
 
     def logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
@@ -90,12 +90,12 @@ class _Tabulated:
     It describes the `sign` that has most of the mass.
     """
 
-    def __init__(self, prior: Prior, is_hurst: bool) -> None:
+    def __init__(self, prior: Prior, is_bounded: bool) -> None:
         def log_density(grid: np.ndarray, sign: float) -> np.ndarray:
-            values = special.expit(grid) if is_hurst else np.exp(grid)
+            values = special.expit(grid) if is_bounded else np.exp(grid)
             with np.errstate(all="ignore"):
                 logp = prior.log_density(sign * values)
-                return np.nan_to_num(logp + np.log(values * (1 - values * is_hurst)), nan=-np.inf)
+                return np.nan_to_num(logp + np.log(values * (1 - values * is_bounded)), nan=-np.inf)
 
         wide = np.linspace(-70, 70, 140_001)
         above, below = log_density(wide, 1.0), log_density(wide, -1.0)

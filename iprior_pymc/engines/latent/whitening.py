@@ -111,7 +111,7 @@ def build(evidence: Evidence, centre: np.ndarray, axes: Axes) -> Map:
         "units": np.minimum(_UNIT, hyperprior.widths),
         "prior_means": hyperprior.means,
         "prior_precisions": hyperprior.precisions,
-        "is_hurst": coordinates.is_hurst,
+        "is_bounded": coordinates.is_bounded,
         "to_logs": coordinates.matrix,
         "log_shift": coordinates.shift,
         "exponents": 1.0 * problem.parameters.exponents,

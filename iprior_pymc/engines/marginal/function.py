@@ -34,6 +34,7 @@ class Conditional:
     def __init__(self, problem: Problem, values: np.ndarray) -> None:
         self.problem, self.solver = problem, problem.solver
         self.points = [problem.point(each) for each in values]
+        self.extra = values[:, problem.parameters.extra]
         self.intercepts, self.sigmas = values[:, INTERCEPT, None], values[:, SIGMA, None]
 
     def is_augmented(self, part: Part) -> bool:
@@ -120,9 +121,13 @@ class Normals(NamedTuple):
 
 
 class RegressionFunction(FunctionPosterior):
-    """A mixture of normals for the intercept plus f, with `sigmas` the errors' sd in each."""
+    """A mixture of normals for the intercept plus f, with `sigmas` the errors' sd in each.
+
+    `extra` holds the errors' own parameters in each.
+    """
 
     sigmas: np.ndarray
+    extra: np.ndarray
 
     @abstractmethod
     def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
@@ -145,13 +150,13 @@ class RegressionFunction(FunctionPosterior):
         return tuple(each[:, codes] for each in self._components(take(inputs, examples), part))
 
     def _mixtures(self, inputs: Inputs, part: Part, noise: np.ndarray) -> Iterator[Normals]:
-        """Walk through rows whose errors have variance `noise` times sigma squared."""
+        """Walk through rows whose errors have variance `noise`, in all or each, times sigma**2."""
         # A batch repeats each factorisation, so batches are as large as memory allows.
         width = max(len(self.sigmas) * (1 + len(self.design.terms)) // 8, 2)
-        with progress("Predicting", len(noise)) as advance:
+        with progress("Predicting", noise.shape[-1]) as advance:
             for batch in new_groups.batches(self.design, inputs, width):
                 means, variances = batch.mixed(*self._once_for_each(batch.inputs, part))
-                variances += self.sigmas**2 * noise[batch.rows]
+                variances += self.sigmas**2 * noise[..., batch.rows]
                 for some in chunks(len(batch.rows), 40 * len(means)):
                     yield Normals(batch.rows[some], means[:, some], variances[:, some])
                     advance(some.stop - some.start)
@@ -161,7 +166,7 @@ class RegressionFunction(FunctionPosterior):
         self, inputs: Inputs, part: Part, prob: float, noise: np.ndarray | None = None
     ) -> np.ndarray:
         noise = np.zeros(len(inputs[0])) if noise is None else noise
-        summary = np.empty((4, len(noise)))
+        summary = np.empty((4, noise.shape[-1]))
         for rows, means, variances in self._mixtures(inputs, part, noise):
             summary[:, rows] = mixtures.summarise(means, variances, prob, self.dof)
         return summary[..., None]
@@ -183,7 +188,7 @@ class OverDraws(RegressionFunction):
     def __init__(self, problem: Problem, draws: np.ndarray, typical: np.ndarray) -> None:
         self.problem, self.design, self._draws = problem, problem.design, draws
         self._given = Conditional(problem, typical)
-        self.sigmas = self._given.sigmas
+        self.sigmas, self.extra = self._given.sigmas, self._given.extra
 
     @override
     def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
@@ -226,6 +231,7 @@ class AroundEstimate(RegressionFunction):
         )
         self._mode_and_estimate = Conditional(problem, np.array([uncertainty.mode, estimate]))
         self._sides_and_estimate = Conditional(problem, np.vstack([sides, estimate]))
+        self.extra = self._mode.extra
         self.sigmas, self._has_intercept = self._mode.sigmas, uncertainty.has_intercept
 
     @cached_property

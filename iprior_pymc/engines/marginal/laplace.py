@@ -7,11 +7,12 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc.engines.marginal.likelihood import SIGMA, Likelihood
+from iprior_pymc.engines.marginal.ml import penalties
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.inference.density import hessian
 from iprior_pymc.inference.groups import APPROXIMATE_SHAPE
 from iprior_pymc.parameters import priors
-from iprior_pymc.parameters.definitions import Parameters
+from iprior_pymc.parameters.definitions import bounded
 
 _FLAT = 1e-3
 
@@ -23,7 +24,7 @@ class Laplace:
         self.problem, self.values, parameters = problem, values, problem.parameters
         if interpolates:
             held = parameters.fixed | {"sigma": values[SIGMA]}
-            parameters = Parameters(problem.design, held, parameters.response)
+            parameters = parameters.with_fixed(held)
         self.parameters = parameters
         self.coordinates = coordinates = parameters.coordinates(problem.sizes)
         likelihood = Likelihood(problem.solver, problem.observations, parameters, coordinates)
@@ -33,14 +34,15 @@ class Laplace:
             transform = likelihood.transform(self.signs)
             with problem.solver.threads():
                 information = -hessian(partial(likelihood, transform=transform), self.free)
+        information += np.diag(penalties(coordinates.keys))
         self.curvatures, self.axes = np.linalg.eigh(information)
 
     def standard_errors(self) -> pd.Series:
         """Give those of the natural values; NaN where one is fixed or not identified."""
         parameters, coordinates, values = self.parameters, self.coordinates, self.values
         flat = self.curvatures < _FLAT
-        hurst = values[[parameters.keys.index(key) for key in coordinates.keys]]
-        slopes = coordinates.matrix * np.where(coordinates.is_hurst, hurst * (1 - hurst), 1)
+        shares = bounded(self.free, coordinates.is_bounded)
+        slopes = coordinates.matrix * np.where(coordinates.is_bounded, shares * (1 - shares), 1)
         slopes = slopes @ self.axes
         errors = np.sqrt((slopes[:, ~flat] ** 2 / self.curvatures[~flat]).sum(axis=1))
         errors *= np.where(parameters.logged, np.abs(values), 1)
@@ -64,4 +66,4 @@ class Laplace:
             or (self.signs < self.parameters.signs).any()
         ):
             return draws  # the PyMC problem's free variables cannot express these
-        return draws.merge(priors.working_dataset(coordinates.keys, free))
+        return draws.merge(priors.working_dataset(coordinates.keys, free, self.parameters.groups))

@@ -24,17 +24,17 @@ class Transform(NamedTuple):
 
     matrix: np.ndarray
     shift: np.ndarray
-    is_hurst: np.ndarray
+    is_bounded: np.ndarray
     factors: np.ndarray
 
 
 def place(free: np.ndarray, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
     """Map free coordinates to a `Point` and log sigma, end to end, with each coordinate's slope."""
-    moved = bounded(free, transform.is_hurst)
+    moved = bounded(free, transform.is_bounded)
     packed = transform.matrix @ moved + transform.shift
     blocks = len(transform.factors)
     packed = np.concatenate((transform.factors * np.exp(packed[:blocks]), packed[blocks:]))
-    return packed, 1 + transform.is_hurst * (moved * (1 - moved) - 1)
+    return packed, 1 + transform.is_bounded * (moved * (1 - moved) - 1)
 
 
 def log_density(log_det: float, quadratic: float, log_sigma: float, rows: int) -> float:
@@ -124,7 +124,7 @@ class Likelihood:
         self._map = (
             np.ascontiguousarray(matrix[:, : len(self.keys)]),
             shift,
-            coordinates.is_hurst[: len(self.keys)],
+            coordinates.is_bounded[: len(self.keys)],
         )
 
     def transform(self, signs: np.ndarray) -> Transform:

@@ -16,6 +16,13 @@ from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.engines.mixtures import log_density, summarise
 from iprior_pymc.inference import laplace, loo
+from iprior_pymc.solvers.varying import Varying
+
+_ROOT_COLUMNS = 1000
+
+
+def _random_root(size: int) -> np.ndarray:
+    return np.random.default_rng(0).choice([-1.0, 1.0], (size, _ROOT_COLUMNS)) / _ROOT_COLUMNS**0.5
 
 
 def conditionals(
@@ -26,6 +33,11 @@ def conditionals(
     With `free_intercept`, each draw's intercept is its best one, and is integrated out too.
     """
     observations, design, solver = problem.observations, problem.design, problem.solver
+    if isinstance(solver, Varying):
+        extra = problem.parameters.extra
+        held = ((problem.held(each[extra]), np.delete(each, extra)[None]) for each in draws)
+        residuals, variances = np.hstack([conditionals(*e, rows, free_intercept) for e in held])
+        return residuals, variances
     points = [problem.point(values) for values in draws]
     intercepts = np.array([[point.intercept] for point in points])
     spreads = np.array([[1 / solver.intercept(p)[1] if free_intercept else 0.0] for p in points])
@@ -40,17 +52,21 @@ def conditionals(
         variances += spreads * (1 - of_ones) ** 2
         d = weights * np.maximum(1 - weights * variances, 1e-15)
     else:
-        whitener = observations.whiten(np.eye(observations.rows))
+        whitener = observations.correlation.whitener * np.sqrt(observations.weights)
+        whitener = whitener if isinstance(whitener, np.ndarray) else whitener.tocsc()
         precision = whitener.T[rows] @ whitener
-        g, d = np.empty((2, len(points), len(precision)))
+        g, d = np.empty((2, len(points), precision.shape[0]))
+        # Random columns give what f explains, which is the smaller part of d, to within 5%.
+        columns = np.eye(solver.size) if solver.size <= _ROOT_COLUMNS else _random_root(solver.size)
         for at, point in enumerate(points):
             resolvent = solver.resolvent(point)
-            inverse = resolvent.solve(np.eye(solver.size))
-            root = resolvent.function(inverse, resolvent.rows(design.inputs))[design.cell_of_row]
-            fitted = root.real @ solver.residual(point)[:, 0]
-            g[at] = precision @ (observations.centred - point.intercept - fitted)
-            explained = (np.abs(precision @ root) ** 2).sum(axis=1)
-            explained += spreads[at] * (precision @ (1 - root.real @ solver.targets[:, 1])) ** 2
+            solved = resolvent.solve(
+                np.hstack([solver.residual(point), solver.targets[:, 1:], columns])
+            )
+            values = resolvent.function(solved, resolvent.rows(design.inputs))[design.cell_of_row]
+            g[at] = precision @ (observations.centred - point.intercept - values[:, 0].real)
+            explained = (np.abs(precision @ values[:, 2:]) ** 2).sum(axis=1)
+            explained += spreads[at] * (precision @ (1 - values[:, 1].real)) ** 2
             d[at] = (whitener[:, rows] ** 2).sum(axis=0) - explained
     return g / d, draws[:, SIGMA, None] ** 2 / d
 
@@ -102,6 +118,6 @@ def own_rows_matter(problem: Problem, draws: np.ndarray) -> bool:
     With mean leverage h, ordinary replicates bend the distribution of the PIT values by about
     h / 4. That shows once it passes their own noise, which is about 1 / (2 sqrt(rows)).
     """
-    weights = problem.observations.weights
+    weights = problem.errors(draws[0]).weights
     variances = conditionals(problem, draws)[1] * weights / draws[:, SIGMA, None] ** 2
     return bool(np.abs(np.log(variances)).mean() * np.sqrt(len(weights)) > 2)

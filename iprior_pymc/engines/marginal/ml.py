@@ -9,18 +9,20 @@ import xarray as xr
 
 from iprior_pymc.common.progress import progress
 from iprior_pymc.engines.marginal.ascents import Mode
-from iprior_pymc.engines.marginal.likelihood import Likelihood
+from iprior_pymc.engines.marginal.likelihood import MIN_NOISE_DOF, Likelihood
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import Search
-from iprior_pymc.inference.density import hessian
+from iprior_pymc.inference.density import hessian, local_maximum
 from iprior_pymc.inference.output import results
-from iprior_pymc.parameters.definitions import Parameters
+from iprior_pymc.parameters.definitions import group_of
 
 INTERPOLATING_NOISE = 1e-4
 INTERPOLATES = (
     "The likelihood has no maximum: it keeps rising as sigma falls, so the fit interpolates "
     f"the data. sigma is held at {INTERPOLATING_NOISE:g} of the response's sd."
 )
+_UNSETTLED = "The gradient did not vanish."
+_NOISE_LIMIT = 20.0  # of any working coordinate, while the errors' parameters move too
 _GAIN_TOLERANCE = 1e-3
 _LEVEL = 6e-3  # a slope, per guessed standard error, that needs no Hessian to count as none
 
@@ -37,7 +39,7 @@ def objective(problem: Problem, held: Mapping[str, float] | None = None) -> Like
     """Give the likelihood that point estimates maximise: a free intercept is profiled out."""
     scale = problem.observations.scale
     fixed = {"intercept": scale.centre, **problem.parameters.fixed, **(held or {})}
-    parameters = Parameters(problem.design, fixed, scale)
+    parameters = problem.parameters.with_fixed(fixed)
     coordinates = parameters.coordinates(problem.sizes, per_sigma=True)
     is_free = "intercept" not in problem.parameters.fixed
     return Likelihood(problem.solver, problem.observations, parameters, coordinates, True, is_free)
@@ -65,6 +67,8 @@ def maximise(problem: Problem, start: np.ndarray | None = None, explore: bool = 
 
     It also ascends from any natural values `start`, and only from there unless it is to `explore`.
     """
+    if problem.parameters.keys[problem.parameters.extra]:
+        return _maximise_with_noise(problem, start, explore)
     with progress("Maximising the likelihood") as advance:
         search = Search(objective(problem), advance)
         # Exploring first keeps the search's path the same with a start as without.
@@ -90,7 +94,51 @@ def maximise(problem: Problem, start: np.ndarray | None = None, explore: bool = 
             if not mode.bounded or exact.value > mode.value - np.log(INTERPOLATING_NOISE):
                 return _estimate(held.likelihood, exact, INTERPOLATES)
     stationary = is_stationary(search.likelihood, mode.free, mode.signs, search.limits)
-    return _estimate(search.likelihood, mode, "" if stationary else "The gradient did not vanish.")
+    return _estimate(search.likelihood, mode, "" if stationary else _UNSETTLED)
+
+
+def penalties(keys: list[str]) -> np.ndarray:
+    """Give the precisions of the priors that smooth a varying sd, in a point estimate too."""
+    return 1.0 * np.array([group_of(key) == "log_sigma" for key in keys])
+
+
+def _maximise_with_noise(problem: Problem, start: np.ndarray | None, explore: bool) -> Estimate:
+    """Search with the errors' parameters held, ascend in everything, and search again there."""
+    likelihood, extra = objective(problem), problem.parameters.extra
+    precisions = penalties(likelihood.keys)
+    noise_keys = np.isin(likelihood.keys, problem.parameters.keys[extra])
+
+    def searched(held: np.ndarray) -> np.ndarray:
+        return np.insert(maximise(problem.held(held)).values, extra.start, held)
+
+    def ascend(values: np.ndarray) -> tuple[float, Estimate]:
+        free, signs = likelihood.locate(values)
+        transform = likelihood.transform(signs)
+
+        def function(free: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = likelihood(free, transform)
+            return value - precisions @ free**2 / 2, gradient - precisions * free
+
+        def widths(free: np.ndarray) -> np.ndarray:
+            own = np.where(precisions > 0, likelihood.rows**-0.4, likelihood.rows**-0.5)
+            return np.where(noise_keys, own, likelihood.widths(free, transform))
+
+        limits = np.minimum(free, -_NOISE_LIMIT), np.maximum(free, _NOISE_LIMIT)
+        top = local_maximum(function, free, 2.0, limits, widths, gtol=_LEVEL / 6)
+        value, log_noise = likelihood.value(top.x, transform)
+        failure = "" if np.abs(top.jac * widths(top.x)).max() < 5 * _LEVEL else _UNSETTLED
+        if likelihood.leaves_under(MIN_NOISE_DOF, top.x, transform):
+            failure = "The function leaves the errors nothing from which to learn their structure."
+        found = likelihood.values(top.x, signs, log_noise)
+        return -top.fun, Estimate(found, value + likelihood.offset, failure)
+
+    starts = [searched(each) for each in problem.noise_starts() if explore or start is None]
+    if not likelihood.keys:
+        return Estimate(starts[0], problem.log_likelihood(starts[0]))
+    tops = [*map(ascend, starts if start is None else [start, *starts])]
+    best = max(tops, key=lambda top: (not top[1].failure, top[0]))
+    again = ascend(searched(best[1].values[extra]))
+    return max(best, again, key=lambda top: (not top[1].failure, top[0]))[1]
 
 
 def _estimate(likelihood: Likelihood, mode: Mode, failure: str) -> Estimate:

@@ -93,7 +93,7 @@ class MultiStart:
     def _log_sizes(self, free: np.ndarray) -> np.ndarray:
         """Give each block's log amplitude over sigma, at the reference shape."""
         matrix, shift = self._size_map
-        free = bounded(np.where(self.search.is_shape, 0.0, free), self.stacked.transform.is_hurst)
+        free = bounded(np.where(self.search.is_shape, 0.0, free), self.stacked.transform.is_bounded)
         return free @ matrix.T + shift
 
     def _sized(self, free: np.ndarray, wanted: np.ndarray) -> np.ndarray:

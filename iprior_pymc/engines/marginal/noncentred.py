@@ -24,7 +24,9 @@ def noncentred(density: Density, likelihood: Likelihood) -> Density:
         likelihood.transform(likelihood.parameters.signs),
     )
     unit = transform.matrix[INTERCEPT, at]
-    prior_mean, prior_precision = (each[at] for each in priors.normal_priors(likelihood.keys))
+    prior_mean, prior_precision = (
+        each[at] for each in priors.normal_priors(likelihood.keys, likelihood.parameters.groups)
+    )
 
     def with_intercept(free: np.ndarray, value: float) -> np.ndarray:
         return np.where(np.arange(len(free)) == at, value, free)

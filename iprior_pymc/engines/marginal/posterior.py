@@ -57,9 +57,12 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
     coordinates = parameters.coordinates(problem.sizes)
     likelihood = Likelihood(solver, problem.observations, parameters, coordinates)
     transform = likelihood.transform(parameters.signs)
-    search = positive_search(problem)
-    floor = noise_floor(problem, lambda: search)
-    prior = (*priors.normal_priors(coordinates.keys), floor * ("sigma" in coordinates.keys))
+    searches = [(e, positive_search(problem.held(e))) for e in problem.noise_starts()]
+    floor = noise_floor(problem, lambda: searches[0][1])
+    prior = (
+        *priors.normal_priors(coordinates.keys, parameters.groups),
+        floor * ("sigma" in coordinates.keys),
+    )
     # The intercept is known in proportion to sigma, so a lower floor calls for finer steps in it.
     widths = np.where(np.array(coordinates.keys) == "intercept", floor / priors.NOISE_FLOOR, 1.0)
 
@@ -77,12 +80,15 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
 
     def expand(free: np.ndarray) -> xr.Dataset:
         values = parameters.values(coordinates.logs(free), parameters.signs)
-        return parameters.to_dataset(values).merge(priors.working_dataset(coordinates.keys, free))
+        return parameters.to_dataset(values).merge(
+            priors.working_dataset(coordinates.keys, free, parameters.groups)
+        )
 
     start = min(
         (
             local_maximum(logp, each, widths=lambda _: widths, gtol=1e-2)
-            for each in _starts(search, likelihood, floor)
+            for extra, search in searches
+            for each in _starts(search, likelihood, floor, extra)
         ),
         key=lambda top: top.fun,
     ).x
@@ -138,19 +144,23 @@ def approximation(problem: Problem, results: xr.DataTree) -> str:
 
 def positive_search(problem: Problem) -> Search:
     """Search the likelihood among positive scales, to which the default priors keep."""
-    search = Search(objective(problem), lambda: None)
+    search = Search(objective(problem.held(problem.noise_starts()[0])), lambda: None)
     search.signed = []
     search.run()
     return search
 
 
-def _starts(search: Search, likelihood: Likelihood, floor: float) -> list[np.ndarray]:
+def _starts(
+    search: Search, likelihood: Likelihood, floor: float, extra: np.ndarray
+) -> list[np.ndarray]:
     """Give the modes that a search found, from which to look for the posterior's."""
     modes = [search.best, *(mode for mode in search.modes if not mode.bounded)][:2]
     values = (
         search.likelihood.values(search.detectable(m.free), m.signs, m.log_noise) for m in modes
     )
-    starts = [likelihood.locate(each)[0] for each in values]
+    starts = [
+        likelihood.locate(np.insert(v, likelihood.parameters.extra.start, extra))[0] for v in values
+    ]
     if "sigma" in likelihood.keys:
         for start in starts:
             start[-1] = max(start[-1], np.log(floor) - 4)

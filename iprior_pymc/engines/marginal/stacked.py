@@ -156,10 +156,10 @@ class StackedLikelihood:
 
         The noise is a pair: the log of sigma over the spread of y, and `noise_dof`.
         """
-        likelihood, (matrix, shift, is_hurst, _) = self.likelihood, self.transform
+        likelihood, (matrix, shift, is_bounded, _) = self.likelihood, self.transform
         blocks, rows = factors.shape[1], likelihood.rows
         self.spent += len(free) * self.terms.operations
-        moved = bounded(free, is_hurst)
+        moved = bounded(free, is_bounded)
         packed = moved @ matrix.T + shift
         coefficients = factors * np.exp(packed[:, :blocks])
         terms, gradients = self.terms(coefficients, packed[:, blocks:INTERCEPT])
@@ -169,7 +169,7 @@ class StackedLikelihood:
         log_det, quadratic = terms.T
         log_sigma = likelihood.log_sigma(packed.T, quadratic)
         psi = np.exp(-2 * log_sigma)
-        slopes = 1 + is_hurst * (moved * (1 - moved) - 1)
+        slopes = 1 + is_bounded * (moved * (1 - moved) - 1)
         in_log_det, in_quadratic = np.moveaxis(gradients @ matrix[:INTERCEPT], 1, 0) * slopes
         gradient = np.outer(psi * quadratic - rows, matrix[SIGMA])
         gradient -= 0.5 * (in_log_det + psi[:, None] * in_quadratic)

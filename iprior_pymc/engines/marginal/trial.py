@@ -14,8 +14,8 @@ from iprior_pymc.engines.marginal.likelihood import SIGMA
 from iprior_pymc.engines.marginal.ml import Estimate, maximise
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.solvers.base import Solver
-from iprior_pymc.solvers.choice import choose
 from iprior_pymc.solvers.cross_products import Known
+from iprior_pymc.solvers.varying import Varying
 
 _CELLS = 2000  # at which fits are compared
 _RESIDUAL_CELLS = 50_000  # which show a pattern that holds a thousandth of the variance
@@ -36,12 +36,12 @@ class TrialFit(NamedTuple):
         last: "TrialFit | None",
         features: FeatureSet,
         pooled: Pooled,
-        problem_on: Callable[[Solver], Problem],
+        problem_on: Callable[[FeatureSet, Known], Problem],
     ) -> "TrialFit":
         """Fit. A later round follows the `last` one's mode, unless that may have missed one."""
         known = last.known if last else {}
-        solver = choose(features, pooled, known)
-        problem, is_truncated = problem_on(solver), isinstance(features, Truncated)
+        problem, is_truncated = problem_on(features, known), isinstance(features, Truncated)
+        solver = problem.solver
         # New landmarks change the likelihood's shape; more eigenvectors only refine it.
         explore = not is_truncated and solver.operations < _EXPLORED_OPERATIONS
         explore = explore or not last or last.summary.unresolved or bool(last.estimate.failure)
@@ -50,9 +50,8 @@ class TrialFit(NamedTuple):
             summary = _checked(_summarise(problem, estimate), problem, features, pooled, estimate)
         return cls(problem, estimate, summary, known)
 
-    def on(self, features: FeatureSet, pooled: Pooled) -> Trial:
-        """Give the means of the same estimate on other features."""
-        solver = choose(features, pooled, self.known)
+    def on(self, solver: Solver) -> Trial:
+        """Give the means of the same estimate by a solver on other features."""
         point = self.problem.point(self.estimate.values)
         inputs = take(solver.design.inputs, _sample(solver.design.cells, _CELLS))
         return self.summary._replace(means=solver.means([point], inputs)[0])
@@ -72,7 +71,7 @@ def _summarise(problem: Problem, estimate: Estimate) -> Trial:
     inputs = take(design.inputs, _sample(design.cells, _CELLS))
     (means,), (variances,) = problem.solver.predict([point], inputs)
     sds = estimate.values[SIGMA] * np.sqrt(variances + 1 / problem.observations.weights.sum())
-    return Trial(estimate.log_likelihood, point.shape, means, sds)
+    return Trial(estimate.log_likelihood, point.shape[: len(design.shaped)], means, sds)
 
 
 def _checked(
@@ -83,7 +82,7 @@ def _checked(
     ranks = {}
     if isinstance(features, Truncated):
         ranks = features.ranks_for(point.coefficients * problem.observations.weights.sum())
-    if problem.observations.correlation is not None:
+    if problem.observations.correlation is not None or isinstance(solver, Varying):
         return trial._replace(ranks=ranks)
 
     def residuals(at: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.inference.density import hessian, local_maximum
 from iprior_pymc.inference.laplace import Normal
 from iprior_pymc.parameters import priors
-from iprior_pymc.parameters.definitions import GROUPS, Parameters, group_of
+from iprior_pymc.parameters.definitions import GROUPS, group_of
 
 _SIGMA_REACH = 1.0  # in logs; further down, the likelihood may rise without bound
 
@@ -45,7 +45,7 @@ class Uncertainty:
         self.problem, scale = problem, problem.observations.scale
         fixed = problem.parameters.fixed | ({"sigma": estimate[SIGMA]} if interpolates else {})
         self.has_intercept = "intercept" not in fixed
-        parameters = Parameters(problem.design, {"intercept": scale.centre} | fixed, scale)
+        parameters = problem.parameters.with_fixed({"intercept": scale.centre} | fixed)
         coordinates = parameters.coordinates(problem.sizes)
         self._likelihood = likelihood = Likelihood(
             problem.solver, problem.observations, parameters, coordinates, False, self.has_intercept
@@ -56,7 +56,7 @@ class Uncertainty:
             [*map(group_of, likelihood.keys)],
         )
         is_amplitude, self._is_sigma = np.isin(groups, ["lambda", "tau"]), np.isin(groups, "sigma")
-        self._prior = priors.normal_priors(likelihood.keys)
+        self._prior = priors.normal_priors(likelihood.keys, parameters.groups)
         # Integrating the intercept out takes one degree of freedom from sigma.
         self._tilt = 1.0 * (is_amplitude & cautious | self._is_sigma & self.has_intercept)
         noise = np.log(estimate[SIGMA] / scale.whitened_sd) - np.log(likelihood.rows) / 2

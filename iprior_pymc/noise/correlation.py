@@ -1,0 +1,93 @@
+"""Correlations of the errors, each of which can whiten them: a given matrix, and a Markov chain."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, override
+
+import numpy as np
+from scipy import linalg, sparse
+
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.design.features import Slots
+
+
+class Correlation(ABC):
+    """A correlation matrix ``L L'``.
+
+    Attributes
+    ----------
+    log_det : float
+        That of L.
+    """
+
+    log_det: float
+
+    @abstractmethod
+    def whiten(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply columns by ``inv(L)``."""
+
+    @abstractmethod
+    def colour(self, normals: np.ndarray) -> np.ndarray:
+        """Multiply a vector by L."""
+
+    @property
+    @abstractmethod
+    def whitener(self) -> Any:
+        """``inv(L)``, as a dense or a sparse matrix."""
+
+
+class Given(Correlation):
+    """Any positive definite `matrix`."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        try:
+            self.matrix, self._root = matrix, linalg.cholesky(matrix, lower=True)
+        except linalg.LinAlgError:
+            raise InputError("error_correlation is not positive definite.") from None
+        self.log_det = np.log(self._root.diagonal()).sum()
+
+    @override
+    def whiten(self, vectors: np.ndarray) -> np.ndarray:
+        return linalg.solve_triangular(self._root, vectors, lower=True)
+
+    @override
+    def colour(self, normals: np.ndarray) -> np.ndarray:
+        return self._root @ normals
+
+    @property
+    @override
+    def whitener(self) -> np.ndarray:
+        return self.whiten(np.eye(len(self._root)))
+
+
+class Markov(Correlation):
+    """Each error has a correlation of `links` with the `previous` one, which is 0 for the first.
+
+    Attributes
+    ----------
+    slots : Slots
+        The whitener, whose rows each take the row itself and the previous one.
+    """
+
+    def __init__(self, previous: np.ndarray, links: np.ndarray, order: np.ndarray) -> None:
+        self._links, self._order, sds = links, order, np.sqrt((1 - links) * (1 + links))
+        columns = np.column_stack([np.arange(len(links)), previous])
+        self.slots = Slots(columns, np.column_stack([1 / sds, -links / sds]), len(links))
+        self.log_det = np.log(sds).sum()
+
+    @override
+    def whiten(self, vectors: np.ndarray) -> np.ndarray:
+        return self.slots.times(vectors)
+
+    @override
+    def colour(self, normals: np.ndarray) -> np.ndarray:
+        own, before = self.slots.values[self._order].T
+        errors = np.empty(len(normals))
+        bands = np.array([own, np.roll(before, -1)])
+        errors[self._order] = linalg.solve_banded((1, 0), bands, normals[self._order])
+        return errors
+
+    @cached_property
+    @override
+    def whitener(self) -> sparse.csr_array:
+        return self.slots.matrix()
