@@ -55,4 +55,4 @@ class Noise:
         correlation = self.series.matrix(extra[0]) if self.series else known / np.outer(sds, sds)
         if self.spread:
             sds = sds * xp.exp(xp.dot(self.spread.columns, self.coefficients(extra)))
-        return xp.outer(sds, sds) * correlation
+        return correlation * sds[:, None] * sds

@@ -67,7 +67,7 @@ def test_marginal_has_regressions_likelihood_gradient_and_predictions():
 
     expected = fit(VALUES)
     assert model.compile_logp()(point) == pytest.approx(expected.log_likelihood)
-    assert_allclose([mean, variance**0.5], expected.predict(NEW)[["mean", "sd"]].T)
+    assert_allclose([mean, variance**0.5], expected.predict(NEW, augment=False)[["mean", "sd"]].T)
     up, down = (fit(VALUES | {"hurst[x]": 0.7 + step}).log_likelihood for step in (1e-5, -1e-5))
     assert model.compile_dlogp([hurst])(point) == pytest.approx((up - down) / 2e-5, rel=1e-5)
 

@@ -89,3 +89,26 @@ def test_a_prior_half_as_wide_as_the_true_one_is_caught():
     ranks = calibrate("smooth", prior_scale=0.5)
     report("Regression NUTS, fbm(x), wrong prior", ranks)
     assert not ranks.uniform
+
+
+def test_nuts_is_calibrated_with_autoregressive_errors():
+    rows = ROWS.assign(time=np.arange(len(ROWS)) // 5)
+    lags = np.abs(np.subtract.outer(*2 * [rows["time"].to_numpy()]))
+    same = np.equal.outer(*2 * [rows["id"].to_numpy()])
+    ranks, rng = Ranks(KEPT), np.random.default_rng(0)
+    for seed in range(120):
+        truth = draw_truth(["linear x"], rng) | {"rho": np.tanh(rng.normal(0, 1.5) / 2)}
+        errors = truth["sigma"] ** 2 * same * truth["rho"] ** lags
+        h = kernel_matrix("linear x", truth, rows, rows)
+        covariance = h @ np.linalg.solve(errors, h) + errors
+        y = truth["intercept"] + np.linalg.cholesky(covariance) @ rng.normal(size=len(rows))
+
+        model = ip.Regression("y ~ x", rows.assign(y=y), error_correlation=ip.AR1("time", "id"))
+        noise = model.noise
+        model.parameters = Parameters(
+            model.design, {}, ResponseScale(0, 1, 1), noise.groups, noise.keys
+        )
+        fit = model.fit(seed=seed, chains=1, tune=150, draws=KEPT * 4, progressbar=False)
+        ranks.add(truth, dict(zip(model.parameters.keys, fit._draws[::4].T, strict=True)))
+    report("Regression NUTS, AR(1) errors", ranks)
+    assert ranks.uniform, ranks.table()

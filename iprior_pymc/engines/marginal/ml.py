@@ -132,9 +132,10 @@ def _maximise_with_noise(problem: Problem, start: np.ndarray | None, explore: bo
         found = likelihood.values(top.x, signs, log_noise)
         return -top.fun, Estimate(found, value + likelihood.offset, failure)
 
-    starts = [searched(each) for each in problem.noise_starts() if explore or start is None]
     if not likelihood.keys:
-        return Estimate(starts[0], problem.log_likelihood(starts[0]))
+        values = searched(problem.noise_starts()[0])
+        return Estimate(values, problem.log_likelihood(values))
+    starts = [searched(each) for each in problem.noise_starts() if explore or start is None]
     tops = [*map(ascend, starts if start is None else [start, *starts])]
     best = max(tops, key=lambda top: (not top[1].failure, top[0]))
     again = ascend(searched(best[1].values[extra]))
