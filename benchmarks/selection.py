@@ -1,14 +1,17 @@
 """Variable selection: speed against plain PyMC, many columns, many rows, and each interface.
 
-Usage: python benchmarks/selection.py [pymc] [wide] [tall] [interfaces]; all by default.
+Usage: python benchmarks/selection.py [pymc] [wide] [tall] [interfaces] [binary] [binary_pymc]; all
+by default. `binary` runs BoomSpikeSlab with the program in RSCRIPT, or else Rscript.
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
 
 import numpy as np
+import pandas as pd
 from harness import in_new_process, peak_gb, report, timed
 
 import iprior_pymc as ip
@@ -23,9 +26,13 @@ def simulate(n, p, size, shared=0.0):
 
 def median_ess(idata):
     """The median effective sample size of the indicators that ever move."""
+    return median_ess_of(idata.posterior["gamma"].to_numpy())
+
+
+def median_ess_of(gamma):
     from arviz_stats.base import array_stats
 
-    gamma = np.moveaxis(idata.posterior["gamma"].to_numpy(), -1, 0).astype(float)
+    gamma = np.moveaxis(gamma, -1, 0).astype(float)
     return np.median(array_stats.ess(gamma[gamma.std((1, 2)) > 0], method="mean"))
 
 
@@ -49,6 +56,66 @@ def pymc():
     report("  pm.sample with step_method()", step, "/s")
     report("  plain pm.sample", theirs, "/s")
     report("  fit() over plain pm.sample", ours / theirs, "x", "200")
+
+
+BOOM = """
+suppressMessages(library(BoomSpikeSlab))
+given <- commandArgs(TRUE)
+data <- read.csv(given[1])
+sampler <- get(given[2])
+seconds <- system.time(fit <- sampler(
+  y ~ ., niter = 4200, data = data, expected.model.size = 10, ping = 0, seed = 1))
+write.table(1 * (fit$beta[-(1:200), -1] != 0), given[3], row.names = FALSE, col.names = FALSE)
+cat(seconds[["user.self"]])
+"""
+
+
+def binary_data(n):
+    X, latent = simulate(n, 100, 10, shared=0.5)
+    return X, 1 * (latent > 0)
+
+
+def binary_rate(X, y):
+    """Give the effective draws a CPU second of a default fit."""
+    ip.Selection.from_arrays(X[:, :2], y).fit(seed=0, progressbar=False)
+    start = time.process_time()
+    fit = ip.Selection.from_arrays(X, y).fit(seed=1, cores=1, progressbar=False)
+    seconds = time.process_time() - start
+    print(f"Binary, n = {len(y):,}, p = 100, s = 10: effective draws of gamma a CPU second")
+    print(f"  converged: {fit.converged}, in {seconds:.1f} s; {len(fit.median_model)} terms chosen")
+    report("  fit()", rate := median_ess(fit.idata) / seconds, "/s")
+    start = time.process_time()
+    fit = fit.model.fit(seed=1, cores=1, thin=1, draws=4000, progressbar=False)
+    seconds = time.process_time() - start
+    report("  fit(thin=1), which keeps every sweep", median_ess(fit.idata) / seconds, "/s")
+    return rate
+
+
+def binary():
+    for n in (200, 1000):
+        X, y = binary_data(n)
+        ours = binary_rate(X, y)
+        with tempfile.TemporaryDirectory() as folder:
+            data, drawn = f"{folder}/data.csv", f"{folder}/gamma.txt"
+            pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(data, index=False)
+            for sampler in ("probit.spike", "logit.spike"):
+                command = [os.environ.get("RSCRIPT", "Rscript"), "-e", BOOM, data, sampler, drawn]
+                seconds = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+                theirs = median_ess_of(np.loadtxt(drawn)[None]) / seconds
+                report(f"  {sampler}", theirs, "/s")
+                report(f"  fit() over {sampler}", ours / theirs, "x", "10")
+
+
+def binary_pymc():
+    import pymc as pm
+
+    X, y = binary_data(200)
+    ours = binary_rate(X, y)
+    with ip.Selection.from_arrays(X, y).to_pymc():
+        plain = pm.sample(300, tune=200, chains=1, random_seed=1, progressbar=False)
+    theirs = median_ess(plain) / plain.posterior.attrs["sampling_time"]
+    report("  plain pm.sample", theirs, "/s")
+    report("  fit() over plain pm.sample", ours / theirs, "x", "10")
 
 
 def fit_large(n, p):
@@ -110,6 +177,6 @@ def interfaces():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (pymc, wide, tall, interfaces)}
+    parts = {part.__name__: part for part in (pymc, wide, tall, interfaces, binary, binary_pymc)}
     for name in sys.argv[1:] or parts:
         parts[name]()

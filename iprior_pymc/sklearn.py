@@ -198,7 +198,7 @@ class IPriorClassifier(ClassifierMixin, _KernelEstimator):
 
 
 class IPriorSelector(SelectorMixin, BaseEstimator):
-    """`iprior_pymc.Selection` as a scikit-learn feature selector, for a numeric response.
+    """`iprior_pymc.Selection` as a scikit-learn feature selector, for numbers or two classes.
 
     Parameters
     ----------
@@ -206,7 +206,7 @@ class IPriorSelector(SelectorMixin, BaseEstimator):
         The least inclusion probability of a column that is kept. The default gives the median
         probability model.
     method : {"auto", "exact", "gibbs"}
-        ``"auto"`` enumerates up to 12 columns, and samples beyond that.
+        ``"auto"`` enumerates up to 12 columns, and samples beyond that or for two classes.
     model_options, fit_options : dict, optional
         Further options of `Selection.from_arrays`, such as ``prior``, and of its ``fit``, such
         as ``two_stage``. They name the columns ``x0``, ``x1``, and so on.
@@ -235,11 +235,11 @@ class IPriorSelector(SelectorMixin, BaseEstimator):
         """Find the inclusion probability of each column of `X`, as a predictor of `y`."""
         require_probability("threshold", self.threshold)
         require_choice("method", self.method, ("auto", "exact", "gibbs"))
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+        model = ip.Selection.from_arrays(X, y, **(self.model_options or {}))
         method = self.method
         if method == "auto":
-            method = "exact" if X.shape[1] <= _ENUMERATED else "gibbs"
-        model = ip.Selection.from_arrays(X, y, **(self.model_options or {}))
+            method = "exact" if X.shape[1] <= _ENUMERATED and model.family != "probit" else "gibbs"
         options = {"seed": _seed(self.random_state), "progressbar": False}
         self.fit_ = model.fit(method, **options | dict(self.fit_options or {}))
         self.inclusion_ = self.fit_.inclusion.to_numpy(copy=True)

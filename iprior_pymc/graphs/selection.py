@@ -2,6 +2,7 @@
 
 Its free variables are in standard units: ``switch`` (a free term's own indicator, before its
 parents have their say), ``slab`` (coefficients, in or out), ``level`` and ``log_sigma``.
+A probit has no ``log_sigma``.
 """
 
 import numpy as np
@@ -37,20 +38,24 @@ def build(problem: Problem, observed: str, rows: np.ndarray) -> pm.Model:
 
         level = pm.Uniform("level", -LEVEL_BOUND, LEVEL_BOUND, default_transform=None)
         bound = LOG_SIGMA_BOUND
-        sigma = pt.exp(pm.Uniform("log_sigma", -bound, bound, default_transform=None))
+        sigma = pt.ones(())
+        if not problem.slab.binary:
+            sigma = pt.exp(pm.Uniform("log_sigma", -bound, bound, default_transform=None))
         working = inside * _slab(problem, inside, sigma, _kappa(problem))
 
         basis = problem.y_sd * problem.basis.toarray()
         beta = pm.Deterministic("beta", basis @ working, dims="column")
         centre = problem.y_mean + problem.y_sd * level
         pm.Deterministic("intercept", centre - predictors.means @ beta)
-        pm.Normal(
-            observed,
-            centre + (predictors.centred @ basis) @ working,
-            pm.Deterministic("sigma", problem.y_sd * sigma),
-            observed=predictors.y,
-            dims="row",
-        )
+        means = centre + (predictors.centred @ basis) @ working
+        if problem.slab.binary:
+            # As log odds, since Phi itself rounds to 1 from about 8.
+            normal = pm.Normal.dist()
+            odds = pm.logcdf(normal, means) - pm.logcdf(normal, -means)
+            pm.Bernoulli(observed, logit_p=odds, observed=predictors.y.astype(int), dims="row")
+        else:
+            noise = pm.Deterministic("sigma", problem.y_sd * sigma)
+            pm.Normal(observed, means, noise, observed=predictors.y, dims="row")
     return model
 
 

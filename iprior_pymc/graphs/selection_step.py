@@ -9,10 +9,14 @@ from pymc.util import get_random_generator
 from scipy.special import logit
 
 from iprior_pymc.common.errors import InputError
-from iprior_pymc.engines.selection import moves
+from iprior_pymc.engines.selection import moves, probit
 from iprior_pymc.engines.selection.latent import Completion
 from iprior_pymc.engines.selection.problem import Problem
 from iprior_pymc.engines.selection.slab import FLAT
+
+PROBIT_SWEEPS = 10  # to a step: together they cost about as much as PyMC's handling of a draw
+
+type Point = dict[str, np.ndarray]
 
 
 class CollapsedGibbs(BlockedStep):
@@ -41,25 +45,59 @@ class CollapsedGibbs(BlockedStep):
         self.observed, self.completion = problem.with_response(y), Completion(problem)
         self.tableau, self.chain = moves.new_chain(self.observed)
 
-    def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[Any]]:
+    def step(self, point: Point) -> tuple[Point, list[Any]]:
         """Make one sweep from `point`, which is all the state there is."""
         problem, rng, trace = self.problem, self.rng, moves.new_trace(self.problem, 1)
-        slab, unit = problem.slab, self.observed.y_sd / problem.y_sd
-        terms = np.flatnonzero(point.get("switch", []))
-        start = np.clip(point.get("kappa_log__", slab.lowest), slab.lowest, slab.highest)
-        moves.advance(self.tableau, self.chain, rng, trace, 1, terms, float(start))
+        moves.advance(self.tableau, self.chain, rng, trace, 1, *self._start(point))
+        unit = self.observed.y_sd / problem.y_sd
         sigma, log_kappa, log_bayes_factor = trace.scalars[0] * [unit, 1, 1]
-
-        scale = np.array([sigma * np.exp(max(log_kappa, FLAT) / 2)])
-        drawn = self.completion.draw(trace.gamma, unit * trace.beta, scale, rng)
+        values = self._completed(trace.gamma, unit * trace.beta, sigma, log_kappa)
         centre = (self.observed.y_mean - problem.y_mean) / problem.y_sd
-        values = {
+        values["level"] = rng.normal(centre, sigma / np.sqrt(problem.slab.n))
+        return self._named(values), [{"log_bayes_factor": log_bayes_factor}]
+
+    def _start(self, point: Point) -> tuple[np.ndarray, float]:
+        """Give the terms that are switched on, and log(kappa)."""
+        slab = self.problem.slab
+        log_kappa = np.clip(point.get("kappa_log__", slab.lowest), slab.lowest, slab.highest)
+        return np.flatnonzero(point.get("switch", [])), float(log_kappa)
+
+    def _completed(
+        self, gamma: np.ndarray, beta: np.ndarray, sigma: float, log_kappa: float
+    ) -> dict[str, Any]:
+        """Give every free variable but the level, from a trace's one draw."""
+        scale = np.array([sigma * np.exp(max(log_kappa, FLAT) / 2)])
+        drawn = self.completion.draw(gamma, beta, scale, self.rng)
+        return {
             "switch": drawn["switch"][0],
             "pi": logit(drawn["pi"][0]),
             "kappa": log_kappa,
             "slab": drawn["slab"][0],
-            "level": rng.normal(centre, sigma / np.sqrt(slab.n)),
             "log_sigma": np.log(sigma),
         }
-        moved = {value: np.asarray(values[name]) for name, value in self.names.items()}
-        return moved, [{"log_bayes_factor": log_bayes_factor}]
+
+    def _named(self, values: dict[str, Any]) -> Point:
+        return {value: np.asarray(values[name]) for name, value in self.names.items()}
+
+
+class ProbitGibbs(CollapsedGibbs):
+    """The same for a probit, whose step first draws a latent response from the coefficients."""
+
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"signal_sd": (float, [])}
+
+    def step(self, point: Point) -> tuple[Point, list[Any]]:
+        """Make several sweeps from `point`, since each moves less far than a linear model's."""
+        problem, latent = self.problem, probit.new_latent(self.observed)
+        switch = np.asarray(point.get("switch", []), bool)
+        beta = self.completion.coefficients(switch & problem.space.eligible(switch), point["slab"])
+        latent.means[:] = point["level"] + beta @ latent.columns
+        trace, start = moves.new_trace(problem, 1), self._start(point)
+        probit.advance(latent, self.tableau, self.chain, self.rng, trace, PROBIT_SWEEPS, *start)
+        level, log_kappa, signal_sd = trace.scalars[0]
+        values = self._completed(trace.gamma, trace.beta, 1.0, log_kappa) | {"level": level}
+        return self._named(values), [{"signal_sd": signal_sd}]
+
+
+def step_for(problem: Problem, model: pm.Model | None) -> CollapsedGibbs:
+    """Give the step method for this problem's `to_pymc` model."""
+    return (ProbitGibbs if problem.slab.binary else CollapsedGibbs)(problem=problem, model=model)

@@ -10,6 +10,7 @@ import xarray as xr
 from iprior_pymc.common.options import require_choice, require_options
 from iprior_pymc.engines.selection import posterior
 from iprior_pymc.models.backends import uses_pymc
+from iprior_pymc.results.probit_selection import ProbitSelectionFit
 from iprior_pymc.results.selection import SelectionFit
 from iprior_pymc.specs.selection import SelectionSpec
 
@@ -20,10 +21,11 @@ if TYPE_CHECKING:
 
 
 class Selection(SelectionSpec):
-    """Linear regression in which each term is in or out.
+    """Linear or probit regression in which each term is in or out.
 
     ``y = intercept + X (gamma * beta) + e``, with ``X`` standardised, a flat prior on the intercept
-    and on ``log(sigma)``, and an indicator ``gamma`` for each term.
+    and on ``log(sigma)``, and an indicator ``gamma`` for each term. A response of two values
+    is the sign of such a ``y`` with ``sigma = 1``, and the one that sorts last is the event.
 
     Parameters
     ----------
@@ -31,6 +33,8 @@ class Selection(SelectionSpec):
         Such as ``"y ~ ."``. A factor is one term. ``poly(a, b, degree=2)`` stands for ``a``, ``b``,
         their squares and their product, and ``linear(a, b)`` ties columns into one term.
     data : pandas.DataFrame
+    family : {"gaussian", "probit"}, optional
+        By default a probit if the response has just two values: numbers, booleans or text.
     prior : {"iprior", "g", "independent"}
         The covariance of the coefficients that are in: ``kappa * sigma**2`` times ``X'X``, its
         inverse, or the identity.
@@ -45,14 +49,16 @@ class Selection(SelectionSpec):
         A fixed value, the shape and scale of an inverse gamma prior, or Gamma(0.001, 0.001). By
         default ``(1/2, 1/(2n))`` for the I-prior, ``n`` for the g-prior, and ``(1/2, 1/2)`` for
         independent normals. The priors of Jamil (2018) are ``inclusion=0.5, kappa="vague"``.
+        A probit's defaults are ``(5/2, 5/(4n))``, ``n`` and ``(5/2, 5/4)``.
     multipliers : bool, optional
         Whether terms whose effects are far larger than the others' get an estimated multiple of
         the slab's scale, so that they do not push the others out. By default they do, unless
-        `kappa` is given. The g-prior has none.
+        `kappa` is given. The g-prior has none, nor has a probit.
     max_size : int, optional
         The most terms in a model, besides `always`. It matters only with far more terms than rows,
         where some large model fits any noise: with a learned `inclusion`, the default is the last
-        size before there are ``exp(n)`` models of one size.
+        size before there are ``exp(n)`` models of one size. For a probit it is also at most half
+        the rows of the rarer class, or 5.
     centre_products : bool
         Whether the inputs of products and powers are centred, so that origins do not matter.
 
@@ -77,7 +83,7 @@ class Selection(SelectionSpec):
         Parameters
         ----------
         method : {"gibbs", "exact"}
-            The collapsed Gibbs sampler, or enumeration of up to 20 free terms.
+            The collapsed Gibbs sampler, or enumeration of up to 20 free terms of a linear model.
         seed : int, optional
         two_stage : bool
             Whether to keep the terms with an inclusion probability of at least 0.5, and fit them
@@ -135,6 +141,7 @@ class Selection(SelectionSpec):
         -------
         pymc.Model
             Its ``gamma``, ``beta``, ``intercept``, ``sigma`` and ``kappa`` are those of a fit.
+            A probit has no ``sigma``.
         """
         from iprior_pymc.graphs.selection import build
 
@@ -152,9 +159,9 @@ class Selection(SelectionSpec):
         -------
         CollapsedGibbs
         """
-        from iprior_pymc.graphs.selection_step import CollapsedGibbs
+        from iprior_pymc.graphs.selection_step import step_for
 
-        return CollapsedGibbs(problem=self.problem(), model=model)
+        return step_for(self.problem(), model)
 
     def _make_fit(self, idata: xr.DataTree) -> SelectionFit:
-        return SelectionFit(self, idata)
+        return (ProbitSelectionFit if self.family == "probit" else SelectionFit)(self, idata)

@@ -123,18 +123,24 @@ class LinearFit[M: LinearModel](Fit[M]):
             y = self.model.predictors.responses(new)
         else:
             y = y if isinstance(new, pd.DataFrame) else np.asarray(y)
-            y = table.numbers(table.row_values("y", y, pd.DataFrame(index=index)))
+            y = table.row_values("y", y, pd.DataFrame(index=index))
+        X, between = self._restated(X, between)
+        logs = self._posterior.log_predictive(X, self._read_response(y), between)
+        return pd.Series(logs, index, name="log_predictive")
+
+    def _read_response(self, column: pd.Series) -> np.ndarray:
+        return table.numbers(column)
+
+    def _restated(self, X: np.ndarray, between: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the rows that multiply the posterior's coefficients, and their further variance."""
         X, _, errors = self._identified.restate(X)
-        between = between + sum((each**2).sum(1) for each in errors)
-        return pd.Series(
-            self._posterior.log_predictive(X, y, between), index, name="log_predictive"
-        )
+        return X, between + sum((each**2).sum(1) for each in errors)
 
     def loo(self) -> Any:
         """Estimate out-of-sample accuracy, leaving out each response in turn, without refitting.
 
-        The coefficients are integrated out exactly, so it stays reliable at high leverage, where
-        ``arviz.loo`` does not.
+        A linear model's coefficients are integrated out exactly, so it stays reliable at high
+        leverage, where ``arviz.loo`` does not.
 
         Returns
         -------
@@ -195,12 +201,16 @@ class LinearFit[M: LinearModel](Fit[M]):
         read, posterior = self.model.predictors, self._posterior
         return pd.Series(posterior.level + read.centred @ posterior.means, read.index)
 
-    def _means_and_sigma(self, draws: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
-        """Give the training rows' means at each draw, as (draws, rows), and a column of sigma."""
+    def _linear_predictors(self, draws: xr.Dataset) -> np.ndarray:
+        """Give the training rows' at each draw, as (draws, rows)."""
         read, coefficients = self.model.predictors, flat(draws, self._COEFFICIENTS)
         means = coefficients @ read.centred.T
         means += (flat(draws, "intercept") + coefficients @ read.means)[:, None]
-        return means, (flat(draws, "sigma") if "sigma" in draws else self._draws("sigma"))[:, None]
+        return means
+
+    def _means_and_sigma(self, draws: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+        sigma = flat(draws, "sigma") if "sigma" in draws else self._draws("sigma")
+        return self._linear_predictors(draws), sigma[:, None]
 
     @override
     def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:

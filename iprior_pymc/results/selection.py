@@ -1,7 +1,7 @@
 """The results of variable selection."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING, override
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, ClassVar, override
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,7 @@ class SelectionFit(LinearFit[SelectionSpec]):
     """
 
     _COEFFICIENTS, _HAS_SHIFTS = "beta", False
+    _SCALES: ClassVar[tuple[str, ...]] = ("sigma", "kappa")
 
     @cached_property
     @override
@@ -100,26 +101,30 @@ class SelectionFit(LinearFit[SelectionSpec]):
             By rank from 1: ``terms``, ``size``, ``probability``, ``bayes_factor`` against the
             first model, and ``log_bayes_factor_null`` against the intercept alone. The Bayes
             factors are exact after either method. After "gibbs", the probabilities are NaN if the
-            posterior is so diffuse that the chains never met on a leading model.
+            posterior is so diffuse that the chains never met on a leading model. A probit's
+            figures all come from counting draws, and are NaN for a model with fewer than 10.
         """
         require_count("n", n)
         ranked = self._ranking
         if n > ranking.SHORTLIST:
             ranked = ranking.rank(self._problem, self._results, n)
-        gamma, factors = self._problem.space.widen(ranked.gamma[:n]), ranked.log_bayes_factor[:n]
+        gamma, factors = self._problem.space.widen(ranked.gamma[:n]), ranked.log_evidence[:n]
         names = np.array(self.model.terms, dtype=object)
         columns = {
             "terms": [names[row].tolist() for row in gamma],
             "size": gamma.sum(1),
             "probability": ranked.probability[:n],
             "bayes_factor": np.exp(factors - factors[0]),
-            "log_bayes_factor_null": factors,
+            "log_bayes_factor_null": factors - ranked.null,
         }
         return pd.DataFrame(columns, index=pd.RangeIndex(1, len(gamma) + 1, name="rank"))
 
     @override
     def _make_posterior(self) -> CoefficientPosterior:
-        return Averaged(self._problem, self._fitted, self._average("beta").to_numpy())
+        means = self._average("beta").to_numpy()
+        return Averaged(
+            self.model.predictors, partial(getattr, self, "_problem"), self._fitted, means
+        )
 
     @override
     def _leading_terms(self) -> list[str]:
@@ -149,8 +154,8 @@ class SelectionFit(LinearFit[SelectionSpec]):
     def estimates(self) -> pd.Series:
         """Posterior means of ``intercept``, each ``beta[column]``, ``sigma`` and ``kappa``."""
         beta, predictors = self._average("beta"), self.model.predictors
-        intercept = predictors.y.mean() - predictors.means @ beta.to_numpy()
-        scales = {name: self._draws(name).mean() for name in ("sigma", "kappa")}
+        intercept = self._posterior.level - predictors.means @ beta.to_numpy()
+        scales = {name: self._draws(name).mean() for name in self._SCALES}
         names = ["intercept", *(f"beta[{name}]" for name in beta.index), *scales]
         means = self._identified_means(intercept)
         return pd.Series(np.append(means, list(scales.values())), names)
@@ -170,7 +175,7 @@ class SelectionFit(LinearFit[SelectionSpec]):
             also has its term's ``inclusion`` probability and that figure's ``mcse``.
         """
         require_probability("prob", prob)
-        others = self._fitted[["intercept", "sigma", "kappa"]]
+        others = self._fitted[["intercept", *self._SCALES]]
         rows, estimates = summarise_draws(others, prob, diagnose=False), self.estimates
         rows = pd.concat([rows[:1], self._coefficients(prob), rows[1:]])
         return self._identify(rows.set_axis(estimates.index), prob, first=1).assign(mean=estimates)
@@ -202,7 +207,7 @@ class SelectionFit(LinearFit[SelectionSpec]):
             return selection.plot_models(inclusion, self.top_models(selection.SHOWN_MODELS), ax, n)
         shares = inclusion.to_numpy()[predictors.term_of]
         columns = pd.DataFrame({"inclusion": shares, "sd": predictors.sds}, predictors.columns)
-        return selection.plot_coef(columns, self._draws("beta"), predictors.response, ax, n)
+        return selection.plot_coef(columns, self._draws("beta"), self._effect_scale, ax, n)
 
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()

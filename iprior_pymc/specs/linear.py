@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Self, override
 import numpy as np
 import pandas as pd
 
+from iprior_pymc.data import table
 from iprior_pymc.design import predictors
 from iprior_pymc.design.effects import TermInputs
-from iprior_pymc.design.predictors import Predictors
+from iprior_pymc.design.predictors import Predictors, Reader
 from iprior_pymc.specs.base import Model, State, observed_name
 
 
@@ -36,6 +37,11 @@ class LinearModel(Model):
         """Check the options, and keep in `_options` what would set up the same model."""
 
     @classmethod
+    def _reader(cls, options: dict[str, Any]) -> Reader:
+        """Give the way to read the training response under these options."""
+        return table.numbers
+
+    @classmethod
     def _of(cls, read: Predictors, **options: Any) -> Self:
         model = cls.__new__(cls)
         cls._start(model, read, **options)
@@ -57,7 +63,8 @@ class LinearModel(Model):
 
     @override
     def _on_rows(self, rows: np.ndarray) -> Self:
-        return self._of(self.predictors.on_rows(rows), **self._options)
+        read = self.predictors.on_rows(rows, self._reader(self._options))
+        return self._of(read, **self._options)
 
     @override
     def _as_new(self, rows: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -82,4 +89,5 @@ class LinearModel(Model):
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
-        return cls._of(predictors.from_state(state), **state.options[cls._KEY])
+        options = state.options[cls._KEY]
+        return cls._of(predictors.from_state(state, cls._reader(options)), **options)

@@ -10,13 +10,15 @@ from iprior_pymc.data import missing, table
 from iprior_pymc.data.state import State
 from iprior_pymc.design.formulas.parsing import parse
 from iprior_pymc.design.predictors.arrays import FromArrays, float_copy, matrix_gaps
-from iprior_pymc.design.predictors.base import Conventions, Predictors, has_names
+from iprior_pymc.design.predictors.base import Conventions, Predictors, Reader, has_names
 from iprior_pymc.design.predictors.formulas import FromFormula
 
-__all__ = ["Predictors", "from_arrays", "from_formula", "from_state"]
+__all__ = ["Predictors", "Reader", "from_arrays", "from_formula", "from_state"]
 
 
-def from_formula(text: str, data: Any, centre_products: bool = True) -> Predictors:
+def from_formula(
+    text: str, data: Any, centre_products: bool = True, reader: Reader = table.numbers
+) -> Predictors:
     """Read a formula and a table.
 
     A factor gives one indicator for each level (one in all, if it has two levels), so no level is
@@ -29,10 +31,10 @@ def from_formula(text: str, data: Any, centre_products: bool = True) -> Predicto
     used = frame[list(dict.fromkeys([*formula.response.columns, *formula.predictors]))]
     kept = missing.Kept.announced(len(used), missing.gaps_in(used))
     rows, header = used.iloc[kept.rows].copy(), list(frame.columns)
-    return FromFormula(formula, rows, header, centre_products, Conventions()).keeping(kept)
+    return FromFormula(formula, rows, header, centre_products, Conventions(), reader).keeping(kept)
 
 
-def from_arrays(X: Any, y: Any) -> Predictors:
+def from_arrays(X: Any, y: Any, reader: Reader = table.numbers) -> Predictors:
     """Read a matrix, whose columns become x0, x1, ... A frame's own column names are kept."""
     if np.ndim(y) == 2 and np.shape(y)[1] == 1:
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else np.asanyarray(y)[:, 0]
@@ -42,7 +44,8 @@ def from_arrays(X: Any, y: Any) -> Predictors:
         frame, name = table.tidy(X), "y"
         while name in frame.columns:
             name += "_"
-        return from_formula(f"{name} ~ .", frame.assign(**{name: table.row_values("y", y, frame)}))
+        frame = frame.assign(**{name: table.row_values("y", y, frame)})
+        return from_formula(f"{name} ~ .", frame, reader=reader)
     matrix = float_copy(X, "X")
     matrix = matrix[:, None] if matrix.ndim == 1 else matrix
     if matrix.ndim != 2 or matrix.shape[0] < 2 or matrix.shape[1] < 1:
@@ -55,20 +58,20 @@ def from_arrays(X: Any, y: Any) -> Predictors:
         y = y.set_axis(index)
     y = table.row_values("y", y, pd.DataFrame(index=index))
     kept = missing.Kept.announced(len(y), missing.gaps_of([y]) | matrix_gaps(matrix))
-    y = y.iloc[kept.rows]
-    read = FromArrays(matrix[kept.rows], table.numbers(y).copy(), y.index, Conventions())
-    return read.keeping(kept)
+    return FromArrays(matrix[kept.rows], y.iloc[kept.rows], Conventions(), reader).keeping(kept)
 
 
-def from_state(state: State) -> Predictors:
+def from_state(state: State, reader: Reader = table.numbers) -> Predictors:
     """Rebuild what `Predictors.state` described."""
     saved, arrays = state.options["predictors"], state.arrays
     kept = missing.Kept.restored(saved, len(state.data))
     conventions = Conventions.restored(saved)
     with rebuilding():
         if "formula" not in saved:
-            centred, y, means = arrays["centred"], arrays["y"], arrays["means"]
-            return FromArrays(centred, y, state.data.index, conventions, means).keeping(kept)
+            y = state.data.get("y", pd.Series(arrays["y"], state.data.index))
+            read = FromArrays(arrays["centred"], y, conventions, reader, arrays["means"])
+            return read.keeping(kept)
         formula = parse(saved["formula"], pd.DataFrame(columns=saved["header"]))
         header, centre_products = saved["header"], saved["centre_products"]
-        return FromFormula(formula, state.data, header, centre_products, conventions).keeping(kept)
+        rebuilt = FromFormula(formula, state.data, header, centre_products, conventions, reader)
+        return rebuilt.keeping(kept)

@@ -11,6 +11,7 @@ from iprior_pymc.data.state import State
 from iprior_pymc.design.predictors.base import (
     Conventions,
     Predictors,
+    Reader,
     finite_sums,
     has_names,
     require_predictor,
@@ -24,12 +25,13 @@ class FromArrays(Predictors):
     def __init__(
         self,
         matrix: np.ndarray,
-        y: np.ndarray,
-        index: pd.Index,
+        observed: pd.Series,
         conventions: Conventions,
+        reader: Reader,
         means: np.ndarray | None = None,
     ) -> None:
-        self.conventions = conventions
+        self.conventions, self.observed = conventions, observed.rename("y").copy()
+        y, index = reader(self.observed).copy(), observed.index
         self.columns = self.terms = [f"x{j}" for j in range(matrix.shape[1])]
         self.term_of, self.parents, self.index = np.arange(matrix.shape[1]), {}, index
         self.response = "y"
@@ -46,7 +48,10 @@ class FromArrays(Predictors):
     def state(self, **options: Any) -> State:
         arrays = {"centred": self.centred, "y": self.y, "means": self.means}
         options |= {"predictors": self.kept.options() | self.conventions._asdict()}
-        return State(options, pd.DataFrame(index=self.index), arrays)
+        # `y` alone would lose a response's labels.
+        is_plain = self.observed.dtype.kind in "iuf" and np.array_equal(self.observed, self.y)
+        data = pd.DataFrame(index=self.index) if is_plain else self.observed.to_frame()
+        return State(options, data, arrays)
 
     @override
     def _gaps(self, new: Any, response: bool, options: list[str]) -> tuple[Any, missing.Gaps]:
@@ -97,14 +102,15 @@ class FromArrays(Predictors):
 
     @override
     def as_table(self, rows: np.ndarray) -> pd.DataFrame:
-        values = np.column_stack([self.centred[rows] + self.means, self.y[rows]])
-        return pd.DataFrame(values, self.index[rows], [*self.columns, self.response], copy=False)
+        values = self.centred[rows] + self.means
+        frame = pd.DataFrame(values, self.index[rows], self.columns, copy=False)
+        return frame.assign(y=self.observed.array[rows])
 
     @override
-    def on_rows(self, rows: np.ndarray) -> Predictors:
+    def on_rows(self, rows: np.ndarray, reader: Reader) -> Predictors:
         with rebuilding():
             matrix = self.centred[rows] + self.means
-            return FromArrays(matrix, self.y[rows], self.index[rows], self.conventions)
+            return FromArrays(matrix, self.observed.iloc[rows], self.conventions, reader)
 
 
 def matrix_gaps(matrix: np.ndarray) -> missing.Gaps:

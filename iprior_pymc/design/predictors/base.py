@@ -1,7 +1,7 @@
 """A response and centred columns, held as one copy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +15,8 @@ from iprior_pymc.design.predictors.nesting import Nesting, Redundancy
 
 _ROUNDING = 8 * np.finfo(float).eps
 _EXTREME = 1e140
+
+type Reader = Callable[[pd.Series], np.ndarray]  # from a response's column to numbers
 
 
 class Conventions(NamedTuple):
@@ -51,6 +53,8 @@ class Predictors(ABC):
         The columns less their means, in the data's units. It is the only copy, read-only, and
         contiguous in C or Fortran order. A constant column is exactly 0.
     y : ndarray of shape (n,)
+        The response, as its `Reader` gives it.
+    observed : pandas.Series
         The response as given.
     means, sds : ndarray of shape (p,)
         The divisor of `sds` is n.
@@ -79,6 +83,7 @@ class Predictors(ABC):
     response: str
     description: str
     index: pd.Index
+    observed: pd.Series
     kept: missing.Kept
     conventions: Conventions
 
@@ -128,11 +133,11 @@ class Predictors(ABC):
         matrix[:, self.sds[columns] == 0] = 0
         return matrix
 
-    def responses(self, new: Any) -> np.ndarray:
-        """Read the response of new rows."""
+    def responses(self, new: Any) -> pd.Series:
+        """Find the response of new rows."""
         if not has_names(new):
             raise InputError("A matrix of new rows holds no response. Give that as y=.")
-        return table.numbers(self._response_in(table.tidy(new)))
+        return self._response_in(table.tidy(new))
 
     @abstractmethod
     def _response_in(self, frame: pd.DataFrame) -> pd.Series:
@@ -170,7 +175,7 @@ class Predictors(ABC):
         """Give some training rows as a user would, with their response."""
 
     @abstractmethod
-    def on_rows(self, rows: np.ndarray) -> "Predictors":
+    def on_rows(self, rows: np.ndarray, reader: Reader) -> "Predictors":
         """Read some of the training rows afresh."""
 
     def _hold(self, matrix: np.ndarray, y: np.ndarray, means: np.ndarray | None = None) -> None:

@@ -13,7 +13,7 @@ from iprior_pymc.data.state import State
 from iprior_pymc.design.formulas import advice
 from iprior_pymc.design.formulas.parsing import Factor, Formula
 from iprior_pymc.design.predictors import margins, nesting
-from iprior_pymc.design.predictors.base import Conventions, Predictors, require_predictor
+from iprior_pymc.design.predictors.base import Conventions, Predictors, Reader, require_predictor
 from iprior_pymc.design.predictors.far import far_rows
 from iprior_pymc.design.predictors.monomials import expand, find_parents, product_name
 from iprior_pymc.design.predictors.products import Crossed, Nested, Rows
@@ -32,12 +32,14 @@ class FromFormula(Predictors):
         header: list[str],
         centre_products: bool,
         conventions: Conventions,
+        reader: Reader,
     ) -> None:
         self._frame, self._formula, self.conventions = frame, formula, conventions
         self._header, self._centre_products = header, centre_products
         self.response, self.description = formula.response.name, formula.text
         self.index = frame.index
-        y = table.numbers(formula.response(frame)).copy()
+        self.observed = formula.response(frame)
+        y = reader(self.observed).copy()
         self._products = expand(formula)
         factors = dict.fromkeys(factor for term in self._products for factor in term)
         self._variables = {factor: Variable(factor, frame) for factor in factors}
@@ -234,7 +236,7 @@ class FromFormula(Predictors):
         return self._frame.iloc[rows]
 
     @override
-    def on_rows(self, rows: np.ndarray) -> Predictors:
+    def on_rows(self, rows: np.ndarray, reader: Reader) -> Predictors:
         with rebuilding():
             return FromFormula(
                 self._formula,
@@ -242,6 +244,7 @@ class FromFormula(Predictors):
                 self._header,
                 self._centre_products,
                 self.conventions,
+                reader,
             )
 
     @override

@@ -81,15 +81,6 @@ class Sampled(CoefficientPosterior):
         self._offsets = np.zeros(len(coefficients)) if levels is None else levels - self.level
         self._level_variances = (levels is None) * self.sigma**2 / len(predictors.y)
 
-    @abstractmethod
-    def given(self, X: np.ndarray, y: np.ndarray, step: int, training: bool) -> scores.Given:
-        """Integrate the coefficients out, at every `step`-th draw of the prior's parameters."""
-
-    @property
-    def least_step(self) -> int:
-        """The step between draws that keeps `given` cheap however few the rows are."""
-        return 1
-
     @cached_property
     def sds(self) -> np.ndarray:
         """The posterior sd of each coefficient."""
@@ -105,7 +96,7 @@ class Sampled(CoefficientPosterior):
         slopes = coefficients[:, used] - self.means[columns][used]
         # Given sigma, the level and the error are normal and independent of the coefficients.
         # One fixed set of normal scores serves every row, so a row's result is its own.
-        normals = np.random.default_rng(0).permutation(ndtri((np.arange(count) + 0.5) / count))
+        normals = normal_scores(count)
         noise = (kind != "effect") * self._level_variances + (kind == "response") * self.sigma**2
         out = np.empty((3, len(X)))
         for rows in chunks(len(X), 2 * max(count, len(used))):
@@ -124,6 +115,19 @@ class Sampled(CoefficientPosterior):
         offsets = rng.normal(self._offsets[chosen], np.sqrt(self._level_variances[chosen]))
         return self.level + offsets, self.coefficients[chosen]
 
+
+class Conjugate(Sampled):
+    """Draws of the prior's parameters, given which the coefficients are normal."""
+
+    @abstractmethod
+    def given(self, X: np.ndarray, y: np.ndarray, step: int, training: bool) -> scores.Given:
+        """Integrate the coefficients out, at every `step`-th draw of the prior's parameters."""
+
+    @property
+    def least_step(self) -> int:
+        """The step between draws that keeps `given` cheap however few the rows are."""
+        return 1
+
     def log_predictive(self, X: np.ndarray, y: np.ndarray, between: np.ndarray) -> np.ndarray:
         """Average exact densities over the draws."""
         step, out = max(len(self.sigma) // SCORED_DRAWS, 1), np.empty(len(X))
@@ -137,6 +141,11 @@ class Sampled(CoefficientPosterior):
         step = max(loo.stride(len(self.sigma), len(self.predictors.y)), self.least_step)
         given = partial(self.given, step=step, training=True)
         return scores.leave_one_out(self.predictors, given, len(self.sigma[::step]))
+
+
+def normal_scores(count: int) -> np.ndarray:
+    """Give evenly spaced quantiles of the standard normal, in one fixed random order."""
+    return np.random.default_rng(0).permutation(ndtri((np.arange(count) + 0.5) / count))
 
 
 def flat(draws: xr.Dataset, name: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.engines.linear import scores
-from iprior_pymc.engines.linear.posterior import CoefficientPosterior, Sampled
+from iprior_pymc.engines.linear.posterior import CoefficientPosterior, Conjugate
 from iprior_pymc.engines.ridge.exact import OverScales, Posterior
 from iprior_pymc.engines.ridge.problem import Problem
 
@@ -143,7 +143,7 @@ def _sd_of_t(degrees: float) -> float:
     return (1 - 2 / degrees) ** -0.5 if degrees > 2 else np.inf
 
 
-class Mixed(Sampled):
+class Mixed(Conjugate):
     """Draws of the scales, at each of which the coefficients are normal."""
 
     _QUANTILES = "linear"  # as in the fit's summary

@@ -1,12 +1,14 @@
 """The model-averaged posterior, with each model's coefficients and sigma integrated out."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
 from iprior_pymc.common.threads import one_blas_thread
-from iprior_pymc.engines.linear.posterior import SCORED_DRAWS, Sampled, flat
+from iprior_pymc.design.predictors import Predictors
+from iprior_pymc.engines.linear.posterior import SCORED_DRAWS, Conjugate, flat
 from iprior_pymc.engines.linear.scores import Given
 from iprior_pymc.engines.selection.problem import Problem
 from iprior_pymc.engines.selection.ranking import first_visits
@@ -16,16 +18,23 @@ from iprior_pymc.engines.selection.single import SingleModel
 _OVERHEAD, _WORK_A_STEP = 2000, 1e7
 
 
-class Averaged(Sampled):
+class Averaged(Conjugate):
     """Draws of models and of kappa."""
 
-    def __init__(self, problem: Problem, draws: xr.Dataset, means: np.ndarray) -> None:
-        super().__init__(problem.predictors, means, flat(draws, "beta"), flat(draws, "sigma"))
+    def __init__(
+        self,
+        predictors: Predictors,
+        problem: Callable[[], Problem],
+        draws: xr.Dataset,
+        means: np.ndarray,
+    ) -> None:
+        """Take a way to get the `problem`, whose cross-products only the scores need."""
+        super().__init__(predictors, means, flat(draws, "beta"), flat(draws, "sigma"))
         self._problem, self._draws = problem, draws
 
     @cached_property
     def _gamma(self) -> np.ndarray:
-        return (flat(self._draws, "gamma") > 0)[:, self._problem.space.free]
+        return (flat(self._draws, "gamma") > 0)[:, self._problem().space.free]
 
     @cached_property
     def _first(self) -> np.ndarray:
@@ -49,7 +58,7 @@ class Averaged(Sampled):
 
     def given(self, X: np.ndarray, y: np.ndarray, step: int, training: bool) -> Given:
         """Work in each model's eigenbasis, where every kappa costs one pass over the rows."""
-        problem, first = self._problem, self._first[::step]
+        problem, first = self._problem(), self._first[::step]
         log_kappa = np.log(np.maximum(flat(self._draws, "kappa")[::step], 1e-300))
         fitted, leverages = np.empty((2, len(first), len(X)))
         squares, n = np.empty((len(first), 1)), problem.slab.n

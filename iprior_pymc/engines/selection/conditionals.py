@@ -18,7 +18,7 @@ def _tridiagonalise(t: Tableau, matrix: np.ndarray) -> None:
         products = t.gram[t.slot[t.active[a]]]
         for b in range(size):
             matrix[a, b] = products[t.active[b]]
-        matrix[size, a] = products[-1]
+        matrix[size, a] = t.initial[1, t.active[a]]
     for last in range(size, 1, -1):  # Householder reflections, from y's row upwards
         v, length = matrix[last], 0.0
         for a in range(last):

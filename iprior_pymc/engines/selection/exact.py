@@ -86,6 +86,12 @@ def enumerate_models(
     xarray.DataTree
     """
     terms = len(problem.space.free)
+    if problem.slab.binary:
+        raise InputError(
+            f"The response {problem.predictors.response!r} has two values, so the model is a "
+            "probit, which has no exact posterior. Use fit('gibbs'), or family='gaussian' for a "
+            "linear model."
+        )
     if terms > MAX_TERMS:
         raise InputError(
             f"fit('exact') takes at most {MAX_TERMS} free terms, and the model has {terms:,}. "

@@ -1,6 +1,6 @@
 """Running the collapsed Gibbs sampler until its inclusion probabilities are precise."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -12,7 +12,7 @@ import xarray as xr
 
 from iprior_pymc.common.options import count_cores, require_count
 from iprior_pymc.common.progress import progress
-from iprior_pymc.engines.selection import moves, posterior
+from iprior_pymc.engines.selection import moves, posterior, probit
 from iprior_pymc.engines.selection.problem import Problem
 from iprior_pymc.inference.diagnostics import MIN_ESS, mixing_problems
 from iprior_pymc.inference.output import results
@@ -45,17 +45,20 @@ class _ChainRunner:
         """Start with a `share` of the terms, or of as many as the rows can tell apart."""
         self.problem, self.rng = problem, rng
         self.tableau, self.chain = moves.new_chain(problem)
+        self._advance: Callable[..., None] = moves.advance
+        if problem.slab.binary:
+            self._advance = partial(probit.advance, probit.new_latent(problem))
         slab, free = problem.slab, len(problem.space.free)
         most = min(free if problem.width < slab.n else int(slab.n) // 4, 200)
         terms = np.sort(rng.permutation(free)[: round(share * most)])
         log_kappa = np.clip(rng.normal(-slab.power * np.log(slab.n)), slab.lowest, slab.highest)
-        moves.advance(
+        self._advance(
             self.tableau, self.chain, rng, moves.new_trace(problem, 0), 1, terms, log_kappa
         )
 
     def run_for(self, draws: int, thin: int) -> moves.Trace:
         trace = moves.new_trace(self.problem, draws)
-        moves.advance(self.tableau, self.chain, self.rng, trace, thin, np.zeros(0, int), np.nan)
+        self._advance(self.tableau, self.chain, self.rng, trace, thin, np.zeros(0, int), np.nan)
         return trace
 
 
@@ -104,8 +107,9 @@ def sample(
         while True:
             before = _work(runners)
             run = _run(problem, runners, pool, draws, int(sweeps), progressbar)
-            sigma, log_kappa, log_marginal = np.moveaxis(run.scalars, -1, 0)
-            problems = convergence_problems(problem, sigma, log_kappa, run.mcse)
+            scalars = dict(zip(scalar_names(problem), np.moveaxis(run.scalars, -1, 0), strict=True))
+            log_marginal = scalars.pop("log_bayes_factor", None)
+            problems = convergence_problems(problem, scalars, run.mcse)
             excess = (run.mcse.max(initial=0) / WANTED_MCSE) ** 2
             room = min(MAX_WORK / (_work(runners) - before), MAX_THIN / sweeps)
             if thin is not None or room < 2 or draws * chains < 2 * MIN_ESS:
@@ -115,14 +119,22 @@ def sample(
             sweeps = int(sweeps * min(max(1.5 * excess, 3), 16, room))
             del run
 
-    level = posterior.draw_level(problem, sigma, rng)
+    sigma, log_kappa = scalars.get("sigma"), scalars["kappa"]
+    level = scalars["level"] if sigma is None else posterior.draw_level(problem, sigma, rng)
     groups = {"posterior": posterior.dataset(problem, run.gamma, run.beta, sigma, log_kappa, level)}
     groups["averages"] = posterior.averages(problem, run.inclusion, run.mcse, run.beta_mean)
-    groups["sample_stats"] = xr.Dataset(
-        {"log_bayes_factor": (("chain", "draw"), log_marginal)}, groups["posterior"]["sigma"].coords
-    )
+    if log_marginal is not None:
+        stats = {"log_bayes_factor": (("chain", "draw"), log_marginal)}
+        groups["sample_stats"] = xr.Dataset(stats, groups["posterior"]["kappa"].coords)
     advice = [f"Give a larger thin= than {sweeps}, or more draws."] if problems else []
     return results(groups, "gibbs", not problems, problems + advice, thin=int(sweeps))
+
+
+def scalar_names(problem: Problem) -> tuple[str, str, str]:
+    """Name the columns of a trace's scalars, in which kappa is its logarithm."""
+    if problem.slab.binary:
+        return "level", "kappa", "signal_sd"
+    return "sigma", "kappa", "log_bayes_factor"
 
 
 @contextmanager
@@ -177,10 +189,9 @@ def batch_error(means: np.ndarray) -> np.ndarray:
 
 
 def convergence_problems(
-    problem: Problem, sigma: np.ndarray, log_kappa: np.ndarray, mcse: np.ndarray
+    problem: Problem, checked: dict[str, np.ndarray], mcse: np.ndarray
 ) -> list[str]:
-    """Say which checks the draws of the scales, and the inclusion probabilities, fail."""
-    checked = {"sigma": sigma, "kappa": log_kappa}
+    """Say which checks these (chain, draw) scalars, and the inclusion probabilities, fail."""
     problems = mixing_problems(xr.Dataset({k: (("chain", "draw"), v) for k, v in checked.items()}))
     if mcse.max(initial=0) > MAX_MCSE:
         name = problem.predictors.terms[problem.space.free[mcse.argmax()]]

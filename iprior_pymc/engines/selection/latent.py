@@ -45,6 +45,10 @@ class Completion:
     def _pseudo_prior(self) -> tuple[np.ndarray, np.ndarray]:
         return pseudo_prior(self.problem)
 
+    def coefficients(self, gamma: np.ndarray, slab: np.ndarray) -> np.ndarray:
+        """Give those of the working columns, from one model's indicators and ``slab``."""
+        return self.problem.mask(gamma) * (slab if self._root is None else self._root @ slab)
+
     def draw(
         self, gamma: np.ndarray, working: np.ndarray, scale: np.ndarray, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
@@ -84,7 +88,8 @@ def _by_model(gamma: np.ndarray) -> Iterator[np.ndarray]:
 
 def free_variables(problem: Problem, draws: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
     """Give those that a fit's `draws` lack. PyMC would draw them from the prior, in silence."""
-    space, beta, sigma = problem.space, flat(draws, "beta"), flat(draws, "sigma") / problem.y_sd
+    space, beta = problem.space, flat(draws, "beta")
+    sigma = np.ones(len(beta)) if problem.slab.binary else flat(draws, "sigma") / problem.y_sd
     scale = sigma * np.sqrt(np.maximum(flat(draws, "kappa"), np.exp(FLAT)))
     gamma = flat(draws, "gamma")[:, space.free] > 0
     values = Completion(problem).draw(gamma, problem.in_working_units(beta), scale, rng)
@@ -92,7 +97,8 @@ def free_variables(problem: Problem, draws: xr.Dataset, rng: np.random.Generator
     values |= {"level": (level - problem.y_mean) / problem.y_sd, "log_sigma": np.log(sigma)}
     values["switch"] = values["switch"].astype(np.float32)  # as gamma is, for ArviZ's rank plot
     absent = ["pi"] * (not space.learned) + ["pi", "switch"] * (not len(space.free))
-    shape = draws["sigma"].shape
+    absent += ["log_sigma"] * problem.slab.binary
+    shape = draws["kappa"].shape
     return xr.Dataset(
         {
             name: (("chain", "draw", *_DIMS.get(name, ())), each.reshape(*shape, *each.shape[1:]))

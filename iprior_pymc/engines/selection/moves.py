@@ -41,7 +41,7 @@ class Trace(NamedTuple):
 
     gamma: np.ndarray
     beta: np.ndarray
-    scalars: np.ndarray  # sigma, log(kappa) and the log marginal likelihood
+    scalars: np.ndarray  # sigma, log(kappa) and the log marginal likelihood; but see `probit`
     inclusion_sum: np.ndarray
     beta_sum: np.ndarray
 
@@ -183,7 +183,7 @@ def _swaps(t: Tableau, c: Chain, rng: Generator) -> None:
 
 
 @kernel
-def _start(t: Tableau, c: Chain, terms: np.ndarray, log_kappa: float) -> None:
+def start_at(t: Tableau, c: Chain, terms: np.ndarray, log_kappa: float) -> None:
     """Go to the model of as many of `terms`, in turn, as the prior allows."""
     for term in range(len(c.gamma)):
         if c.gamma[term]:
@@ -198,6 +198,20 @@ def _start(t: Tableau, c: Chain, terms: np.ndarray, log_kappa: float) -> None:
             _flip(t, c, term)
 
 
+@kernel
+def move_terms(t: Tableau, c: Chain, rng: Generator, trace: Trace) -> None:
+    """Offer each term a flip, adding its chance of being in to the trace, and then try swaps."""
+    for term in range(len(c.gamma)):
+        if c.now[0].stopped:
+            return
+        chance = _flip_probability(t, c, term)
+        trace.inclusion_sum[term] += 1 - chance if c.gamma[term] else chance
+        if rng.random() < chance:
+            _flip(t, c, term)
+    t.now[0].work += 50 * len(c.gamma) + 1000
+    _swaps(t, c, rng)
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def advance(
     t: Tableau, c: Chain, rng: Generator, trace: Trace, thin: int, terms: np.ndarray, start: float
@@ -209,18 +223,12 @@ def advance(
     """
     slab, now = t.slab, c.now[0]
     if not np.isnan(start):
-        _start(t, c, terms, start)
+        start_at(t, c, terms, start)
     for draw in range(len(trace.scalars)):
         for _ in range(thin):
-            for term in range(len(c.gamma)):
-                if now.stopped:
-                    return
-                chance = _flip_probability(t, c, term)
-                trace.inclusion_sum[term] += 1 - chance if c.gamma[term] else chance
-                if rng.random() < chance:
-                    _flip(t, c, term)
-            t.now[0].work += 50 * len(c.gamma) + 1000
-            _swaps(t, c, rng)
+            move_terms(t, c, rng, trace)
+            if now.stopped:
+                return
             # A new kappa costs a rebuild, so large models take one less often. That is valid
             # because the move leaves the model, and so its own chance, as it is.
             if rng.random() * t.now[0].size < 24:

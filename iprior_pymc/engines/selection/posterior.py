@@ -41,11 +41,14 @@ def dataset(
     problem: Problem,
     gamma: np.ndarray,
     beta: np.ndarray,
-    sigma: np.ndarray,
+    sigma: np.ndarray | None,
     log_kappa: np.ndarray,
     level: np.ndarray,
 ) -> xr.Dataset:
-    """Name (chain, draw, ...) arrays, of which `sigma` alone is still in sds of y."""
+    """Name (chain, draw, ...) arrays, of which `sigma` alone is still in sds of y.
+
+    A probit has no `sigma`.
+    """
     sample = ("chain", "draw")
     return xr.Dataset(
         {
@@ -53,10 +56,10 @@ def dataset(
             "gamma": ((*sample, "term"), problem.space.widen(gamma).astype(np.float32)),
             "beta": ((*sample, "column"), beta),
             "intercept": (sample, level - beta @ problem.predictors.means),
-            "sigma": (sample, problem.y_sd * sigma),
+            **({} if sigma is None else {"sigma": (sample, problem.y_sd * sigma)}),
             "kappa": (sample, np.exp(log_kappa)),
         },
-        {"chain": range(len(sigma)), "draw": range(sigma.shape[1]), **_labels(problem)},
+        {"chain": range(len(level)), "draw": range(level.shape[1]), **_labels(problem)},
     )
 
 
@@ -90,6 +93,8 @@ def cautions(predictors: Predictors, space: Space, slab: Slab, idata: xr.DataTre
     sizes = draws["gamma"].to_numpy().sum(-1) - len(space.forced)
     if space.max_size < len(space.free) and (share := (sizes == space.max_size).mean()) > 0.05:
         notes.append(f"{share:.0%} of draws are at the limit max_size={space.max_size}.")
+    if slab.binary:
+        return notes + _on_separation(predictors, idata["averages"]["beta"].to_numpy())
     if np.median(draws["sigma"]) < 1e-5 * predictors.y.std():
         notes.append(
             "The response is fitted exactly, so sigma reflects only rounding, and any effect under "
@@ -102,6 +107,13 @@ def cautions(predictors: Predictors, space: Space, slab: Slab, idata: xr.DataTre
             "which can hide smaller effects. The default prior has no such limit."
         )
     return notes
+
+
+def _on_separation(predictors: Predictors, beta: np.ndarray) -> list[str]:
+    scores, events = predictors.centred @ beta, predictors.y > 0
+    if scores[events].min() <= scores[~events].max():
+        return []
+    return ["The fit separates the classes, so only the prior limits the coefficients' size."]
 
 
 def _labels(problem: Problem) -> dict[str, list[str]]:

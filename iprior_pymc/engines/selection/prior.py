@@ -2,7 +2,8 @@
 
 The flat priors say nothing of location or scale, so each simulated response is moved and stretched
 to match the observed one. What is left is what the prior does say: which terms are in, and how
-much of the response they explain.
+much of the response they explain. A probit's latent response is only moved, to match the number
+of events.
 """
 
 from collections.abc import Iterator
@@ -33,10 +34,15 @@ def draw(problem: Problem, draws: int, rng: np.random.Generator) -> tuple[xr.Dat
     beta = problem.in_data_units(working * np.exp(log_kappa / 2)[:, None])
     signal = beta @ X.T
     responses = signal + rng.normal(0, problem.y_sd, signal.shape)
-    sigma, shift = problem.y_sd / responses.std(1), responses.mean(1)
-    responses = problem.y_mean + sigma[:, None] * (responses - shift[:, None])
-    chain = gamma, sigma[:, None] * beta, sigma, log_kappa, problem.y_mean - sigma * shift
-    prior = posterior.dataset(problem, *(each[None] for each in chain))
+    if slab.binary:
+        level = -np.quantile(responses, 1 - problem.y.mean(), axis=1, method="hazen")
+        responses, sigma = 1 * (responses + level[:, None] > 0), None
+    else:
+        stretch, shift = problem.y_sd / responses.std(1), responses.mean(1)
+        responses = problem.y_mean + stretch[:, None] * (responses - shift[:, None])
+        beta, sigma = stretch[:, None] * beta, stretch[None]
+        level = problem.y_mean - stretch * shift
+    prior = posterior.dataset(problem, gamma[None], beta[None], sigma, log_kappa[None], level[None])
     share = signal.var(1) / (signal.var(1) + problem.y_sd**2)
     return prior.assign(signal_share=(("chain", "draw"), share[None])), responses
 

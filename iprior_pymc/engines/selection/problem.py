@@ -1,6 +1,7 @@
 """The data as the methods see them: standardised cross-products of the terms that may enter."""
 
 from copy import copy
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -50,7 +51,7 @@ class Problem:
     ) -> None:
         """Take `cross`, from `cross_products`, so as not to read the rows again."""
         self.predictors, self.space, self.slab = predictors, space, slab
-        self.y_mean, self.y_sd = float(predictors.y.mean()), float(predictors.y.std())
+        self.y, (self.y_mean, self.y_sd) = predictors.y, _units(predictors.y, slab)
         self.terms = np.concatenate([space.free, space.forced])
         self.basis, widths = _basis(predictors, cross, self.terms.tolist())
         self.spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *widths]).tolist())]
@@ -73,6 +74,13 @@ class Problem:
             if np.linalg.eigvalsh(forced)[0] < LEAST_PIVOT * slab.n:
                 names = table.listing([predictors.terms[term] for term in space.forced])
                 raise InputError(f"The g-prior cannot hold {names} together: they are collinear.")
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The working columns, one to a row."""
+        if self.data.size:
+            return self.data[:-1]
+        return np.ascontiguousarray(self.basis.T @ self.predictors.centred.T)
 
     def mask(self, gamma: np.ndarray) -> np.ndarray:
         """Mark the working columns of the model with these boolean indicators of free terms."""
@@ -113,7 +121,8 @@ class Problem:
     def with_response(self, y: np.ndarray) -> "Problem":
         """Give the same columns and priors with another response. It needs a `gram`."""
         other = copy(self)
-        other.y_mean, other.y_sd, other.gram = float(y.mean()), float(y.std()), self.gram.copy()
+        other.y, (other.y_mean, other.y_sd) = y, _units(y, self.slab)
+        other.gram = self.gram.copy()
         with_y = self.basis.T @ (_standard(y) @ self.predictors.centred)
         other.gram[-1, :-1] = other.gram[:-1, -1] = with_y
         return other
@@ -126,6 +135,11 @@ def cross_products(predictors: Predictors) -> np.ndarray | None:
         return None
     with_y = (y @ X)[None]
     return np.block([[X.T @ X, with_y.T], [with_y, len(y)]])
+
+
+def _units(y: np.ndarray, slab: Slab) -> tuple[float, float]:
+    """Give the origin and unit that the methods work in. A probit's latent scale has its own."""
+    return (0.0, 1.0) if slab.binary else (float(y.mean()), float(y.std()))
 
 
 def _standard(y: np.ndarray) -> np.ndarray:

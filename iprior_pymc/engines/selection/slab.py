@@ -15,6 +15,9 @@ Here ``fit = (n - 1) / 2 * log(S / y'y)`` and ``S = y'y - shrink * Re(b' inv(A) 
 ``shrink`` is ``kappa / (1 + kappa)`` for the g-prior and 1 otherwise. Then ``sigma^2`` is ``S``
 over a chi-squared on ``n - 1`` degrees of freedom, and the coefficients are normal with mean
 ``C b`` and covariance ``sigma^2 C``, for ``C = shrink * Re inv(A)``.
+
+A probit has the same formulas for its latent response, with ``n`` in place of ``n - 1``: see
+`probit`.
 """
 
 from numbers import Real
@@ -32,6 +35,10 @@ LEAST_RESIDUAL = 1e-12
 LEAST_PIVOT = 1e-8
 # Below this log(kappa), every model has the likelihood of the empty one.
 FLAT = -70.0
+# A probit's default makes a standardised coefficient Student's t on 5 degrees of freedom, with
+# scale 0.71: one sd of a column typically takes a probability from 0.5 to 0.76. With Cauchy tails
+# and a flat intercept, classes that a column separates would leave the posterior improper.
+PROBIT_SHAPE, PROBIT_SCALE = 2.5, 1.25
 
 
 class Slab(NamedTuple):
@@ -48,6 +55,8 @@ class Slab(NamedTuple):
         ``u = log(kappa)`` has log density ``shape * u - rate * kappa - scale / kappa``.
     lowest, highest : float
         The range of ``u``: one point, if ``kappa`` is fixed.
+    binary : bool
+        Whether the response is a probit's.
     """
 
     n: float
@@ -58,24 +67,30 @@ class Slab(NamedTuple):
     scale: float
     lowest: float
     highest: float
+    binary: bool
 
 
-def read_slab(prior: str, kappa: Any, n: int, columns: int) -> Slab:
+def read_slab(prior: str, kappa: Any, n: int, columns: int, binary: bool = False) -> Slab:
     """Turn the options of `Selection` into a `Slab`."""
+
+    def made(*numbers: float) -> Slab:
+        return Slab._make([*map(float, numbers), binary])
+
     power = {"iprior": 1.0, "independent": 0.5, "g": 0.0}[prior]
     # Past this kappa, the shift is lost in the rounding error of G.
     most = {"iprior": 1e16 / n**2, "independent": 1e11 / n, "g": 1e15}[prior]
     if kappa is None:
-        kappa = {"iprior": (0.5, 0.5 / n), "independent": (0.5, 0.5), "g": n}[prior]
+        shape, scale = (PROBIT_SHAPE, PROBIT_SCALE) if binary else (0.5, 0.5)
+        kappa = {"iprior": (shape, scale / n), "independent": (shape, scale), "g": n}[prior]
     if _is_positive(kappa):
         if not np.exp(FLAT) <= kappa <= most:
             raise InputError(f"kappa must lie from {np.exp(FLAT):.0e} to {most:.3g}; got {kappa}.")
         shrink, at = kappa / (1 + kappa) if prior == "g" else 1, np.log(kappa)
-        return Slab(*map(float, (n, power, shrink, 0, 0, 0, at, at)))
+        return made(n, power, shrink, 0, 0, 0, at, at)
     if prior == "g":
         raise InputError(f"For the g-prior, kappa is g, a positive number; got {kappa!r}.")
     if isinstance(kappa, str) and kappa == "vague":
-        return Slab(*map(float, (n, power, 1, VAGUE, VAGUE, 0, -20 / VAGUE, np.log(most))))
+        return made(n, power, 1, VAGUE, VAGUE, 0, -20 / VAGUE, np.log(most))
     if np.shape(kappa) != (2,) or not all(map(_is_positive, kappa)):
         raise InputError(
             "kappa must be a positive number, the (shape, scale) of an inverse gamma prior, or "
@@ -84,8 +99,13 @@ def read_slab(prior: str, kappa: Any, n: int, columns: int) -> Slab:
     shape, scale = kappa
     if shape > 1000 or not np.exp(FLAT) <= scale / (1 + shape) <= most / 100:
         raise InputError(f"kappa={kappa!r} is too narrow or extreme a prior. Fix kappa instead.")
+    if binary and shape <= 0.5:
+        raise InputError(
+            f"For a probit, the shape in kappa={kappa!r} must be over 0.5. Otherwise there is no "
+            "posterior when some columns separate the classes."
+        )
     lowest = np.log(scale / (40 + 3 * shape + 2 * columns))
-    return Slab(*map(float, (n, power, 1, -shape, 0, scale, lowest, np.log(most))))
+    return made(n, power, 1, -shape, 0, scale, lowest, np.log(most))
 
 
 def _is_positive(value: Any) -> bool:

@@ -17,6 +17,9 @@ from iprior_pymc.design.predictors import Predictors
 
 # The sampler holds one row, as long as all the columns, for each column that is in the model.
 MAX_STATE_CELLS = 25_000_000
+# With nearly a term to each row of its rarer class, a probit can separate any noise, and Beta(1, 1)
+# gives such models most of its mass. So a term needs this many rows, beyond the first few.
+ROWS_A_TERM, FEW_TERMS = 2, 5
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,12 @@ class Space:
 
 
 def read_space(
-    predictors: Predictors, inclusion: Any, always: Any, hierarchy: bool, max_size: int | None
+    predictors: Predictors,
+    inclusion: Any,
+    always: Any,
+    hierarchy: bool,
+    max_size: int | None,
+    binary: bool = False,
 ) -> Space:
     """Turn the options of `Selection` into a `Space`."""
     probability = _probabilities(inclusion, predictors.terms)
@@ -109,10 +117,10 @@ def read_space(
     probability[~varies] = 0
     probability[forced] = 1
     space = Space(_bar_orphans(probability, parents), parents, len(probability))
-    return replace(space, max_size=_size_limit(predictors, space, max_size))
+    return replace(space, max_size=_size_limit(predictors, space, max_size, binary))
 
 
-def _size_limit(predictors: Predictors, space: Space, max_size: int | None) -> int:
+def _size_limit(predictors: Predictors, space: Space, max_size: int | None, binary: bool) -> int:
     (n, p), free = predictors.centred.shape, len(space.free)
     widest = np.sort(np.bincount(predictors.term_of)[space.free])[::-1]
     forced = np.isin(predictors.term_of, space.forced).sum()
@@ -132,6 +140,9 @@ def _size_limit(predictors: Predictors, space: Space, max_size: int | None) -> i
             f"inclusion expects {expected:,.0f} terms in a model, and with {p:,} columns the limit "
             f"is {room:,}. Lower it, or leave it out so that it is learned."
         )
+    if binary and space.learned:
+        rarer = int(min(predictors.y.sum(), n - predictors.y.sum()))
+        room = min(room, max(rarer // ROWS_A_TERM, FEW_TERMS))
     # Beta(1, 1) favours no size, and among exp(n) models of one size some interpolate any noise.
     sizes = np.arange(1, room + 1)
     crowded = np.log((free - sizes + 1) / sizes).cumsum() > max(n, 20)

@@ -41,7 +41,7 @@ class Tableau(NamedTuple):
     gram: np.ndarray  # rows of cross-products
     slot: np.ndarray  # each column's row in `gram`, or -1
     owner: np.ndarray  # the reverse
-    initial: np.ndarray  # the diagonal and the border, with nothing swept
+    initial: np.ndarray  # the diagonal and the border, with nothing swept; only this y is read
     real: np.ndarray  # the swept rows, in two parts so that loops over them vectorise
     imag: np.ndarray
     active: np.ndarray  # the column of each
@@ -142,7 +142,8 @@ def penalty(slab: Slab, pivot: complex, shifted: complex, adding: bool) -> float
 @kernel
 def gain(t: Tableau, corner: complex) -> float:
     """Give what a new corner adds to the log marginal likelihood."""
-    return (t.slab.n - 1) / 2 * np.log(residual(t.slab, t.border[-1]) / residual(t.slab, corner))
+    degrees = t.slab.n if t.slab.binary else t.slab.n - 1
+    return degrees / 2 * np.log(residual(t.slab, t.border[-1]) / residual(t.slab, corner))
 
 
 @kernel
@@ -163,6 +164,7 @@ def _stage(t: Tableau, j: int) -> None:
     real, imag = t.real[size], t.imag[size]
     for b in range(width):
         real[b], imag[b] = products[b], 0.0
+    real[-1] = t.initial[1, j]
     for r in range(size):
         weight, other_real, other_imag = products[t.active[r]], t.real[r], t.imag[r]
         for b in range(width):
