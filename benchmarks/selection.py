@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -64,7 +65,7 @@ given <- commandArgs(TRUE)
 data <- read.csv(given[1])
 sampler <- get(given[2])
 seconds <- system.time(fit <- sampler(
-  y ~ ., niter = 4200, data = data, expected.model.size = 10, ping = 0, seed = 1))
+  y ~ ., niter = 10200, data = data, expected.model.size = 10, ping = 0, seed = 1))
 write.table(1 * (fit$beta[-(1:200), -1] != 0), given[3], row.names = FALSE, col.names = FALSE)
 cat(seconds[["user.self"]])
 """
@@ -75,26 +76,25 @@ def binary_data(n):
     return X, 1 * (latent > 0)
 
 
-def binary_rate(X, y):
-    """Give the effective draws a CPU second of a default fit."""
+def binary_rate(X, y, inclusion):
+    """Give the effective draws a CPU second when every sweep is kept, as the peers keep theirs."""
     ip.Selection.from_arrays(X[:, :2], y).fit(seed=0, progressbar=False)
-    start = time.process_time()
-    fit = ip.Selection.from_arrays(X, y).fit(seed=1, cores=1, progressbar=False)
-    seconds = time.process_time() - start
-    print(f"Binary, n = {len(y):,}, p = 100, s = 10: effective draws of gamma a CPU second")
-    print(f"  converged: {fit.converged}, in {seconds:.1f} s; {len(fit.median_model)} terms chosen")
-    report("  fit()", rate := median_ess(fit.idata) / seconds, "/s")
-    start = time.process_time()
-    fit = fit.model.fit(seed=1, cores=1, thin=1, draws=4000, progressbar=False)
-    seconds = time.process_time() - start
-    report("  fit(thin=1), which keeps every sweep", median_ess(fit.idata) / seconds, "/s")
+    model = ip.Selection.from_arrays(X, y, inclusion=inclusion)
+    print(f"Binary, n = {len(y):,}, p = 100, s = 10, inclusion = {inclusion}")
+    for name, options in {"fit()": {}, "fit(thin=1)": {"thin": 1, "draws": 10_000}}.items():
+        start = time.process_time()
+        with warnings.catch_warnings(action="ignore", category=ip.ConvergenceWarning):
+            fit = model.fit(seed=1, cores=1, progressbar=False, **options)
+        seconds = time.process_time() - start
+        rate = median_ess(fit.idata) / seconds
+        report(f"  {name}: {seconds:.1f} CPU s, converged: {fit.converged}", rate, "/s")
     return rate
 
 
 def binary():
     for n in (200, 1000):
         X, y = binary_data(n)
-        ours = binary_rate(X, y)
+        ours = binary_rate(X, y, 0.1)  # BoomSpikeSlab's prior on the model, with 10 expected
         with tempfile.TemporaryDirectory() as folder:
             data, drawn = f"{folder}/data.csv", f"{folder}/gamma.txt"
             pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(data, index=False)
@@ -103,19 +103,19 @@ def binary():
                 seconds = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
                 theirs = median_ess_of(np.loadtxt(drawn)[None]) / seconds
                 report(f"  {sampler}", theirs, "/s")
-                report(f"  fit() over {sampler}", ours / theirs, "x", "10")
+                report(f"  fit(thin=1) over {sampler}", ours / theirs, "x", "10")
 
 
 def binary_pymc():
     import pymc as pm
 
     X, y = binary_data(200)
-    ours = binary_rate(X, y)
+    ours = binary_rate(X, y, None)
     with ip.Selection.from_arrays(X, y).to_pymc():
         plain = pm.sample(300, tune=200, chains=1, random_seed=1, progressbar=False)
     theirs = median_ess(plain) / plain.posterior.attrs["sampling_time"]
     report("  plain pm.sample", theirs, "/s")
-    report("  fit() over plain pm.sample", ours / theirs, "x", "10")
+    report("  fit(thin=1) over plain pm.sample", ours / theirs, "x", "10")
 
 
 def fit_large(n, p):

@@ -39,6 +39,5 @@ def sample(
     if sigma is None:
         checked = {"level": level, "signal": np.abs(beta) @ problem.predictors.sds}
     problems = gibbs.convergence_problems(problem, checked | {"kappa": log_kappa}, mcse)
-    return results(
-        groups, "gibbs", not problems, problems + ["Ask for more draws."] * bool(problems)
-    )
+    problems += ["Ask for more draws."] * bool(problems) + gibbs.far_value_problems(problem)
+    return results(groups, "gibbs", not problems, problems)

@@ -70,13 +70,10 @@ def draw_kappa(t: Tableau, scratch: np.ndarray, log_kappa: float, rng: Generator
 
 
 @kernel
-def draw_coefficients(
-    t: Tableau, root: np.ndarray, sigma: float, rng: Generator, out: np.ndarray
-) -> None:
-    """Draw through a Cholesky factor of ``Re inv(A)``, which collinear columns make singular."""
-    noise = root[-1]
+def factorise(t: Tableau, root: np.ndarray) -> None:
+    """Find a Cholesky factor of ``Re inv(A)``, which collinear columns make singular."""
     for a in range(t.now[0].size):
-        noise[a], total, row = rng.standard_normal(), 0.0, root[a]
+        row = root[a]
         for b in range(a + 1):
             covariance = value = -t.slab.shrink * t.real[a, t.active[b]]
             other = root[b]
@@ -86,5 +83,16 @@ def draw_coefficients(
                 row[b] = value / other[b] if other[b] else 0.0
             else:
                 row[a] = np.sqrt(value) if value > 1e-10 * abs(covariance) else 0.0
+
+
+@kernel
+def draw_coefficients(
+    t: Tableau, root: np.ndarray, sigma: float, rng: Generator, out: np.ndarray
+) -> None:
+    """Draw through the factor that `factorise` left in `root`."""
+    noise = root[-1]
+    for a in range(t.now[0].size):
+        noise[a], total, row = rng.standard_normal(), 0.0, root[a]
+        for b in range(a + 1):
             total += row[b] * noise[b]
         out[t.active[a]] = t.slab.shrink * t.border[t.active[a]].real + sigma * total

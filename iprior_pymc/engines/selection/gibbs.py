@@ -12,6 +12,7 @@ import xarray as xr
 
 from iprior_pymc.common.options import count_cores, require_count
 from iprior_pymc.common.progress import progress
+from iprior_pymc.data import table
 from iprior_pymc.engines.selection import moves, posterior, probit
 from iprior_pymc.engines.selection.problem import Problem
 from iprior_pymc.inference.diagnostics import MIN_ESS, mixing_problems
@@ -23,6 +24,7 @@ MAX_THIN = 1024
 # Operations, not seconds, so that a seed fixes the result. This is about a minute of one core.
 MAX_WORK = 8e10
 BATCHES = 8
+MAX_LEVERAGE = 0.9  # the share of a probit's column's sum of squares that far values may hold
 _STRIDES_IN_BATCH = 4
 _MOST_SWEEPS = 10**9  # hours at the least, and far from overflowing a count
 
@@ -94,6 +96,8 @@ def sample(
     sweeps, cores = 1 if thin is None else thin, count_cores(cores)
     for option, count, least in (("tune", tune, 0), ("thin", sweeps, 1)):
         require_count(option, count, least, most=_MOST_SWEEPS)
+    # A probit's chain needs many times the sweeps for the same error, so it stops at the limit.
+    wanted = MAX_MCSE if problem.slab.binary else WANTED_MCSE
     rng = np.random.default_rng(seed)
     starts = zip(np.linspace(0, 1, chains), rng.spawn(chains), strict=True)
     runners = [_ChainRunner(problem, share, each) for share, each in starts]
@@ -110,7 +114,7 @@ def sample(
             scalars = dict(zip(scalar_names(problem), np.moveaxis(run.scalars, -1, 0), strict=True))
             log_marginal = scalars.pop("log_bayes_factor", None)
             problems = convergence_problems(problem, scalars, run.mcse)
-            excess = (run.mcse.max(initial=0) / WANTED_MCSE) ** 2
+            excess = (run.mcse.max(initial=0) / wanted) ** 2
             room = min(MAX_WORK / (_work(runners) - before), MAX_THIN / sweeps)
             if thin is not None or room < 2 or draws * chains < 2 * MIN_ESS:
                 break
@@ -127,7 +131,8 @@ def sample(
         stats = {"log_bayes_factor": (("chain", "draw"), log_marginal)}
         groups["sample_stats"] = xr.Dataset(stats, groups["posterior"]["kappa"].coords)
     advice = [f"Give a larger thin= than {sweeps}, or more draws."] if problems else []
-    return results(groups, "gibbs", not problems, problems + advice, thin=int(sweeps))
+    problems += advice + far_value_problems(problem)
+    return results(groups, "gibbs", not problems, problems, thin=int(sweeps))
 
 
 def scalar_names(problem: Problem) -> tuple[str, str, str]:
@@ -200,3 +205,20 @@ def convergence_problems(
             f"over {MAX_MCSE}."
         )
     return problems
+
+
+def far_value_problems(problem: Problem) -> list[str]:
+    """Name the columns in which a probit's chains can all be stuck alike, and so pass the checks.
+
+    A far row's latent value holds its column's coefficient almost still, at 0 or elsewhere.
+    """
+    read = problem.predictors
+    held = read.spreads**2 < (1 - MAX_LEVERAGE) * read.sds**2
+    held &= np.isin(read.term_of, problem.terms)
+    if not (problem.slab.binary and held.any()):
+        return []
+    names = table.listing([read.columns[at] for at in np.flatnonzero(held)])
+    return [
+        f"Far values in {names} hold a probit's sampler still, so its results cannot be trusted. "
+        "Correct them, drop their rows, or transform the column."
+    ]

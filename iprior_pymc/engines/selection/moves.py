@@ -12,7 +12,7 @@ from numpy.random import Generator
 from scipy.special import gammaln
 
 from iprior_pymc.engines.selection import tableau
-from iprior_pymc.engines.selection.conditionals import draw_coefficients, draw_kappa
+from iprior_pymc.engines.selection.conditionals import draw_coefficients, draw_kappa, factorise
 from iprior_pymc.engines.selection.problem import Problem
 from iprior_pymc.engines.selection.tableau import Tableau, entry, kernel, reciprocal, squared
 
@@ -152,7 +152,7 @@ def _swap(t: Tableau, c: Chain, old: int, new: int, uniform: float) -> int:
 
 
 @kernel
-def _swaps(t: Tableau, c: Chain, rng: Generator) -> None:
+def swap_terms(t: Tableau, c: Chain, rng: Generator) -> None:
     """Offer the places of a few members, chosen at random, to the terms that could stand in.
 
     Step ``s`` pairs the holder ``i`` with ``(s - i) mod p``, which is its own reverse. A pair is
@@ -199,8 +199,8 @@ def start_at(t: Tableau, c: Chain, terms: np.ndarray, log_kappa: float) -> None:
 
 
 @kernel
-def move_terms(t: Tableau, c: Chain, rng: Generator, trace: Trace) -> None:
-    """Offer each term a flip, adding its chance of being in to the trace, and then try swaps."""
+def flip_terms(t: Tableau, c: Chain, rng: Generator, trace: Trace) -> None:
+    """Offer each term a flip, adding its chance of being in to the trace."""
     for term in range(len(c.gamma)):
         if c.now[0].stopped:
             return
@@ -209,7 +209,6 @@ def move_terms(t: Tableau, c: Chain, rng: Generator, trace: Trace) -> None:
         if rng.random() < chance:
             _flip(t, c, term)
     t.now[0].work += 50 * len(c.gamma) + 1000
-    _swaps(t, c, rng)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -226,9 +225,10 @@ def advance(
         start_at(t, c, terms, start)
     for draw in range(len(trace.scalars)):
         for _ in range(thin):
-            move_terms(t, c, rng, trace)
+            flip_terms(t, c, rng, trace)
             if now.stopped:
                 return
+            swap_terms(t, c, rng)
             # A new kappa costs a rebuild, so large models take one less often. That is valid
             # because the move leaves the model, and so its own chance, as it is.
             if rng.random() * t.now[0].size < 24:
@@ -240,6 +240,7 @@ def advance(
 
         squares = tableau.residual(slab, t.border[-1])
         sigma = np.sqrt(squares / (2 * rng.standard_gamma((slab.n - 1) / 2)))
+        factorise(t, c.scratch)
         draw_coefficients(t, c.scratch, sigma, rng, trace.beta[draw])
         trace.scalars[draw, 0], trace.scalars[draw, 1] = sigma, now.log_kappa
         trace.scalars[draw, 2] = -t.now[0].penalty - (slab.n - 1) / 2 * np.log(squares / slab.n)

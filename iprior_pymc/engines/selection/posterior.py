@@ -7,6 +7,7 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_count
 from iprior_pymc.data import table
 from iprior_pymc.design.predictors import Predictors
+from iprior_pymc.engines.linear.posterior import flat
 from iprior_pymc.engines.selection.problem import Problem
 from iprior_pymc.engines.selection.slab import Slab
 from iprior_pymc.engines.selection.space import Space
@@ -94,7 +95,7 @@ def cautions(predictors: Predictors, space: Space, slab: Slab, idata: xr.DataTre
     if space.max_size < len(space.free) and (share := (sizes == space.max_size).mean()) > 0.05:
         notes.append(f"{share:.0%} of draws are at the limit max_size={space.max_size}.")
     if slab.binary:
-        return notes + _on_separation(predictors, idata["averages"]["beta"].to_numpy())
+        return notes + _on_separation(predictors, flat(draws.to_dataset(), "beta"))
     if np.median(draws["sigma"]) < 1e-5 * predictors.y.std():
         notes.append(
             "The response is fitted exactly, so sigma reflects only rounding, and any effect under "
@@ -110,8 +111,9 @@ def cautions(predictors: Predictors, space: Space, slab: Slab, idata: xr.DataTre
 
 
 def _on_separation(predictors: Predictors, beta: np.ndarray) -> list[str]:
-    scores, events = predictors.centred @ beta, predictors.y > 0
-    if scores[events].min() <= scores[~events].max():
+    """Look at some 20 draws: the mean of many weak models can separate where none of them does."""
+    scores, events = predictors.centred @ beta[:: len(beta) // 20 + 1].T, predictors.y > 0
+    if np.mean(scores[events].min(0) > scores[~events].max(0)) < 0.5:
         return []
     return ["The fit separates the classes, so only the prior limits the coefficients' size."]
 

@@ -215,6 +215,32 @@ def rebuild(t: Tableau, log_kappa: float) -> None:
 
 
 @kernel
+def respond(t: Tableau, whole: bool) -> None:
+    """Sweep the border for a new y in `initial`; unless `whole`, for just the model's columns."""
+    size, border, with_y = t.now[0].size, t.border, t.initial[1]
+    if whole:
+        for b in range(len(border)):
+            border[b] = with_y[b]
+        for r in range(size):
+            weight, real, imag = with_y[t.active[r]], t.real[r], t.imag[r]
+            for b in range(len(border)):
+                border[b] -= complex(weight * real[b], weight * imag[b])
+    corner = complex(t.slab.n)
+    for r in range(size):
+        j = t.active[r]
+        if whole:
+            value = border[j] - with_y[j]
+        else:
+            value = 0j
+            for other in range(size):
+                value -= with_y[t.active[other]] * entry(t, r, t.active[other])
+        border[j], corner = value, corner - with_y[j] * value
+        _write(t, r, len(border) - 1, value)
+    border[-1] = corner
+    t.now[0].work += size * (len(border) if whole else size)
+
+
+@kernel
 def weigh(t: Tableau, out_start: int, out_stop: int, in_start: int, in_stop: int) -> float:
     """Give the log Bayes factor for taking one run of columns out and putting another in."""
     now, block, dropped = t.now[0], t.block, out_stop - out_start

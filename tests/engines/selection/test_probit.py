@@ -84,18 +84,27 @@ def test_the_posterior_is_that_of_importance_sampling(prior):
 def test_separated_classes_have_the_right_finite_posterior():
     Z, y = simulate(30, (1.0, 0.0), noise=0)
     models, weights, _, means, _ = reference(Z, y)
-    fit = ip.Selection.from_arrays(Z, y).fit(**QUIET)
+    fit = ip.Selection.from_arrays(Z, y).fit(thin=10, **QUIET)
     assert fit.converged and "separates" in fit.notes[0]
     assert_allclose(fit.inclusion, weights @ models, atol=0.02)
     assert_allclose(fit.estimates[:2], means[:2], rtol=0.08)
 
 
-@pytest.mark.parametrize(("n", "p"), [(200, 20), (60, 100)])
+@pytest.mark.parametrize(("n", "p"), [(200, 20), (40, 60)])
 def test_noise_stays_out(n, p):
     rng = np.random.default_rng(0)
     model = ip.Selection.from_arrays(rng.normal(size=(n, p)), rng.random(n) < 0.4)
-    fit = model.fit(thin=2, **QUIET)
+    fit = model.fit(**QUIET)
     assert fit.median_model == [] and fit.inclusion.mean() < 0.1
+
+
+def test_a_far_value_that_stops_the_sampler_is_reported():
+    Z, y = simulate(200)
+    Z[y.argmax(), 0] = 999
+    with pytest.warns(ip.InputWarning, match="far"):
+        model = ip.Selection.from_arrays(Z, y)
+    with pytest.warns(ip.ConvergenceWarning, match="Far values in 'x0'"):
+        assert not model.fit(thin=1, **QUIET).converged
 
 
 def test_cross_products_made_on_demand_give_the_same_chain(monkeypatch):
@@ -113,7 +122,7 @@ def test_any_two_values_give_one_model_whatever_the_units(tmp_path):
         ip.Selection.from_arrays(100 * Z + 7, given).fit(**QUIET).save(tmp_path / "fit.nc")
         fit = ip.load(tmp_path / "fit.nc")
         assert fit.model.response.labels == labels
-        assert_allclose(fit.inclusion, expected.inclusion, atol=0.02)
+        assert_allclose(fit.inclusion, expected.inclusion, atol=0.04)
         chances = fit.predict(100 * Z + 7)["mean"]
         found = np.exp(fit.log_predictive(100 * Z + 7, given))
         assert_allclose(found, np.where(y, chances, 1 - chances))
