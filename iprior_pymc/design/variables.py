@@ -159,10 +159,7 @@ class Numbers(Variable):
         super().__init__(factor, name, codes, counts)
 
         if (extreme := ~flat & (np.abs(np.log10(high - low + flat)) > EXTREME_DIGITS)).any():
-            raise InputError(
-                f"Column {factor.name!r} varies by {(high - low)[extreme][0]:.1e}, too extreme to "
-                "square. Change its unit."
-            )
+            raise too_extreme(factor.name, (high - low)[extreme][0])
 
         far = table.far_values(raw) & revisions.in_force("far_values")
         far, raw = far[examples], raw[examples]
@@ -381,6 +378,13 @@ def require_in_range(
         valid, wanted = valid and value > 0, "a positive number"
     if not valid:
         raise InputError(f"{key} must be {wanted}{also}; got {value!r}.")
+
+
+def too_extreme(name: str, spread: float) -> InputError:
+    """Give the error for a column whose range is past `EXTREME_DIGITS`, either way."""
+    return InputError(
+        f"Column {name!r} varies by {spread:.1e}, too extreme to square. Change its unit."
+    )
 
 
 def kernel_of(factor: Factor, frame: pd.DataFrame) -> str:

@@ -107,7 +107,7 @@ class FromArrays(Predictors):
         return frame.assign(y=self.observed.array[rows])
 
     @override
-    def on_rows(self, rows: np.ndarray, reader: Reader) -> Predictors:
+    def on_rows(self, rows: np.ndarray, reader: Reader = table.numbers) -> Predictors:
         with rebuilding():
             matrix = self.centred[rows] + self.means
             return FromArrays(matrix, self.observed.iloc[rows], self.conventions, reader)

@@ -12,9 +12,10 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import missing, table
 from iprior_pymc.data.state import State
 from iprior_pymc.design.predictors.nesting import Nesting, Redundancy
+from iprior_pymc.design.variables import EXTREME_DIGITS, too_extreme
 
 _ROUNDING = 8 * np.finfo(float).eps
-_EXTREME = 1e140
+_EXTREME = 10.0**EXTREME_DIGITS
 
 type Reader = Callable[[pd.Series], np.ndarray]  # from a response's column to numbers
 
@@ -175,7 +176,7 @@ class Predictors(ABC):
         """Give some training rows as a user would, with their response."""
 
     @abstractmethod
-    def on_rows(self, rows: np.ndarray, reader: Reader) -> "Predictors":
+    def on_rows(self, rows: np.ndarray, reader: Reader = table.numbers) -> "Predictors":
         """Read some of the training rows afresh."""
 
     def _hold(self, matrix: np.ndarray, y: np.ndarray, means: np.ndarray | None = None) -> None:
@@ -242,9 +243,6 @@ def centre(matrix: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, np.nda
         if spread <= _ROUNDING * abs(means[j]):
             column[:] = 0
         elif not 1 / _EXTREME < spread < _EXTREME:
-            raise InputError(
-                f"Column {names[j]!r} varies by {spread:.1e}, too extreme to square. "
-                "Change its unit."
-            )
+            raise too_extreme(names[j], spread)
         sds[j] = np.sqrt(column @ column / len(column))
     return means, sds

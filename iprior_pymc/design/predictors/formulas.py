@@ -236,7 +236,7 @@ class FromFormula(Predictors):
         return self._frame.iloc[rows]
 
     @override
-    def on_rows(self, rows: np.ndarray, reader: Reader) -> Predictors:
+    def on_rows(self, rows: np.ndarray, reader: Reader = table.numbers) -> Predictors:
         with rebuilding():
             return FromFormula(
                 self._formula,

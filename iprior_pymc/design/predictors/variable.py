@@ -7,6 +7,7 @@ from iprior_pymc.data import table
 from iprior_pymc.design import new_groups
 from iprior_pymc.design.formulas.parsing import Factor
 from iprior_pymc.design.predictors.base import centre
+from iprior_pymc.design.variables import kernel_of
 
 
 class Variable:
@@ -30,7 +31,7 @@ class Variable:
         self.name = factor.label if len(factor.inputs) > 1 else factor.inputs[0].name
         self.names = self.all_names = [each.name for each in factor.inputs]
         column, declared = factor.inputs[0](frame), factor.kernel == "pearson"
-        if declared or (factor.kernel is None and table.is_labels(column)):
+        if kernel_of(factor, frame) == "pearson":
             self.levels = table.Levels(column, declared)
             # Of two levels, one indicator says all, and either gives the same model.
             self.first = int(len(self.levels.keys) == 2)
