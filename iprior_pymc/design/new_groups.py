@@ -36,7 +36,7 @@ def _factors(design: Design) -> list[int]:
     return [k for k, variable in enumerate(design.variables) if isinstance(variable, Labels)]
 
 
-class StandIns:
+class Substitutes:
     """The seen groups that stand in for an unseen one, each weighted by its share of the rows.
 
     The Pearson kernel averages to zero under those weights, so the mixture's mean is the
@@ -63,7 +63,7 @@ class StandIns:
         )
 
     def expand(self, inputs: Inputs) -> tuple[Inputs, np.ndarray, np.ndarray]:
-        """Replace each row by its stand-ins.
+        """Replace each row by its substitutes.
 
         Returns
         -------
@@ -125,10 +125,10 @@ class Assignment(NamedTuple):
         draws: int,
         rng: np.random.Generator,
     ) -> "Assignment":
-        """Choose the stand-ins for the rows of `frame`, whose `inputs` were read."""
+        """Choose the substitutes for the rows of `frame`, whose `inputs` were read."""
         if not unseen(design, inputs).any():
             return cls(inputs, np.arange(len(frame)), None)
-        stand_ins, factors = StandIns(design), _factors(design)
+        substitutes, factors = Substitutes(design), _factors(design)
         names = [
             np.where(
                 inputs[k] < 0, table.labels(design.variables[k].factor.inputs[0](frame))[0], -1
@@ -142,7 +142,7 @@ class Assignment(NamedTuple):
         chosen, count = np.empty((len(frame), draws), dtype=np.intp), 0
         members = np.split(np.argsort(patterns, kind="stable"), np.cumsum(np.bincount(patterns)))
         for example, rows in zip(examples, members, strict=False):
-            options, weights = stand_ins.options(np.array([inputs[k][example] for k in factors]))
+            options, weights = substitutes.options(np.array([inputs[k][example] for k in factors]))
             picks = np.searchsorted(np.cumsum(weights)[:-1], quantiles[groups[example]])
             used, picks = np.unique(picks, return_inverse=True)
             chosen[rows] = count + len(used) * np.arange(len(rows))[:, None] + picks
@@ -160,7 +160,7 @@ class Assignment(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Some `rows` and their `inputs`, which for unseen groups are those of `StandIns.expand`."""
+    """Some `rows` and their `inputs`, which for unseen groups are those of `Substitutes.expand`."""
 
     rows: np.ndarray
     inputs: Inputs
@@ -197,6 +197,6 @@ def batches(design: Design, inputs: Inputs, width: int) -> Iterator[Batch]:
     for rows in (seen[part] for part in chunks(len(seen), width)):
         yield Batch(rows, take(inputs, rows), np.arange(len(rows)), np.ones(len(rows)), False)
     if len(new):
-        stand_ins = StandIns(design)
-        for rows in (new[part] for part in chunks(len(new), width * len(stand_ins.seen))):
-            yield Batch(rows, *stand_ins.expand(take(inputs, rows)), True)
+        substitutes = Substitutes(design)
+        for rows in (new[part] for part in chunks(len(new), width * len(substitutes.seen))):
+            yield Batch(rows, *substitutes.expand(take(inputs, rows)), True)

@@ -55,8 +55,8 @@ class Guide(NamedTuple):
         from iprior_pymc.inference.native import guide_logp
 
         bends = np.column_stack([self.slopes, self.shifts, self.weights])
-        walls = np.column_stack([self.axes, self.low, self.high])
-        return guide_logp, np.r_[len(bends), len(walls), bends.ravel(), walls.ravel()]
+        limits = np.column_stack([self.axes, self.low, self.high])
+        return guide_logp, np.r_[len(bends), len(limits), bends.ravel(), limits.ravel()]
 
 
 def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.ndarray]:

@@ -16,7 +16,8 @@ from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.terms import Design
 from iprior_pymc.noise.correlation import Correlation, Given, Markov
 from iprior_pymc.parameters.definitions import ResponseScale
-from iprior_pymc.solvers.basis import MAX_SIZE
+
+MAX_ROWS = 10_000  # of a given correlation matrix, which is factorised whole
 
 
 def read_weights(column: pd.Series) -> np.ndarray:
@@ -30,8 +31,8 @@ def read_weights(column: pd.Series) -> np.ndarray:
 def read_correlation(given: Any, index: pd.Index, filled: np.ndarray) -> Given:
     """Check ``error_correlation`` against a table's rows, and keep those that are `filled`."""
     rows = len(filled)
-    if rows > MAX_SIZE:
-        raise InputError(f"error_correlation works for up to {MAX_SIZE:,} rows, not {rows:,}.")
+    if rows > MAX_ROWS:
+        raise InputError(f"error_correlation works for up to {MAX_ROWS:,} rows, not {rows:,}.")
     if isinstance(given, pd.DataFrame) and not (
         given.index.equals(index) and given.columns.equals(index)
     ):

@@ -47,7 +47,7 @@ def summaries(data, latent):
 @pytest.mark.validation
 @pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
 def test_ranks_are_uniform():
-    rng, ranks, diverged, walled = np.random.default_rng(0), Ranks(KEPT), 0, 0
+    rng, ranks, diverged, separated = np.random.default_rng(0), Ranks(KEPT), 0, 0
     for seed, formula in zip(range(REPLICATES), cycle(DESIGNS)):
         data, truths, latent = simulate(DESIGNS[formula], rng)
         fit = ip.Probit(formula, data).fit(
@@ -59,7 +59,7 @@ def test_ranks_are_uniform():
         truths |= summaries(data, latent)
         ranks.add({name: truths[name] for name in draws}, draws)
         diverged += bool(fit.idata["sample_stats"]["diverging"].any())
-        walled += bool(((fit.predict()[True] > 0.5) == data.y).all())
-    report("binary probit nuts", f"{ranks}; {walled} separated, {diverged} fits diverged")
+        separated += bool(((fit.predict()[True] > 0.5) == data.y).all())
+    report("binary probit nuts", f"{ranks}; {separated} separated, {diverged} fits diverged")
     assert ranks.uniform, ranks.table()
     assert diverged <= 2

@@ -10,7 +10,7 @@ from iprior_pymc.engines.latent.draws import named
 from iprior_pymc.engines.latent.evidence import Evidence, Start
 from iprior_pymc.engines.latent.problem import Problem
 from iprior_pymc.engines.latent.space import Operator
-from iprior_pymc.engines.latent.tempering import Walls
+from iprior_pymc.engines.latent.tempering import Tempering
 from iprior_pymc.families.probit import Likelihood
 from iprior_pymc.inference.density import Density
 
@@ -64,7 +64,9 @@ class Posterior:
         """Give the latent values of the units."""
         return self._forward(position)[1].latent
 
-    def logp(self, position: np.ndarray, walls: Walls | None = None) -> tuple[float, np.ndarray]:
+    def logp(
+        self, position: np.ndarray, tempering: Tempering | None = None
+    ) -> tuple[float, np.ndarray]:
         """Give the log-density, up to a constant, and its gradient."""
         value, work, m, operator = self._forward(position)
         gradient, in_logs = np.zeros(self.size), np.zeros(len(m.log_shift))
@@ -72,8 +74,8 @@ class Posterior:
             return -np.inf, gradient
 
         likelihood, count, in_free = self.problem.likelihood, len(self.centre), None
-        if walls:
-            more, scores, in_free = walls(work.latent, self.units * position[:count])
+        if tempering:
+            more, scores, in_free = tempering(work.latent, self.units * position[:count])
         elif isinstance(likelihood, Likelihood):
             more, scores = likelihood.compiled(work.latent)
         else:

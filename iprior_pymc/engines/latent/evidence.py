@@ -83,14 +83,14 @@ class Evidence:
         self.path, self._calls = [self.path[-1], Start(free, sites)], self._calls + 1
         return value + self.state.evidence, gradient
 
-    def maximise(self, max_iter: int = 100) -> search.Summit:
+    def maximise(self, max_iter: int = 100) -> search.Maximum:
         """Climb to the mode, and stay there."""
         start = self.path[-1]
-        summit = search.ascend(self, start.free, GRADIENT_TOLERANCE, max_iter, start.inverse)
+        maximum = search.ascend(self, start.free, GRADIENT_TOLERANCE, max_iter, start.inverse)
         if self.state.error > TOLERANCE:
             self.steepness = 0.0
-            self(summit.position)
-        return summit
+            self(maximum.position)
+        return maximum
 
 
 def estimate(
@@ -127,18 +127,18 @@ def estimate(
         )
     with progress("Maximising the evidence", enabled=progressbar) as advance:
         evidence = Evidence(problem, start, advance)
-        summit = evidence.maximise(max_iter)
+        maximum = evidence.maximise(max_iter)
         state, hyperprior = evidence.state, evidence.hyperprior
-        errors = search.standard_errors(evidence, summit, hyperprior)
+        errors = search.standard_errors(evidence, maximum, hyperprior)
 
     notes = [] if state.error < TOLERANCE else ["The sites were still moving."]
-    notes += [] if summit.reached else ["The evidence was still rising."]
+    notes += [] if maximum.reached else ["The evidence was still rising."]
     if isinstance(state, laplace.Expansion):
         notes += laplace.doubts(state)
-    weights, values = state.gaussian.mean, hyperprior.values(summit.position)
+    weights, values = state.gaussian.mean, hyperprior.values(maximum.position)
     intercept = problem.intercept.mean + problem.intercept.sd * weights[-1]
     point = (each[None, None] for each in (values, intercept, weights[:-1]))
-    space, operator = problem.space, hyperprior.operator(summit.position)
+    space, operator = problem.space, hyperprior.operator(maximum.position)
     inputs = take(space.design.inputs, slice(0, 1))
     level = space.rows(inputs, 0 * operator.coefficients, operator.shape, problem.intercept.sd)
     found = problem.errors(state.gaussian.covariances(level)[0], errors).assign(
@@ -148,6 +148,6 @@ def estimate(
     groups = {
         "posterior": problem.to_dataset(*point),
         "approximation": found,
-        "trace": xr.Dataset({"evidence": ("step", summit.trace)}),
+        "trace": xr.Dataset({"evidence": ("step", maximum.trace)}),
     }
     return results(groups, method, not notes, notes, log_evidence=state.evidence)

@@ -112,7 +112,7 @@ class _Tabulated:
         self.is_whole = abs(odds) > 30 and logp[inside][[0, -1]].max() < logp.max() - 15
 
     def __call__(self, at: float) -> tuple[float, float]:
-        """Give the log density and its derivative. Past the support there is a steep wall."""
+        """Give the log density and its derivative. Past the support it falls steeply."""
         edge = np.clip(at, self._spline.x[0], self._spline.x[-1])
         slope, past = self._spline(edge, 1), at - edge
         push = self._stiffness * past

@@ -113,8 +113,8 @@ def further_gradient(problem: Problem, operator: Operator, state: Expansion) -> 
         ]
         indirect = (np.array(nudged) - determinant_and_move(likelihood.extra)) / _NUDGE
         # The last Newton step, which was not taken, matters to first order here.
-        summit = problem.base + gaussian.design @ gaussian.mean - moved
-        gradient[problem.parameters.extra] += likelihood.extra_gradient(summit) + indirect
+        maximum = problem.base + gaussian.design @ gaussian.mean - moved
+        gradient[problem.parameters.extra] += likelihood.extra_gradient(maximum) + indirect
     return gradient
 
 

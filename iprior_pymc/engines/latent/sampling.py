@@ -11,22 +11,24 @@ from iprior_pymc.engines.latent import density, separable
 from iprior_pymc.engines.latent.evidence import Start
 from iprior_pymc.engines.latent.hyperprior import Hyperprior
 from iprior_pymc.engines.latent.problem import Problem
-from iprior_pymc.engines.latent.tempering import Walls
+from iprior_pymc.engines.latent.tempering import Tempering
 from iprior_pymc.families.base import Family
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.parameters.definitions import group_of
 
 _MAX_CHECKED_WEIGHTS = 100
 _GLM = nuts.Run(tune=300, target_accept=0.85)  # the whitening leaves little to adapt
-# Among walls the scales mix slowly. Thousands of weights force small steps on their own.
-_FEW_WALLS = nuts.Run(draws=1500, tune=300, target_accept=0.95)
-_MANY_WALLS = nuts.Run(draws=1400, tune=150, target_accept=0.96, is_long=True)
+# With separable classes the scales mix slowly. Thousands of weights force small steps on their own.
+_SEPARABLE = nuts.Run(draws=1500, tune=300, target_accept=0.95)
+_LARGE_SEPARABLE = nuts.Run(draws=1400, tune=150, target_accept=0.96, is_long=True)
 
 
-def walls_of(posterior: density.Posterior, form: density.Posterior | separable.Softened) -> Walls:
-    """Survey the walls in the coordinates of one form of the posterior."""
+def tempering_of(
+    posterior: density.Posterior, form: density.Posterior | separable.Collapsed
+) -> Tempering:
+    """Measure the likelihood's steepness in the coordinates of one form of the posterior."""
     units, keys = posterior.units, posterior.hyperprior.coordinates.keys
-    return Walls(
+    return Tempering(
         posterior.problem.likelihood,
         lambda shift, z: form.latent(np.concatenate([shift / units, z])),
         np.array([group_of(key) in ("lambda", "tau") for key in keys], dtype=bool),
@@ -59,12 +61,12 @@ def sample(
         return advi.approximate(posterior.density(), **options)
     if isinstance(problem.link, Family):
         return nuts.sample(posterior.density(), checked, first=_GLM, **options)
-    form = separable.Softened(posterior) if separable.suits(posterior) else posterior
-    target, walls = form.density(), walls_of(posterior, form)
-    if not walls.are_steep:
+    form = separable.Collapsed(posterior) if separable.suits(posterior) else posterior
+    target, tempering = form.density(), tempering_of(posterior, form)
+    if not tempering.is_needed:
         return nuts.sample(target, checked, **options)
-    target = replace(target, envelope=partial(form.logp, walls=walls))
-    first = _MANY_WALLS if posterior.size > 1000 else _FEW_WALLS
+    target = replace(target, envelope=partial(form.logp, tempering=tempering))
+    first = _LARGE_SEPARABLE if posterior.size > 1000 else _SEPARABLE
     if problem.link.functions > 1:  # quadrature makes each step slow
         target, first = replace(target, threads=True), first._replace(is_long=True)
     return nuts.sample(target, checked, first=first, **options)

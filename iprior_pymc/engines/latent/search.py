@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from iprior_pymc.engines.latent.hyperprior import Hyperprior
-from iprior_pymc.inference.density import ValueAndGradient
+from iprior_pymc.inference.density import ValueAndGradient, bfgs_update
 
 _REACH = 1.5
 
 
 @dataclass(frozen=True)
-class Summit:
+class Maximum:
     """The end of a search, with its guess at the inverse curvature and each step's value."""
 
     position: np.ndarray
@@ -31,11 +31,11 @@ def ascend(
     tolerance: float,
     max_iter: int,
     inverse: np.ndarray | None = None,
-) -> Summit:
-    """Climb by BFGS with short steps, never downhill. The last call is at the summit.
+) -> Maximum:
+    """Climb by BFGS with short steps, never downhill. The last call is at the maximum.
 
-    The summit is reached when the gradient is within `tolerance`, in absolute terms or in the
-    standard deviations that the curvature implies. `inverse` is that of an earlier summit.
+    The maximum is reached when the gradient is within `tolerance`, in absolute terms or in the
+    standard deviations that the curvature implies. `inverse` is that of an earlier maximum.
     """
     position, (value, gradient) = start, function(start)
     trace, guessed = [value], inverse is None
@@ -55,23 +55,19 @@ def ascend(
             step *= max(0.1, 0.5 * promised / (promised + value - trial))
         else:  # what is left to gain is less than the error of the values
             function(position)
-            return Summit(
+            return Maximum(
                 position, gradient, inverse, trace, bool(gradient @ inverse @ gradient < 1e-2)
             )
         change = gradient - slope
         curvature = step @ change
-        if curvature > 0:
-            if guessed and len(trace) == 1:
-                inverse *= curvature / (change @ change)
-            turn = np.eye(len(step)) - np.outer(step, change) / curvature
-            inverse = turn @ inverse @ turn.T + np.outer(step, step) / curvature
-        else:
-            inverse *= 2
+        if curvature > 0 and guessed and len(trace) == 1:
+            inverse *= curvature / (change @ change)
+        inverse = bfgs_update(inverse, step, change)
         position, value, gradient = position + step, trial, slope
         trace.append(value)
         size, in_sds = np.linalg.norm(gradient), np.sqrt(abs(gradient @ inverse @ gradient))
         reached = bool(size < tolerance or (size < 50 * tolerance and in_sds < tolerance))
-    return Summit(position, gradient, inverse, trace, reached)
+    return Maximum(position, gradient, inverse, trace, reached)
 
 
 def curvature(
@@ -84,12 +80,14 @@ def curvature(
 
 
 def standard_errors(
-    function: ValueAndGradient, summit: Summit, hyperprior: Hyperprior
+    function: ValueAndGradient, maximum: Maximum, hyperprior: Hyperprior
 ) -> np.ndarray:
-    """Give the sd of each parameter's log (or Hurst index), from the curvature at the summit."""
-    sizes = np.clip(0.2 * np.sqrt(np.diag(summit.inverse)), 0.01, 0.1)
-    curvatures, axes = np.linalg.eigh(curvature(function, summit.position, summit.gradient, sizes))
+    """Give the sd of each parameter's log (or Hurst index), from the curvature at the maximum."""
+    sizes = np.clip(0.2 * np.sqrt(np.diag(maximum.inverse)), 0.01, 0.1)
+    curvatures, axes = np.linalg.eigh(
+        curvature(function, maximum.position, maximum.gradient, sizes)
+    )
     logs = np.eye(len(hyperprior.signs))
-    slopes = np.array([hyperprior.pullback(summit.position, each) for each in logs]) @ axes
+    slopes = np.array([hyperprior.pullback(maximum.position, each) for each in logs]) @ axes
     errors = np.sqrt(slopes**2 @ (1 / np.maximum(curvatures, 1e-4)))
     return np.where(errors < 5, errors, np.nan)  # wider, and the parameter is at an edge

@@ -1,10 +1,10 @@
-"""The posterior of separable classes under one kernel of full rank, with soft walls for NUTS.
+"""The posterior of separable classes under one kernel of full rank, partly collapsed for NUTS.
 
-Separable classes make the likelihood a set of walls, which steepen without limit as the scale c
+Separable classes make each row's likelihood a step, which steepens without limit as the scale c
 grows, so that no step size suits every scale. But a prior of full rank holds some independent
 noise: the covariance ``c^2 K + sd^2 1 1'`` of the latent values exceeds a diagonal ``t D``, with t
 close to ``c^2``. Integrating that noise out divides each latent value by ``sqrt(1 + t D_i)``,
-which keeps the walls' steepness bounded. The noise is drawn again afterwards, exactly.
+which keeps the steepness bounded. The noise is drawn again afterwards, exactly.
 
 In units of ``sqrt(D)``, let n span the null space of K, and write the vector of ones as
 ``u n + r``. With ``S = (sd u)^2``, ``t = c^2 S / (c^2 + S)`` and ``v = S - t``, what remains is::
@@ -23,7 +23,7 @@ from iprior_pymc.engines.latent.draws import named
 from iprior_pymc.engines.latent.products import combine, project
 from iprior_pymc.engines.latent.sites import Sites
 from iprior_pymc.engines.latent.space import times
-from iprior_pymc.engines.latent.tempering import Walls
+from iprior_pymc.engines.latent.tempering import Tempering
 from iprior_pymc.engines.latent.whitening import most_mixed, whitener
 from iprior_pymc.inference.density import Density
 
@@ -46,7 +46,7 @@ def suits(posterior: Posterior) -> bool:
     )
 
 
-class Softened:
+class Collapsed:
     """The log-density of the scale and of the remainder's standard normal weights, b's first."""
 
     def __init__(self, posterior: Posterior) -> None:
@@ -84,7 +84,7 @@ class Softened:
         self._mixing = whitener(np.eye(self._mixed), design[:, : self._mixed], gaussian.precisions)
 
     def _parts(self, free: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray, np.ndarray]:
-        """Give c squared, t, b, the amplitudes along U, and the gains that soften the rows."""
+        """Give c squared, t, b, the amplitudes along U, and the gains that shrink the rows."""
         square = float(self.hyperprior.operator(free).coefficients[0]) ** 2
         t = square * self._most / (square + self._most)
         sd = self._most / np.sqrt(square + self._most)  # the root of v
@@ -103,21 +103,23 @@ class Softened:
         return times(gains, np.outer(first, weights[0]) + along)
 
     def latent(self, position: np.ndarray) -> np.ndarray:
-        """Give the softened latent values of the rows."""
+        """Give the shrunken latent values of the rows."""
         free, weights = self._split(position)
         return self._latent(weights, *self._parts(free)[2:])
 
-    def logp(self, position: np.ndarray, walls: Walls | None = None) -> tuple[float, np.ndarray]:
+    def logp(
+        self, position: np.ndarray, tempering: Tempering | None = None
+    ) -> tuple[float, np.ndarray]:
         """Give the log-density, up to a constant, and its gradient."""
         free, weights = self._split(position)
         if not abs(free[0] - self.posterior.centre[0]) < FAR:
             return -np.inf, np.zeros_like(position)
         square, t, first, amplitudes, gains = self._parts(free)
         latent = self._latent(weights, first, amplitudes, gains)
-        if walls:
-            value, scores, in_walls = walls(latent, free - self.posterior.centre)
+        if tempering:
+            value, scores, in_tempering = tempering(latent, free - self.posterior.centre)
         else:
-            (value, scores), in_walls = self.problem.likelihood.compiled(latent), np.zeros(1)
+            (value, scores), in_tempering = self.problem.likelihood.compiled(latent), np.zeros(1)
         prior, in_free = self.hyperprior.logp(free)
         pulls = times(gains, scores)
         projected, gradient = project(self._axes, pulls), -weights
@@ -130,7 +132,7 @@ class Softened:
         in_log += (first - 2 * sd * self._null) @ (pulls @ weights[0]) * half / sd**2
         in_log -= half * gains**2 @ np.vecdot(scores, latent)
         in_free += self.hyperprior.pullback(free, in_log * self.problem.parameters.exponents[0])
-        in_free += in_walls
+        in_free += in_tempering
         mixed = gradient[: self._mixed]
         mixed[:] = (mixed.ravel() @ self._mixing).reshape(mixed.shape)
         value += prior - 0.5 * np.vdot(weights, weights)

@@ -1,10 +1,10 @@
-"""A bound on the steepness of the likelihood's walls, and the weights that undo it.
+"""A bound on the steepness of the likelihood's factors, and the weights that undo it.
 
-Where classes are separable, a factor ``Phi(lead)`` is a wall, whose steepness in the sampler's
+Where classes are separable, a factor ``Phi(lead)`` is a step, whose steepness in the sampler's
 coordinates is the lead's spread s there. It grows with the scales, so no step size suits every
-wall. NUTS therefore gets ``Phi(lead) ** min(1, (limit / s) ** 2)``, which is never steeper than the
-limit. That density is at least the posterior's, and equals it away from steep walls, so importance
-weights between 0 and 1 restore the posterior. A poor guess of s costs only efficiency.
+factor. NUTS therefore gets ``Phi(lead) ** min(1, (limit / s) ** 2)``, which is never steeper than
+the limit. That density is at least the posterior's, and equals it away from steep factors, so
+importance weights between 0 and 1 restore the posterior. A poor guess of s costs only efficiency.
 """
 
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _CENTRE = np.clip(1, _KNOTS[:-1], _ENDS)
 
 
 def _copies(distances: np.ndarray, normals: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Count the walls that face each wall's way and stand no further out, so act with it."""
+    """Count the factors that face each factor's way and stand no further out, so act with it."""
     some = slice(None, None, 1 + len(counts) // _COMPARED)
     copies = np.empty(len(counts))
     for rows in chunks(len(counts), _COMPARED):
@@ -34,7 +34,7 @@ def _copies(distances: np.ndarray, normals: np.ndarray, counts: np.ndarray) -> n
     return copies
 
 
-class Walls:
+class Tempering:
     """The likelihood, with each lead's factor raised to a power of at most 1.
 
     Parameters
@@ -74,7 +74,7 @@ class Walls:
             """Give s squared, and the least limit that keeps the loss of weight within `leak`."""
             variance = np.mean(moves**2, axis=1)
             squares = variance * np.clip(variance**2, 1, copies) + 1e-30  # narrow leads count once
-            # Draws get about 1.5 / s into a wall, and a power also forgives a misfitted row.
+            # Draws get about 1.5 / s past a step, and a power also forgives a misfitted row.
             crowding = 1.5 * counts / copies * stats.norm.pdf(mean / np.sqrt(variance + 1))
             misfits, limit = -2 * counts * special.log_ndtr(mean), _LEAST_LIMIT
             while True:
@@ -83,7 +83,7 @@ class Walls:
                     return squares, limit
                 limit *= 1.1
 
-        # Walls that act together are steeper. Allowing for that costs more weight than `survey`
+        # Factors that act together are steeper. Allowing for that costs more weight than `survey`
         # sees when they are many and only roughly parallel, so it needs weight to spare.
         if survey(mean, moves, _LEAKS[1])[1] < 2 * _LEAST_LIMIT:
             copies = np.maximum(copies, _copies(mean / sd, moves / sd[:, None], counts))
@@ -104,8 +104,8 @@ class Walls:
         return self._squares + (clipped - _CENTRE).ravel() @ self._slopes, clipped == ratios
 
     @property
-    def are_steep(self) -> bool:
-        """Whether some wall within the chains' reach is steep at scales that they may visit."""
+    def is_needed(self) -> bool:
+        """Whether some factor within the chains' reach is steep at scales that they may visit."""
         squares = self._squares_at(np.full((self._is_scale.sum(), 1), _KNOTS[2]))[0]
         return bool(squares[self._reached].max(initial=0) > _STEEP**2)
 

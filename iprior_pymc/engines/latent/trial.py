@@ -33,7 +33,7 @@ def fit_trial(
     """Fit, and give the latent posterior at the sample and a start for the next fit."""
     with progress(f"Fitting in a basis of {problem.space.size}") as advance:
         evidence = Evidence(problem, start, advance)
-        summit = evidence.maximise()
+        maximum = evidence.maximise()
     design, gaussian, count = problem.space.design, evidence.state.gaussian, len(cell_of_unit)
     units = _sample(count)
     rows = gaussian.design[units]
@@ -45,7 +45,7 @@ def fit_trial(
     unresolved = misses_detail(design, cell_of_unit, units, gaussian.residuals().__getitem__)
 
     operator, features, ranks = (
-        evidence.hyperprior.operator(summit.position),
+        evidence.hyperprior.operator(maximum.position),
         problem.space.features,
         None,
     )
@@ -55,5 +55,5 @@ def fit_trial(
             operator.coefficients * np.sqrt(information * design.counts.sum())
         )
         ranks = {k: max(ranks[k], 2 * rank * unresolved) for k, rank in features.ranks.items()}
-    trial = Trial(summit.trace[-1], operator.shape, rows @ gaussian.mean, sds, unresolved, ranks)
-    return trial, Start(summit.position, evidence.state.sites, summit.inverse)
+    trial = Trial(maximum.trace[-1], operator.shape, rows @ gaussian.mean, sds, unresolved, ranks)
+    return trial, Start(maximum.position, evidence.state.sites, maximum.inverse)

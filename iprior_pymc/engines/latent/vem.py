@@ -11,7 +11,7 @@ quasi-Newton steps in the parameters with the E-step run to its end for each.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import islice
 
 import numpy as np
 import xarray as xr
@@ -26,6 +26,7 @@ from iprior_pymc.engines.latent.space import Operator, times
 from iprior_pymc.inference.conditional import maximise_monomials
 from iprior_pymc.inference.output import results
 from iprior_pymc.parameters.definitions import group_of
+from iprior_pymc.parameters.signs import sign_patterns
 
 TOLERANCE = 1e-3  # on the gradient of the ELBO in unit-free coordinates
 CYCLES = 5
@@ -143,15 +144,15 @@ class Profile:
         self.advance()
         return value, self.hyperprior.pullback(free, gradient)
 
-    def maximise(self, max_iter: int) -> search.Summit:
+    def maximise(self, max_iter: int) -> search.Maximum:
         """Climb from the present state."""
         start = self.hyperprior.coordinates.locate(self.state.operator.logs)
         return search.ascend(self, start, TOLERANCE, max_iter)
 
 
 def _best_signs(
-    profile: Profile, summit: search.Summit, max_iter: int
-) -> tuple[Profile, search.Summit]:
+    profile: Profile, maximum: search.Maximum, max_iter: int
+) -> tuple[Profile, search.Maximum]:
     """Climb from other signs of the scales, each pattern being a mode of its own.
 
     All patterns are tried for a few scales, and for more, one flip at a time.
@@ -160,24 +161,18 @@ def _best_signs(
     keys = [key for key in profile.hyperprior.coordinates.keys if group_of(key) == "lambda"]
     scales, first = [parameters.keys.index(key) for key in keys], profile.state.operator.signs
     every = len(scales) <= _ALL_SIGNS
-    counts = range(1, len(scales) + 1) if every else [1]
-    seen = [parameters.block_factors(first)]
-    for flips in (each for count in counts for each in combinations(scales, count)):
-        signs = (first if every else profile.state.operator.signs).copy()
-        signs[list(flips)] *= -1
-        factors = parameters.block_factors(signs)
-        if any((factors == each).all() or (factors == -each).all() for each in seen):
-            continue
-        seen.append(factors)
+    patterns = sign_patterns(parameters, first, scales)
+    for pattern in islice(patterns, 1, None if every else len(scales) + 1):
+        signs = pattern if every else pattern * first * profile.state.operator.signs
         other = Profile(problem, profile.state, profile.advance)
         other.hyperprior.signs = signs
         # A scale that has shrunk to nothing under one sign may be useful under the other.
-        start = np.maximum(summit.position, _REVIVED)
-        if other(start)[0] > summit.trace[-1] - _WORTH_CLIMBING or every:
+        start = np.maximum(maximum.position, _REVIVED)
+        if other(start)[0] > maximum.trace[-1] - _WORTH_CLIMBING or every:
             top = search.ascend(other, start, TOLERANCE, max_iter)
-            if top.trace[-1] > summit.trace[-1] + 10 * TOLERANCE:
-                profile, summit = other, replace(top, trace=[*summit.trace, top.trace[-1]])
-    return profile, summit
+            if top.trace[-1] > maximum.trace[-1] + 10 * TOLERANCE:
+                profile, maximum = other, replace(top, trace=[*maximum.trace, top.trace[-1]])
+    return profile, maximum
 
 
 def intercept_covariance(problem: Problem, state: State) -> np.ndarray:
@@ -226,13 +221,13 @@ def estimate(
             advance()
         profile = Profile(problem, state, advance)
         if accelerate:
-            profile, summit = _best_signs(profile, profile.maximise(max_iter), max_iter)
-            state, converged = profile.state, summit.reached and profile.settled
-            trace += summit.trace
+            profile, maximum = _best_signs(profile, profile.maximise(max_iter), max_iter)
+            state, converged = profile.state, maximum.reached and profile.settled
+            trace += maximum.trace
         else:
-            summit = profile.maximise(max_iter=200)
-            converged = summit.trace[-1] - trace[-1] < TOLERANCE
-        errors = search.standard_errors(profile, summit, profile.hyperprior)
+            maximum = profile.maximise(max_iter=200)
+            converged = maximum.trace[-1] - trace[-1] < TOLERANCE
+        errors = search.standard_errors(profile, maximum, profile.hyperprior)
 
     values = problem.parameters.values(state.operator.logs, state.operator.signs)
     point = (each[None, None] for each in (values, state.intercept, state.weights))

@@ -139,10 +139,10 @@ def in_chunks(
     for part in chunks(len(seen), width):
         yield seen[part], draws.values(space, take(inputs, seen[part]))
     if len(new):
-        stand_ins = new_groups.StandIns(space.design)
+        substitutes = new_groups.Substitutes(space.design)
         quantiles = (np.random.default_rng(0).permutation(count)[:, None] + 0.5) / count
-        for part in chunks(len(new), width * len(stand_ins.seen)):
-            expanded, _, weights = stand_ins.expand(take(inputs, new[part]))
+        for part in chunks(len(new), width * len(substitutes.seen)):
+            expanded, _, weights = substitutes.expand(take(inputs, new[part]))
             chosen = np.searchsorted(np.cumsum(weights), quantiles + np.arange(len(new[part])))
             yield new[part], np.take_along_axis(draws.values(space, expanded), chosen, axis=1)
 
@@ -151,7 +151,7 @@ def tensor(space: Space, inputs: Inputs, logs: Array, coefficients: Array, w: Ar
     """Give f as a tensor. An unseen level gets the average over the seen ones."""
     rows, owners, weights = len(inputs[0]), None, None
     if new_groups.unseen(space.design, inputs).any():
-        inputs, owners, weights = new_groups.StandIns(space.design).expand(inputs)
+        inputs, owners, weights = new_groups.Substitutes(space.design).expand(inputs)
     if space.design.shaped:
         loadings = space.basis.loadings(inputs, space.parameters.shape(logs))
     else:

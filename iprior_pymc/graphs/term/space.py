@@ -32,10 +32,10 @@ def read_formula(text: str, frame: pd.DataFrame) -> Formula:
     """Parse a formula that needs no response."""
     if not isinstance(text, str) or text.partition("~")[0].strip() not in ("", text.strip()):
         return parse(text, frame)
-    terms, stand_in = text.strip().removeprefix("~").strip(), "f"
-    while stand_in in frame.columns:
-        stand_in += "_"
-    formula = parse(f"{stand_in} ~ {terms}", frame.assign(**{stand_in: 0.0}))
+    terms, response = text.strip().removeprefix("~").strip(), "f"
+    while response in frame.columns:
+        response += "_"
+    formula = parse(f"{response} ~ {terms}", frame.assign(**{response: 0.0}))
     if any(token.token == "." for token in tokenize(terms)):
         raise InputError(
             "'.' would take in every column, the response too. Name the response, as in 'y ~ .'."

@@ -138,33 +138,38 @@ def separable_classes(classes):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_softening_keeps_the_prior_covariance_and_has_its_gradient(classes):
+def test_collapsing_keeps_the_prior_covariance_and_has_its_gradient(classes):
     posterior = separable_classes(classes)
-    soft, space = separable.Softened(posterior), posterior.problem.space
+    collapsed, space = separable.Collapsed(posterior), posterior.problem.space
     for free in np.array([[-2.0], [3.0], [9.0]]):
-        _, t, first, amplitudes, _ = soft._parts(free)
-        root = np.column_stack([first, soft._axes * amplitudes]) * np.sqrt(soft._noise)[:, None]
+        _, t, first, amplitudes, _ = collapsed._parts(free)
+        root = (
+            np.column_stack([first, collapsed._axes * amplitudes])
+            * np.sqrt(collapsed._noise)[:, None]
+        )
         design = space.vectors * posterior.hyperprior.operator(free).matrix
         expected = design @ design.T + 2.5**2
-        assert root @ root.T + np.diag(t * soft._noise) == pytest.approx(expected, rel=1e-6)
+        assert root @ root.T + np.diag(t * collapsed._noise) == pytest.approx(expected, rel=1e-6)
     position, steps = np.random.default_rng(0).normal(size=posterior.size), np.eye(posterior.size)
-    slopes = [soft.logp(position + h)[0] - soft.logp(position - h)[0] for h in 1e-5 * steps]
-    assert soft.logp(position)[1] == pytest.approx(np.array(slopes) / 2e-5, abs=1e-4)
+    slopes = [
+        collapsed.logp(position + h)[0] - collapsed.logp(position - h)[0] for h in 1e-5 * steps
+    ]
+    assert collapsed.logp(position)[1] == pytest.approx(np.array(slopes) / 2e-5, abs=1e-4)
 
 
 @pytest.mark.validation
 @pytest.mark.parametrize("classes", [2, 3])
-def test_softening_samples_the_same_posterior(classes):
+def test_collapsing_samples_the_same_posterior(classes):
     posterior = separable_classes(classes)
     settings = {"draws": 1000, "tune": 150, "chains": 2, "target_accept": 0.9, "seed": 0}
-    soft, plain = (
+    collapsed, plain = (
         nuts.sample(each.density(), **settings)["posterior"].to_dataset()
-        for each in (separable.Softened(posterior), posterior)
+        for each in (separable.Collapsed(posterior), posterior)
     )
     for name in ("w", "intercept", "log_amplitude"):
         sd = plain[name].std(("chain", "draw"))
-        assert abs((soft[name] - plain[name]).mean(("chain", "draw")) / sd).max() < 0.2
-        assert abs(soft[name].std(("chain", "draw")) / sd - 1).max() < 0.15
+        assert abs((collapsed[name] - plain[name]).mean(("chain", "draw")) / sd).max() < 0.2
+        assert abs(collapsed[name].std(("chain", "draw")) / sd - 1).max() < 0.15
 
 
 def test_advi_is_close_to_ep(toy):

@@ -1,4 +1,4 @@
-"""NUTS on separable classes: the envelope with bounded walls, and the way back to the posterior."""
+"""NUTS on separable classes: the tempered density, and the way back to the posterior."""
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,8 @@ from sklearn.datasets import load_iris
 import iprior_pymc as ip
 from iprior_pymc.engines.latent import products
 from iprior_pymc.engines.latent.density import Posterior
-from iprior_pymc.engines.latent.sampling import walls_of
-from iprior_pymc.engines.latent.separable import Softened
+from iprior_pymc.engines.latent.sampling import tempering_of
+from iprior_pymc.engines.latent.separable import Collapsed
 from iprior_pymc.families import quadrature
 from iprior_pymc.inference import nuts
 from iprior_pymc.inference.density import Density
@@ -35,26 +35,26 @@ IRIS = load_iris(as_frame=True).frame.set_axis(["x0", "x1", "x2", "x3", "y"], ax
 
 @pytest.mark.parametrize(
     ("formula", "form"),
-    [("y ~ far + g", None), ("three ~ fbm(x)", None), ("three ~ fbm(x)", Softened)],
+    [("y ~ far + g", None), ("three ~ fbm(x)", None), ("three ~ fbm(x)", Collapsed)],
 )
 def test_the_envelope_is_above_the_posterior_and_has_its_gradient(formula, form):
     posterior = Posterior(ip.Probit(formula, LINE.head(20)).problem, None)
     form = form(posterior) if form else posterior
-    walls, steps = walls_of(posterior, form), 1e-6 * np.eye(posterior.size)
-    assert walls.are_steep
+    tempering, steps = tempering_of(posterior, form), 1e-6 * np.eye(posterior.size)
+    assert tempering.is_needed
     gaps = []
     for position in 3 * np.random.default_rng(0).normal(size=(4, posterior.size)):
-        value, gradient = form.logp(position, walls)
-        slopes = [form.logp(position + h, walls)[0] - value for h in steps]
+        value, gradient = form.logp(position, tempering)
+        slopes = [form.logp(position + h, tempering)[0] - value for h in steps]
         assert gradient == pytest.approx(np.array(slopes) / 1e-6, abs=2e-3, rel=1e-3)
         gaps.append(value - form.logp(position)[0])
     assert min(gaps) > -1e-8
     assert max(gaps) > 1
 
 
-def test_overlapping_classes_have_no_steep_walls(toy):
+def test_overlapping_classes_have_no_steep_factors(toy):
     posterior = Posterior(ip.Probit("y ~ fbm(x) + z", toy).problem, None)
-    assert not walls_of(posterior, posterior).are_steep
+    assert not tempering_of(posterior, posterior).is_needed
 
 
 def test_the_tempered_integral_matches_scipy():
