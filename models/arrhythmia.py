@@ -4,6 +4,7 @@ Data: Guvenir et al. (1997). Model: binary I-probit with one kernel on the stand
 Published figures: Jamil (2018), and its R package iprobit 0.1.0.
 """
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,8 @@ rows = [
 note = f"{held.elbo.iloc[-1]:.2f} at iprobit's estimates"
 rows.append(Row("vem: ELBO", None, fit.elbo.iloc[-1], 2, note))
 
+# Small samples expose wild values, such as a height of 780 cm. We leave them as published.
+warnings.filterwarnings("ignore", ".*far from its other values", ip.InputWarning)
 for kernel, published in THESIS.items():
     for size, thesis in zip(SIZES, published, strict=True):
         found = []
