@@ -14,6 +14,11 @@ NOTEBOOKS = sorted(Path(__file__).parent.glob("*.ipynb"))
 CELL_SECONDS = 1200
 IN_SOURCE = {"hides warnings": r"filterwarnings|simplefilter|catch_warnings|%%capture"}
 ARVIZ_DEPRECATIONS = 'warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")'
+# Catching a warning hides nothing if the cell insists on exactly one, and prints it.
+SHOWN_WARNING = re.compile(
+    r"catch_warnings\(record=True\) as caught:"
+    r"(?=\n    .*\n\(warning,\) = caught\nprint\(warning\.message\))"
+)
 IN_OUTPUT = {
     "shows a warning": r"\w*Warning: .*",
     "shows an unconverged fit": r"NOT converged",
@@ -35,7 +40,7 @@ def faults(notebook):
             if output.output_type == "error":
                 yield f"cell {at} raises {output.ename}: {output.evalue}"
             shown += [output.get("text", ""), output.get("data", {}).get("text/plain", "")]
-        source = cell.source.replace(ARVIZ_DEPRECATIONS, "")
+        source = SHOWN_WARNING.sub("", cell.source.replace(ARVIZ_DEPRECATIONS, ""))
         for patterns, text in ((IN_SOURCE, source), (IN_OUTPUT, "\n".join(shown))):
             for fault, pattern in patterns.items():
                 if found := re.search(pattern, text):

@@ -24,6 +24,7 @@ def test_saved_outputs_are_clean(path):
         ("fit", new_output("display_data", {"text/plain": "ml, NOT converged"}), "unconverged"),
         ("fit", new_output("stream", text="wrote /home/me/fit.nc"), "path"),
         ("warnings.simplefilter('ignore')", new_output("stream", text="fine"), "hides"),
+        ("with catch_warnings(record=True) as caught:", new_output("stream", text="a"), "hides"),
     ],
 )
 def test_each_fault_is_found(source, output, fault):
