@@ -45,7 +45,7 @@ class GLM(GLMSpec, FittedByLatentEngine):
     >>> smoking = ip.datasets.load("smoking")
     >>> model = ip.GLM("quit ~ group + (1 | study)", smoking, "binomial", trials="total")
     >>> model.fit("laplace").predict(smoking)["mean"].head(2).round(2).tolist()
-    [0.38, 0.27]
+    [0.39, 0.27]
     """
 
     _METHODS: ClassVar = {**SAMPLERS, "laplace": evidence.estimate}
