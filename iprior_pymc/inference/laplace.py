@@ -7,6 +7,7 @@ from scipy.special import logsumexp
 
 # The three-point Gauss-Hermite rule: the mode, and so many sds to each side with this weight.
 _REACH, SIDE_WEIGHT = np.sqrt(3), 1 / 6
+_FALL = _REACH**2 / 2
 # A log scale whose sd is below this adds under a few percent to any variance of f.
 _KNOWN_SD = 0.15
 
@@ -30,6 +31,16 @@ class Normal(NamedTuple):
             steps = steps[uncertain_among & (np.linalg.norm(steps, axis=1) > _KNOWN_SD)]
         pairs = np.stack([steps, -steps], axis=1)
         return self.mode + _REACH * pairs.reshape(2 * len(steps), len(self.mode))
+
+
+def drawn_in(sides: np.ndarray, mode: np.ndarray, falls: np.ndarray) -> np.ndarray:
+    """Shorten each side at which the log density `falls` further than the normal's does.
+
+    The posterior of a clear effect's log scale is flat above its mode and steep below, so the
+    normal's lower side would be a scale that the data rule out. This is a split normal's point.
+    """
+    shares = np.sqrt(_FALL / np.maximum(falls, _FALL))
+    return mode + shares[:, None] * (sides - mode)
 
 
 def left_out(at_mode: np.ndarray, at_sides: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ from iprior_pymc.specs.kernel import KernelModel
 _SHOWN_VALUES = 20_000  # distinct inputs times terms
 _SHOWN_FEATURES = 2e6  # distinct inputs times the features of the widest block
 _SHOWN_OPERATIONS = 1e7  # those of one draw of the parameters, times terms
+_MOST_SLOPES_SHOWN = 20
 
 
 class KernelFit[M: KernelModel](TermsFit[M]):
@@ -225,7 +226,11 @@ class KernelFit[M: KernelModel](TermsFit[M]):
         try:
             if np.isfinite(self.r_squared):
                 facts["R\N{SUPERSCRIPT TWO}"] = f"{self.r_squared:.3f}"
-            if any((k,) in design.terms for k in lines.linear_variables(design)):
+            straight = [k for k in lines.linear_variables(design) if (k,) in design.terms]
+            count = sum(design.variables[k].values.shape[1] for k in straight)
+            if count > _MOST_SLOPES_SHOWN:
+                facts["slopes"] = f"{count:,}, too many to show: see slopes()"
+            elif count:
                 tables[f"Slopes, with {level}"] = self.slopes()
             tables[f"Components, with {level} of each sd"] = self.components()
         except InputError as error:

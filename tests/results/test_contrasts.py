@@ -241,3 +241,16 @@ def test_a_glm_plots_its_data_and_its_mean():
     fit = ip.GLM("event ~ x", DATA, "binomial").fit("laplace")
     x, y = fit.plot().lines[0].get_data()
     assert_allclose(y, fit.predict(pd.DataFrame({"x": x}))["mean"])
+
+
+@pytest.mark.parametrize("effect", [0.4, 1, 5])
+def test_a_clear_effect_has_the_standard_error_of_least_squares(effect):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=360), "arm": rng.choice(["A", "B"], 360)})
+    columns = np.column_stack([np.ones(360), data["x"], data["arm"] == "B"])
+    data["y"] = columns @ [0, effect, effect] + rng.normal(size=360)
+    variance = np.linalg.lstsq(columns, data["y"])[1] / 357
+    expected = np.sqrt(variance * np.linalg.inv(columns.T @ columns).diagonal())[1:]
+    fit = ip.Regression("y ~ x + arm", data).fit("ml")
+    found = fit.slopes().loc["x", "sd"], fit.contrast("arm", "B", "A")["sd"].item()
+    assert found == pytest.approx(expected, rel=0.05)

@@ -16,7 +16,7 @@ from iprior_pymc.parameters.definitions import Parameters, ResponseScale
 
 pytestmark = [pytest.mark.validation, pytest.mark.filterwarnings("ignore:nuts did not converge")]
 
-REPLICATES = 200
+REPLICATES = {"smooth": 200, "balanced": 500, "unbalanced": 200, "lengthscale": 200}
 ROWS = table(0, 40)
 NEW = ROWS[:3].assign(x=[-1.0, 0.3, 2.0], day=[0.0, 2.0, 4.5])
 # The formula, its variables for `textbook`, its solver, and the draws for each one that is ranked.
@@ -53,7 +53,7 @@ def calibrate(design, prior_scale=1.0):
     terms, variables, solver, thinning = DESIGNS[design]
     written = " + ".join(variables + [" * ".join(variables)] * (len(variables) == 2))
     ranks, rng = Ranks(KEPT), np.random.default_rng(0)
-    for seed in range(REPLICATES):
+    for seed in range(REPLICATES[design]):
         truth = draw_truth(variables, rng)
         h = kernel_matrix(written, truth, pd.concat([NEW, ROWS]), ROWS)
         f = truth["intercept"] + h @ rng.normal(0, 1 / truth["sigma"], len(ROWS))

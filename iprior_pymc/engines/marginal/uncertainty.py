@@ -12,7 +12,7 @@ import numpy as np
 from iprior_pymc.engines.marginal.likelihood import SIGMA, Likelihood, noise_dof
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.inference.density import hessian, local_maximum
-from iprior_pymc.inference.laplace import Normal
+from iprior_pymc.inference.laplace import Normal, drawn_in
 from iprior_pymc.parameters import priors
 from iprior_pymc.parameters.definitions import GROUPS, group_of
 
@@ -88,6 +88,9 @@ class Uncertainty:
     def sides(self, only_uncertain_scales: bool = False) -> np.ndarray:
         """Give the natural values at `Normal.sides`, each with its best intercept."""
         points = self._normal.sides(~self._is_sigma if only_uncertain_scales else None)
+        with self.problem.solver.threads():
+            heights = np.array([self._logp(each)[0] for each in (self._free, *points)])
+        points = drawn_in(points, self._free, heights[0] - heights[1:])
         return np.reshape([*map(self._values, points)], (len(points), len(self.mode)))
 
     @cached_property
