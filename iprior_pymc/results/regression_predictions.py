@@ -95,7 +95,7 @@ class Predictor(KernelFit["RegressionSpec"]):
         kind : {"mean", "response", "sigma"}
             ``"response"`` adds the error of a new observation. Under `AR1`, one that continues a
             training series leans on the residuals before and after it. ``"sigma"`` gives the
-            error's sd.
+            error's sd, and needs only the columns of ``log_sigma``.
         prob : float
             The probability of the intervals.
         new_groups : {"error", "average"}
@@ -118,10 +118,13 @@ class Predictor(KernelFit["RegressionSpec"]):
         """
         require_choice("kind", kind, ("mean", "response", "sigma"))
         require_probability("prob", prob)
+        if kind == "sigma":
+            frame = self.model.data if new is None else table.tidy(new)
+            if spread := self.model.noise.spread:
+                table.require_like(frame, self.model.data, spread.design.formula.predictors)
+            return effects.tabulate(self._error_sds(frame, new is None, weights, prob), frame.index)
         frame, inputs, shift = self._rows(new, new_groups, offset)
         function, part, noise = self._function_of(draws), Part.whole(augment), np.zeros(len(frame))
-        if kind == "sigma":
-            return effects.tabulate(self._error_sds(frame, new is None, weights, prob), frame.index)
         if kind == "response":
             noise = self._noise(frame, new is None, weights, function.extra)
         summary = function.summary(inputs, part, prob, noise)[..., 0]

@@ -108,6 +108,7 @@ def test_an_sd_by_a_factor_is_a_model_with_weights():
     assert_allclose(sds.groupby(data["arm"]).mean(), residuals.groupby(data["arm"]).std(), 0.04)
     weighted = ip.Regression("y ~ x", data, weights=sds**-2).fit("ml")
     assert fit.log_likelihood == approx(weighted.log_likelihood, abs=0.01)
+    assert_allclose(fit.predict(data[["arm"]], kind="sigma")["mean"], sds)
 
 
 def test_held_out_intervals_cover_at_every_age():
