@@ -18,7 +18,7 @@ from iprior_pymc.results.population import Population, draws_of
 from iprior_pymc.results.term_effects import TermEffects, Values
 
 type By = str | Sequence[str] | Mapping[str, Any] | None
-type Link = Callable[[np.ndarray], np.ndarray]
+type Link = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 MAX_MEANS = 10_000
 _STEPS = 30  # along a number with more distinct values than this
@@ -202,5 +202,5 @@ def _response_draws(population: Population, response: Link, rng: np.random.Gener
     means = []
     for at in chunks(len(joint), 10**9, least=max(budget // len(sample.rows), 1)):
         rows = latent[at, None] + population.deviations(np.arange(len(joint))[at], sample, normals)
-        means.append(np.tensordot(sample.weights, response(rows), (0, 1)))
+        means.append(np.tensordot(sample.weights, response(rows, normals), (0, 1)))
     return np.concatenate(means)

@@ -93,7 +93,7 @@ class GLMFit(LatentFit[GLMSpec]):
         offset, trials : str, float or array_like, optional
             By default the model's own columns, read from `new`.
         draws : int
-            The most posterior draws to use, after ``nuts`` or ``advi``.
+            The most posterior draws to use, after ``nuts`` or ``advi`` or for classes' intervals.
         augment : bool
             Whether a new input brings a weight of its own to each smooth term, as in `Regression`.
 
@@ -105,12 +105,11 @@ class GLMFit(LatentFit[GLMSpec]):
         """
         require_choice("kind", kind, ("mean", "response", "link"))
         require_probability("prob", level := DEFAULT_PROB if prob is None else prob)
-        family, (frame, nodes) = (
-            self.model.family,
-            self._nodes(new, new_groups, offset, draws, augment),
-        )
-        by_class = kind == "mean" and isinstance(family, Ordinal)
-        summary = np.empty((4, len(frame), *([len(self.model.classes)] if by_class else [])))
+        family = self.model.family
+        if kind == "mean" and isinstance(family, Ordinal):
+            return self._predict_classes(new, prob, new_groups, offset, draws, augment)
+        frame, nodes = self._nodes(new, new_groups, offset, draws, augment)
+        summary = np.empty((4, len(frame)))
         sizes = self._trials(frame, new is None, trials) if kind == "response" else np.ones(0)
         for at in nodes:
             if kind == "response":
@@ -119,10 +118,30 @@ class GLMFit(LatentFit[GLMSpec]):
                 summary[:, at.rows] = responses.of_mean(family, at, level)
             else:
                 summary[:, at.rows] = responses.of_link(at, level)
-        if not by_class:
-            return effects.tabulate(summary, frame.index)
-        tables = [pd.DataFrame(each, frame.index, self.model.classes) for each in summary]
-        return tables[0] if prob is None else pd.concat(tables, axis=1, keys=effects.STATISTICS)
+        return effects.tabulate(summary, frame.index)
+
+    def _predict_classes(
+        self,
+        new: pd.DataFrame | None,
+        prob: float | None,
+        new_groups: str,
+        offset: Any,
+        draws: int,
+        augment: bool,
+    ) -> pd.DataFrame:
+        require_count("draws", draws)
+        (frame, inputs, shift), model = self._rows(new, new_groups, offset), self.model
+        rows = inputs, Part.whole(augment), shift, draws
+        summary = np.empty((4, len(frame), len(model.classes)))
+        for at in responses.nodes(self._function, *rows):
+            summary[0, at.rows] = responses.of_classes(model.family, at)
+        if prob is None:
+            return pd.DataFrame(summary[0], frame.index, model.classes)
+        for at in responses.nodes(self._function.spread, *rows):
+            estimate = summary[0, at.rows]
+            summary[:, at.rows] = responses.about_classes(model.family, at, estimate, prob)
+        tables = [pd.DataFrame(each, frame.index, model.classes) for each in summary]
+        return pd.concat(tables, axis=1, keys=effects.STATISTICS)
 
     @missing.in_place_with_response
     def log_predictive(
@@ -217,9 +236,17 @@ class GLMFit(LatentFit[GLMSpec]):
         return np.median(parameters.from_dataset(self._natural)[:, parameters.extra], axis=0)
 
     @override
-    def _response_mean(self, latent: np.ndarray) -> np.ndarray:
-        means = self.model.family.inverse_link(latent[..., 0], self._extra)
+    def _response_mean(self, latent: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        joint = self._function.joint_extra()
+        extra = np.exp(joint @ normals[: joint.shape[1]])
+        means = self.model.family.inverse_link(latent[..., 0], extra)
         return means if means.ndim == latent.ndim else means[..., None]
+
+    @property
+    @override
+    def _mean_offset(self) -> float:
+        # The design counts a row by its exposure, which would pull the mean to the largest rows.
+        return float(np.average(self.model.offset, weights=self.model.trials))
 
     @override
     def _residual_variance(self) -> float:
@@ -278,7 +305,7 @@ class GLMFit(LatentFit[GLMSpec]):
         def at_rows(rows: np.ndarray) -> pd.DataFrame:
             return self.predict(model.data.iloc[rows], prob=prob, offset=model.offset[rows])
 
-        observed, usual = model.y / model.trials, model.offset.mean()
+        observed, usual = model.y / model.trials, self._mean_offset
         shift = usual - model.offset
         moved = {"log": observed * np.exp(shift), "identity": observed + shift}
         adjusted = regression.Series(

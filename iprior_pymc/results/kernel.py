@@ -99,13 +99,18 @@ class KernelFit[M: KernelModel](TermsFit[M]):
             x, level, reference, by
         )
 
+    @property
+    def _mean_offset(self) -> float:
+        model = self.model
+        return float(np.average(model._training_values("offset", 0.0), weights=model.design.counts))
+
     def _comparisons(
         self, scale: str, prob: float, simultaneous: bool, offset: float | None
     ) -> Comparisons:
         require_choice("scale", scale, ("link", "response"))
         model = self.model
         if offset is None:
-            offset = np.average(model._training_values("offset", 0.0), weights=model.design.counts)
+            offset = self._mean_offset
         elif not (isinstance(offset, Real) and np.isfinite(offset)):
             raise InputError(f"offset must be one finite number; got {offset!r}.")
         is_identity = type(self)._response_mean is KernelFit._response_mean

@@ -47,7 +47,7 @@ class ProbitFit(Classifier):
         return self.model._probability_name(1) if len(self.model.classes) == 2 else "probability"
 
     @override
-    def _response_mean(self, latent: np.ndarray) -> np.ndarray:
+    def _response_mean(self, latent: np.ndarray, normals: np.ndarray) -> np.ndarray:
         link = self._function.link
         return link.probabilities(latent @ link.contrasts)[..., int(link.binary) :]
 

@@ -85,8 +85,11 @@ class TermsFit[M: KernelModel](Fit[M]):
         assigned = Assignment.of(self.model.design, frame, inputs, draws, rng)
         return frame.index, assigned, shift[assigned.owners], rng
 
-    def _response_mean(self, latent: np.ndarray) -> np.ndarray:
-        """Map values on the link's scale, as (..., outputs), to the mean response."""
+    def _response_mean(self, latent: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """Map draws on the link's scale, as (..., draws, outputs), to the mean response.
+
+        They were drawn as ``joint @ normals``, and a family's parameters are drawn with them.
+        """
         return latent
 
     def _residual_variance(self) -> float:

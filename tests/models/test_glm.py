@@ -322,3 +322,20 @@ def test_laplace_says_when_it_should_not_be_trusted():
     with pytest.warns(ip.ConvergenceWarning, match="too skewed.*nuts"):
         fit = ip.GLM("y ~ fbm(x)", DATA.assign(y=DATA.x.abs() > 0.5), "binomial").fit("laplace")
     assert not fit.converged
+
+
+@pytest.mark.parametrize("method", ["laplace", "nuts"])
+def test_class_probabilities_allow_for_the_cutpoints(method):
+    counts = np.array([300, 150, 40, 10])
+    data = pd.DataFrame({"y": np.repeat(range(4), counts), "x": np.tile([-1.0, 1.0], 250)})
+    fit = ip.GLM("y ~ x", data, "ordinal").fit(method, **{"seed": 1} if method == "nuts" else {})
+    sds = stats.dirichlet(counts).var() ** 0.5
+    assert fit.means(scale="response")["sd"].to_numpy() == pytest.approx(sds, rel=0.15)
+    predicted = fit.predict(pd.DataFrame({"x": [0.0]}), prob=0.9)
+    assert predicted["sd"].to_numpy()[0] == pytest.approx(sds, rel=0.15)
+
+
+def test_means_hold_the_offset_at_its_mean_over_the_rows():
+    fit = build("poisson", "x + g").fit("laplace")
+    shift = fit.means("g")["mean"] - fit.means("g", offset=0)["mean"]
+    assert shift.to_numpy() == pytest.approx(DATA.exposure.mean())

@@ -67,6 +67,14 @@ class LatentFunction(FunctionPosterior):
     def functions(self, draws: int, part: Part, rng: np.random.Generator | None) -> Functions:
         """Draw functions at random or, without `rng`, at most so many fixed ones."""
 
+    @abstractmethod
+    def extra_draws(self, draws: int) -> np.ndarray:
+        """Give the family's parameters that go with the fixed `functions`, as (keys, draws)."""
+
+    @abstractmethod
+    def joint_extra(self) -> np.ndarray:
+        """Give the logs of the family's parameters, in the columns of `joint`."""
+
     def batches(self, inputs: Inputs, draws: int) -> Iterator[new_groups.Batch]:
         """Walk through rows, in batches of which so many `draws` fit in memory."""
         design, classes = self.design, self.link.functions + 1
@@ -108,6 +116,12 @@ class LatentFunction(FunctionPosterior):
             return latent
 
         return evaluate
+
+
+def _mean_and_root(drawn: np.ndarray) -> np.ndarray:
+    """Turn draws along the second axis into their mean and a root of their covariance."""
+    mean = drawn.mean(axis=1, keepdims=True)
+    return np.hstack([mean, (drawn - mean) / np.sqrt(drawn.shape[1])])
 
 
 def _antithetic(draw: Callable[..., np.ndarray], count: int, width: int) -> np.ndarray:
@@ -166,8 +180,15 @@ class Sampled(LatentFunction):
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
         drawn = self.functions(self.usual_draws, part, None)(inputs) @ self.link.contrasts.T
-        mean = drawn.mean(axis=1, keepdims=True)
-        return np.hstack([mean, (drawn - mean) / np.sqrt(drawn.shape[1])])
+        return _mean_and_root(drawn)
+
+    @override
+    def extra_draws(self, draws: int) -> np.ndarray:
+        return self.extra[:, self.evenly(draws)]
+
+    @override
+    def joint_extra(self) -> np.ndarray:
+        return _mean_and_root(np.log(self.extra_draws(self.usual_draws)))
 
     def at_units(self, draws: np.ndarray) -> np.ndarray:
         """Give the latent values of these draws, offset included, as (draws, units, functions)."""
@@ -223,16 +244,19 @@ class Mixture(LatentFunction):
         variances = np.vecdot(contrasts @ covariances, contrasts).clip(0)
         return means @ contrasts.T, variances + sum(t.variance.T @ contrasts.T**2 for t in added)
 
+    def _components(self, draws: int, rng: np.random.Generator | None) -> np.ndarray:
+        steps = (np.arange(draws) + 0.5) / draws if rng is None else rng.random(draws)
+        return np.searchsorted(np.cumsum(self.shares)[:-1], steps)
+
     def draw(self, draws: int, rng: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
         """Give each draw's component, and its weights with the standardised intercept last."""
-        steps = (np.arange(draws) + 0.5) / draws if rng is None else rng.random(draws)
-        chosen = np.searchsorted(np.cumsum(self.shares)[:-1], steps)
+        chosen = self._components(draws, rng)
         weights, source = (
             np.empty((draws, *self.gaussians[0].mean.shape)),
             rng or np.random.default_rng(0),
         )
         for at in np.unique(chosen):
-            gaussian, count = self.gaussians[at], np.count_nonzero(chosen == at)
+            gaussian, count = self.gaussians[at], int(np.count_nonzero(chosen == at))
             drawn = gaussian.deviations(source, count if rng else (count + 1) // 2)
             weights[chosen == at] = gaussian.mean + np.concatenate([drawn, -drawn])[:count]
         return chosen, weights
@@ -266,8 +290,15 @@ class Mixture(LatentFunction):
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
         drawn = self.functions(2 * DRAWS, part, None)(inputs) @ self.link.contrasts.T
-        mean = drawn.mean(axis=1, keepdims=True)
-        return np.hstack([mean, (drawn - mean) / np.sqrt(drawn.shape[1])])
+        return _mean_and_root(drawn)
+
+    @override
+    def extra_draws(self, draws: int) -> np.ndarray:
+        return self.values[self._components(draws, None)][:, self.problem.parameters.extra].T
+
+    @override
+    def joint_extra(self) -> np.ndarray:
+        return _mean_and_root(np.log(self.extra_draws(2 * DRAWS)))
 
 
 class Normal(LatentFunction):
@@ -345,6 +376,16 @@ class Normal(LatentFunction):
         joint = self.spread.joint(inputs, part)
         joint[:, 0] -= mean
         return np.hstack([mean[:, None], joint])
+
+    @override
+    def extra_draws(self, draws: int) -> np.ndarray:
+        return self.spread.extra_draws(draws)
+
+    @override
+    def joint_extra(self) -> np.ndarray:
+        estimate, joint = np.log(self.extra), self.spread.joint_extra()
+        joint[:, 0] -= estimate
+        return np.hstack([estimate[:, None], joint])
 
 
 def about(estimate: np.ndarray, summary: np.ndarray) -> np.ndarray:

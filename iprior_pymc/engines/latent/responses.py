@@ -12,7 +12,7 @@ from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.engines.function import Part
 from iprior_pymc.engines.latent import quadrature
-from iprior_pymc.engines.latent.function import LatentFunction, Normal, Sampled
+from iprior_pymc.engines.latent.function import LatentFunction, Normal, about, spread_of
 from iprior_pymc.engines.latent.predictive import one_seen_group_each
 from iprior_pymc.families.base import Family
 
@@ -79,9 +79,8 @@ def nodes(
             extra = function.extra[:, None, None]
             yield Nodes(batch.rows, latent, _GRID_WEIGHTS, extra, (mean, variance))
         return
-    assert isinstance(function, Sampled)
     functions = cache(partial(function.functions, draws, part, None))
-    extra = function.extra[:, None, function.evenly(draws)]
+    extra = function.extra_draws(draws)[:, None]
     for batch in function.batches(inputs, draws):
         latent = functions()(batch.inputs)[..., 0]
         if batch.is_unseen:
@@ -102,18 +101,20 @@ def of_link(at: Nodes, prob: float) -> np.ndarray:
 
 
 def of_mean(family: Family, at: Nodes, prob: float) -> np.ndarray:
-    """Give the same for the mean response; or for each class's probability, on a last axis."""
-    values = family.inverse_link(at.latent, at.extra)
-    mean, variance = _moments(values, at.weights)
-    if values.ndim == 2:
-        ends = family.inverse_link(at.ends(prob), at.extra).T
-    else:  # a middle class's probability does not rise with f, so its draws must be sorted
-        if at.moments is not None:
-            even = special.ndtri((np.arange(2 * _QUANTILE_DRAWS) + 0.5) / (2 * _QUANTILE_DRAWS))
-            latent = at.moments[0][:, None] + np.outer(np.sqrt(at.moments[1]), even)
-            values = family.inverse_link(latent, at.extra)
-        ends = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=1, method="hazen")
-    return np.array([mean, np.sqrt(variance), *ends])
+    """Give the same for the mean response."""
+    mean, variance = _moments(family.inverse_link(at.latent, at.extra), at.weights)
+    return np.array([mean, np.sqrt(variance), *family.inverse_link(at.ends(prob), at.extra).T])
+
+
+def of_classes(family: Family, at: Nodes) -> np.ndarray:
+    """Give the mean of each class's probability, as (rows, classes)."""
+    return np.tensordot(family.inverse_link(at.latent, at.extra), at.weights, (1, 0))
+
+
+def about_classes(family: Family, at: Nodes, estimate: np.ndarray, prob: float) -> np.ndarray:
+    """Add an sd and an interval to that `estimate`, from joint draws of f and the cutpoints."""
+    drawn = family.inverse_link(at.latent, at.extra)
+    return about(estimate, np.array([drawn.mean(axis=1), *spread_of(drawn, prob)]))
 
 
 def of_response(family: Family, at: Nodes, trials: np.ndarray, prob: float) -> np.ndarray:
