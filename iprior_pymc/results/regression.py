@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc.common.display import interval_name
+from iprior_pymc.common.display import Tables, interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.design import effects
@@ -235,6 +235,14 @@ class RegressionFit(Predictor):
         whitened = observations.whiten(residuals.to_numpy()[:, None])[:, 0]
         kind = "weighted" if observations.correlation is None else "decorrelated"
         return pd.Series(whitened, residuals.index, name=f"{kind} residual")
+
+    def _display(self) -> tuple[str, dict[str, str], Tables]:
+        title, facts, tables = super()._display()
+        assert isinstance(tables, dict)
+        if spread := self.model.noise.spread:  # its coefficients mean nothing one by one
+            tables["Parameters"] = tables["Parameters"].drop(spread.keys)
+            facts["errors"] += ': see predict(kind="sigma")'
+        return title, facts, tables
 
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()

@@ -42,6 +42,11 @@ class Reduced(NamedTuple):
     targets: np.ndarray
     outside: np.ndarray
 
+    def padded(self) -> "Reduced":
+        """Add rows of zeros, so that the size does not follow the rank, which weights can alter."""
+        more = (0, self.rest.shape[1] - len(self.rest)), (0, 0)
+        return self._replace(rest=np.pad(self.rest, more), targets=np.pad(self.targets, more))
+
 
 class _Piece(NamedTuple):
     """Unwhitened columns at the cells, which are `raw` times any `mix`."""

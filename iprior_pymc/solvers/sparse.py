@@ -54,13 +54,19 @@ class Sparse(Solver):
     """
 
     def __init__(
-        self, features: FeatureSet, plan: Elimination, pooled: Pooled, known: Known | None = None
+        self,
+        features: FeatureSet,
+        plan: Elimination,
+        pooled: Pooled,
+        known: Known | None = None,
+        padded: bool = False,
     ) -> None:
         design, self.features, self.factor = features.design, features, plan.factor
         every = sorted(strips(features), key=lambda strip: not strip.by_level)
         self.local = [s for s in every if s.by_level and s.factor == plan.factor]
         self.shared = [s for s in every if not (s.by_level and s.factor == plan.factor)]
         reduced = reduce_rows(self.local, self.shared, pooled, {} if known is None else known)
+        reduced = reduced.padded() if padded else reduced
         self.lower, self.top, self.rest, self.rest_products = reduced[:4]
         slots = sum(strip.each for strip in every if strip.by_level)
         super().__init__(design, *reduced[4:], 4 * (1 + slots) * (plan.dense + slots))

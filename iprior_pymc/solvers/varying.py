@@ -71,7 +71,7 @@ class Varying(Solver):
         observations = self.noise.at(self.observations, extra)
         if isinstance(split := self._plan.split, Elimination):
             pooled = observations.pooled(self.features.design, keep_sparse=True)
-            return observations, Sparse(self.features, split, pooled)
+            return observations, Sparse(self.features, split, pooled, padded=True)
         return observations, Dense(
             smallest_basis(self.features, observations.pooled(self.features.design))
         )

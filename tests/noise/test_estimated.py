@@ -111,6 +111,18 @@ def test_an_sd_by_a_factor_is_a_model_with_weights():
     assert_allclose(fit.predict(data[["arm"]], kind="sigma")["mean"], sds)
 
 
+@pytest.mark.parametrize("terms", ["x * arm + (1 | id)", "fbm(day) + g", "se(x) + g"])
+def test_sds_that_differ_a_thousandfold_can_be_drawn_from(terms):
+    data = table(1, 80)
+    data["y"] = data["x"] + np.where(data["arm"] == "treated", 1000, 1) * data["b"]
+    fit = ip.Regression(f"y ~ {terms}", data, log_sigma="arm").fit("ml")
+    drawn = fit.sample_f(draws=400, seed=0)
+    assert_allclose(drawn.std(axis=1), fit.predict()["sd"], rtol=0.2)
+    prior = fit.model.sample_prior_predictive(seed=0, draws=30)["prior_predictive"]["y"]
+    assert np.isfinite(prior).all()
+    assert "log_sigma[1]" not in repr(fit)
+
+
 def test_held_out_intervals_cover_at_every_age():
     data = pd.read_csv(Path(__file__).parents[1] / "tables" / "gagurine.csv")
     folds, inside = np.random.default_rng(0).permutation(len(data)) % 5, []

@@ -50,15 +50,16 @@ def respond(family, latent, rng):
 
 def simulate(family, rng):
     """Discarding a table for its responses alone keeps the ranks uniform."""
+    trials = 6 if family == "binomial" else 1  # a weight's variance is its row's trials
     while True:
         data = pd.DataFrame({"x": rng.normal(size=ROWS), "g": np.resize(list("pqrst"), ROWS)})
         truths, h = {"intercept": rng.normal(*INTERCEPT)}, 0
         for term in ("linear x", "pearson g"):
             block = kernel_matrix(term, {}, data, data)
             amplitude = rng.lognormal(np.log(MEDIANS[family]), 2 if family == "student_t" else 1)
-            truths[term] = amplitude * np.sqrt(ROWS) / np.linalg.norm(block)
+            truths[term] = amplitude * np.sqrt(ROWS / trials) / np.linalg.norm(block)
             h = h + truths[term] * block
-        latent = truths["intercept"] + h @ rng.normal(size=ROWS)
+        latent = truths["intercept"] + h @ rng.normal(0, np.sqrt(trials), ROWS)
         if family in ("poisson", "negative_binomial") and latent.max() > 30:
             continue
         own, data["y"] = respond(family, latent, rng)
