@@ -52,7 +52,7 @@ class Nodes(NamedTuple):
     @property
     def typical_extra(self) -> np.ndarray:
         """The median of each of the family's parameters."""
-        return np.median(self.extra, axis=(1, 2))
+        return np.array([np.median(each) for each in self.extra])
 
     def thinned(self) -> "Nodes":
         """Keep a few draws that are evenly spread in each row's f."""
