@@ -52,6 +52,7 @@ class Family(ABC):
     is_discrete: ClassVar = True
     has_trials: ClassVar = False
     is_checked: ClassVar = False  # whether it has `doubts` to raise
+    information_is_expected: ClassVar = False
     # One latent function, which is reported as it is.
     functions, contrasts = 1, np.ones((1, 1))
     unit = 1.0

@@ -21,6 +21,7 @@ class StudentT(Family):
 
     links = ("identity",)
     is_discrete = False
+    information_is_expected = True
 
     def __init__(self, column: pd.Series, link: str) -> None:
         super().__init__(column, link)

@@ -175,6 +175,24 @@ class GLMFit(LatentFit[GLMSpec]):
             logs[at.rows] = responses.log_density(model.family, at, observed[at.rows])
         return pd.Series(logs, frame.index, name="log_predictive")
 
+    @missing.in_place
+    def classify(self, new: pd.DataFrame | None = None, **options: Any) -> pd.Series:
+        """Give each row's most probable class, for an ordinal response.
+
+        Parameters
+        ----------
+        new : pandas.DataFrame, optional
+        **options
+            ``new_groups``, ``offset``, ``draws`` and ``augment``, as in `predict`.
+
+        Returns
+        -------
+        pandas.Series
+        """
+        if not isinstance(self.model.family, Ordinal):
+            raise InputError("classify needs an ordinal response. Use predict.")
+        return self.predict(new, **options).idxmax(axis=1).rename(self.model.formula.response.name)
+
     @missing.dropped
     def score(self, new: pd.DataFrame | None = None, **options: Any) -> pd.Series:
         """Score an ordinal model's predictions against the observed classes, as `Probit` does.

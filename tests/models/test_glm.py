@@ -266,6 +266,30 @@ def test_student_t_ignores_a_wild_response():
     assert ((wild.predict()["mean"] - clean["mean"]).abs() / clean["sd"]).max() < 1
 
 
+def test_a_wild_response_does_not_narrow_its_group_s_interval():
+    data = DATA.drop(DATA.index[DATA.g == "a"][3:])
+    fixed = build("student_t", "(1 | g)", data).fit("laplace").estimates.drop("intercept").to_dict()
+    wild = pd.concat([data, *[data[data.g == "a"][:1].assign(size=1e4)] * 2], ignore_index=True)
+    fits = (build("student_t", "(1 | g)", d, fixed=fixed).fit("laplace") for d in (data, wild))
+    clean, found = (fit.predict(pd.DataFrame({"g": ["a"]}))["sd"].item() for fit in fits)
+    assert found == pytest.approx(clean, rel=0.05)
+
+
+def test_laplace_says_when_the_tails_are_too_heavy_for_it():
+    data = DATA[:40].assign(size=F + 0.1 * np.random.default_rng(0).standard_cauchy(80))
+    with pytest.warns(ip.ConvergenceWarning, match="tails are too heavy.*nuts"):
+        assert not build("student_t", "fbm(x)", data).fit("laplace").converged
+
+
+def test_an_ordinal_fit_names_the_most_probable_class():
+    fit = build("probit", "x").fit("laplace")
+    found = fit.classify(pd.DataFrame({"x": [-30, np.nan, 30]}))
+    assert found.dropna().tolist() == [1, 4]
+    assert found.isna().tolist() == [False, True, False]
+    with pytest.raises(ip.InputError, match="needs an ordinal response"):
+        build("poisson", "x").fit("laplace").classify()
+
+
 def test_only_overdispersed_counts_are_said_to_be():
     assert build("poisson").fit("laplace").notes == []
     with pytest.warns(ip.InputWarning, match="'wide'.*overdispersed.*negative_binomial"):

@@ -13,6 +13,7 @@ from iprior_pymc.engines.latent.gaussian import Gaussian, cheaper, condition
 from iprior_pymc.engines.latent.problem import Problem, State
 from iprior_pymc.engines.latent.sites import AnySites, Curvature, Sites
 from iprior_pymc.engines.latent.space import Operator
+from iprior_pymc.families.pooled import FamilyLikelihood
 from iprior_pymc.families.probit import Likelihood
 
 _OPERATIONS = 1e10  # for all of a report's approximations, counting one sweep of each
@@ -43,6 +44,15 @@ def approximate(
 def rebuild(problem: Problem, operator: Operator, sites: AnySites) -> Gaussian:
     """Give the posterior of the weights under sites that were found before."""
     return condition(operator.design(problem.intercept.sd), problem.base, problem.likelihood, sites)
+
+
+def for_intervals(problem: Problem, operator: Operator, state: State) -> Gaussian:
+    """Give the posterior of the weights under the rows' observed information."""
+    if isinstance(state, laplace.Expansion) and problem.link.information_is_expected:
+        likelihood = problem.at(operator).likelihood
+        assert isinstance(likelihood, FamilyLikelihood)
+        return rebuild(problem, operator, laplace.observed_sites(likelihood, state))
+    return state.gaussian
 
 
 def gradient(problem: Problem, operator: Operator, state: State) -> np.ndarray:

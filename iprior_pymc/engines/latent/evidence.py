@@ -134,7 +134,7 @@ def estimate(
     notes = [] if state.error < TOLERANCE else ["The sites were still moving."]
     notes += [] if maximum.reached else ["The evidence was still rising."]
     if isinstance(state, laplace.Expansion):
-        notes += laplace.doubts(state)
+        notes += laplace.doubts(problem.at(hyperprior.operator(maximum.position)), state)
     weights, values = state.gaussian.mean, hyperprior.values(maximum.position)
     intercept = problem.intercept.mean + problem.intercept.sd * weights[-1]
     point = (each[None, None] for each in (values, intercept, weights[:-1]))

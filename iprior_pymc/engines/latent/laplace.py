@@ -22,7 +22,9 @@ from iprior_pymc.families.pooled import FamilyLikelihood
 
 MAX_STEPS = 200
 MAX_SKEWNESS = 0.45  # past this, intervals were up to a third narrower than those of NUTS
+MAX_MISFIT = 0.25  # past this, the sd of some row was always off by half or more
 _HALVINGS = 40
+_LEAST_SHARE = 0.01  # of a row's expected information, since a site's precision must be positive
 _NUDGE = 1e-5  # for differences in a latent value or a log parameter
 
 
@@ -124,11 +126,36 @@ def skewness(state: Expansion) -> float:
     return float(np.sqrt(np.mean(moved**2 / np.maximum(state.variances, 1e-300))))
 
 
-def doubts(state: Expansion) -> list[str]:
+def _observed_information(likelihood: FamilyLikelihood, latent: np.ndarray) -> np.ndarray:
+    score, nudge = likelihood.link.score, _NUDGE * likelihood.link.unit
+    down, up = (likelihood.of_rows(score, latent + sign * nudge) for sign in (-1, 1))
+    return (down - up)[:, None] / (2 * nudge)
+
+
+def observed_sites(likelihood: FamilyLikelihood, state: Expansion) -> Curvature:
+    """Give sites with the same mean, in which an outlier adds next to no precision."""
+    used = state.sites
+    precisions = np.maximum(
+        _observed_information(likelihood, state.mode), _LEAST_SHARE * used.precisions
+    )
+    shifts = used.shifts + (precisions - used.precisions) * state.mode[likelihood.units]
+    return Curvature(precisions, shifts)
+
+
+def misfit(likelihood: FamilyLikelihood, state: Expansion) -> float:
+    """Give the root mean square share of a unit's precision that is expected but not observed."""
+    gaps = _observed_information(likelihood, state.mode) - state.sites.precisions
+    return float(np.sqrt(np.mean((state.variances[:, 0] * likelihood.by_unit(gaps[:, 0])) ** 2)))
+
+
+def doubts(problem: Problem, state: Expansion) -> list[str]:
     """Say why the approximation should not be trusted, if it should not."""
-    if (found := skewness(state)) < MAX_SKEWNESS:
-        return []
-    return [
-        f"The posterior is too skewed for Laplace's method to be trusted: a typical row's mean "
-        f"is {found:.2g} sd from its mode. Fit by nuts."
-    ]
+    if (found := skewness(state)) >= MAX_SKEWNESS:
+        return [
+            f"The posterior is too skewed for Laplace's method to be trusted: a typical row's mean "
+            f"is {found:.2g} sd from its mode. Fit by nuts."
+        ]
+    assert isinstance(problem.likelihood, FamilyLikelihood)
+    if misfit(problem.likelihood, state) >= MAX_MISFIT:
+        return ["The tails are too heavy, for so few rows, for Laplace's method. Fit by nuts."]
+    return []

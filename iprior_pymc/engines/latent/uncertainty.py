@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -76,21 +77,26 @@ class Uncertainty:
                 yield run
                 advance()
 
+    def _for_intervals(self, run: Run) -> Run:
+        operator = self.hyperprior.operator(run.free)
+        gaussian = approximation.for_intervals(self.problem, operator, run.state)
+        return Run(run.free, replace(run.state, gaussian=gaussian))
+
     def weighted(self, affordable: int) -> tuple[list[Run], np.ndarray]:
         """Give runs at evenly spread values of the scales, with their importance weights."""
         from scipy.stats import qmc
 
         size = len(self.mode.free)
         if not len(self.normal.sides(np.ones(size, dtype=bool))):
-            return [self.mode], np.ones(1)
+            return [self._for_intervals(self.mode)], np.ones(1)
         count = 2 ** int(np.log2(np.clip(affordable, _FEWEST, _MOST)))
         normals = ndtri(qmc.Sobol(size, scramble=False).random(count) + 0.5 / count)
         runs, logs = [], []
         positions = self.mode.free + _WIDENING * normals @ self.normal.root
         for run, z in zip(self.runs(positions), normals, strict=True):
             if run:
-                run.state.gaussian.forget_rows()
-                runs.append(run)
+                runs.append(self._for_intervals(run))
+                runs[-1].state.gaussian.forget_rows()
                 logs.append(run.state.evidence + self.hyperprior.logp(run.free)[0] + z @ z / 2)
         # Capping the weights (Ionides, 2008) keeps a few points from standing for all.
         weights = np.minimum(softmax(logs), len(logs) ** -0.5)
