@@ -276,7 +276,8 @@ def test_a_wild_response_does_not_narrow_its_group_s_interval():
 
 
 def test_laplace_says_when_the_tails_are_too_heavy_for_it():
-    data = DATA[:40].assign(size=F + 0.1 * np.random.default_rng(0).standard_cauchy(80))
+    x, errors = np.random.default_rng(0).standard_t([[100], [1]], (2, 60))
+    data = pd.DataFrame({"x": x, "size": np.sin(2 * x) + 0.1 * errors})
     with pytest.warns(ip.ConvergenceWarning, match="tails are too heavy.*nuts"):
         assert not build("student_t", "fbm(x)", data).fit("laplace").converged
 

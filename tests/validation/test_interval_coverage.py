@@ -119,7 +119,7 @@ def test_curves(kind, name):
         x = x[(np.abs(x - 0.5) > 0.15) | (not has_gap)][:100]
         y = observe(kind, curve(x, phase), rng, 1.0 if kind is ip.Probit else sigma)
         ends = np.array([x.min(), x.max()])
-        places = {"band": x, "ends": ends, "past the ends": [*ends, -0.05, 0.05]}
+        places = {"band": x, "ends": ends, "past the ends": np.add(ends, [-0.05, 0.05])}
         places |= {"gap": np.array([0.42, 0.5, 0.58])} if has_gap else {}
 
         def score(fit):
