@@ -182,7 +182,7 @@ class Problem:
         """Give a variable's kernel without its scale, at a middling shape."""
         kind = {"hurst": "fbm", "poly2": "linear", "poly3": "linear"}.get(kind, kind)
         length = {f"lengthscale[{name}]": self.data[name].std()} if kind == "se" else {}
-        return scaled_kernel(kind, [name], length, self.data, self.data)
+        return scaled_kernel(kind, [name], length, self.data, self.data, self.data)
 
     def _expansion(self, variable):
         """Write a scaled kernel as a sum of matrices, each with its parameters' powers."""

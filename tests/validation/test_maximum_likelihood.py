@@ -32,13 +32,19 @@ def test_ml_reaches_the_best_of_200_random_starts(interactions):
         maxima = Problem(terms, data, interactions).maxima(200, np.random.default_rng(seed))
         best, values = maxima[0]
         rare += sum(height > best - TOLERANCE for height, _ in maxima) <= 10
-        model = ip.Regression(formula(terms), data, interactions=interactions)
-        fit = model.fit("ml", progressbar=False)
+        # The random starts hold the intercept at the mean. Freeing it can only raise the maximum.
+        model, free = (
+            ip.Regression(formula(terms), data, interactions=interactions, fixed=fixed)
+            for fixed in ({"intercept": data["y"].mean()}, None)
+        )
+        fit, default = (each.fit("ml", progressbar=False) for each in (model, free))
         for height, at in ((best, values), (fit.log_likelihood, fit.estimates.to_dict())):
             if fit.converged or at is values:
                 dense = dense_log_likelihood(terms, data, at)
                 assert height == pytest.approx(dense, abs=TOLERANCE / 10)
-        gaps[seed] = fit.log_likelihood - best if fit.converged else -np.inf
+        gaps[seed] = (
+            min(f.log_likelihood if f.converged else -np.inf for f in (fit, default)) - best
+        )
         if seed % 4 == 0:
             apart.append(model.fit("em", progressbar=False).log_likelihood - fit.log_likelihood)
 
