@@ -17,6 +17,8 @@ from iprior_pymc.design.variables import Labels, Periodic
 POINTS = 200
 MAX_GROUPS = 60
 _SEASONAL_POINTS = 1500  # a curve may run through many cycles
+_POINTS_ON_LINES = 60  # only a link or a band bends them
+_LEAST_ON_A_CURVE, _LEAST_ON_A_LINE = 40, 10
 UNSEEN = "\ue000"  # a label that no table holds, to ask for the average group
 
 
@@ -114,10 +116,13 @@ def conditions(design: Design, columns: Columns, *shown: str | None) -> str:
     return "".join(f",\n{line}" for line in lines)
 
 
-def points_along(design: Design, x: str) -> int:
-    """Say how many points trace a fitted curve."""
-    cycles = (v.factor.inputs[0] for v in design.variables if isinstance(v, Periodic))
-    return _SEASONAL_POINTS if any(x in each.columns for each in cycles) else POINTS
+def _points_along(design: Design, x: str, curves: int) -> int:
+    """Say how many points trace each of so many fitted curves."""
+    readers = [(v, each) for v in design.variables for each in v.factor.inputs if x in each.columns]
+    if all(v.factor.kernel == "linear" and not each.tree for v, each in readers):
+        return max(_POINTS_ON_LINES // curves, _LEAST_ON_A_LINE)
+    total = _SEASONAL_POINTS if any(isinstance(v, Periodic) for v, _ in readers) else POINTS
+    return max(total // curves, _LEAST_ON_A_CURVE)
 
 
 def ordered_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -155,10 +160,8 @@ class Curves:
         The predictors at those places, one group after another.
     """
 
-    def __init__(
-        self, data: pd.DataFrame, columns: Columns, x: str, by: str | None, points: int = POINTS
-    ) -> None:
-        self.groups = groups(data, by)
+    def __init__(self, design: Design, data: pd.DataFrame, x: str, by: str | None) -> None:
+        self.groups, columns = groups(data, by), Columns.of(design)
         if x in columns.labels:
             self.positions, self.levels = ordered_labels(data[x])
             self.spans = [np.unique(self.positions[rows]) for _, rows in self.groups]
@@ -166,7 +169,7 @@ class Curves:
             given = {x: data[x].array[examples]}
         else:
             self.positions, self.levels = axis_values(data[x]), []
-            points = max(points // len(self.groups), 40)
+            points = _points_along(design, x, len(self.groups))
             self.spans = [_dense_span(self.positions[rows], points) for _, rows in self.groups]
             given = {x: like(data[x], np.concatenate(self.spans)).array}
         if by:

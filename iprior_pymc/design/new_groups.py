@@ -62,13 +62,18 @@ class Substitutes:
             ]
         )
 
+    def most(self, inputs: Inputs) -> int:
+        """Bound the number of substitutes for any of these rows."""
+        is_new = [(inputs[k] < 0).any() for k in self.factors]
+        return len(distinct(self.seen.T[is_new])[0])
+
     def expand(self, inputs: Inputs) -> tuple[Inputs, np.ndarray, np.ndarray]:
         """Replace each row by its substitutes.
 
         Returns
         -------
         inputs : Inputs
-            At most ``len(self.seen)`` rows for each given one, in the same order.
+            At most `most` rows for each given one, in the same order.
         owners : ndarray
             The given row that each stands in for.
         weights : ndarray
@@ -198,5 +203,6 @@ def batches(design: Design, inputs: Inputs, width: int) -> Iterator[Batch]:
         yield Batch(rows, take(inputs, rows), np.arange(len(rows)), np.ones(len(rows)), False)
     if len(new):
         substitutes = Substitutes(design)
-        for rows in (new[part] for part in chunks(len(new), width * len(substitutes.seen))):
+        most = substitutes.most(take(inputs, new))
+        for rows in (new[part] for part in chunks(len(new), width * most)):
             yield Batch(rows, *substitutes.expand(take(inputs, rows)), True)

@@ -40,7 +40,7 @@ def plot(
     """Draw a curve for each group in a panel for each class or, with no groups, for each class."""
     data = fit.data
     by = by or columns.beside(x)
-    curves = grids.Curves(data, columns, x, by, grids.points_along(fit.design, x))
+    curves = grids.Curves(fit.design, data, x, by)
     groups, positions, along_labels = curves.groups, curves.positions, bool(curves.levels)
     parts = curves.split(
         probit_panels.predict(fit, curves.rows, prob).to_numpy().reshape(len(curves.rows), 4, -1)

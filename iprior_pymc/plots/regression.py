@@ -53,7 +53,7 @@ def plot(
         _observed_against_fitted(training, interval, ax)
     else:
         by = by or columns.beside(x)
-        curves = grids.Curves(data, columns, x, by, grids.points_along(design, x))
+        curves = grids.Curves(design, data, x, by)
         _curves(curves, adjusted, by, interval + grids.conditions(design, columns, x, by), ax)
         ax.set_xlabel(plain(x))
     ax.set_title(plain(design.formula.text), fontsize="medium", wrap=True)
