@@ -155,6 +155,11 @@ class Parameters:
         self.keys = sorted(monomial, key=lambda key: list(GROUPS).index(group_of(key)))
         self.monomials = len(self.keys)
         self.keys += [str(design.variables[k].shape_key) for k in design.shaped]
+        if "lengthscale" in map(group_of, self.keys):
+            # A long lengthscale needs a large amplitude. Denying it that adds a false, rough mode.
+            self.groups["lambda"] = self.groups["lambda"]._replace(
+                prior_sd=GROUPS["lambda"].prior_sd
+            )
         self.extra = slice(len(self.keys), len(self.keys) + len(extra))
         self.keys += extra
         self.keys += ["intercept", "sigma"] if response else []
