@@ -46,7 +46,7 @@ def rebuild(problem: Problem, operator: Operator, sites: AnySites) -> Gaussian:
     return condition(operator.design(problem.intercept.sd), problem.base, problem.likelihood, sites)
 
 
-def for_intervals(problem: Problem, operator: Operator, state: State) -> Gaussian:
+def reported(problem: Problem, operator: Operator, state: State) -> Gaussian:
     """Give the posterior of the weights under the rows' observed information."""
     if isinstance(state, laplace.Expansion) and problem.link.information_is_expected:
         likelihood = problem.at(operator).likelihood

@@ -133,12 +133,13 @@ def estimate(
 
     notes = [] if state.error < TOLERANCE else ["The sites were still moving."]
     notes += [] if maximum.reached else ["The evidence was still rising."]
+    space, operator = problem.space, hyperprior.operator(maximum.position)
     if isinstance(state, laplace.Expansion):
-        notes += laplace.doubts(problem.at(hyperprior.operator(maximum.position)), state)
-    weights, values = state.gaussian.mean, hyperprior.values(maximum.position)
+        notes += laplace.doubts(problem.at(operator), state)
+    weights = approximation.reported(problem, operator, state).mean
+    values = hyperprior.values(maximum.position)
     intercept = problem.intercept.mean + problem.intercept.sd * weights[-1]
     point = (each[None, None] for each in (values, intercept, weights[:-1]))
-    space, operator = problem.space, hyperprior.operator(maximum.position)
     inputs = take(space.design.inputs, slice(0, 1))
     level = space.rows(inputs, 0 * operator.coefficients, operator.shape, problem.intercept.sd)
     found = problem.errors(state.gaussian.covariances(level)[0], errors).assign(

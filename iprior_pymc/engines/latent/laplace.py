@@ -133,13 +133,15 @@ def _observed_information(likelihood: FamilyLikelihood, latent: np.ndarray) -> n
 
 
 def observed_sites(likelihood: FamilyLikelihood, state: Expansion) -> Curvature:
-    """Give sites with the same mean, in which an outlier adds next to no precision."""
-    used = state.sites
-    precisions = np.maximum(
-        _observed_information(likelihood, state.mode), _LEAST_SHARE * used.precisions
+    """Give sites in which an outlier adds next to no precision, but pulls the mean its way."""
+    used, units, step = state.sites, likelihood.units, np.sqrt(state.variances)
+    below, at, above = (
+        _observed_information(likelihood, state.mode + sign * step) for sign in (-1, 0, 1)
     )
-    shifts = used.shifts + (precisions - used.precisions) * state.mode[likelihood.units]
-    return Curvature(precisions, shifts)
+    precisions = np.maximum(at, _LEAST_SHARE * used.precisions)
+    tilts = step[units] * (below - above) / 4
+    shifts = used.shifts + (precisions - used.precisions) * state.mode[units]
+    return Curvature(precisions, shifts + tilts, tilts)
 
 
 def misfit(likelihood: FamilyLikelihood, state: Expansion) -> float:

@@ -77,9 +77,9 @@ class Uncertainty:
                 yield run
                 advance()
 
-    def _for_intervals(self, run: Run) -> Run:
+    def _reported(self, run: Run) -> Run:
         operator = self.hyperprior.operator(run.free)
-        gaussian = approximation.for_intervals(self.problem, operator, run.state)
+        gaussian = approximation.reported(self.problem, operator, run.state)
         return Run(run.free, replace(run.state, gaussian=gaussian))
 
     def weighted(self, affordable: int) -> tuple[list[Run], np.ndarray]:
@@ -88,14 +88,14 @@ class Uncertainty:
 
         size = len(self.mode.free)
         if not len(self.normal.sides(np.ones(size, dtype=bool))):
-            return [self._for_intervals(self.mode)], np.ones(1)
+            return [self._reported(self.mode)], np.ones(1)
         count = 2 ** int(np.log2(np.clip(affordable, _FEWEST, _MOST)))
         normals = ndtri(qmc.Sobol(size, scramble=False).random(count) + 0.5 / count)
         runs, logs = [], []
         positions = self.mode.free + _WIDENING * normals @ self.normal.root
         for run, z in zip(self.runs(positions), normals, strict=True):
             if run:
-                runs.append(self._for_intervals(run))
+                runs.append(self._reported(run))
                 runs[-1].state.gaussian.forget_rows()
                 logs.append(run.state.evidence + self.hyperprior.logp(run.free)[0] + z @ z / 2)
         # Capping the weights (Ionides, 2008) keeps a few points from standing for all.
