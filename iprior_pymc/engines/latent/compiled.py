@@ -39,6 +39,8 @@ class Map(NamedTuple):
     head_blocks: np.ndarray
     head_curvature: np.ndarray
     head_pull: np.ndarray
+    steady_curvature: np.ndarray  # the parts of those two that the sharpness leaves alone
+    steady_pull: np.ndarray
     tail_blocks: np.ndarray
     tail_curvature: np.ndarray
     tail_pull: np.ndarray
@@ -202,6 +204,12 @@ def _free(m: Map, position: np.ndarray, at: int) -> tuple[float, float, float]:
     return shift, hurst, hurst * (1 - hurst)
 
 
+@_inner
+def _but_steady(whole: np.ndarray, steady: np.ndarray, sharpness: float) -> np.ndarray:
+    """Divide the `steady` part of a pull or curvature by the `sharpness` that A will bring."""
+    return _add(whole.copy(), 1 / sharpness - 1, steady) if steady.size else whole
+
+
 @_compile
 def forward(m: Map, position: np.ndarray, work: Work) -> float:
     """Fill in `work`, and give the log of the priors and the Jacobian, up to a constant."""
@@ -233,9 +241,11 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
         _add(matrix, sharpness * coefficients[b], m.head_blocks[b].reshape(matrix.shape))
     for at in range(len(matrix) // split):
         matrix[at, at] = sharpness * m.intercept_sd
-    _put(weighted, np.dot(matrix, m.head_curvature))
+    curvature = _but_steady(m.head_curvature, m.steady_curvature, sharpness**2)
+    pull = _but_steady(m.head_pull, m.steady_pull, sharpness)
+    _put(weighted, np.dot(matrix, curvature))
     value += m.head_pull.shape[1] * _inverse_root(np.dot(weighted, matrix), inverse)
-    centre = _times(inverse, _times(matrix, m.head_pull))
+    centre = _times(inverse, _times(matrix, pull))
     _add(centre, 1.0, z[:split].reshape(centre.shape))
     _put(along[:split].reshape(centre.shape), _transposed_times(inverse, centre))
 
@@ -278,21 +288,32 @@ def _project(m: Map, scores: np.ndarray, projected: np.ndarray) -> None:
 
 
 @_inner
-def _through_head(m: Map, work: Work, z: np.ndarray, gradient: np.ndarray) -> None:
-    """Turn the head's `gradient` in the weights into one in z, and fill in the one in A."""
+def _through_head(m: Map, work: Work, z: np.ndarray, gradient: np.ndarray) -> float:
+    """Turn the head's `gradient` in the weights into one in z, and fill in the one in A.
+
+    Gives the gradient in the log of the sharpness.
+    """
     matrix, weighted, inverse = work.head[0], work.head[1], work.head[2]
-    split, functions = m.head_pull.shape
+    (split, functions), sharpness = m.head_pull.shape, work.parameters[-1]
+    pull = _but_steady(m.head_pull, m.steady_pull, sharpness)
     z, in_z = z.reshape(m.head_pull.shape), _times(inverse, gradient)
-    centre, inner = _times(inverse, _times(matrix, m.head_pull)), np.zeros((split, split))
+    centre, inner = _times(inverse, _times(matrix, pull)), np.zeros((split, split))
     for i in range(split):
         for j in range(i + 1):
             entry = functions * (i == j) * 1.0
             for f in range(functions):
                 entry += (z[i, f] + centre[i, f]) * in_z[j, f] + in_z[i, f] * centre[j, f]
             inner[i, j] = inner[j, i] = entry
-    inner = _add(np.dot(in_z, m.head_pull.T), -1.0, np.dot(inner, np.dot(inverse, weighted)))
-    _put(work.head[3], np.dot(inverse.T, inner))
+    in_matrix = _add(np.dot(in_z, pull.T), -1.0, np.dot(inner, np.dot(inverse, weighted)))
+    _put(work.head[3], np.dot(inverse.T, in_matrix))
     _put(gradient, in_z)
+    total = np.dot(matrix.ravel(), work.head[3].ravel())
+    if m.steady_pull.size:
+        reach = np.dot(inverse, matrix)
+        curved = np.dot(reach, m.steady_curvature)
+        total += np.dot(np.dot(inner, reach).ravel(), curved.ravel()) / sharpness**2
+        total -= np.dot(in_z.ravel(), _times(reach, m.steady_pull).ravel()) / sharpness
+    return total
 
 
 @_compile
@@ -324,8 +345,7 @@ def backward(
     _put(gradient[1:], _along_axes(m, in_weights))
     _add(gradient, -1.0, along)
 
-    _through_head(m, work, z[:split], gradient[:split].reshape(m.head_pull.shape))
-    in_sharpness = np.dot(work.head[0].ravel(), work.head[3].ravel())
+    in_sharpness = _through_head(m, work, z[:split], gradient[:split].reshape(m.head_pull.shape))
     for j in range(len(m.tail_curvature)):
         a = work.tail[0, j]
         variance = 1 / (1 + m.tail_curvature[j] * a * a)

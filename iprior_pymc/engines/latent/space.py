@@ -216,11 +216,13 @@ class Operator:
 class Axes:
     """Orthonormal axes for the weights: `count` leading ones, and a *tail* of the others."""
 
-    def __init__(self, operator: Operator, most: int) -> None:
+    def __init__(self, operator: Operator, most: int, all_lead: bool = False) -> None:
         self.space = space = operator.space
         self.count, self._matrix = 0, np.ones(space.size)
         self.leading = np.zeros((space.size, 0))
-        if not space.diagonal:
+        if all_lead:
+            self.count, self._matrix, self.leading = space.size, *[np.eye(space.size)] * 2
+        elif not space.diagonal:
             self.count = min(space.size, most)
             self._matrix = self.ordering(space.blocks(operator.logs), operator.coefficients, most)
             self.leading = np.ascontiguousarray(self._matrix[:, : self.count])
@@ -248,7 +250,7 @@ class Axes:
         """Give the tail's diagonal of each block, or of its slope in one variable's shape."""
         space, rest = self.space, self._matrix[..., self.count :]
         if space.diagonal:
-            return space.blocks(logs)
+            return space.blocks(logs)[:, self.count :]
         shape = space.parameters.shape(logs)
         blocks = space.blocks(logs) if slope_of is None else space.basis.matrices(shape, slope_of)
         images = (0 * rest if block is None else block @ rest for block in blocks)

@@ -10,7 +10,8 @@ the formula to the intercept and the directions that the blocks share most; the 
 rest one by one.
 
 Separable classes say less of g as the scales grow. So the pull is multiplied by a *sharpness*, and
-K by its square, whose inverse is a constant plus a part that grows with each scale squared.
+K by its square, whose inverse is a constant plus a part that grows with each scale squared. A
+group that holds both classes says as much at any scale, so its part of them is *steady*.
 """
 
 import numpy as np
@@ -19,6 +20,7 @@ from iprior_pymc.engines.latent import approximation
 from iprior_pymc.engines.latent.compiled import Map, Work, forward
 from iprior_pymc.engines.latent.evidence import Evidence
 from iprior_pymc.engines.latent.gaussian import Gaussian
+from iprior_pymc.engines.latent.problem import Problem
 from iprior_pymc.engines.latent.space import Axes, Operator, times
 from iprior_pymc.parameters.definitions import group_of
 
@@ -27,14 +29,21 @@ _MIXED = 512  # the most entries of z that are whitened together
 _UNIT = 0.3  # a typical posterior sd of a working coordinate
 
 
-def growth(evidence: Evidence, centre: np.ndarray) -> np.ndarray:
-    """Measure the share of the sites' variance that grows with each free parameter.
+def steady_units(problem: Problem, axes: Axes) -> np.ndarray:
+    """Mark the units with two different responses, if the head can hold all of one function."""
+    size = problem.space.size
+    fits = size <= HEAD if problem.space.diagonal else axes.count == size
+    return (np.bincount(problem.likelihood.units) > 1) & (fits and problem.link.functions == 1)
+
+
+def growth(evidence: Evidence, centre: np.ndarray, steady: np.ndarray) -> np.ndarray:
+    """Measure the share of the other sites' variance that grows with each free parameter.
 
     It is near 0 for noisy classes. For separable ones, whose data fix only the function's signs, it
     is near 1 for the scale, and the whitening then comes close to the non-centred form.
     """
     problem, state, shares = evidence.problem, evidence.state, np.zeros(len(centre))
-    covariances = state.gaussian.covariances(state.gaussian.design)
+    covariances = state.gaussian.covariances(state.gaussian.design) * ~steady[:, None, None]
     for at, nudge in enumerate(np.eye(len(centre))):
         if group_of(evidence.hyperprior.coordinates.keys[at]) in ("lambda", "tau"):
             operator = evidence.hyperprior.operator(centre + nudge)
@@ -89,7 +98,15 @@ def tail_trends(axes: Axes, operator: Operator, diagonals: np.ndarray) -> np.nda
 def build(evidence: Evidence, centre: np.ndarray, axes: Axes) -> Map:
     """Make the map, about the `centre` at which the evidence was last evaluated."""
     problem, hyperprior, gaussian = evidence.problem, evidence.hyperprior, evidence.state.gaussian
-    space, operator, split = problem.space, hyperprior.operator(centre), axes.count + 1
+    space, operator, steady = (
+        problem.space,
+        hyperprior.operator(centre),
+        steady_units(problem, axes),
+    )
+    shares = growth(evidence, centre, steady)
+    steady &= shares.any()
+    axes = Axes(operator, HEAD, all_lead=True) if steady.any() and space.diagonal else axes
+    split = axes.count + 1
     precisions = np.einsum("iaa->i", gaussian.precisions) / problem.link.functions
     vectors = np.column_stack([np.ones(len(precisions)), space.vectors @ axes.leading])
     full, diagonal = (vectors.T * precisions) @ vectors, axes.information(precisions)
@@ -106,6 +123,10 @@ def build(evidence: Evidence, centre: np.ndarray, axes: Axes) -> Map:
         full = _joint_curvature(vectors, gaussian.precisions)
         head_pull = (pull[:split].ravel() + full @ fitted[:split].ravel())[:, None]
         heads = np.kron(heads, np.eye(functions))
+    steady_curvature, steady_pull = full[:0], pull[:0]
+    if steady.any():
+        steady_curvature = (vectors[steady].T * precisions[steady]) @ vectors[steady]
+        steady_pull = vectors[steady].T @ residuals[steady] + steady_curvature @ fitted
     numbers = {
         "centre": centre,
         "units": np.minimum(_UNIT, hyperprior.widths),
@@ -116,12 +137,14 @@ def build(evidence: Evidence, centre: np.ndarray, axes: Axes) -> Map:
         "log_shift": coordinates.shift,
         "exponents": 1.0 * problem.parameters.exponents,
         "factors": problem.parameters.block_factors(hyperprior.signs),
-        "growth": growth(evidence, centre),
+        "growth": shares,
         "mixed": np.zeros(1, dtype=int),
         "mixing": np.eye(problem.link.functions),
         "head_blocks": heads.reshape(len(heads), -1),
         "head_curvature": full,
         "head_pull": head_pull,
+        "steady_curvature": steady_curvature,
+        "steady_pull": steady_pull,
         "tail_blocks": diagonals,
         "tail_curvature": diagonal,
         "tail_pull": pull[split:] + times(diagonal, fitted[split:]),

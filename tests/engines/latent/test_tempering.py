@@ -52,6 +52,18 @@ def test_the_envelope_is_above_the_posterior_and_has_its_gradient(formula, form)
     assert max(gaps) > 1
 
 
+def test_a_mixed_group_among_pure_ones_is_whitened_at_every_scale():
+    posterior = Posterior(ip.Probit("y ~ g", LINE).problem, None)
+    mixed, steps = np.bincount(posterior.problem.likelihood.units) > 1, np.eye(posterior.size)
+    for shift in (-3, 0, 8):
+        position = shift * steps[0] + 0.3
+        moves = [posterior.latent(position + h) - posterior.latent(position) for h in steps[1:]]
+        assert np.linalg.norm(moves, axis=0)[mixed] == pytest.approx(0.4, abs=0.05)
+        ends = [[posterior.logp(position + s * h)[0] for h in steps] for s in (-1e-6, 1e-6)]
+        slopes = np.diff(ends, axis=0)[0] / 2e-6
+        assert posterior.logp(position)[1] == pytest.approx(slopes, abs=1e-4, rel=1e-4)
+
+
 def test_overlapping_classes_have_no_steep_factors(toy):
     posterior = Posterior(ip.Probit("y ~ fbm(x) + z", toy).problem, None)
     assert not tempering_of(posterior, posterior).is_needed
