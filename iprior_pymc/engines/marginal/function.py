@@ -25,6 +25,8 @@ from iprior_pymc.solvers.base import Moments, OwnWeight, Resolvent
 _ROOT_COLUMNS = 1000  # with more, a random root stands in for the exact one, to 2% in an sd
 _LARGE_SIZE = 5000  # a solver from this size takes a quarter of those columns, for 4% in an sd
 _AUGMENTED_COLUMNS = 200
+# With so many rows that the mode is this near the estimate, one stands for both, to 1% in an sd.
+_CLOSE_SCALES, _CLOSE_SIGMAS = 0.05, 1e-5
 _REPEATS_SEEN = 2000  # rows, among which repeats show whether sorting them all would pay
 
 
@@ -225,11 +227,12 @@ class AroundEstimate(RegressionFunction):
         problem = uncertainty.problem
         self.design, self.dof = problem.design, uncertainty.dof
         sides = uncertainty.sides(only_uncertain_scales=True)
-        self._mode, self._sides = (
-            Conditional(problem, uncertainty.mode[None]),
-            Conditional(problem, sides),
-        )
-        self._mode_and_estimate = Conditional(problem, np.array([uncertainty.mode, estimate]))
+        is_close = np.isclose(uncertainty.mode, estimate, _CLOSE_SCALES, 0)
+        is_close[SIGMA] = np.isclose(uncertainty.mode[SIGMA], estimate[SIGMA], _CLOSE_SIGMAS, 0)
+        is_close[INTERCEPT] = True
+        centres = np.array([estimate] if is_close.all() else [uncertainty.mode, estimate])
+        self._mode, self._sides = Conditional(problem, centres[:1]), Conditional(problem, sides)
+        self._mode_and_estimate = Conditional(problem, centres)
         self._sides_and_estimate = Conditional(problem, np.vstack([sides, estimate]))
         self.extra = self._mode.extra
         self.sigmas, self._has_intercept = self._mode.sigmas, uncertainty.has_intercept
@@ -248,7 +251,7 @@ class AroundEstimate(RegressionFunction):
             both, added, moved = self._mode_and_estimate.moments_and_means(
                 self._sides, inputs, part
             )
-            mean = both.mean[1:] + sum(each.mean[1:] for each in added)
+            mean = both.mean[-1:] + sum(each.mean[-1:] for each in added)
             found, added = Moments(*(each[:1] for each in both)), [each.first() for each in added]
         else:
             found, added, means = self._mode.moments_and_means(
