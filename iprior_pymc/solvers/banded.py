@@ -133,6 +133,17 @@ class Banded(Solver):
         )
 
     @override
+    def intercept(self, point: Point) -> tuple[float, float]:
+        if not self.swept:
+            return super().intercept(point)
+        # The quadratic form is a parabola in the intercept, and two sweeps cost less than a solve.
+        step = float(np.abs(self.targets[:, 0]).max() / self.root.max()) or 1.0
+        at_zero, beyond = (
+            self.evaluate(point._replace(intercept=b)).quadratic_gradient[-1] for b in (0.0, step)
+        )
+        return step * at_zero / (at_zero - beyond), (beyond - at_zero) / (2 * step)
+
+    @override
     def value(self, point: Point) -> tuple[float, float]:
         return self.evaluate(point)[:2]
 
