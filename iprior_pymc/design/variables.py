@@ -93,6 +93,11 @@ class Labels(Variable):
     """
 
     def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
+        for column in (part.inputs[0](frame) for part in factor.parts or [factor]):
+            if factor.kernel == "random":
+                table.require_groups(column)
+            if factor.parts:
+                table.Levels(column)  # joining would hide its spellings
         self._known = table.Levels(factor.inputs[0](frame), declared=factor.label != factor.name)
         self.levels = self._known.keys
         self.values = np.arange(len(self.levels))

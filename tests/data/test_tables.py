@@ -148,3 +148,15 @@ def test_datasets(name, shape, labels):
     assert list(data.select_dtypes(exclude="number")) == labels
     assert "Credit:" in data.attrs["description"]
     assert ("permission note is attached" in ip.datasets.describe(name)) == (name == "tecator")
+
+
+@pytest.mark.parametrize("terms", ["g", "(1 | g)", "(1 | h/g)"])
+def test_every_kind_of_factor_questions_its_labels(terms):
+    data = pd.DataFrame({"g": list("abcd" * 6), "h": list("xyz" * 8), "y": np.arange(24.0) % 5})
+    for mark in ("n/a", "#VALUE!"):
+        marked = data.assign(g=data.g.mask(data.index == 0, mark))
+        with pytest.raises(ip.InputError, match=f"'g' holds '{mark}', which may mark a missing"):
+            ip.Regression(f"y ~ {terms}", marked)
+        ip.Regression(f"y ~ {terms}", marked.astype({"g": "category"}))
+    with pytest.warns(ip.InputWarning, match="'g' holds 'a ' and 'a', which were read as one"):
+        ip.Regression(f"y ~ {terms}", data.assign(g=data.g.mask(data.index == 0, "a ")))

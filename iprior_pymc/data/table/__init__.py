@@ -10,7 +10,7 @@ from iprior_pymc.data.table.frames import (
     row_values,
     tidy,
 )
-from iprior_pymc.data.table.guesses import categories_of_text, is_labels, likely_ids
+from iprior_pymc.data.table.guesses import categories_of_text, is_labels, likely_ids, require_groups
 from iprior_pymc.data.table.levels import Levels, joined_labels, known_labels, label_key, labels
 from iprior_pymc.data.table.measures import Origin, days_between, holds_dates, numbers, require_like
 from iprior_pymc.data.table.outliers import far_values, resistant_moments, warn_of_far_values
@@ -35,6 +35,7 @@ __all__ = [
     "quoted",
     "refuse_rows",
     "require_columns",
+    "require_groups",
     "require_like",
     "resistant_moments",
     "row_values",

@@ -24,6 +24,7 @@ _DATE = re.compile(
 )
 _NUMBER_WITH_UNIT = re.compile(r"[-+]?\d+[.,]\d+\s*[^\W\d]{1,4}|[-+]?\d+\s+[^\W\d]{1,2}")
 _MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "?", ".", "-", "--"}
+_MISSING_MARKS |= {"#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"}  # from spreadsheets
 
 # A few labels such as "10mg" or "2020Q1" are a factor. Many are a measurement or a date.
 _FEW_LEVELS = 20
@@ -94,18 +95,31 @@ def _refuse_ambiguous_text(column: pd.Series) -> None:
                 + f". Convert it ({fix}), {keep}",
                 refuse=True,
             )
+    _refuse_missing_marks(column, texts, keep)
     spellings: dict[str, str] = {}
     for text in texts:
-        if text.lower() in _MISSING_MARKS and not (text == "-" and "+" in texts):
-            raise InputError(
-                f"Column {column.name!r} holds {text!r}, which may mark a missing value. "
-                f"Drop or fill those rows, {keep}"
-            )
         if spellings.setdefault(text.casefold(), text) != text:
             raise InputError(
                 f"Column {column.name!r} holds {spellings[text.casefold()]!r} and {text!r}, which "
                 f"differ only in case. Spell them alike, {keep}"
             )
+
+
+def _refuse_missing_marks(column: pd.Series, texts: list[str], keep: str) -> None:
+    for text in texts:
+        if text.lower() in _MISSING_MARKS and not (text == "-" and "+" in texts):
+            advise(
+                f"Column {column.name!r} holds {text!r}, which may mark a missing value. "
+                f"Drop or fill those rows, {keep}",
+                refuse=True,
+            )
+
+
+def require_groups(column: pd.Series) -> None:
+    """Refuse text in which a mark for a missing value would become a group of its own."""
+    if types.is_string_dtype(column.dtype):
+        texts = [label_key(value) for value in column.unique()]
+        _refuse_missing_marks(column, texts, "or make the column categorical to keep that group.")
 
 
 def categories_of_text(column: pd.Series) -> str:
