@@ -218,7 +218,8 @@ class Axes:
 
     def __init__(self, operator: Operator, most: int, all_lead: bool = False) -> None:
         self.space = space = operator.space
-        self.count, self._matrix = 0, np.ones(space.size)
+        self.count = 0
+        self._matrix: np.ndarray = np.ones(space.size)
         self.leading = np.zeros((space.size, 0))
         if all_lead:
             self.count, self._matrix, self.leading = space.size, *[np.eye(space.size)] * 2
