@@ -93,16 +93,17 @@ class Labels(Variable):
     """
 
     def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
-        for column in (part.inputs[0](frame) for part in factor.parts or [factor]):
-            if factor.kernel == "random":
-                table.require_groups(column)
-            if factor.parts:
-                table.Levels(column)  # joining would hide its spellings
-        self._known = table.Levels(factor.inputs[0](frame), declared=factor.label != factor.name)
+        self.is_random, column = factor.kernel == "random", factor.inputs[0](frame)
+        parts = [part.inputs[0](frame) for part in factor.parts]
+        if self.is_random:
+            for each in parts or [column]:
+                table.require_groups(each)
+        for each in parts:
+            table.Levels(each)  # joining would hide its spellings
+        self._known = table.Levels(column, declared=factor.label != factor.name)
         self.levels = self._known.keys
         self.values = np.arange(len(self.levels))
         super().__init__(factor, name, self._known.codes, counts)
-        self.is_random = factor.kernel == "random"
         kernel = kernels.Exchangeable if self.is_random else kernels.Pearson
         self.variances: np.ndarray = kernel.variances(self.shares)
 

@@ -70,7 +70,7 @@ class Markov(Correlation):
     """
 
     def __init__(self, previous: np.ndarray, links: np.ndarray, order: np.ndarray) -> None:
-        self._links, self._order, sds = links, order, np.sqrt((1 - links) * (1 + links))
+        self._order, sds = order, np.sqrt((1 - links) * (1 + links))
         columns = np.column_stack([np.arange(len(links)), previous])
         self.slots = Slots(columns, np.column_stack([1 / sds, -links / sds]), len(links))
         self.log_det = np.log(sds).sum()

@@ -191,7 +191,7 @@ class GLMFit(LatentFit[GLMSpec]):
         """
         if not isinstance(self.model.family, Ordinal):
             raise InputError("classify needs an ordinal response. Use predict.")
-        return self.predict(new, **options).idxmax(axis=1).rename(self.model.formula.response.name)
+        return scores.most_probable(self.predict(new, **options), self.model.formula.response.name)
 
     @missing.dropped
     def score(self, new: pd.DataFrame | None = None, **options: Any) -> pd.Series:

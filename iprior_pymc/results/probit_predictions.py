@@ -107,8 +107,7 @@ class Classifier(LatentFit[ProbitSpec]):
         pandas.Series
         """
         predicted = self.predict(new, prob=None, **options)
-        labels = predicted.columns[predicted.to_numpy().argmax(axis=1)]
-        return pd.Series(labels, predicted.index, name=self.model.formula.response.name)
+        return scores.most_probable(predicted, self.model.formula.response.name)
 
     @missing.in_place_with_response
     def log_predictive(

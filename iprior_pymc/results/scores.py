@@ -24,3 +24,9 @@ def confusion(probabilities: np.ndarray, counts: np.ndarray, classes: list[Any])
     matrix = counts.T @ np.eye(counts.shape[1])[probabilities.argmax(axis=1)]
     observed, predicted = (pd.Index(classes, name=name) for name in ("observed", "predicted"))
     return pd.DataFrame(matrix.astype(int), observed, predicted)
+
+
+def most_probable(probabilities: pd.DataFrame, name: str) -> pd.Series:
+    """Give each row's class, from a table with a column for each."""
+    labels = probabilities.columns[probabilities.to_numpy().argmax(axis=1)]
+    return pd.Series(labels, probabilities.index, name=name)

@@ -347,6 +347,14 @@ class Solver(ABC):
         return list(chunks(len(inputs[0]), self._width, least=1000))
 
 
+def joined_moments(
+    parts: Iterable[tuple[Moments, list[OwnWeight]]], axis: int
+) -> tuple[Moments, list[OwnWeight]]:
+    """Join results of `Solver.moments` along the points (axis -2) or the rows (axis -1)."""
+    found = np.concatenate([[whole, *own] for whole, own in parts], axis=axis)
+    return Moments(*found[0]), [OwnWeight(*own) for own in found[1:]]
+
+
 def _moments(
     resolvent: Resolvent,
     weights: np.ndarray,

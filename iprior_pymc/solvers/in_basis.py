@@ -9,7 +9,15 @@ import numpy as np
 from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.terms import Inputs, take
-from iprior_pymc.solvers.base import Moments, OwnWeight, Point, Resolvent, Solver, Weights
+from iprior_pymc.solvers.base import (
+    Moments,
+    OwnWeight,
+    Point,
+    Resolvent,
+    Solver,
+    Weights,
+    joined_moments,
+)
 from iprior_pymc.solvers.basis import Basis
 
 
@@ -81,8 +89,7 @@ class BasisSolver(Solver):
         if len(points) == 1 or len(parts := self._chunks(inputs, len(points))) < 2:
             return super().moments(points, inputs, blocks, terms)
         each = (Solver.moments(self, points, take(inputs, rows), blocks, terms) for rows in parts)
-        found = np.concatenate([[whole, *own] for whole, own in each], axis=-1)
-        return Moments(*found[0]), [OwnWeight(*own) for own in found[1:]]
+        return joined_moments(each, axis=-1)
 
     @override
     def moments_and_means(

@@ -17,7 +17,16 @@ from iprior_pymc.design.terms import Inputs
 from iprior_pymc.noise.correlation import Given
 from iprior_pymc.noise.estimated import Noise
 from iprior_pymc.noise.observations import Observations
-from iprior_pymc.solvers.base import Moments, OwnWeight, Point, Resolvent, Solver, Terms, Weights
+from iprior_pymc.solvers.base import (
+    Moments,
+    OwnWeight,
+    Point,
+    Resolvent,
+    Solver,
+    Terms,
+    Weights,
+    joined_moments,
+)
 from iprior_pymc.solvers.basis import basis_size, require_size, smallest_basis
 from iprior_pymc.solvers.choice import Plan
 from iprior_pymc.solvers.dense import Dense
@@ -135,8 +144,7 @@ class Varying(Solver):
         terms: Sequence[np.ndarray] = (),
     ) -> tuple[Moments, list[OwnWeight]]:
         each = (solver.moments(own, inputs, blocks, terms) for solver, own in self._runs(points))
-        found = np.concatenate([[whole, *own] for whole, own in each], axis=2)
-        return Moments(*found[0]), [OwnWeight(*own) for own in found[1:]]
+        return joined_moments(each, axis=-2)
 
     @override
     def functions(

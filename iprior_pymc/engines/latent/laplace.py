@@ -158,6 +158,6 @@ def doubts(problem: Problem, state: Expansion) -> list[str]:
             f"is {found:.2g} sd from its mode. Fit by nuts."
         ]
     assert isinstance(problem.likelihood, FamilyLikelihood)
-    if misfit(problem.likelihood, state) >= MAX_MISFIT:
+    if problem.link.information_is_expected and misfit(problem.likelihood, state) >= MAX_MISFIT:
         return ["The tails are too heavy, for so few rows, for Laplace's method. Fit by nuts."]
     return []

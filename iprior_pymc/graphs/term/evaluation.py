@@ -141,7 +141,7 @@ def in_chunks(
     if len(new):
         substitutes = new_groups.Substitutes(space.design)
         quantiles = (np.random.default_rng(0).permutation(count)[:, None] + 0.5) / count
-        for part in chunks(len(new), width * len(substitutes.seen)):
+        for part in chunks(len(new), width * substitutes.most(take(inputs, new))):
             expanded, _, weights = substitutes.expand(take(inputs, new[part]))
             chosen = np.searchsorted(np.cumsum(weights), quantiles + np.arange(len(new[part])))
             yield new[part], np.take_along_axis(draws.values(space, expanded), chosen, axis=1)
