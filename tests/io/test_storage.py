@@ -213,3 +213,11 @@ def test_an_earlier_meaning_survives_saving_again_and_refitting(tmp_path):
         assert model.terms == ["a", "a:x", "a:b"]
         assert [variable.name for variable in model.design.variables] == ["a", "x", "b"]
     assert "x" in ip.Regression(old.model.formula.text, old.model.data).terms
+
+
+@pytest.mark.parametrize("old", sorted(SAVED.glob("v3_*.nc")), ids=lambda old: old.stem)
+def test_version_3_keeps_its_terms_and_estimates(old):
+    """Their predictions are held in tests/models/test_interface.py, with those of other formats."""
+    fit, released = ip.load(old), json.loads(old.with_suffix(".json").read_text())
+    assert fit.model.terms == released["terms"]
+    assert fit.estimates.to_dict() == pytest.approx(released["estimates"], rel=1e-9)
