@@ -27,7 +27,7 @@ from iprior_pymc.data import table
 
 __all__ = ["IPriorClassifier", "IPriorRegressor", "IPriorSelector"]
 
-KERNELS = ("linear", "fbm", "se", "poly")
+KERNELS = ("linear", *ip.kernels.RADIAL, "poly")
 _NUMERIC_FAMILIES = ("poisson", "negative_binomial", "student_t")
 _ENUMERATED = 12  # columns, up to which enumeration is quicker than sampling
 
@@ -118,7 +118,7 @@ class IPriorRegressor(RegressorMixin, _KernelEstimator):
 
     Parameters
     ----------
-    kernel : {"linear", "fbm", "se", "poly"}
+    kernel : {"linear", "fbm", "se", "matern", "poly"}
         One kernel over all the columns, standardised.
     formula : str, optional
         Used instead of `kernel`: a formula's right-hand side, such as ``"id * fbm(time)"``, in

@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 import pandas as pd
+from scipy.special import gamma, kv
 from scipy.stats import multivariate_normal
 
 
@@ -47,6 +48,14 @@ def scaled_kernel(kind, names, values, new, train, other):
     if kind == "se":
         length = values[f"lengthscale[{name}]"]
         return scale * centred(lambda u, v: np.exp(-(distance(u, v) ** 2) / 2 / length**2), *inputs)
+    if kind.startswith("matern"):  # as in "matern1.5", by the Bessel function that defines it
+        nu, length = float(kind[6:]), values[f"lengthscale[{name}]"]
+
+        def matern(u, v):
+            r = np.maximum(np.sqrt(2 * nu) * distance(u, v) / length, 1e-30)
+            return 2 ** (1 - nu) / gamma(nu) * r**nu * kv(nu, r)
+
+        return scale * centred(matern, *inputs)
     linear = scale * centred(lambda u, v: u @ v.T, *inputs)
     return linear if kind == "linear" else (linear + values[f"offset[{name}]"]) ** int(kind[-1])
 

@@ -90,7 +90,7 @@ def grow(
         anchor = _first_anchor(design, larger.rank)
         if trial.unresolved and not rank:
             larger.anchor = np.where(
-                [design.smooth(k).is_fbm for k in design.shaped], trial.shape, anchor
+                [design.smooth(k).option == "hurst" for k in design.shaped], trial.shape, anchor
             )
         anchored = np.array_equal(larger.anchor, trial.shape)
         features, previous, trial = larger, trial, Trial(*fit(larger))
@@ -200,6 +200,6 @@ def _first_anchor(design: Design, rank: int) -> np.ndarray:
     """Take the shortest lengthscale that the rank resolves: it can stand in for longer ones."""
     anchor = design.reference_shape.copy()
     for at, variable in enumerate(map(design.smooth, design.shaped)):
-        if not variable.is_fbm:
+        if variable.option == "lengthscale":
             anchor[at] += min(np.log(5) - np.log(rank) / variable.values.shape[1], 0)
     return anchor

@@ -141,8 +141,8 @@ class _OnLine(Neighbours):
         before, after = (
             each[left] + way * (each[right] - each[left]) for each in (self._before, self._after)
         )
-        # Only fBm is flat at its ends.
-        beyond = np.minimum(before, after) * inside + (0 if self._variable.is_fbm else np.inf)
+        is_flat = self._variable.kernel.has_flat_ends
+        beyond = np.minimum(before, after) * inside + (0 if is_flat else np.inf)
         upper = np.where(inside, after < before, below < above)
         missing, gap = self._density * np.minimum(below, above), (left + groups)[:, None]
         return Position(missing, beyond, gap, np.ones(gap.shape), 2 * groups + upper)

@@ -36,13 +36,11 @@ from iprior_pymc.design.variables import (
     kernel_of,
     learn,
 )
-from iprior_pymc.kernels import Array
+from iprior_pymc.kernels import FBM, RADIAL, Array
 
 _DEFAULT_OPTIONS = {
-    ("hurst", 0.5),
     ("degree", 2),
     ("standardize", True),
-    ("lengthscale", "estimate"),
     ("offset", "estimate"),
 }
 
@@ -251,7 +249,7 @@ class Design:
         return ", ".join(described) + tail
 
     def smooth(self, k: int) -> Smooth:
-        """Give variable `k`, which has an fBm or squared exponential kernel."""
+        """Give variable `k`, which has a radial kernel."""
         variable = self.variables[k]
         assert isinstance(variable, Smooth)
         return variable
@@ -332,5 +330,8 @@ def _written_terms(formula: Formula, frame: pd.DataFrame) -> list[margins.Term]:
 
 
 def _resolve(factor: Factor, frame: pd.DataFrame) -> Factor:
-    options = tuple(option for option in factor.options if option not in _DEFAULT_OPTIONS)
+    kind = RADIAL.get(str(factor.kernel))
+    own = kind.defaults() if kind else {"hurst": FBM.hurst}  # which periodic() takes
+    usual = _DEFAULT_OPTIONS | {(k, "estimate" if v is None else v) for k, v in own.items()}
+    options = tuple(option for option in factor.options if option not in usual)
     return replace(factor, kernel=kernel_of(factor, frame), options=options)

@@ -30,11 +30,9 @@ _RANK_EACH, _SPARE_RANK = 2.5, 4
 
 def is_brownian(variable: Variable) -> bool:
     """Say whether a variable's kernel is fBm of one column, with Hurst 0.5."""
-    return isinstance(variable, Smooth) and (
-        variable.factor.kernel,
-        variable.given,
-        variable.values.shape[1],
-    ) == ("fbm", 0.5, 1)
+    if not isinstance(variable, Smooth) or variable.shape_key:
+        return False
+    return variable.kernel.is_brownian and variable.values.shape[1] == 1
 
 
 class Knots:

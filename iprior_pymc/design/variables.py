@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, override
@@ -248,27 +249,42 @@ class Powers(Numbers):
 
 
 class Smooth(Numbers):
-    """Inputs of the fBm or squared exponential kernel.
+    """Inputs of a radial kernel.
 
-    Its *shape* is the Hurst index or the log of the lengthscale. `shape` holds the given value or,
-    if it is estimated, a unit-free reference value.
+    Attributes
+    ----------
+    kernel : Radial
+        The kernel at `shape`.
+    option : str
+        The name of the parameter that sets its shape.
+    given : float or None
+        That parameter's value, unless it is estimated.
+    shape : float
+        The given shape or, if it is estimated, a unit-free reference value.
     """
+
+    def _kind(self) -> type[kernels.Radial]:
+        return kernels.RADIAL[str(self.factor.kernel)]
 
     @override
     def read_settings(self, fixed: Mapping[str, float]) -> None:
-        self.is_fbm = self.factor.kernel != "se"
-        self.option = "hurst" if self.is_fbm else "lengthscale"
-        self.given = self._setting(self.option, 0.5 if self.is_fbm else ESTIMATE, fixed)
+        kind = self._kind()
+        own, self.option = kind.shape, kind.shape.option
+        self.given = self._setting(self.option, own.default or ESTIMATE, fixed)
         self.shape_key = f"{self.option}[{self.name}]" if self.given is None else None
-        self.shape = (self.given or 0.5) if self.is_fbm else np.log(self.given or self.radius)
-        self.digits *= (self.given or 1) if self.is_fbm else 0
+        self.shape = own.at(0.0, np.log(self.radius)) if self.given is None else own.of(self.given)
+        self.digits *= own.power / 2 * (self.given or 1)
+        settings = {key: self.options.get(key, usual) for key, usual in kind.defaults().items()}
+        try:
+            self.kernel = kind(**settings | {self.option: own.value(self.shape)})
+        except InputError as error:
+            raise InputError(f"{self.factor.label}: {error}") from None
 
     def raw(self, squared: np.ndarray, shape: Array = None, slope: bool = False) -> Array:
         """Evaluate the kernel, or its `slope` in the shape, at squared distances."""
-        shape = self.shape if shape is None else shape
-        kernel: kernels.Radial = kernels.FBM(shape)
-        if not self.is_fbm:
-            kernel = kernels.SquaredExponential(kernels.namespace(shape).exp(shape))
+        kernel = self.kernel
+        if shape is not None:
+            kernel = replace(kernel, **{self.option: kernel.shape.value(shape)})
         return kernel.slope(squared) if slope else kernel.of_squared(squared)
 
     @cached_property
@@ -294,7 +310,11 @@ class Smooth(Numbers):
 
     def _kernel_text(self) -> str:
         value = "estimated" if self.given is None else f"{self.given:g}"
-        return f"fBm, Hurst {value}" if self.is_fbm else f"squared exponential, lengthscale {value}"
+        kernel = self.kernel
+        others = (
+            f"{key} {getattr(kernel, key):g}" for key in kernel.defaults() if key != self.option
+        )
+        return ", ".join([kernel.title, *others, f"{kernel.shape.title} {value}"])
 
 
 class Periodic(Smooth):
@@ -319,6 +339,10 @@ class Periodic(Smooth):
         self.values, self.standardized = self._on_circle(phases[examples]), False
         self.radius = self.period / (2 * np.pi)
         self.digits = 2 * np.log10(self.radius)
+
+    @override
+    def _kind(self) -> type[kernels.Radial]:
+        return kernels.FBM
 
     def _read_period(self, column: pd.Series) -> float:
         period, in_days = self.options.get("period"), table.holds_dates(column)
@@ -410,9 +434,8 @@ def learn(
         "random": Labels,
         "linear": Numbers,
         "poly": Powers,
-        "fbm": Smooth,
-        "se": Smooth,
         "periodic": Periodic,
+        **dict.fromkeys(kernels.RADIAL, Smooth),
     }
     variable: Variable = kinds[str(factor.kernel)](factor, name, frame, counts)
     variable.read_settings(fixed)

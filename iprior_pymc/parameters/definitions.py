@@ -276,12 +276,11 @@ class Parameters:
         for k in design.shaped:
             variable = design.smooth(k)
             row, log_radius = at(str(variable.shape_key)), np.log(variable.radius)
-            if variable.is_fbm:  # its matrix is in the inputs' unit to the power 2 * hurst
-                holds = np.array([k in block.members for block in design.blocks])
-                sizes[holds, row] += 2 * log_radius
-                size_shift[holds] -= 2 * log_radius * variable.shape
-            else:
-                shift[row] = -log_radius
+            # The kernel is in the inputs' unit to a power that may follow its shape.
+            kind, holds = variable.kernel.shape, [k in block.members for block in design.blocks]
+            sizes[holds, row] += kind.power * log_radius
+            size_shift[holds] -= kind.power * log_radius * variable.shape
+            shift[row] = -variable.shape
         for each in design.variables:
             if isinstance(each, Powers) and each.offset is None:
                 row = at(f"offset[{each.name}]")

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from iprior_pymc.common.factorisations import low_rank_root
+from iprior_pymc.design.variables import Smooth
 from iprior_pymc.solvers.base import KERNEL_OPERATIONS, Point, Solver, Terms
 from iprior_pymc.solvers.basis import Basis
 from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
@@ -27,11 +28,8 @@ class Dense(BasisSolver):
         design = basis.design
         super().__init__(basis)
         self.name = "dense" if basis.name == "dense" else f"low rank ({self.size:,})"
-        # The eigenvalues of a squared exponential kernel soon fall below rounding error.
-        kernels = {variable.factor.kernel for variable in design.variables}
-        self.decays = (
-            basis.name == "dense" and self.size > 100 and "se" in kernels and "fbm" not in kernels
-        )
+        analytic = [v.kernel.is_analytic for v in design.variables if isinstance(v, Smooth)]
+        self.decays = basis.name == "dense" and self.size > 100 and set(analytic) == {True}
         self.operations = dense_operations(self.size, len(design.blocks), len(design.shaped))
 
     @cached_property

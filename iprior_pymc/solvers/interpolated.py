@@ -11,7 +11,6 @@ from math import floor
 from typing import override
 
 import numpy as np
-from scipy.special import expit, logit
 
 from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.solvers.base import Point, Terms
@@ -33,9 +32,8 @@ class Interpolated(Surrogate):
     def __init__(self, exact: Dense) -> None:
         super().__init__(exact)
         variable = self.design.smooth(self.design.shaped[0])
-        self.is_fbm, self.rows = variable.is_fbm, self.design.counts.sum()
-        # A position is a logit Hurst index, or a log lengthscale less the reference.
-        self.origin, self.spacing = (0.0, 0.4) if self.is_fbm else (variable.shape, 0.2)
+        self.kind, self.log_radius = variable.kernel.shape, np.log(variable.radius)
+        self.rows = self.design.counts.sum()
         self._node, self._stencil = cache(self._diagonalise), cache(self._gather)
 
     @staticmethod
@@ -46,7 +44,7 @@ class Interpolated(Surrogate):
 
     def _diagonalise(self, position: float) -> np.ndarray | None:
         """Stack the blocks' eigenvalues on the two targets, with the part outside as null axes."""
-        shape = expit(position) if self.is_fbm else self.origin + position
+        shape = self.kind.at(position, self.log_radius)
         solver = self.exact.frozen(np.array([shape]))
         if solver.spectrum is None:
             return None
@@ -63,14 +61,13 @@ class Interpolated(Surrogate):
 
     @override
     def evaluate(self, point: Point) -> Terms:
-        shape = point.shape[0]
-        position = logit(shape) if self.is_fbm else shape - self.origin
+        position, slope = self.kind.position(point.shape[0], self.log_radius)
         for halvings in range(_HALVINGS + 1 if abs(position) < REACH else 0):
-            spacing = self.spacing / 2**halvings
+            spacing = self.kind.spacing / 2**halvings
             cell = floor(position / spacing)
             if (stencil := self._stencil(spacing, cell)) is None:
                 break
-            rate = 1 / (spacing * (shape * (1 - shape) if self.is_fbm else 1))
+            rate = slope / spacing
             if terms := self._interpolate(point, stencil, position / spacing - cell - 0.5, rate):
                 return terms
         return self.exact.evaluate(point)

@@ -51,7 +51,7 @@ class Panelled(Surrogate):
         design = solver.design
         return (
             solver.size >= _MIN_SIZE
-            and not any(design.smooth(k).is_fbm for k in design.shaped)
+            and all(design.smooth(k).kernel.is_analytic for k in design.shaped)
             and all(len(set(design.shaped) & set(b.members)) < 2 for b in design.blocks)
         )
 

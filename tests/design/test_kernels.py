@@ -23,6 +23,8 @@ def radial(function):
         (kernels.Linear(), LINEAR),
         (kernels.FBM(0.3), radial(lambda d: -0.5 * d**0.6)),
         (kernels.SquaredExponential(1.7), radial(lambda d: np.exp(-(d**2) / (2 * 1.7**2)))),
+        (kernels.Matern(2.0, nu=0.5), radial(lambda d: np.exp(-d / 2))),
+        (kernels.Matern(3**0.5), radial(lambda d: (1 + d) * np.exp(-d))),
         (kernels.Polynomial(3, offset=0.5, scale=-2), (-2 * LINEAR + 0.5) ** 3),
     ],
 )
@@ -56,6 +58,8 @@ def test_pearson_and_curve():
     [
         kernels.FBM,
         kernels.SquaredExponential,
+        lambda value: kernels.Matern(value, nu=0.5),
+        lambda value: kernels.Matern(value, nu=2.5),
         lambda value: kernels.Polynomial(3, offset=value),
         lambda value: kernels.Polynomial(2, offset=1.0, scale=value),
     ],

@@ -25,11 +25,11 @@ from iprior_pymc.design.formulas.expressions import (
     read_tree,
     with_pi,
 )
+from iprior_pymc.kernels import RADIAL
 
 KERNEL_OPTIONS = {
     "linear": ("standardize",),
-    "fbm": ("hurst", "standardize"),
-    "se": ("lengthscale", "standardize"),
+    **{name: (*kind.defaults(), "standardize") for name, kind in RADIAL.items()},
     "poly": ("degree", "offset", "standardize"),
     "pearson": (),
     "random": (),

@@ -39,7 +39,7 @@ def _monomials(factor: Factor) -> list[tuple[Factor, ...]]:
             f"{factor.label}, or (... | {factor.name}), is a random effect, which this model "
             f"lacks. Write C({factor.name}) for a coefficient for each group, or use Regression."
         )
-    if factor.kernel in ("fbm", "se", "periodic") or factor.curve or options:
+    if factor.kernel not in (None, "linear", "poly", "pearson") or factor.curve or options:
         raise InputError(
             f"{factor.label} is for Regression and Probit. This model has one coefficient for each "
             "column, so it takes columns, transforms, products, C(g), cols(...), linear(a, b) "

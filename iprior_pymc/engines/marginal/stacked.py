@@ -129,8 +129,7 @@ def _tabulate(solver: Solver, k: int) -> Callable[..., np.ndarray]:
     from scipy.interpolate import make_interp_spline
 
     variable, codes = solver.design.smooth(k), solver.design.cell_codes[k]
-    shapes = np.linspace(*LENGTHSCALES, 66) + np.log(variable.radius)
-    shapes = np.linspace(0, 1, 24) if variable.is_fbm else shapes
+    shapes = variable.kernel.shape.grid(*LENGTHSCALES, np.log(variable.radius))
     grams = [variable.gram(shape)[np.ix_(codes, codes)].ravel() for shape in shapes]
     return make_interp_spline(shapes, grams, k=5)
 
