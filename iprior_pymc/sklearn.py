@@ -20,7 +20,7 @@ from sklearn.utils.validation import (
 )
 
 import iprior_pymc as ip
-from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.errors import InputError, advise
 from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.comparing.refits import default_method
 from iprior_pymc.data import table
@@ -28,7 +28,8 @@ from iprior_pymc.data import table
 __all__ = ["IPriorClassifier", "IPriorRegressor", "IPriorSelector"]
 
 KERNELS = ("linear", *ip.kernels.RADIAL, "poly")
-_NUMERIC_FAMILIES = ("poisson", "negative_binomial", "student_t")
+_COUNT_FAMILIES = ("poisson", "negative_binomial")
+_NUMERIC_FAMILIES = (*_COUNT_FAMILIES, "student_t")
 _ENUMERATED = 12  # columns, up to which enumeration is quicker than sampling
 
 
@@ -149,6 +150,11 @@ class IPriorRegressor(RegressorMixin, _KernelEstimator):
         mean, sd = (predicted[name].to_numpy(copy=True) for name in ("mean", "sd"))
         return (mean, sd) if return_std else mean
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family in _COUNT_FAMILIES
+        return tags
+
 
 class IPriorClassifier(ClassifierMixin, _KernelEstimator):
     """`iprior_pymc.Probit` as a scikit-learn classifier.
@@ -158,7 +164,8 @@ class IPriorClassifier(ClassifierMixin, _KernelEstimator):
     kernel, formula, model_options, fit_options, random_state
         As for `IPriorRegressor`.
     family : {"binomial", "ordinal"}, optional
-        Fit a `GLM` of this family instead. Ordinal classes are in the order of `classes_`.
+        Fit a `GLM` of this family instead. Ordinal classes take their order from an ordered
+        categorical `y`, or else from their numbers. `classes_` is sorted, as scikit-learn expects.
     method : {"ep", "vem", "laplace", "advi", "nuts"}, optional
         By default ``ep``, and ``laplace`` for a `family`.
 
@@ -171,13 +178,39 @@ class IPriorClassifier(ClassifierMixin, _KernelEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the model to the rows of `X` and the classes `y`."""
+        declared = getattr(y.squeeze(axis=1) if isinstance(y, pd.DataFrame) else y, "dtype", None)
         frame, y = self._validate(X, y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         require_choice("family", self.family, (None, "binomial", "ordinal"))
         if self.family == "binomial" and len(self.classes_) > 2:
-            raise InputError(f"A binomial response has two classes, not {len(self.classes_)}.")
-        return self._fit(ip.Probit, frame, pd.Categorical(codes, ordered=bool(self.family)))
+            raise InputError(
+                f"Only binary classification is supported. A binomial response has two classes, "
+                f"not {len(self.classes_)}."
+            )
+        order = self._order(declared) if self.family == "ordinal" else None
+        return self._fit(ip.Probit, frame, pd.Categorical(codes, order, ordered=bool(self.family)))
+
+    def _order(self, declared: Any) -> np.ndarray:
+        """Give the positions in `classes_` of the ordinal classes, from the lowest up."""
+        if isinstance(declared, pd.CategoricalDtype) and declared.ordered:
+            return np.argsort(declared.categories.get_indexer(self.classes_))
+        values = pd.to_numeric(pd.Series(self.classes_), errors="coerce")
+        if values.notna().all():
+            return np.argsort(values.to_numpy(float), kind="stable")
+        if len(values) > 2:  # scikit-learn requires a classifier to take any text
+            advise(
+                f"y holds {table.listing(self.classes_.tolist())}, which were put in that order. "
+                "Give theirs with pd.Categorical(..., categories=[...], ordered=True)."
+            )
+        return np.arange(len(values))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self.family != "binomial"
+        # One function cannot separate classes that have no order, as those of the checks have not.
+        tags.classifier_tags.poor_score = self.family == "ordinal"
+        return tags
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give the probability of each of `classes_`, averaged over the posterior."""

@@ -86,3 +86,31 @@ def test_bad_parameters_are_refused_at_fit(data):
     ]:
         with pytest.raises(ip.InputError, match=message):
             estimator.fit(data[["a"]], data["out"])
+
+
+@pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::iprior_pymc.InputWarning")
+@pytest.mark.parametrize("family", ["binomial", "ordinal", "student_t", "poisson"])
+def test_the_tags_follow_the_family(family):
+    kind = IPriorClassifier if family in ("binomial", "ordinal") else IPriorRegressor
+    results = check_estimator(kind(family=family), on_skip=None, on_fail=None)
+    errors = [str(each["exception"]) for each in results if each["status"] == "failed"]
+    # No tag says that a response is a count, so some checks pass fractions.
+    assert len(results) > 40
+    assert [e for e in errors if family != "poisson" or "not a whole number" not in e] == []
+
+
+def test_ordinal_classes_keep_their_declared_order(data):
+    X, names = data[["a", "b c"]], ["low", "medium", "high"]
+    y = pd.qcut(data["out"], 3, labels=names)
+    estimator = IPriorClassifier(family="ordinal").fit(X, y)
+    fit = ip.GLM("out ~ linear(a, `b c`)", data.assign(out=y), "ordinal").fit("laplace")
+    assert estimator.classes_.tolist() == sorted(names)
+    assert np.allclose(estimator.predict_proba(X), fit.predict()[sorted(names)], atol=1e-4)
+    numbered = y.cat.rename_categories(["9", "10", "11"]).astype(str)
+    by_number = IPriorClassifier(family="ordinal").fit(X, numbered)
+    assert np.allclose(
+        by_number.predict_proba(X), fit.predict()[["medium", "high", "low"]], atol=1e-4
+    )
+    with pytest.warns(ip.InputWarning, match="put in that order"):
+        IPriorClassifier(family="ordinal").fit(X, y.astype(str))

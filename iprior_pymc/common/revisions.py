@@ -11,6 +11,7 @@ from contextvars import ContextVar
 
 LATEST = frozenset(
     {
+        "calendar",  # cycles and AR1 follow the local clock, and months are regular steps
         "far_values",  # standardisation and default priors leave them out
         "grouped_basis",  # a latent function of many groups has weights for each
         "long_sums",  # a long sum in a transform is grouped, and so named, in brackets

@@ -326,8 +326,14 @@ class Periodic(Smooth):
     def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
         self.factor, self.options = factor, dict(factor.options)
         column = factor.inputs[0](frame)
-        self._origins, self.period = [table.Origin.of(column)], self._read_period(column)
-        self._start = self._origins[0].measure(column).min()
+        self.period, self._zone = self._read_period(column), None
+        # People keep to the clock over whole days and parts of one. The tides do not.
+        whole = max(self.period, 1 / self.period)
+        is_civil = table.holds_dates(column) and abs(whole - round(whole)) < 1e-6 * whole
+        if is_civil and revisions.in_force("calendar"):
+            self._zone = table.local_zone(column)
+        self._origins = [table.Origin.of(self._times(frame))]
+        self._start = self._raw([self._times(frame)]).min()
         phases = self._phases(frame)
         examples, codes = distinct([phases])
         if len(examples) < 2:
@@ -357,8 +363,12 @@ class Periodic(Smooth):
             )
         return float(period)
 
+    def _times(self, frame: pd.DataFrame) -> pd.Series:
+        column = self.factor.inputs[0](frame)
+        return table.on_clock(column, self._zone) if self._zone else column
+
     def _phases(self, frame: pd.DataFrame) -> np.ndarray:
-        cycles = (self._raw([self.factor.inputs[0](frame)])[:, 0] - self._start) / self.period
+        cycles = (self._raw([self._times(frame)])[:, 0] - self._start) / self.period
         return np.round(cycles % 1, _PHASE_DIGITS) % 1
 
     def _on_circle(self, phases: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_count
 from iprior_pymc.inference.diagnostics import mixing_problems
 from iprior_pymc.inference.groups import APPROXIMATE_SHAPE
@@ -47,11 +48,24 @@ def _still_rising(elbo: np.ndarray) -> list[str]:
 
 
 def sample(model: pm.Model, seed: int | None, options: dict[str, Any]) -> dict[str, xr.Dataset]:
-    """Run ``pm.sample``, and give its groups ``posterior`` and ``sample_stats``."""
+    """Run ``pm.sample``, and give the groups that it drew.
+
+    A ``log_likelihood`` that was asked for is left empty, for the fit to fill: PyMC's would have
+    one number for all the rows of a regression.
+    """
+    for option, usual in (("var_names", None), ("return_inferencedata", True)):
+        if options.get(option, usual) is not usual:
+            raise InputError(
+                f"A fit needs every variable's draws in ArviZ's layout, so it takes no {option}=. "
+                f"Call pm.sample(model=model.to_pymc(), {option}=...) yourself."
+            )
+    kept = dict(options.get("idata_kwargs") or {})
+    asked = {"log_likelihood": xr.Dataset()} if kept.pop("log_likelihood", False) else {}
     # The fit makes its own checks, and warns of them once.
     defaults = {"chains": CHAINS, "random_seed": seed, "compute_convergence_checks": False}
-    drawn = pm.sample(model=model, **defaults | options)
-    return {name: _plain(drawn[name]) for name in ("posterior", "sample_stats")}
+    drawn = pm.sample(model=model, **defaults | options | {"idata_kwargs": kept})
+    names = (name for name in drawn.children if name not in ("observed_data", "constant_data"))
+    return {name: _plain(drawn[name]) for name in names} | asked
 
 
 def approximate(

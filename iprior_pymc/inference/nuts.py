@@ -148,7 +148,6 @@ def sample(
                     guide, attrs = _better(offers, positions, logs), {}
                     continue
                 attrs = {"guide_efficiency": efficiency(logs)}
-                statistics["lp"] = statistics["lp"] + logs
                 positions, statistics = resampled(positions, statistics, logs, rng)
             elif target.envelope:
                 logs = log_weights(positions, target.logp, target.envelope)

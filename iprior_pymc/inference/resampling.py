@@ -28,6 +28,7 @@ def resampled(
 
     Equal weights change nothing. Unequal ones repeat some draws and drop others, which R-hat and
     the effective sample size then see. Every divergence stays, even if its draw is dropped.
+    ``lp`` and ``energy`` become those of the posterior, with the momenta that the sampler drew.
     """
     chains, draws = positions.shape[:2]
     ends = draws * np.cumsum(special.softmax(logs, axis=1), axis=1)[:, :-1]
@@ -35,6 +36,7 @@ def resampled(
     at = np.arange(chains)[:, None], kept
 
     moved = {name: each.to_numpy()[at] for name, each in statistics.data_vars.items()}
+    moved["lp"], moved["energy"] = moved["lp"] + logs[at], moved["energy"] - logs[at]
     moved["diverging"] = np.zeros((chains, draws), dtype=bool)
     for chain, draw in np.argwhere(statistics["diverging"].to_numpy()):
         unmarked = np.flatnonzero(~moved["diverging"][chain])

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from iprior_pymc.data.table import zone_of
+
 type Arrays = dict[str, np.ndarray]
 
 
@@ -79,15 +81,15 @@ def _encode(column: pd.Series, key: str, arrays: Arrays) -> dict[str, Any]:
 
 
 def _encode_times(column: pd.Series, key: str, arrays: Arrays) -> dict[str, Any]:
+    zone = zone_of(column)
     if isinstance(column.dtype, pd.ArrowDtype):
         column = column.array.__arrow_array__().to_pandas()
     if column.dtype.kind == "O":
         column = pd.to_datetime(column, utc=getattr(column.iloc[0], "tzinfo", None) is not None)
     unit = f"{column.dtype.kind}8[{column.dt.unit}]"
     arrays[key] = column.to_numpy(dtype=unit).view(np.int64)
-    zone = str(getattr(column.dtype, "tz", ""))
-    if "(" in zone:  # a dateutil or pytz zone that has no name to be found by
-        return {"dtype": f"datetime64[{column.dt.unit}, UTC]", "unit": unit}
+    if getattr(column.dtype, "tz", None):
+        return {"dtype": f"datetime64[{column.dt.unit}, {zone or 'UTC'}]", "unit": unit}
     return {"dtype": str(column.dtype), "unit": unit}
 
 

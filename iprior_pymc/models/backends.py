@@ -1,5 +1,7 @@
 """The choice between the package's own samplers and PyMC's."""
 
+from typing import Any
+
 from iprior_pymc.common.options import require_choice
 
 BACKENDS = ("native", "pymc")
@@ -11,3 +13,11 @@ def uses_pymc(backend: str, method: str, methods: tuple[str, ...] = ("advi", "nu
     if backend == "pymc":
         require_choice("With backend='pymc', method", method, methods)
     return backend == "pymc"
+
+
+def own_name(method: str, backend: str, options: dict[str, Any]) -> str:
+    """Give ``advi`` for PyMC's ``fullrank_advi``, which moves to the `options` of ``pm.fit``."""
+    if backend == "pymc" and method == "fullrank_advi":
+        options["method"] = method
+        return "advi"
+    return method

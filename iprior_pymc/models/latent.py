@@ -13,7 +13,7 @@ from iprior_pymc.engines.latent.alignment import aligned
 from iprior_pymc.engines.latent.draws import set_weights_apart
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.inference.density import Density
-from iprior_pymc.models.backends import uses_pymc
+from iprior_pymc.models.backends import own_name, uses_pymc
 from iprior_pymc.results.latent import LatentFit
 from iprior_pymc.specs.latent import LatentModel
 
@@ -49,6 +49,7 @@ class FittedByLatentEngine(LatentModel):
         return build(self.problem, self._observed_data()[self.observed], dense)
 
     def _run(self, method: str, backend: str, options: dict[str, Any]) -> Any:
+        method = own_name(method, backend, options)
         require_choice("method", method, self._METHODS)
         if not (in_pymc := uses_pymc(backend, method)):
             require_options(method, self._METHODS[method], options)

@@ -11,7 +11,7 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_options
 from iprior_pymc.engines.marginal import em, ml, posterior
 from iprior_pymc.inference import advi, nuts
-from iprior_pymc.models.backends import uses_pymc
+from iprior_pymc.models.backends import own_name, uses_pymc
 from iprior_pymc.results.regression import RegressionFit
 from iprior_pymc.solvers.base import Solver
 from iprior_pymc.specs.regression import RegressionSpec
@@ -90,6 +90,7 @@ class Regression(RegressionSpec):
         -------
         RegressionFit
         """
+        method = own_name(method, backend, options)
         require_choice("method", method, _METHODS)
         if method == "em" and self.noise.keys:
             raise InputError("em cannot estimate AR1 or log_sigma. Use ml, nuts or advi.")

@@ -9,7 +9,7 @@ import xarray as xr
 from iprior_pymc.common.options import require_choice
 from iprior_pymc.engines.ridge import point
 from iprior_pymc.engines.ridge.posterior import EVERYTHING
-from iprior_pymc.models.backends import uses_pymc
+from iprior_pymc.models.backends import own_name, uses_pymc
 from iprior_pymc.results.ridge import WIDENED, RidgeFit
 from iprior_pymc.results.ridge_comparison import Comparison
 from iprior_pymc.specs.ridge import RidgeSpec
@@ -77,6 +77,7 @@ class Ridge(RidgeSpec):
         -------
         RidgeFit
         """
+        method = own_name(method, backend, options)
         require_choice("method", method, METHODS)
         options["seed"] = seed
         if uses_pymc(backend, method):

@@ -1,11 +1,13 @@
 """First-order autoregressive errors, at any spacing in time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from iprior_pymc.common import revisions
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import table
 from iprior_pymc.kernels import Array, namespace
@@ -27,7 +29,8 @@ class AR1:
     Parameters
     ----------
     time : str
-        A column of numbers or dates.
+        A column of numbers, dates or periods, or an ordered categorical of visits. Dates count in
+        calendar months, or else in local days, if every lag is then a whole number.
     by : str, optional
         The column that tells the series apart; by default all the rows are one series.
 
@@ -68,6 +71,8 @@ class Series:
     ----------
     gap : float
         The unit of the lags.
+    unit : str
+        What `gap` counts, such as "month"; empty for a column of numbers.
     previous : ndarray
         Each row's predecessor; the first of a series is its own.
     group : Group
@@ -75,10 +80,11 @@ class Series:
     """
 
     def __init__(self, given: AR1, data: pd.DataFrame) -> None:
-        self.given, self._origin = given, table.Origin.of(data[given.time])
+        self.given = given
         self._levels = None if given.by is None else table.Levels(data[given.by], declared=True)
         self._codes = np.zeros(len(data), int) if self._levels is None else self._levels.codes
-        times = self._origin.measure(data[given.time])
+        self.unit, self._measure = self._choose_measure(data[given.time])
+        times = self._measure(data[given.time])
         self._order = order = np.lexsort((times, self._codes))
         self.previous = np.arange(len(data))
         follows = np.diff(self._codes[order]) == 0
@@ -98,6 +104,24 @@ class Series:
         self._lags = np.round(lags) if is_regular else lags
         self.group = Group(None, "logit_rho", 0.0, 1.5, (-1.0 if is_regular else 0.0, 1.0))
 
+    def _choose_measure(self, column: pd.Series) -> tuple[str, Callable[[pd.Series], np.ndarray]]:
+        """Take the coarsest unit in which each series moves by whole steps."""
+        if not revisions.in_force("calendar"):
+            return "", table.Origin.of(column).measure
+        *coarse, finest = table.measures_of_time(column).items()
+        for unit, measure in coarse:
+            times = measure(column)
+            order = np.lexsort((times, self._codes))
+            gaps = np.diff(times[order])[np.diff(self._codes[order]) == 0]
+            if (np.abs(gaps - np.maximum(np.round(gaps), 1)) < _WHOLE).all():
+                return unit, measure
+        return finest
+
+    def describe_gap(self) -> str:
+        """Say how far apart two errors are whose correlation is rho."""
+        unit = f" {self.unit}{'s' * (f'{self.gap:g}' != '1')}" if self.unit else ""
+        return f"a gap of {self.gap:g}{unit} in {self.given.time}"
+
     def correlation(self, rho: float) -> Markov:
         """Give the errors' correlation."""
         return Markov(self.previous, self._follows * _power(rho, self._lags), self._order)
@@ -114,7 +138,7 @@ class Series:
     def bridge(self, frame: pd.DataFrame, rho: float) -> Bridge:
         """Condition new rows' errors. One at a training row's time is another, independent one."""
         table.require_columns([self.given.time], frame.columns)
-        steps = (self._origin.measure(frame[self.given.time]) - self._first) / self.gap
+        steps = (self._measure(frame[self.given.time]) - self._first) / self.gap
         codes = np.zeros(len(frame), int)
         if self._levels is not None:
             known = self.given.by in frame.columns

@@ -143,7 +143,11 @@ class Model(display.Displayed):
 
     def _announce(self, idata: xr.DataTree) -> Any:
         """Wrap new results, with a warning if they did not converge."""
+        if is_asked := "log_likelihood" in idata.children:  # of pm.sample, which left it empty
+            del idata["log_likelihood"]
         fit = self._make_fit(idata)
+        if is_asked:
+            fit.add_log_likelihood()
         if not fit.converged:
             message = " ".join([f"{fit.method} did not converge.", *fit.notes])
             warnings.warn(message, ConvergenceWarning, stacklevel=3)

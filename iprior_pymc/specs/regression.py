@@ -210,9 +210,7 @@ class RegressionSpec(KernelModel):
         errors = ["correlated, as given"] * (self.observations.correlation is not None)
         if series := self.noise.series:
             within = f" within {series.given.by}" if series.given.by else ""
-            errors.append(
-                f"AR(1){within}, with rho at a gap of {series.gap:g} in {series.given.time}"
-            )
+            errors.append(f"AR(1){within}, with rho at {series.describe_gap()}")
         if self._log_sigma is not None:
             errors.append(f"log sd follows {self._log_sigma}")
         return super()._facts() | ({"errors": "; ".join(errors)} if errors else {})

@@ -102,3 +102,27 @@ def test_only_samplers_have_another_back_end():
         MODELS["regression"]().fit("ml", backend="pymc")
     with pytest.raises(ip.InputError, match="backend must be"):
         MODELS["probit"]().fit(backend="stan")
+
+
+@pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
+def test_pymcs_own_options_pass_through(tmp_path):
+    model, quiet = MODELS["weighted"](), {"backend": "pymc", "seed": 1, "progressbar": False}
+    with pytest.raises(ip.InputError, match="takes no var_names="):
+        model.fit(var_names=["sigma"], **quiet)
+    asked = {"discard_tuned_samples": False, "idata_kwargs": {"log_likelihood": True}}
+    fit = model.fit(draws=20, tune=30, chains=1, **asked, **quiet)
+    fit.save(tmp_path / "fit.nc")
+    idata = ip.load(tmp_path / "fit.nc").idata
+    assert idata["warmup_posterior"].sizes["draw"] == 30
+    assert idata["log_likelihood"]["y"].shape == (1, 20, len(DATA))
+
+
+@pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
+@pytest.mark.parametrize("kind", [ip.Regression, ip.Probit, ip.Ridge])
+def test_full_rank_advi_reaches_pymc(kind, monkeypatch):
+    def stop(**options):
+        raise StopIteration(options["method"])
+
+    monkeypatch.setattr(pm, "fit", stop)
+    with pytest.raises(StopIteration, match="fullrank_advi"):
+        kind("up ~ a" if kind is ip.Probit else "y ~ a", DATA).fit("fullrank_advi", backend="pymc")

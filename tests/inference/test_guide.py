@@ -51,3 +51,30 @@ def test_a_wrong_guide_is_corrected_or_dropped(factor, is_kept, monkeypatch):
     results = nuts.sample(log_gammas(), seed=0)
     assert_gamma(results)
     assert ("guide_efficiency" in results.attrs) == is_kept
+
+
+@pytest.mark.parametrize("moves_on", ["guide", "envelope"])
+def test_lp_and_energy_are_those_of_the_posterior(moves_on, monkeypatch):
+    density = log_gammas()
+    if moves_on == "guide":  # its level is arbitrary, so is far from the density's
+        fitted = next(guide.guides(density, np.random.default_rng(0)))
+        raised = fitted._replace(weights=fitted.weights + 50 * np.eye(len(fitted.weights))[0])
+        monkeypatch.setattr(nuts, "guides", lambda *_: (each for each in [raised]))
+    else:
+
+        def envelope(x):
+            value, gradient = density.logp(x)
+            return value + 0.3 + 0.3 * np.tanh(x[0]), gradient + np.eye(3)[0] * 0.3 / np.cosh(
+                x[0]
+            ) ** 2
+
+        density = replace(density, axes=None, envelope=envelope)
+    results = nuts.sample(density, draws=400, seed=0)
+    values, statistics = results["posterior"]["value"].to_numpy(), results["sample_stats"]
+    assert statistics["lp"].to_numpy() == pytest.approx(
+        np.log(values) @ SHAPES - values.sum(axis=2)
+    )
+    kinetic = (statistics["energy"] + statistics["lp"]).to_numpy()
+    # That of three dimensions, but for a constant that nutpie adds for each chain's mass matrix.
+    assert kinetic.var(axis=1).mean() == pytest.approx(1.5, abs=0.3)
+    assert kinetic.mean() == pytest.approx(1.5, abs=1)

@@ -1,5 +1,6 @@
 """Reading a user's table: each column becomes clean numbers or labels, or a clear error."""
 
+from iprior_pymc.data.table.clocks import local_zone, measures_of_time, on_clock, zone_of
 from iprior_pymc.data.table.frames import (
     blanks,
     is_table,
@@ -31,7 +32,10 @@ __all__ = [
     "labels",
     "likely_ids",
     "listing",
+    "local_zone",
+    "measures_of_time",
     "numbers",
+    "on_clock",
     "quoted",
     "refuse_rows",
     "require_columns",
@@ -41,4 +45,5 @@ __all__ = [
     "row_values",
     "tidy",
     "warn_of_far_values",
+    "zone_of",
 ]

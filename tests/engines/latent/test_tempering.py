@@ -91,12 +91,14 @@ def test_the_compiled_products_match_numpy(columns):
 def test_resampling_follows_the_weights_and_keeps_every_divergence():
     positions = np.tile(np.arange(6.0), (2, 1))[..., None]
     diverging = np.isin(positions[..., 0], [1, 2])
-    columns = {"lp": -positions[..., 0], "diverging": diverging}
+    columns = {"lp": -positions[..., 0], "energy": positions[..., 0] + 2, "diverging": diverging}
     statistics = xr.Dataset({name: (("chain", "draw"), each) for name, each in columns.items()})
     logs = np.log([[1, 1, 1, 1, 1, 1], [2, 1e-99, 1e-99, 1, 3, 1e-99]])
     kept, moved = resampled(positions, statistics, logs, np.random.default_rng(0))
     assert kept[..., 0].tolist() == [[0, 1, 2, 3, 4, 5], [0, 0, 3, 4, 4, 4]]
-    assert (moved["lp"] == -kept[..., 0]).all()
+    lp = np.take_along_axis(logs, kept[..., 0].astype(int), 1) - kept[..., 0]
+    assert moved["lp"].to_numpy() == pytest.approx(lp)
+    assert moved["energy"].to_numpy() == pytest.approx(2 - lp)
     assert moved["diverging"].sum("draw").to_numpy().tolist() == [2, 2]
 
 
