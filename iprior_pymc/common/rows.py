@@ -41,3 +41,10 @@ def chunks(rows: int, width: int, least: int = 1) -> Iterator[slice]:
     """Split rows so that a chunk of this `width` stays small, but has at `least` so many rows."""
     step = max(CHUNK_VALUES // max(width, 1), least)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def is_constant_within(values: np.ndarray, codes: np.ndarray) -> bool:
+    """Say whether the rows that share a code share their `values`."""
+    example = np.zeros(codes.max() + 1, dtype=np.intp)
+    example[codes] = np.arange(len(codes))
+    return bool((values == values[example[codes]]).all())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from iprior_pymc.common.rows import distinct
+from iprior_pymc.common.rows import distinct, is_constant_within
 from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.variables import Labels, Periodic, Variable
 
@@ -25,12 +25,8 @@ def _determines(outer: Variable, inner: Variable) -> bool:
         isinstance(inner, Labels | Periodic) or not _columns(inner) <= _columns(outer)
     ):
         return False
-    for rows in (slice(_FIRST_ROWS), slice(None)):
-        value_of = np.empty(len(outer.values), dtype=np.intp)
-        value_of[outer.codes[rows]] = inner.codes[rows]
-        if (value_of[outer.codes[rows]] != inner.codes[rows]).any():
-            return False
-    return True
+    parts = slice(_FIRST_ROWS), slice(None)
+    return all(is_constant_within(inner.codes[rows], outer.codes[rows]) for rows in parts)
 
 
 def _columns(variable: Variable) -> set[str]:

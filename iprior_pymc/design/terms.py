@@ -23,6 +23,7 @@ from iprior_pymc.common.errors import InputError, advise
 from iprior_pymc.common.options import require_choice
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.data import table
+from iprior_pymc.design.columns import kernel_of
 from iprior_pymc.design.formulas import margins
 from iprior_pymc.design.formulas.advice import on_defaults, on_lone_rows
 from iprior_pymc.design.formulas.parsing import Factor, Formula
@@ -33,7 +34,6 @@ from iprior_pymc.design.variables import (
     Powers,
     Smooth,
     Variable,
-    kernel_of,
     learn,
 )
 from iprior_pymc.kernels import FBM, RADIAL, Array

@@ -1,7 +1,7 @@
 """A variable is one factor of a formula, with its kernel and what the training rows taught it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
@@ -16,6 +16,7 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_count
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.data import table
+from iprior_pymc.design.columns import Columns
 from iprior_pymc.design.formulas.parsing import Factor
 from iprior_pymc.kernels import Array
 
@@ -94,17 +95,11 @@ class Labels(Variable):
     """
 
     def __init__(self, factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray) -> None:
-        self.is_random, column = factor.kernel == "random", factor.inputs[0](frame)
-        parts = [part.inputs[0](frame) for part in factor.parts]
-        if self.is_random:
-            for each in parts or [column]:
-                table.require_groups(each)
-        for each in parts:
-            table.Levels(each)  # joining would hide its spellings
-        self._known = table.Levels(column, declared=factor.label != factor.name)
-        self.levels = self._known.keys
+        self.is_random, self._columns = factor.kernel == "random", Columns(factor, frame)
+        assert self._columns.levels is not None
+        self.levels = self._columns.levels.keys
         self.values = np.arange(len(self.levels))
-        super().__init__(factor, name, self._known.codes, counts)
+        super().__init__(factor, name, self._columns.codes(frame), counts)
         kernel = kernels.Exchangeable if self.is_random else kernels.Pearson
         self.variances: np.ndarray = kernel.variances(self.shares)
 
@@ -116,7 +111,7 @@ class Labels(Variable):
 
     def read(self, frame: pd.DataFrame, advice: str | None = None) -> np.ndarray:
         """Read new rows. An unseen level is an error ending in `advice`, or -1 if that is None."""
-        return self._known.read(self.factor.inputs[0](frame), advice)
+        return self._columns.codes(frame, advice)
 
     @override
     def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
@@ -154,10 +149,8 @@ class Numbers(Variable):
         standardize = self.options.get("standardize", True)
         if not isinstance(standardize, bool):
             raise InputError(f"{factor.label}: standardize must be True or False.")
-        columns = [each(frame) for each in factor.inputs]
-        # A curve's columns are subtracted from each other, so they share the origin 0.
-        self._origins = [table.Origin() if factor.curve else table.Origin.of(c) for c in columns]
-        raw = self._raw(columns)
+        self._columns = Columns(factor, frame)
+        raw = self._raw(frame)
         # Variation no larger than rounding error would otherwise be blown up into a signal.
         low, high = raw.min(axis=0), raw.max(axis=0)
         flat = high - low <= 4 * np.finfo(float).eps * np.abs(high)
@@ -176,7 +169,7 @@ class Numbers(Variable):
         raw = raw - low  # exact far from zero, where a mean would be rounded
         kept = 1 - self.shares @ far if far.any() else 1.0  # each column's share of ordinary rows
         self._low, self._centre = low, self.shares @ np.where(far, 0.0, raw) / kept
-        self._mean = low + self._centre + (0 if factor.curve else [o.value for o in self._origins])
+        self._mean = low + self._centre + (0 if factor.curve else self._columns.zeros)
         squares = (raw - self._centre) ** 2
         variances = self.shares @ np.where(far, 0.0, squares) / kept
         self.standardized = standardize and raw.shape[1] > 1 and not factor.curve
@@ -189,15 +182,13 @@ class Numbers(Variable):
         self.radius = float(np.sqrt((variances / self._scale**2).sum()))
         self.digits = np.log10((self.shares @ squares / self._scale**2).sum())
 
-    def _raw(self, columns: Iterable[pd.Series]) -> np.ndarray:
-        pairs = zip(self._origins, columns, strict=True)
-        raw = np.array([origin.measure(column) for origin, column in pairs]).T
+    def _raw(self, frame: pd.DataFrame) -> np.ndarray:
+        raw = self._columns.numbers(frame).T
         return kernels.curve(raw) if self.factor.curve else raw
 
     @override
     def read(self, frame: pd.DataFrame) -> np.ndarray:
-        raw = self._raw(each(frame) for each in self.factor.inputs)
-        return (raw - self._low - self._centre) / self._scale
+        return (self._raw(frame) - self._low - self._centre) / self._scale
 
     @override
     def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
@@ -332,8 +323,8 @@ class Periodic(Smooth):
         is_civil = table.holds_dates(column) and abs(whole - round(whole)) < 1e-6 * whole
         if is_civil and revisions.in_force("calendar"):
             self._zone = table.local_zone(column)
-        self._origins = [table.Origin.of(self._times(frame))]
-        self._start = self._raw([self._times(frame)]).min()
+        self._origin = table.Origin.of(self._times(frame))
+        self._start = self._origin.measure(self._times(frame)).min()
         phases = self._phases(frame)
         examples, codes = distinct([phases])
         if len(examples) < 2:
@@ -368,7 +359,7 @@ class Periodic(Smooth):
         return table.on_clock(column, self._zone) if self._zone else column
 
     def _phases(self, frame: pd.DataFrame) -> np.ndarray:
-        cycles = (self._raw([self._times(frame)])[:, 0] - self._start) / self.period
+        cycles = (self._origin.measure(self._times(frame)) - self._start) / self.period
         return np.round(cycles % 1, _PHASE_DIGITS) % 1
 
     def _on_circle(self, phases: np.ndarray) -> np.ndarray:
@@ -425,14 +416,6 @@ def too_extreme(name: str, spread: float) -> InputError:
     return InputError(
         f"Column {name!r} varies by {spread:.1e}, too extreme to square. Change its unit."
     )
-
-
-def kernel_of(factor: Factor, frame: pd.DataFrame) -> str:
-    """Name a factor's kernel: the one asked for, or else the one for its column's type."""
-    if factor.kernel is not None:
-        return factor.kernel
-    expression = factor.inputs[0]
-    return "pearson" if expression.tree is None and table.is_labels(expression(frame)) else "linear"
 
 
 def learn(

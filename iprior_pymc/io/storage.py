@@ -21,6 +21,12 @@ from iprior_pymc.io import checksum, encoding
 FORMAT_VERSION = 3
 _FIRST_WITH_CHECKSUM = 3
 _GROUP = "iprior_model"
+# Up to format 3, Ridge and Selection kept these revisions among their options.
+_FLAGS = {
+    "margins": "column_margins",
+    "resistant": "column_far_values",
+    "nesting": "column_nesting",
+}
 _DAY = pd.Timedelta(days=1)
 # What HDF5, JSON and the models raise on a file that is not as it was written.
 _DAMAGE = (OSError, RuntimeError, ValueError, LookupError, TypeError, AttributeError)
@@ -127,7 +133,10 @@ def _decode(tree: xr.DataTree, stored: xr.Dataset, version: int) -> Saved:
         data = _with_dates_as_fitted(data)
     extra = {k.removeprefix("array_"): v for k, v in arrays.items() if k.startswith("array_")}
     state = State(header["options"], data, extra)
-    return Saved(tree, header["model"], state, frozenset(header.get("revisions", ())), version)
+    flags = state.options.get("predictors", {})
+    flagged = (revision for flag, revision in _FLAGS.items() if flags.get(flag))
+    in_force = frozenset([*header.get("revisions", ()), *flagged])
+    return Saved(tree, header["model"], state, in_force, version)
 
 
 def _with_dates_as_fitted(data: pd.DataFrame) -> pd.DataFrame:

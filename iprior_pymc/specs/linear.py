@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, override
 import numpy as np
 import pandas as pd
 
+from iprior_pymc.common import revisions
 from iprior_pymc.data import table
 from iprior_pymc.design import predictors
 from iprior_pymc.design.effects import TermInputs
@@ -63,8 +64,9 @@ class LinearModel(Model):
 
     @override
     def _on_rows(self, rows: np.ndarray) -> Self:
-        read = self.predictors.on_rows(rows, self._reader(self._options))
-        return self._of(read, **self._options)
+        with revisions.only(self.revisions):
+            read = self.predictors.on_rows(rows, self._reader(self._options))
+            return self._of(read, **self._options)
 
     @override
     def _as_new(self, rows: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:

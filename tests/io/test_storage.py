@@ -221,3 +221,15 @@ def test_version_3_keeps_its_terms_and_estimates(old):
     fit, released = ip.load(old), json.loads(old.with_suffix(".json").read_text())
     assert fit.model.terms == released["terms"]
     assert fit.estimates.to_dict() == pytest.approx(released["estimates"], rel=1e-9)
+
+
+@pytest.mark.parametrize(("name", "is_new"), [("v2_ridge_nested", False), ("v3_ridge_cavi", True)])
+def test_a_linear_model_keeps_its_revisions_when_saved_again_or_refitted(name, is_new, tmp_path):
+    old = ip.load(SAVED / f"{name}.nc")
+    old.save(tmp_path / "again.nc")
+    for model in (
+        ip.load(tmp_path / "again.nc").model,
+        old.model._on_rows(np.arange(len(old.model.y))),
+    ):
+        assert ("column_margins" in model.revisions) == is_new
+        assert model.predictors.columns == old.model.predictors.columns

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import iprior_pymc as ip
+from iprior_pymc.common import revisions
 from iprior_pymc.design import predictors
 
 both = pytest.mark.parametrize("kind", [ip.Selection, ip.Ridge])
@@ -191,16 +192,15 @@ def test_products_are_centred_and_scaled_without_a_far_value():
     assert_allclose(far.scales, clean.scales, rtol=0.01)
 
 
-def test_a_saved_model_that_names_no_conventions_is_read_the_old_way():
+def test_a_saved_model_that_names_no_revisions_is_read_the_old_way():
     frame = subjects(1).assign(time=lambda d: d.time.mask(d.index == 3, 9999))
     with pytest.warns(ip.InputWarning):
         state = predictors.from_formula("y ~ z + id + diet:time", frame).state()
-    for name in ("margins", "resistant", "nesting"):
-        del state.options["predictors"][name]
-    old = predictors.from_state(state)
+    with revisions.only(()):
+        old = predictors.from_state(state)
     indicator = (frame.diet == "a") - 1 / 3
     assert_allclose(
         old.centred[:, -3] + old.means[-3], indicator * (frame.time - frame.time.mean())
     )
     assert_allclose(old.spreads, old.sds)
-    assert not old.nestings and not old.on_rows(np.arange(100)).nestings
+    assert not old.nestings

@@ -10,7 +10,7 @@ from iprior_pymc.data import missing, table
 from iprior_pymc.data.state import State
 from iprior_pymc.design.formulas.parsing import parse
 from iprior_pymc.design.predictors.arrays import FromArrays, float_copy, matrix_gaps
-from iprior_pymc.design.predictors.base import Conventions, Predictors, Reader, has_names
+from iprior_pymc.design.predictors.base import Predictors, Reader, has_names
 from iprior_pymc.design.predictors.formulas import FromFormula
 
 __all__ = ["Predictors", "Reader", "from_arrays", "from_formula", "from_state"]
@@ -31,7 +31,7 @@ def from_formula(
     used = frame[list(dict.fromkeys([*formula.response.columns, *formula.predictors]))]
     kept = missing.Kept.announced(len(used), missing.gaps_in(used))
     rows, header = used.iloc[kept.rows].copy(), list(frame.columns)
-    return FromFormula(formula, rows, header, centre_products, Conventions(), reader).keeping(kept)
+    return FromFormula(formula, rows, header, centre_products, reader).keeping(kept)
 
 
 def from_arrays(X: Any, y: Any, reader: Reader = table.numbers) -> Predictors:
@@ -58,20 +58,19 @@ def from_arrays(X: Any, y: Any, reader: Reader = table.numbers) -> Predictors:
         y = y.set_axis(index)
     y = table.row_values("y", y, pd.DataFrame(index=index))
     kept = missing.Kept.announced(len(y), missing.gaps_of([y]) | matrix_gaps(matrix))
-    return FromArrays(matrix[kept.rows], y.iloc[kept.rows], Conventions(), reader).keeping(kept)
+    return FromArrays(matrix[kept.rows], y.iloc[kept.rows], reader).keeping(kept)
 
 
 def from_state(state: State, reader: Reader = table.numbers) -> Predictors:
     """Rebuild what `Predictors.state` described."""
     saved, arrays = state.options["predictors"], state.arrays
     kept = missing.Kept.restored(saved, len(state.data))
-    conventions = Conventions.restored(saved)
     with rebuilding():
         if "formula" not in saved:
             y = state.data.get("y", pd.Series(arrays["y"], state.data.index))
-            read = FromArrays(arrays["centred"], y, conventions, reader, arrays["means"])
+            read = FromArrays(arrays["centred"], y, reader, arrays["means"])
             return read.keeping(kept)
         formula = parse(saved["formula"], pd.DataFrame(columns=saved["header"]))
         header, centre_products = saved["header"], saved["centre_products"]
-        rebuilt = FromFormula(formula, state.data, header, centre_products, conventions, reader)
+        rebuilt = FromFormula(formula, state.data, header, centre_products, reader)
         return rebuilt.keeping(kept)

@@ -9,7 +9,6 @@ from iprior_pymc.common.errors import InputError, rebuilding
 from iprior_pymc.data import missing, table
 from iprior_pymc.data.state import State
 from iprior_pymc.design.predictors.base import (
-    Conventions,
     Predictors,
     Reader,
     finite_sums,
@@ -26,11 +25,10 @@ class FromArrays(Predictors):
         self,
         matrix: np.ndarray,
         observed: pd.Series,
-        conventions: Conventions,
         reader: Reader,
         means: np.ndarray | None = None,
     ) -> None:
-        self.conventions, self.observed = conventions, observed.rename("y").copy()
+        self.observed = observed.rename("y").copy()
         y, index = reader(self.observed).copy(), observed.index
         self.columns = self.terms = [f"x{j}" for j in range(matrix.shape[1])]
         self.term_of, self.parents, self.index = np.arange(matrix.shape[1]), {}, index
@@ -47,7 +45,7 @@ class FromArrays(Predictors):
     @override
     def state(self, **options: Any) -> State:
         arrays = {"centred": self.centred, "y": self.y, "means": self.means}
-        options |= {"predictors": self.kept.options() | self.conventions._asdict()}
+        options |= {"predictors": self.kept.options()}
         # `y` alone would lose a response's labels.
         is_plain = self.observed.dtype.kind in "iuf" and np.array_equal(self.observed, self.y)
         data = pd.DataFrame(index=self.index) if is_plain else self.observed.to_frame()
@@ -110,7 +108,7 @@ class FromArrays(Predictors):
     def on_rows(self, rows: np.ndarray, reader: Reader = table.numbers) -> Predictors:
         with rebuilding():
             matrix = self.centred[rows] + self.means
-            return FromArrays(matrix, self.observed.iloc[rows], self.conventions, reader)
+            return FromArrays(matrix, self.observed.iloc[rows], reader)
 
 
 def matrix_gaps(matrix: np.ndarray) -> missing.Gaps:

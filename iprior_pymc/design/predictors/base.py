@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from iprior_pymc.common import revisions
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import missing, table
 from iprior_pymc.data.state import State
@@ -18,29 +19,6 @@ _ROUNDING = 8 * np.finfo(float).eps
 _EXTREME = 10.0**EXTREME_DIGITS
 
 type Reader = Callable[[pd.Series], np.ndarray]  # from a response's column to numbers
-
-
-class Conventions(NamedTuple):
-    """How columns are made and reported. A saved model that does not name one has it off.
-
-    Attributes
-    ----------
-    margins : bool
-        Whether a product supplies the lower-order terms that its formula leaves out.
-    resistant : bool
-        Whether scales, and the centres of products, ignore far values.
-    nesting : bool
-        Whether reports separate a factor from the terms that are constant within it.
-    """
-
-    margins: bool = True
-    resistant: bool = True
-    nesting: bool = True
-
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "Conventions":
-        """Read them from a saved model's options."""
-        return cls(*(bool(saved.get(name)) for name in cls._fields))
 
 
 class Predictors(ABC):
@@ -86,7 +64,6 @@ class Predictors(ABC):
     index: pd.Index
     observed: pd.Series
     kept: missing.Kept
-    conventions: Conventions
 
     def keeping(self, kept: missing.Kept) -> Self:
         """Record which rows of the user's table were read."""
@@ -196,7 +173,7 @@ class Predictors(ABC):
     def _resist(self, column: int, far: np.ndarray) -> None:
         """Take a column's spread and scale from the rows that are not `far`, if those vary."""
         ordinary = self.centred[~far, column]
-        if self.conventions.resistant and len(ordinary) and np.ptp(ordinary):
+        if revisions.in_force("column_far_values") and len(ordinary) and np.ptp(ordinary):
             self.spreads[column] = self.scales[column] = ordinary.std()
 
 

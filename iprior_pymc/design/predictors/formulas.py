@@ -7,17 +7,19 @@ from typing import Any, override
 import numpy as np
 import pandas as pd
 
+from iprior_pymc.common import revisions
 from iprior_pymc.common.errors import InputError, advise, rebuilding
+from iprior_pymc.common.rows import is_constant_within
 from iprior_pymc.data import missing, table
 from iprior_pymc.data.state import State
 from iprior_pymc.design.formulas import advice
 from iprior_pymc.design.formulas.parsing import Factor, Formula
 from iprior_pymc.design.predictors import margins, nesting
-from iprior_pymc.design.predictors.base import Conventions, Predictors, Reader, require_predictor
+from iprior_pymc.design.predictors.base import Predictors, Reader, require_predictor
 from iprior_pymc.design.predictors.far import far_rows
 from iprior_pymc.design.predictors.monomials import expand, find_parents, product_name
 from iprior_pymc.design.predictors.products import Crossed, Nested, Rows
-from iprior_pymc.design.predictors.variable import Variable
+from iprior_pymc.design.predictors.variable import Coded
 
 MAX_CELLS = 500_000_000
 
@@ -31,10 +33,10 @@ class FromFormula(Predictors):
         frame: pd.DataFrame,
         header: list[str],
         centre_products: bool,
-        conventions: Conventions,
         reader: Reader,
     ) -> None:
-        self._frame, self._formula, self.conventions = frame, formula, conventions
+        self._frame, self._formula = frame, formula
+        self._separates_nested = revisions.in_force("column_nesting")
         self._header, self._centre_products = header, centre_products
         self.response, self.description = formula.response.name, formula.text
         self.index = frame.index
@@ -42,7 +44,7 @@ class FromFormula(Predictors):
         y = reader(self.observed).copy()
         self._products = expand(formula)
         factors = dict.fromkeys(factor for term in self._products for factor in term)
-        self._variables = {factor: Variable(factor, frame) for factor in factors}
+        self._variables = {factor: Coded(factor, frame) for factor in factors}
         self.terms = [product_name([self._variables[f].name for f in t]) for t in self._products]
         self._blocks = self._code_terms()
         blocks = [block for term in self._blocks for block in term]
@@ -61,7 +63,7 @@ class FromFormula(Predictors):
         crossed = dict.fromkeys(f for term in self._products if len(term) > 1 for f in term)
         far = {factor: self._far_in_input(factor) for factor in crossed}
         for factor, rows in far.items():
-            ignored = rows if conventions.resistant else None
+            ignored = rows if revisions.in_force("column_far_values") else None
             self._variables[factor].set_centres(self._is_centred(factor), ignored)
         self._hold(self._matrix(frame), y)
         self.means = self.means + np.concatenate([block.zeros() for block in blocks])
@@ -75,7 +77,7 @@ class FromFormula(Predictors):
     def _code_terms(self) -> list[list[Crossed]]:
         """List the products that make up each term."""
         codings = [[margins.Coding(term)] for term in self._products]
-        if self.conventions.margins:
+        if revisions.in_force("column_margins"):
             labels = {factor for factor, variable in self._variables.items() if variable.levels}
             centred = set(filter(self._is_centred, self._variables))
             codings = margins.complete(self._products, labels, centred)
@@ -116,7 +118,7 @@ class FromFormula(Predictors):
         """The factors that span other terms, the finest first."""
         found = []
         for at in sorted(range(len(self.terms)), key=lambda at: -self._widths[at]):
-            if not self.conventions.nesting or self._widths[at] < 2:
+            if not self._separates_nested or self._widths[at] < 2:
                 break
             if outer := [self.span(each) for each in self._coarser_terms(at)]:
                 found.append(nesting.find(self.centred, self.scales, self.span(at), outer))
@@ -128,7 +130,7 @@ class FromFormula(Predictors):
         """The terms of factors that have more columns than dimensions."""
         found = []
         for at, term in enumerate(self._products):
-            if self.conventions.nesting and any(self._variables[f].levels for f in term):
+            if self._separates_nested and any(self._variables[f].levels for f in term):
                 columns = np.flatnonzero((self.term_of == at) & (self.sds > 0))
                 if len(columns) > 1:
                     found.append(nesting.redundancy(self.centred, self.scales, columns))
@@ -137,7 +139,13 @@ class FromFormula(Predictors):
     def _coarser_terms(self, term: int) -> list[int]:
         """List the terms that replace one of this term's factors by what is constant within it."""
         variables, own, found = self._variables, Counter(self._products[term]), set()
-        is_constant = cache(lambda factor, groups: variables[factor].is_constant_within(groups))
+
+        @cache
+        def is_constant(factor: Factor, groups: Coded) -> bool:
+            own, frame = variables[factor], self._frame
+            values = own.codes(frame) if own.levels else own.numbers(frame).T
+            return is_constant_within(values, groups.codes(frame))
+
         for group in (factor for factor in own if variables[factor].levels):
             for at, other in enumerate(map(Counter, self._products)):
                 added = other - own if (own - other).keys() == {group} else {}
@@ -195,10 +203,7 @@ class FromFormula(Predictors):
         frame = self._checked(new, self._formula.predictors)
         matrix = self._matrix(frame, unseen=0)
         with rebuilding():
-            factors = self._variables.values()
-            met = any(
-                (v.levels.read(v.inputs[0](frame), None) < 0).any() for v in factors if v.levels
-            )
+            met = any((v.codes(frame) < 0).any() for v in self._variables.values() if v.levels)
             weights = (self._matrix(frame, unseen=1) - matrix) ** 2 if met else None
         if weights is not None:
             weights[:, self.sds == 0] = 0
@@ -238,23 +243,16 @@ class FromFormula(Predictors):
     @override
     def on_rows(self, rows: np.ndarray, reader: Reader = table.numbers) -> Predictors:
         with rebuilding():
-            return FromFormula(
-                self._formula,
-                self._frame.iloc[rows],
-                self._header,
-                self._centre_products,
-                self.conventions,
-                reader,
-            )
+            frame = self._frame.iloc[rows]
+            return FromFormula(self._formula, frame, self._header, self._centre_products, reader)
 
     @override
     def state(self, **options: Any) -> State:
         saved: dict[str, Any] = {"formula": self.description, "header": self._header}
         saved |= {"centre_products": self._centre_products} | self.kept.options()
-        saved |= self.conventions._asdict()
         return State(options | {"predictors": saved}, self._frame)
 
 
-def _columns(variables: list[Variable]) -> list[str]:
+def _columns(variables: list[Coded]) -> list[str]:
     names = (name for v in variables for each in v.inputs for name in each.columns)
     return list(dict.fromkeys(names))

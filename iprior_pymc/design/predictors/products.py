@@ -9,8 +9,9 @@ from typing import override
 import numpy as np
 import pandas as pd
 
+from iprior_pymc.design.new_groups import ADVICE
 from iprior_pymc.design.predictors.monomials import product_name
-from iprior_pymc.design.predictors.variable import Variable
+from iprior_pymc.design.predictors.variable import Coded
 
 
 class Rows:
@@ -21,18 +22,18 @@ class Rows:
 
     def __init__(self, frame: pd.DataFrame, unseen: int | None = None) -> None:
         self.frame, self.unseen = frame, unseen
-        self.deviations: Callable[[Variable], np.ndarray] = cache(
+        self.deviations: Callable[[Coded], np.ndarray] = cache(
             lambda variable: variable.deviations(frame, unseen)
         )
-        self.codes: Callable[[Variable], np.ndarray] = cache(
-            lambda variable: variable.codes(frame, unseen)
+        self.codes: Callable[[Coded], np.ndarray] = cache(
+            lambda variable: variable.codes(frame, ADVICE if unseen is None else None)
         )
 
 
 class Crossed:
     """Every product of the variables' centred columns, or one variable's own columns."""
 
-    def __init__(self, variables: list[Variable]) -> None:
+    def __init__(self, variables: list[Coded]) -> None:
         self.variables = variables
         self.width = prod(len(each.names) for each in variables)
 
@@ -63,7 +64,7 @@ class Nested(Crossed):
     Any other factor is centred in that cell, and has columns only for its levels there.
     """
 
-    def __init__(self, variables: list[Variable], within: list[Variable]) -> None:
+    def __init__(self, variables: list[Coded], within: list[Coded]) -> None:
         self.variables, self._within = variables, within
         codes = np.array([each.levels.codes for each in within if each.levels])
         cell_of = np.unique(codes, axis=1, return_inverse=True)[1]
@@ -73,14 +74,14 @@ class Nested(Crossed):
         self._choices = [[self._choose(each, rows) for each in variables] for rows in members]
         self.width = sum(prod(map(len, choices)) for choices in self._choices)
 
-    def _choose(self, variable: Variable, rows: np.ndarray) -> list[tuple[int, float]]:
+    def _choose(self, variable: Coded, rows: np.ndarray) -> list[tuple[int, float]]:
         if variable.levels is None:
             return [(at, 0.0) for at in range(len(variable.names))]
         levels, counts = np.unique(variable.levels.codes[rows], return_counts=True)
         shares = counts / len(rows) * (variable not in self._within)
         return list(zip(levels.tolist(), shares.tolist(), strict=True))
 
-    def _columns(self) -> Iterator[list[tuple[Variable, int, float]]]:
+    def _columns(self) -> Iterator[list[tuple[Coded, int, float]]]:
         for choices in self._choices:
             for column in product(*choices):
                 yield [(v, *choice) for v, choice in zip(self.variables, column, strict=True)]
