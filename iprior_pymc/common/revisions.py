@@ -15,6 +15,7 @@ LATEST = frozenset(
         "column_far_values",  # the scales of Ridge's and Selection's columns leave them out
         "column_margins",  # a product of columns supplies the terms that its formula leaves out
         "column_nesting",  # reports separate a factor from the columns that are constant within it
+        "empty_classes",  # an ordinal response keeps a declared class that has no rows
         "far_values",  # standardisation and default priors leave them out
         "grouped_basis",  # a latent function of many groups has weights for each
         "long_sums",  # a long sum in a transform is grouped, and so named, in brackets

@@ -66,7 +66,7 @@ def compare(*fits: Any, by: str = "loo") -> pd.DataFrame:
     if isinstance(next(iter(named.values())), CrossValidation):
         table = _rank_held_out(named, positions, by)
     elif by == "loo":
-        scores = {name: _in_order(fit.loo(), positions[name]) for name, fit in named.items()}
+        scores = {name: _in_order(fit, positions[name]) for name, fit in named.items()}
         table = criteria.rank_by_elpd(scores)
     else:
         table = criteria.rank_by_evidence(_evidence(named), by)
@@ -99,8 +99,11 @@ def _named(given: tuple[Any, ...]) -> dict[Any, Any]:
     return named
 
 
-def _in_order(scores: Any, positions: np.ndarray) -> Any:
-    return replace(scores, elpd_i=scores.elpd_i[positions])
+def _in_order(fit: Any, positions: np.ndarray) -> Any:
+    """Give a fit's LOO, with the scores of each row's occurrences moved as that row is."""
+    scores, counts = fit.loo(), getattr(fit.model, "frequencies", np.ones(len(positions)))
+    places = np.repeat(np.argsort(positions), counts.astype(int))
+    return replace(scores, elpd_i=scores.elpd_i[np.argsort(places, kind="stable")])
 
 
 def _rank_held_out(

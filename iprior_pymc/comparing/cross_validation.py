@@ -134,6 +134,11 @@ def cross_validate(
         hint = " Pass fit.model." if isinstance(model, Fit) else ""
         raise TypeError(f"cross_validate takes a model, not {type(model).__name__}.{hint}")
     require_probability("prob", prob)
+    if np.max(getattr(model, "frequencies", 1)) > 1:
+        raise InputError(
+            "A fold would hold out every occurrence of a row at once. Use loo(), or expand the "
+            "table with data.loc[data.index.repeat(weights)]."
+        )
     made, method = make_folds(model, folds, groups, seed), method or refits.default_method(model)
     scored: list[_Scored] = refits.fit_each(
         _tasks(model, made, prob),

@@ -13,7 +13,7 @@ from iprior_pymc.data import table
 
 @dataclass(frozen=True)
 class _Rows:
-    """A model's columns and responses: one number for each row, or a count of each class."""
+    """A model's columns and responses: each row's number and frequency, or counts of classes."""
 
     name: Any
     columns: pd.DataFrame
@@ -25,7 +25,8 @@ class _Rows:
     def of(cls, name: Any, model: Any) -> "_Rows":
         columns, dropped = model._state().data, model._facts().get("dropped", "")
         if not hasattr(model, "counts"):
-            return cls(name, columns, model.y[:, None], None, dropped)
+            repeats = getattr(model, "frequencies", np.ones(len(model.y)))
+            return cls(name, columns, np.column_stack([model.y, repeats]), None, dropped)
         keys = model.response.keys
         return cls(name, columns, model.counts[:, np.argsort(keys)], sorted(keys), dropped)
 
@@ -98,12 +99,12 @@ def _by_label(a: pd.Index, b: pd.Index) -> np.ndarray | None:
 
 
 def _differing(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (np.abs(a - b) > 1e-9 * np.ptp(a)).any(axis=1)
+    return (np.abs(a - b) > 1e-9 * np.ptp(a, axis=0)).any(axis=1)
 
 
 def _describe(response: np.ndarray, classes: list[str] | None) -> str:
     if classes is None:
-        return f"{response[0]:.10g}"
+        return f"{response[0]:.10g}" + f", {response[1]:g} times" * bool(response[1] != 1)
     return " and ".join(f"{n:g} of {key!r}" for key, n in zip(classes, response, strict=True) if n)
 
 

@@ -27,12 +27,23 @@ class Sample(NamedTuple):
         examples, codes = distinct([np.zeros(len(design.counts), int), *columns])
         return cls(examples, np.bincount(codes, design.counts) / design.counts.sum()).thinned(most)
 
-    def thinned(self, most: int) -> "Sample":
-        """Keep at most so many rows, at even steps of their cumulative weight."""
+    def thinned(self, most: int, values: np.ndarray | None = None) -> "Sample":
+        """Keep at most so many rows, at even steps of their cumulative weight.
+
+        Given `values` of shape (rows, columns), the steps run along the first column, and rows
+        far out in any column are taken more often. So a skewed column keeps its variance.
+        """
         if len(self.rows) <= most:
             return self
-        picks, counts = np.unique(evenly(self.weights, most), return_counts=True)
-        return Sample(self.rows[picks], counts / most, True)
+        order, chances = np.arange(len(self.rows)), np.ones(len(self.rows))
+        if values is not None:
+            squares = (values - self.weights @ values) ** 2
+            chances += (squares / np.maximum(self.weights @ squares, 1e-300)).mean(axis=1)
+            order = np.argsort(values[:, 0], kind="stable")
+        shares = (self.weights * chances)[order]
+        picks, counts = np.unique(order[evenly(shares / shares.sum(), most)], return_counts=True)
+        weights = counts / chances[picks]
+        return Sample(self.rows[picks], weights / weights.sum(), True)
 
 
 def evenly(shares: np.ndarray, count: int) -> np.ndarray:

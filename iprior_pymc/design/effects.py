@@ -41,6 +41,11 @@ class TermInputs(NamedTuple):
         """The names of the other columns."""
         return [name for name in self.data.columns if name not in self.labels]
 
+    def with_flags(self) -> "TermInputs":
+        """Count a number of two values as labels, since nothing lies between them."""
+        flags = [name for name in self.numeric if self.data[name].nunique() == 2]
+        return self._replace(labels=[*self.labels, *flags]) if self.has_grid else self
+
     @property
     def has_grid(self) -> bool:
         """Whether there are few enough numbers to cross."""
@@ -79,9 +84,17 @@ class TermInputs(NamedTuple):
 def tabulate(
     summary: np.ndarray, index: pd.Index, classes: list[object] | None = None
 ) -> pd.DataFrame:
-    """Lay out `STATISTICS` of shape (4, rows), or (4, rows, classes) with an index level more."""
+    """Lay out `STATISTICS` of shape (4, rows), or (4, rows, classes) with an index level more.
+
+    A fifth is the probability of the mean's sign.
+    """
     if summary.ndim == 3 and summary.shape[2] > 1:
         rows = index.repeat(summary.shape[2])
         levels = [*map(rows.get_level_values, range(rows.nlevels)), (classes or []) * len(index)]
         index = pd.MultiIndex.from_arrays(levels, names=[*index.names, "class"])
-    return pd.DataFrame(summary.reshape(4, -1).T, index, STATISTICS, copy=False)
+    return pd.DataFrame(
+        summary.reshape(len(summary), -1).T,
+        index,
+        [*STATISTICS, "p_sign"][: len(summary)],
+        copy=False,
+    )

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.design.averaging import evenly
@@ -111,18 +110,24 @@ class Overlap:
         """Orthonormal columns Q over `codes`, and the map from ``Q' f`` to `features`' weights."""
         if self._aliased:
             raise indistinguishable(self.design, self._aliased[0], self.holder)
-        parts = list(self.features(self._points))
-        maps = [_to_orthonormal(each) for each in parts]
-        q, upper = np.linalg.qr(np.hstack([*map(np.matmul, parts, maps)]))
-        owners = np.repeat(range(len(maps)), [each.shape[1] for each in maps])
-        first = [self.holder, *(members[0] for members in self.smaller.values())]
+        q, to_weights = np.zeros((len(self.codes), 0)), np.zeros((0, 0))
+        first, owners = [self.holder, *(each[0] for each in self.smaller.values())], list[int]()
+        for at, members in enumerate([(), *self.smaller.values()]):
+            own = _to_orthonormal(columns := self.columns(members, self._points))
+            shared = q.T @ columns @ own
+            new, values, axes = np.linalg.svd(columns @ own - q @ shared, full_matrices=False)
+            kept = values > _COLLINEAR
+            # An empty cell only leaves an interaction fewer columns of its own.
+            if len(members) == 1 and kept.sum() < own.shape[1]:
+                other = owners[np.abs(shared @ axes[-1]).argmax()]
+                raise indistinguishable(self.design, first[other], first[at])
+            back = axes[kept].T / values[kept]
+            below = np.zeros((len(own), q.shape[1]))
+            to_weights = np.block([[to_weights, -to_weights @ shared @ back], [below, own @ back]])
+            q, owners = np.hstack([q, new[:, kept]]), owners + [at] * int(kept.sum())
         if len(owners) + self.is_sample > len(self.codes):
             raise indistinguishable(self.design, first[-1], self.holder)
-        if (dependent := np.abs(upper.diagonal()) < _COLLINEAR).any():
-            at = int(dependent.argmax())
-            mix = np.abs(linalg.solve_triangular(upper[:at, :at], upper[:at, at]))
-            raise indistinguishable(self.design, first[owners[mix.argmax()]], first[owners[at]])
-        return q, linalg.block_diag(*maps) @ np.linalg.inv(upper)
+        return q, to_weights
 
 
 def _to_orthonormal(columns: np.ndarray) -> np.ndarray:

@@ -29,12 +29,13 @@ class FunctionPosterior(ABC):
     Attributes
     ----------
     design : Design
-    dof : float
-        The degrees of freedom of Student's t, for an interval made from a mean and an sd.
+    dof : float or None
+        If every linear functional of f is Student's t, its degrees of freedom. Otherwise a
+        functional's shape is that of its `draws`.
     """
 
     design: Design
-    dof = np.inf
+    dof: float | None = None
 
     @abstractmethod
     def summary(self, inputs: Inputs, part: Part, prob: float) -> np.ndarray:
@@ -47,3 +48,31 @@ class FunctionPosterior(ABC):
         Column 0 is the mean. The columns stand for the same random numbers in every call, so a
         linear combination of results is the result for that combination of f.
         """
+
+    def draws(self, joint: np.ndarray) -> np.ndarray:
+        """Turn a linear combination of `joint` results into its draws, along the second axis."""
+        return joint[:, :1] + np.sqrt(joint.shape[1] - 1) * joint[:, 1:]
+
+    def sample(
+        self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw whole functions at random, as (rows, draws, outputs)."""
+        drawn = self.draws(self.joint(inputs, part))
+        return drawn[:, rng.integers(drawn.shape[1], size=draws)]
+
+    def typical(self, inputs: Inputs, part: Part) -> np.ndarray:
+        """Give one plausible f, as (rows, 1, outputs), in bounded memory for any number of rows."""
+        return self.summary(inputs, part, 0.5)[0, :, None]
+
+
+def as_joint(drawn: np.ndarray) -> np.ndarray:
+    """Turn draws along the second axis into the form of `FunctionPosterior.joint`."""
+    mean = drawn.mean(axis=1, keepdims=True)
+    return np.hstack([mean, (drawn - mean) / np.sqrt(drawn.shape[1])])
+
+
+def summarise(drawn: np.ndarray, prob: float) -> np.ndarray:
+    """Give the mean, sd and central interval of draws along the second axis, which goes."""
+    ordered = np.sort(np.moveaxis(drawn, 1, -1))  # NumPy sorts faster than it selects
+    ends = np.quantile(ordered, [(1 - prob) / 2, (1 + prob) / 2], axis=-1)
+    return np.array([ordered.mean(axis=-1), ordered.std(axis=-1), *ends])

@@ -6,10 +6,12 @@ from scipy.special import betaln, ndtr, ndtri, stdtrit
 _SMOOTHING = 0.2  # the share of the variance between components that moves within them
 
 
-def log_density(residuals: np.ndarray, variances: np.ndarray, dof: float = np.inf) -> np.ndarray:
+def log_density(
+    residuals: np.ndarray, variances: np.ndarray, dof: float | None = None
+) -> np.ndarray:
     """Give the log-density of residuals that are normal, or Student's t with a finite `dof`."""
     squares = residuals**2 / variances
-    if np.isinf(dof):
+    if dof is None or np.isinf(dof):
         return -0.5 * (np.log(2 * np.pi * variances) + squares)
     return (
         -betaln(0.5, dof / 2) - (np.log(dof * variances) + (dof + 1) * np.log1p(squares / dof)) / 2
@@ -20,13 +22,14 @@ def summarise(
     means: np.ndarray,
     variances: np.ndarray,
     prob: float,
-    dof: float = np.inf,
+    dof: float | None = None,
     shares: np.ndarray | None = None,
 ) -> np.ndarray:
     """Give the mean, sd and central interval. A lone component may be Student's t with `dof`."""
     if len(means) == 1:
-        mean, sd, reach = means[0], np.sqrt(variances[0]), stdtrit(dof, (1 + prob) / 2)
+        mean, sd, reach = means[0], np.sqrt(variances[0]), stdtrit(dof or np.inf, (1 + prob) / 2)
         return np.array([mean, sd, mean - reach * sd, mean + reach * sd])
+    smoothing = _SMOOTHING * (shares is None)  # weighted components are no sample, and keep a skew
     shares = np.full(len(means), 1 / len(means)) if shares is None else shares
     mean = shares @ means
     between = shares @ (means - mean) ** 2
@@ -34,10 +37,21 @@ def summarise(
     # Trading some spread between the draws for spread within them keeps the mean and sd, and
     # smooths the tails where the draws' own variances are small.
     unit = np.where(sd > 0, sd, 1.0)
-    centres = (means - mean) * (np.sqrt(1 - _SMOOTHING) / unit)
-    slopes = unit / np.sqrt(np.where(sd > 0, variances + _SMOOTHING * between, 1.0))
+    centres = (means - mean) * (np.sqrt(1 - smoothing) / unit)
+    slopes = unit / np.sqrt(np.maximum(variances + smoothing * between, 1e-20 * unit**2))
     ends = (mean + sd * _quantile(centres, slopes, shares, at) for at in (-z, z))
     return np.array([mean, sd, *ends])
+
+
+def deviations(
+    root: np.ndarray, dof: float | None, draws: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw Student's t from a `root` of shape (rows, columns, outputs), in opposite pairs."""
+    half = rng.standard_normal((root.shape[1], (draws + 1) // 2))
+    if dof is not None and np.isfinite(dof):
+        half *= np.sqrt(dof / rng.chisquare(dof, half.shape[1]))
+    drawn = np.tensordot(root, half, (1, 0)).swapaxes(1, 2)
+    return np.stack([drawn, -drawn], axis=2).reshape(len(root), -1, root.shape[2])[:, :draws]
 
 
 def _quantile(centres: np.ndarray, slopes: np.ndarray, shares: np.ndarray, z: float) -> np.ndarray:

@@ -1,7 +1,8 @@
 """What a family is: the distribution of one response, given its latent value f.
 
-A family's formulas work element by element, and broadcast. ``extra`` holds its own parameters,
-such as a dispersion, along the first axis.
+A family's formulas work element by element, and broadcast. Two arguments have a first axis more:
+``known`` holds each row's known columns, of which the first is its trials, and ``extra`` holds the
+family's own parameters, such as a dispersion.
 """
 
 from abc import ABC, abstractmethod
@@ -10,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from iprior_pymc.data import table
 from iprior_pymc.kernels import Array
@@ -25,7 +27,75 @@ def amplitude_priors(median: float) -> dict[str, Group]:
     return {name: GROUPS[name]._replace(**prior) for name in ("lambda", "tau")}
 
 
-class Family(ABC):
+class Response(ABC):
+    """What predictions need of a distribution: a `Family`, or a probit model's link.
+
+    Attributes
+    ----------
+    functions : int
+        The latent functions, along the last axis of any argument ``latent``.
+    contrasts : ndarray of shape (means, functions)
+        The latent means that are reported are ``latent @ contrasts.T``.
+    unit : float
+        The size of a large effect on f, by which the default priors are multiplied.
+    is_monotone : bool
+        Whether each output of `mean` depends on f alone, and only rises or only falls with it.
+    wider : str or None
+        What to use if counts vary more than it allows.
+    """
+
+    functions, contrasts = 1, np.ones((1, 1))
+    unit = 1.0
+    is_discrete = is_monotone = True
+    has_trials = False
+    support = (-np.inf, np.inf)
+    wider: str | None = None
+
+    def columns(self, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Split the rows of a model's responses into y and the known columns."""
+        return responses[:, 0], responses.T[1:]
+
+    @abstractmethod
+    def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        """Give the log-density of y."""
+
+    @abstractmethod
+    def mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """Give the mean response or that of one trial; for classes, each one's probability."""
+
+    @abstractmethod
+    def law(self, known: Array, f: Array, extra: np.ndarray) -> Any:
+        """Give the distribution, with the methods of one of SciPy's."""
+
+    def response_mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """Give the mean of y itself."""
+        return known[0] * self.mean(known, f, extra)
+
+    def response_is_count(self, known: np.ndarray) -> bool:
+        """Say whether a discrete y counts events, and is not a class."""
+        return not self.has_trials or known[0].max() > 1
+
+    def _f(self, latent: np.ndarray) -> np.ndarray:
+        return latent[..., 0] if self.functions == 1 else latent
+
+    def outputs(self, known: Array, latent: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """Give `mean` with a last axis, even if it is one number."""
+        means = self.mean(known, self._f(latent), extra)
+        return means if means.ndim == latent.ndim else means[..., None]
+
+    @np.errstate(over="ignore")
+    def log_likelihood(self, responses: np.ndarray, latent: np.ndarray, extra: np.ndarray) -> Array:
+        """Give each row's log-density, at latent values of shape (..., rows, functions)."""
+        return self.log_density(*self.columns(responses), self._f(latent), extra)
+
+    def replicates(
+        self, known: Array, latent: np.ndarray, extra: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw each row's response at the same."""
+        return self.law(known, latent[..., 0], extra).rvs(size=latent.shape[:-1], random_state=rng)
+
+
+class Family(Response):
     """A family, which learns what it needs from the training response.
 
     Parameters
@@ -34,90 +104,79 @@ class Family(ABC):
         The training response.
     link : str
         One of `links`.
+    counts : ndarray
+        How many times each row occurs.
 
     Attributes
     ----------
     links : tuple of str
         The links that it can have, the default first.
-    keys : list of str
+    keys : tuple of str
         The names of its own parameters, which are positive.
     groups : mapping of str to Group
         The default priors of those, and of the scales.
-    unit : float
-        The size of a large effect on f, by which the default priors are multiplied.
     """
 
     links: ClassVar[tuple[str, ...]]
+    keys: tuple[str, ...] = ()
     groups: Mapping[str, Group]
-    is_discrete: ClassVar = True
-    has_trials: ClassVar = False
-    is_checked: ClassVar = False  # whether it has `doubts` to raise
-    information_is_expected: ClassVar = False
-    # One latent function, which is reported as it is.
-    functions, contrasts = 1, np.ones((1, 1))
-    unit = 1.0
+    information_is_expected: ClassVar = False  # if so, intervals come from the observed one
 
-    def __init__(self, column: pd.Series, link: str) -> None:
+    def __init__(self, column: pd.Series, link: str, counts: np.ndarray) -> None:
         self.link = link
-        self.keys: list[str] = []
 
     @abstractmethod
     def read(self, column: pd.Series, trials: np.ndarray) -> np.ndarray:
         """Read responses as numbers, and refuse any that the family cannot have."""
 
     @abstractmethod
-    def centre(self, y: np.ndarray, trials: np.ndarray, offset: np.ndarray) -> float:
+    def centre(self, y: Array, trials: Array, offset: Array, counts: np.ndarray) -> float:
         """Give the intercept that would fit the responses alone, on which its prior is centred."""
 
-    def prior_weights(self, trials: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    def prior_weights(self, trials: np.ndarray, offset: Array, counts: np.ndarray) -> np.ndarray:
         """Give each row's share of the Fisher information, and so the variance of its weight."""
-        return trials
+        return trials * counts
 
     @abstractmethod
-    def log_density(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        """Give the log-density of y."""
-
-    @abstractmethod
-    def score(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         """Differentiate `log_density` in f."""
 
-    def extra_scores(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         """Differentiate `log_density` in the log of each of `extra`, as (keys, rows)."""
         return np.zeros((0, len(y)))
 
-    def terms(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> tuple[Array, ...]:
+    def terms(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> tuple[Array, ...]:
         """Give `log_density`, `score` and `extra_scores`, which may share their work."""
         return tuple(
-            e(y, trials, f, extra) for e in (self.log_density, self.score, self.extra_scores)
+            e(y, known, f, extra) for e in (self.log_density, self.score, self.extra_scores)
         )
 
     @abstractmethod
-    def information(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        """Give minus the slope of `score`; or its expectation, if that slope can be positive."""
+    def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        """Give minus the slope of `score`; if that can be negative, a positive estimate of it."""
 
     @abstractmethod
-    def inverse_link(self, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        """Give the mean response, or that of one trial."""
+    def in_pymc(self, pm: Any, known: Array, f: Array, extra: Array) -> tuple[Any, dict[str, Any]]:
+        """Give the distribution in the module `pm`, which is PyMC, and its parameters."""
 
     @abstractmethod
-    def law(self, trials: Array, f: Array, extra: np.ndarray) -> Any:
-        """Give the distribution, with the methods of one of SciPy's."""
-
-    @abstractmethod
-    def declare(self, pm: Any, name: str, trials: Array, f: Array, extra: Array, **kw: Any) -> Any:
-        """Add the response to the current model of the module `pm`, which is PyMC."""
-
-    @abstractmethod
-    def latent_variance(self, y: np.ndarray, extra: np.ndarray) -> float:
-        """Give the errors' variance on the link's scale, for shares of the variance."""
+    def latent_variance(self, mean: float, extra: np.ndarray) -> float:
+        """Give the errors' variance on the link's scale, at the responses' `mean`."""
 
     def derived(self, extra: np.ndarray) -> dict[str, tuple[str, list[str], Array]]:
         """Give other parameters to report, each with a dimension, labels and values."""
         return {}
 
-    def doubts(self, y: np.ndarray, means: np.ndarray, leverage: np.ndarray) -> list[str]:
-        """Say what is wrong with the family, given a fit's means of the responses."""
-        return []
+
+def median(values: np.ndarray, counts: np.ndarray) -> float:
+    """Give the median of values that each occur so many times."""
+    halves = [np.quantile(s * values, 0.5, weights=counts, method="inverted_cdf") for s in (1, -1)]
+    return float(halves[0] - halves[1]) / 2
+
+
+def log_orders(events: Array, others: Array) -> np.ndarray:
+    """Give the log of the binomial coefficient."""
+    return -np.log1p(events + others) - special.betaln(events + 1, others + 1)
 
 
 def read_counts(column: pd.Series, most: np.ndarray | float, advice: str) -> np.ndarray:
@@ -136,6 +195,6 @@ def read_counts(column: pd.Series, most: np.ndarray | float, advice: str) -> np.
 def read_trials(column: pd.Series) -> np.ndarray:
     """Read numbers of trials."""
     trials = table.numbers(column)
-    cause = "a number of trials that is not a positive whole number"
-    table.refuse_rows(column, (trials < 1) | (trials % 1 != 0), cause)
+    cause = "a number of trials that is negative or not whole"
+    table.refuse_rows(column, (trials < 0) | (trials % 1 != 0), cause)
     return trials

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special, stats
 
 from iprior_pymc.data import table
-from iprior_pymc.families.base import Family, amplitude_priors, read_counts
+from iprior_pymc.families.base import Family, amplitude_priors, log_orders, read_counts
 from iprior_pymc.families.classes import Classes
 from iprior_pymc.kernels import Array
 
@@ -18,9 +18,10 @@ class Binomial(Family):
     links = ("logit",)
     groups = amplitude_priors(1.0)
     has_trials = True
+    wider: str | None = 'family="beta_binomial"'
 
-    def __init__(self, column: pd.Series, link: str) -> None:
-        super().__init__(column, link)
+    def __init__(self, column: pd.Series, link: str, counts: np.ndarray) -> None:
+        super().__init__(column, link, counts)
         self.classes = Classes.of(column) if table.is_labels(column) else None
         if self.classes:
             self.classes.require_only_two(column, 'Use Probit, or family="ordinal".')
@@ -33,39 +34,39 @@ class Binomial(Family):
         return read_counts(column, trials, advice)
 
     @override
-    def centre(self, y: np.ndarray, trials: np.ndarray, offset: np.ndarray) -> float:
-        odds = (y.sum() + 0.5) / ((trials - y).sum() + 0.5)
-        return float(np.log(odds) - np.average(offset, weights=trials))
+    def centre(self, y: Array, trials: Array, offset: Array, counts: np.ndarray) -> float:
+        odds = (counts @ y + 0.5) / (counts @ (trials - y) + 0.5)
+        return float(np.log(odds) - np.average(offset, weights=trials * counts))
 
     @override
-    def log_density(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         # Written so that nothing overflows, and faster than logaddexp.
-        logp = y * f - trials * (np.maximum(f, 0) + np.log1p(np.exp(-np.abs(f))))
-        if np.max(trials, initial=1) == 1:
+        logp = y * f - known[0] * (np.maximum(f, 0) + np.log1p(np.exp(-np.abs(f))))
+        if np.max(known[0], initial=1) == 1:
             return logp
-        return logp - special.betaln(y + 1, trials - y + 1) - np.log1p(trials)
+        return logp + log_orders(y, known[0] - y)
 
     @override
-    def score(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        return y - trials * special.expit(f)
+    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        return y - known[0] * special.expit(f)
 
     @override
-    def information(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         odds = np.exp(-np.abs(f))
-        return trials * odds / (1 + odds) ** 2
+        return known[0] * odds / (1 + odds) ** 2
 
     @override
-    def inverse_link(self, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    def mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
         return special.expit(f)
 
     @override
-    def law(self, trials: Array, f: Array, extra: np.ndarray) -> Any:
-        return stats.binom(np.asarray(trials, dtype=np.int64), special.expit(f))
+    def law(self, known: Array, f: Array, extra: np.ndarray) -> Any:
+        return stats.binom(np.asarray(known[0], dtype=np.int64), special.expit(f))
 
     @override
-    def latent_variance(self, y: np.ndarray, extra: np.ndarray) -> float:
+    def latent_variance(self, mean: float, extra: np.ndarray) -> float:
         return np.pi**2 / 3
 
     @override
-    def declare(self, pm: Any, name: str, trials: Array, f: Array, extra: Array, **kw: Any) -> Any:
-        return pm.Binomial(name, n=trials, logit_p=f, **kw)
+    def in_pymc(self, pm: Any, known: Array, f: Array, extra: Array) -> tuple[Any, dict[str, Any]]:
+        return pm.Binomial, {"n": known[0].astype(int), "logit_p": f}

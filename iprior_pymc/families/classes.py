@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from iprior_pymc.common import revisions
 from iprior_pymc.common.errors import InputError, advise
 from iprior_pymc.data import table
 from iprior_pymc.families.base import read_trials
@@ -53,7 +54,14 @@ class Classes:
         if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
             order = [table.label_key(each) for each in column.dtype.categories]
             labels = sorted(classes.labels, key=lambda label: order.index(table.label_key(label)))
-            return replace(classes, labels=labels)
+            empty = [key for key in order if key not in classes.keys]
+            if not (empty and len(order) <= MAX_CLASSES and revisions.in_force("empty_classes")):
+                return replace(classes, labels=labels)
+            advise(
+                f"Column {column.name!r} has no rows in the class(es) {table.listing(empty)}. They "
+                "are kept, with small probabilities; cat.remove_unused_categories() drops them."
+            )
+            return cls([*map(_label, column.dtype.categories.tolist(), order)])
         if len(classes.labels) > 2 and not classes.are_numbers:
             raise InputError(
                 f"Column {column.name!r} holds {table.listing(classes.labels)}, whose order is "
@@ -120,7 +128,7 @@ class Classes:
         if trials is None:
             advice = f"The classes are {table.listing(self.labels)}."
             if self._levels is None:
-                return np.eye(2)[table.known_labels(column, self.keys, advice)]
+                return np.eye(len(self.keys))[table.known_labels(column, self.keys, advice)]
             matches = np.equal.outer(self._levels.keys, self.keys).astype(float)
             return matches[self._levels.read(column, advice)]
         events, totals = table.numbers(column), read_trials(trials)

@@ -3,7 +3,6 @@
 from typing import Any, override
 
 import numpy as np
-import pandas as pd
 from scipy import special, stats
 
 from iprior_pymc.families.poisson import Poisson
@@ -16,45 +15,42 @@ _LARGEST_SCALE = 1e15  # of mu / alpha, past which NumPy cannot draw a count
 class NegativeBinomial(Poisson):
     """The negative binomial family. Its ``alpha`` is PyMC's, and the ``theta`` of R."""
 
-    is_checked = False
+    keys = ("alpha",)
+    wider = None
     # From very overdispersed, at 0.1, to as good as Poisson, at 200.
     groups = {**Poisson.groups, "alpha": Group(None, "log_alpha", 1.5, 2.0)}  # noqa: RUF012
 
-    def __init__(self, column: pd.Series, link: str) -> None:
-        super().__init__(column, link)
-        self.keys = ["alpha"]
-
     @override
-    def log_density(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         alpha = extra[0]
         odds = f - np.log(alpha)
         orders = -special.betaln(alpha, y + 1) - np.log(alpha + y)
         return orders + y * odds - (alpha + y) * np.logaddexp(0, odds)
 
     @override
-    def score(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         return y - (extra[0] + y) * special.expit(f - np.log(extra[0]))
 
     @override
-    def extra_scores(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         alpha = extra[0]
         direct = special.psi(alpha + y) - special.psi(alpha) - np.logaddexp(0, f - np.log(alpha))
-        return (alpha * direct - self.score(y, trials, f, extra))[None]
+        return (alpha * direct - self.score(y, known, f, extra))[None]
 
     @override
-    def information(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         odds = f - np.log(extra[0])
         return (extra[0] + y) * special.expit(odds) * special.expit(-odds)
 
     @override
-    def law(self, trials: Array, f: Array, extra: np.ndarray) -> Any:
-        scale = np.minimum(self.inverse_link(f, extra) / extra[0], _LARGEST_SCALE)
+    def law(self, known: Array, f: Array, extra: np.ndarray) -> Any:
+        scale = np.minimum(self.mean(known, f, extra) / extra[0], _LARGEST_SCALE)
         return stats.nbinom(extra[0], 1 / (1 + scale))
 
     @override
-    def latent_variance(self, y: np.ndarray, extra: np.ndarray) -> float:
-        return float(np.log1p(1 / y.mean() + 1 / extra[0]))
+    def latent_variance(self, mean: float, extra: np.ndarray) -> float:
+        return float(np.log1p(1 / mean + 1 / extra[0]))
 
     @override
-    def declare(self, pm: Any, name: str, trials: Array, f: Array, extra: Array, **kw: Any) -> Any:
-        return pm.NegativeBinomial(name, mu=pm.math.exp(f), alpha=extra[0], **kw)
+    def in_pymc(self, pm: Any, known: Array, f: Array, extra: Array) -> tuple[Any, dict[str, Any]]:
+        return pm.NegativeBinomial, {"mu": pm.math.exp(f), "alpha": extra[0]}

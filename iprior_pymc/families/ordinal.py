@@ -27,12 +27,13 @@ class Ordinal(Family):
     """The cumulative family. A response is its class's position in `classes`."""
 
     links = ("probit", "logit")
+    is_monotone = False
 
-    def __init__(self, column: pd.Series, link: str) -> None:
-        super().__init__(column, link)
+    def __init__(self, column: pd.Series, link: str, counts: np.ndarray) -> None:
+        super().__init__(column, link, counts)
         self.classes, self._is_probit = Classes.ordered(column), link == "probit"
         self.unit = 1.0 if self._is_probit else _LOGISTIC_SCALE
-        self.keys = [f"gap[{key}]" for key in self.classes.keys[1:-1]]
+        self.keys = tuple(f"gap[{key}]" for key in self.classes.keys[1:-1])
         gap = np.log(self.unit * _SPAN / len(self.classes.keys))
         self.groups = amplitude_priors(0.6) | {"gap": Group("inner_class", "log_gap", gap, _GAP_SD)}
         sums = np.tri(len(self.keys) + 1, len(self.keys), -1)
@@ -44,9 +45,14 @@ class Ordinal(Family):
         return self.classes.count(column).argmax(axis=1).astype(float)
 
     @override
-    def centre(self, y: np.ndarray, trials: np.ndarray, offset: np.ndarray) -> float:
-        below = np.cumsum(np.bincount(y.astype(int)))[:-1] / len(y)
-        return float(-self.unit * special.ndtri(below).mean() - offset.mean())
+    def centre(self, y: Array, trials: Array, offset: Array, counts: np.ndarray) -> float:
+        totals = np.bincount(y.astype(int), counts, len(self.classes.keys)).clip(0.5)
+        below = np.cumsum(totals)[:-1] / totals.sum()
+        return float(-self.unit * special.ndtri(below).mean() - np.average(offset, weights=counts))
+
+    @override
+    def response_is_count(self, known: np.ndarray) -> bool:
+        return False
 
     def cutpoints(self, extra: Array) -> Array:
         """Give the cutpoints along the first axis, for arrays or tensors."""
@@ -79,49 +85,53 @@ class Ordinal(Family):
         return near + np.log(share), ends[0], ends[1]
 
     @override
-    def log_density(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         return self._mass(*self._bounds(y, f, extra))[0]
 
     @override
-    def score(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         _, at_low, at_high = self._mass(*self._bounds(y, f, extra))
         return at_low - at_high
 
     @override
-    def extra_scores(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        return self.terms(y, trials, f, extra)[2]
+    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        return self.terms(y, known, f, extra)[2]
 
     @override
-    def terms(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> tuple[Array, ...]:
+    def terms(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> tuple[Array, ...]:
         logs, at_low, at_high = self._mass(*self._bounds(y, f, extra))
         slopes, y = (self._padded * extra).T, y.astype(int)
         return logs, at_low - at_high, slopes[:, y + 1] * at_high - slopes[:, y] * at_low
 
     @override
-    def information(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         bounds = self._bounds(y, f, extra)
         _, at_low, at_high = self._mass(*bounds)
         low, high = (each if self._is_probit else np.tanh(each / 2) for each in bounds)
         return np.maximum((at_low - at_high) ** 2 + high * at_high - low * at_low, 0)
 
     @override
-    def inverse_link(self, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    def mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """Give each class's probability, along a new last axis."""
         classes = range(len(self.classes.keys))
         return np.exp(np.stack([self.log_density(y, 1, f, extra) for y in classes], axis=-1))
 
     @override
-    def law(self, trials: Array, f: Array, extra: np.ndarray) -> "_Positions":
-        return _Positions(self.inverse_link(f, extra))
+    def response_mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return self.law(known, f, extra).mean()
 
     @override
-    def latent_variance(self, y: np.ndarray, extra: np.ndarray) -> float:
+    def law(self, known: Array, f: Array, extra: np.ndarray) -> "_Positions":
+        return _Positions(self.mean(known, f, extra))
+
+    @override
+    def latent_variance(self, mean: float, extra: np.ndarray) -> float:
         return 1.0 if self._is_probit else np.pi**2 / 3
 
     @override
-    def declare(self, pm: Any, name: str, trials: Array, f: Array, extra: Array, **kw: Any) -> Any:
+    def in_pymc(self, pm: Any, known: Array, f: Array, extra: Array) -> tuple[Any, dict[str, Any]]:
         kind = pm.OrderedProbit if self._is_probit else pm.OrderedLogistic
-        return kind(name, eta=f, cutpoints=self.cutpoints(extra), compute_p=False, **kw)
+        return kind, {"eta": f, "cutpoints": self.cutpoints(extra), "compute_p": False}
 
     @override
     def derived(self, extra: np.ndarray) -> dict[str, tuple[str, list[str], Array]]:

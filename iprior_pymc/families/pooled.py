@@ -11,7 +11,7 @@ from iprior_pymc.families.base import Family
 
 @dataclass(frozen=True)
 class FamilyLikelihood:
-    """Distinct rows, each with its unit, response, trials and number of copies.
+    """Distinct rows, each with its unit, response, known columns and number of copies.
 
     A unit is the rows that have one input and one offset, and so one latent value.
 
@@ -26,7 +26,7 @@ class FamilyLikelihood:
     link: Family
     units: np.ndarray
     y: np.ndarray
-    trials: np.ndarray
+    known: np.ndarray
     counts: np.ndarray
     totals: np.ndarray
     extra: np.ndarray
@@ -37,7 +37,7 @@ class FamilyLikelihood:
 
     def of_rows(self, formula: Callable[..., np.ndarray], latent: np.ndarray) -> np.ndarray:
         """Apply one of the family's formulas to each distinct row, at (units, 1) latent values."""
-        return formula(self.y, self.trials, latent[self.units, 0], self.extra)
+        return formula(self.y, self.known, latent[self.units, 0], self.extra)
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
         """Sum values of the distinct rows over all the rows of each unit."""
@@ -51,7 +51,7 @@ class FamilyLikelihood:
     def terms(self, latent: np.ndarray, logs: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Give the log-likelihood, and its gradients in `latent` and the parameters' `logs`."""
         f = latent.ravel()[self.units]
-        values, scores, in_logs = self.link.terms(self.y, self.trials, f, np.exp(logs))
+        values, scores, in_logs = self.link.terms(self.y, self.known, f, np.exp(logs))
         return self.counts @ values, self.by_unit(scores)[:, None], in_logs @ self.counts
 
     def extra_gradient(self, latent: np.ndarray) -> np.ndarray:

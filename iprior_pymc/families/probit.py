@@ -6,9 +6,13 @@ functions: the orthonormal contrasts among the means. Two classes have one funct
 """
 
 from functools import cached_property
+from typing import Any, override
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, special, stats
+
+from iprior_pymc.families.base import Response, log_orders
+from iprior_pymc.kernels import Array
 
 
 def log_phi(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -16,23 +20,20 @@ def log_phi(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return special.log_ndtr(x), np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2))
 
 
-class Link:
+class Link(Response):
     """The map from latent functions to the probabilities of `classes` classes.
 
-    Attributes
-    ----------
-    binary : bool
-    functions : int
-    contrasts : ndarray of shape (means, functions)
-        The latent means are ``latent @ contrasts.T``; two classes have one mean.
+    A model's responses are each row's counts of the classes. Only two classes can have more than
+    one trial, so y is a count of events, or else a class's position.
     """
 
-    unit = 1.0  # the sd of the errors
-    is_discrete = True
+    has_trials = True
+    wider = 'a GLM with family="beta_binomial"'
 
     def __init__(self, classes: int) -> None:
         self.classes, self.binary, self.functions = classes, classes == 2, classes - 1
         self.contrasts = np.ones((1, 1)) if self.binary else linalg.helmert(classes).T
+        self.is_monotone = self.binary
 
     @cached_property
     def rivals(self) -> np.ndarray:
@@ -56,6 +57,53 @@ class Link:
         means = latent.reshape(-1, self.functions) @ self.contrasts.T
         return quadrature.probabilities(means).reshape(*latent.shape[:-1], self.classes)
 
+    @override
+    def columns(self, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return responses @ np.arange(self.classes), responses.sum(axis=1)[None]
+
+    @override
+    def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        if self.binary and np.all(known[0] == 1):
+            return special.log_ndtr((2 * y - 1) * f)
+        if self.binary:
+            others = known[0] - y
+            return log_orders(y, others) + y * special.log_ndtr(f) + others * special.log_ndtr(-f)
+        from iprior_pymc.families.quadrature import log_probability
+
+        means = f.reshape(-1, self.functions) @ self.contrasts.T
+        labels = np.resize(y.astype(int), len(means))
+        return log_probability(means, labels, np.arange(len(means)))[0].reshape(f.shape[:-1])
+
+    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        """Differentiate the `log_density` of two classes in f."""
+        return y * log_phi(f)[1] - (known[0] - y) * log_phi(-f)[1]
+
+    def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        """Give minus the slope of `score`."""
+        up, down = log_phi(f)[1], log_phi(-f)[1]
+        return y * (up * (up + f)).clip(0, 1) + (known[0] - y) * (down * (down - f)).clip(0, 1)
+
+    @override
+    def mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return self.probabilities(f[..., None] if self.binary else f)
+
+    @override
+    def law(self, known: Array, f: Array, extra: np.ndarray) -> Any:
+        return stats.binom(np.asarray(known[0], dtype=np.int64), special.ndtr(f))
+
+    @override
+    def response_mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return known[0] * special.ndtr(f)
+
+    @override
+    def replicates(
+        self, known: Array, latent: np.ndarray, extra: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        if self.binary:
+            return super().replicates(known, latent, extra, rng)
+        scores = latent @ self.contrasts.T
+        return (scores + rng.standard_normal(scores.shape)).argmax(axis=-1)
+
 
 class Likelihood:
     """Observations pooled into *sites*: the rows of one unit that fell in one class.
@@ -71,6 +119,8 @@ class Likelihood:
     totals : ndarray
         Each unit's number of observations.
     """
+
+    extra = np.zeros(0)
 
     def __init__(self, counts: np.ndarray) -> None:
         self.link = Link(counts.shape[1])

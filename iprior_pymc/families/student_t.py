@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import table
-from iprior_pymc.families.base import Family
+from iprior_pymc.families.base import Family, median
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.definitions import Group
 
@@ -23,39 +22,36 @@ class StudentT(Family):
     is_discrete = False
     information_is_expected = True
 
-    def __init__(self, column: pd.Series, link: str) -> None:
-        super().__init__(column, link)
+    def __init__(self, column: pd.Series, link: str, counts: np.ndarray) -> None:
+        super().__init__(column, link, counts)
         y = table.numbers(column)
-        if not np.ptp(y):
-            raise InputError(
-                f"Column {column.name!r} is the same in every row: there is nothing to fit."
-            )
-        resistant = stats.median_abs_deviation(y, scale="normal")
-        self.unit = float(resistant or np.abs(y - np.median(y)).mean())
+        deviations = np.abs(y - median(y, counts))
+        resistant = median(deviations, counts) / special.ndtri(0.75)
+        self.unit = float(resistant or np.average(deviations, weights=counts) or 1.0)
         sigma = Group(None, "log_sigma", np.log(_SIGMA_MEDIAN * self.unit), _SIGMA_SD)
-        self.keys, self.groups = ["sigma", "nu"], {"sigma": sigma, "nu": _NU}
+        self.keys, self.groups = ("sigma", "nu"), {"sigma": sigma, "nu": _NU}
 
     @override
     def read(self, column: pd.Series, trials: np.ndarray) -> np.ndarray:
         return table.numbers(column)
 
     @override
-    def centre(self, y: np.ndarray, trials: np.ndarray, offset: np.ndarray) -> float:
-        return float(np.median(y - offset))
+    def centre(self, y: Array, trials: Array, offset: Array, counts: np.ndarray) -> float:
+        return median(y - offset, counts)
 
     @override
-    def log_density(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         sigma, nu = extra
         constant = special.betaln(0.5, nu / 2) + np.log(sigma * np.sqrt(nu))
         return -constant - (nu + 1) / 2 * np.log1p(((y - f) / sigma) ** 2 / nu)
 
     @override
-    def score(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         sigma, nu = extra
         return (nu + 1) * (y - f) / (nu * sigma**2 + (y - f) ** 2)
 
     @override
-    def extra_scores(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         sigma, nu = extra
         ratios = ((y - f) / sigma) ** 2 / nu
         in_sigma = (nu + 1) * ratios / (1 + ratios) - 1
@@ -63,23 +59,23 @@ class StudentT(Family):
         return np.array([in_sigma, (nu * (in_constant - np.log1p(ratios)) + in_sigma) / 2])
 
     @override
-    def information(self, y: Array, trials: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         sigma, nu = extra
         return np.zeros_like(f) + (nu + 1) / ((nu + 3) * sigma**2)
 
     @override
-    def inverse_link(self, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    def mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
         return f
 
     @override
-    def law(self, trials: Array, f: Array, extra: np.ndarray) -> Any:
+    def law(self, known: Array, f: Array, extra: np.ndarray) -> Any:
         return stats.t(extra[1], f, extra[0])
 
     @override
-    def latent_variance(self, y: np.ndarray, extra: np.ndarray) -> float:
+    def latent_variance(self, mean: float, extra: np.ndarray) -> float:
         sigma, nu = extra
         return float(sigma**2 * nu / (nu - 2)) if nu > 2 else np.inf
 
     @override
-    def declare(self, pm: Any, name: str, trials: Array, f: Array, extra: Array, **kw: Any) -> Any:
-        return pm.StudentT(name, nu=extra[1], mu=f, sigma=extra[0], **kw)
+    def in_pymc(self, pm: Any, known: Array, f: Array, extra: Array) -> tuple[Any, dict[str, Any]]:
+        return pm.StudentT, {"nu": extra[1], "mu": f, "sigma": extra[0]}

@@ -54,10 +54,14 @@ def build(problem: Problem, observed: xr.DataArray, dense: bool) -> pm.Model:
             for key, (dim, labels, values) in link.derived(extra).items():
                 model.add_coord(dim, labels)
                 pm.Deterministic(key, values, dims=dim)
-            trials = problem.responses[:, 1].astype(int)
-            link.declare(pm, name, trials, latent[problem.unit_of_row, 0], extra, **options)
+            known = link.columns(problem.responses)[1]
+            kind, given = link.in_pymc(pm, known, latent[problem.unit_of_row, 0], extra)
+            response = kind(name, **given, **options)
         else:
-            probit_response.declare(problem, name, latent, **options)
+            response = probit_response.declare(problem, name, latent, **options)
+        if np.any(problem.frequencies > 1):
+            logs = pm.logp(response, options["observed"])
+            pm.Potential("repeats", ((problem.frequencies - 1) * logs).sum())
     return model
 
 

@@ -22,18 +22,26 @@ class GLM(GLMSpec, FittedByLatentEngine):
     formula : str
         As for `Regression`.
     data : pandas.DataFrame
-    family : {"poisson", "negative_binomial", "binomial", "ordinal", "student_t"}
-        An ordinal response holds whole numbers, or is an ordered categorical.
+    family : str
+        "poisson", "negative_binomial", "binomial", "beta_binomial", "ordinal", "student_t",
+        "gamma" or "beta". An ordinal response holds whole numbers, or is an ordered categorical.
     link : {"probit", "logit"}, optional
         For an ordinal response; by default "probit". The other families have the links log, logit
         and identity.
     trials : str, int or array_like, optional
-        Each row's number of trials, for a binomial response. By default 1.
+        Each row's number of trials, for a binomial response. By default 1, unless the response is
+        ``cbind(events, others)``.
+    weights : str or array_like, optional
+        Frequencies: how many times each row occurs.
+    zeros : str, optional
+        A formula of factors and numbers for the logit of an extra zero; "1" is a constant. It
+        inflates a count, and is a hurdle for the gamma and beta families.
     offset : str, float or array_like, optional
         A known part of the linear predictor, such as the log of an exposure.
     interactions, nystrom, priors, fixed
-        As for `Regression`. The negative binomial family adds the parameter ``alpha``, Student's t
-        adds ``sigma`` and ``nu``, and an ordinal response adds a ``gap`` for each inner class.
+        As for `Regression`. The negative binomial and gamma families add the parameter ``alpha``,
+        the beta and beta-binomial ``phi``, Student's t ``sigma`` and ``nu``, and an ordinal
+        response a ``gap`` for each inner class.
 
     Attributes
     ----------
@@ -78,9 +86,7 @@ class GLM(GLMSpec, FittedByLatentEngine):
         -------
         GLMFit
         """
-        fit = self._announce(self._run(method, backend, options | {"seed": seed}))
-        fit._check_family()
-        return fit
+        return self._announce(self._run(method, backend, options | {"seed": seed}))._checked()
 
     @override
     def _wrap(self, idata: xr.DataTree) -> GLMFit:

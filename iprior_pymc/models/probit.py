@@ -26,6 +26,8 @@ class Probit(ProbitSpec, FittedByLatentEngine):
         Each row's number of trials. The response then counts events, and the classes are 0 and 1.
     offset : str, float or array, optional
         A known part of the latent function, for two classes.
+    weights : str or array, optional
+        Frequencies: how many times each row occurs.
     event : optional
         Which of two classes the latent function favours; by default the later in sorted order.
     nystrom : int or bool, optional
@@ -80,7 +82,7 @@ class Probit(ProbitSpec, FittedByLatentEngine):
         -------
         ProbitFit
         """
-        return self._announce(self._run(method, backend, options | {"seed": seed}))
+        return self._announce(self._run(method, backend, options | {"seed": seed}))._checked()
 
     @override
     def _wrap(self, idata: xr.DataTree) -> ProbitFit:

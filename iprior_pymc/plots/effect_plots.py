@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from matplotlib.ticker import (
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    ScalarFormatter,
+    StrMethodFormatter,
+)
 
 from iprior_pymc.common.display import plain
 from iprior_pymc.common.errors import InputError
@@ -53,6 +59,33 @@ def _finish(effect: pd.DataFrame, levels: list[int], key: Any, ax: Axes) -> None
 
 def _zero(ax: Axes) -> None:
     ax.axhline(0, color="0.6", lw=0.8, zorder=0)
+
+
+def ratio_axis(ax: Axes, axis: str = "y") -> None:
+    """Put ratios on a log scale with plain numbers, and mark 1."""
+    ax.set(**{f"{axis}scale": "log"})
+    (ax.axhline if axis == "y" else ax.axvline)(1, color="0.6", lw=0.8, zorder=0)
+    ticks = ax.yaxis if axis == "y" else ax.xaxis
+    low, high = ticks.get_view_interval()
+    steps = LogLocator(subs=(1, 2, 5) if high < 1e3 * low else (1,))
+    ticks.set_major_locator(steps if high > 5 * low else MaxNLocator(6))
+    ticks.set_major_formatter(StrMethodFormatter("{x:g}"))
+    ticks.set_minor_formatter(NullFormatter())
+
+
+def forest(found: pd.DataFrame, label: str, interval: str, is_ratio: bool, ax: Axes | None) -> Axes:
+    """Draw each row's interval on a line of its own, from the top down."""
+    ax = ax or plt.subplots(figsize=(6.5, 1.3 + 0.3 * len(found)), layout="constrained")[1]
+    names = [", ".join(map(str, key)) if isinstance(key, tuple) else key for key in found.index]
+    ax.hlines(range(len(found)), found["lower"], found["upper"], color="C0")
+    ax.plot(found["mean"], range(len(found)), "o", color="C0", ms=5)
+    ax.set_yticks(range(len(found)), [*map(plain, names)])
+    ax.set(ylim=(len(found) - 0.5, -0.5), xlabel=plain(f"{label}, with its {interval}"))
+    if is_ratio:
+        ratio_axis(ax, "x")
+    else:
+        ax.axvline(0, color="0.6", lw=0.8, zorder=0)
+    return ax
 
 
 def curves(
@@ -136,8 +169,11 @@ def intervals(
     _finish(effect, others, legends.bar(bar), ax)
 
 
-def surface(effect: pd.DataFrame, interval: str, ax: Axes) -> None:
-    """Draw the mean over two numeric levels, hatched where the interval includes 0."""
+def surface(effect: pd.DataFrame, places: list[np.ndarray], interval: str, ax: Axes) -> None:
+    """Draw the mean over two numeric levels, hatched where the interval includes 0.
+
+    Dots mark the `places` of the data.
+    """
     mean, lower, upper = (effect[name].unstack(0) for name in ("mean", "lower", "upper"))
     x, y = (axis_values(each.to_series()) for each in (mean.columns, mean.index))
     reach = np.abs(mean.to_numpy()).max() or 1.0
@@ -147,5 +183,6 @@ def surface(effect: pd.DataFrame, interval: str, ax: Axes) -> None:
     ax.contourf(x, y, unclear, [0, np.inf], colors="none", hatches=["//"]).set(
         edgecolor="0.6", linewidth=0
     )
+    ax.scatter(places[0], places[1], s=5, color="0.15", alpha=0.5, lw=0)
     ax.figure.colorbar(filled, ax=ax, label=f"effect\n(hatched: {interval} includes 0)")
     ax.set(xlabel=plain(effect.index.names[0]), ylabel=plain(effect.index.names[1]))

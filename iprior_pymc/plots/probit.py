@@ -78,7 +78,7 @@ def _fitted(fit: probit_panels.Classes, ax: Axes | None) -> Axes:
     rows, binary = shown_rows(len(fit.data), MAX_POINTS), len(fit.keys) == 2
     offset = fit.offset[rows]
     predicted = fit.predict(fit.data.iloc[rows], offset=offset).to_numpy()
-    if (trials := fit.counts[rows].sum(axis=1)).max() > 1:
+    if (trials := fit.counts[rows].sum(axis=1)).max() > 1 and binary:
         shares, sizes = fit.counts[rows, 1] / trials, 8 + 70 * trials / trials.max()
         ax.scatter(
             predicted[:, 1], shares, sizes, alpha=0.5, lw=0, label="row, sized by its trials"

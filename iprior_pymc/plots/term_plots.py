@@ -39,7 +39,8 @@ def plot_effects(terms: Mapping[str, Term], scale: str, interval: str, ax: Any) 
 
 
 def _draw(term: Term, scale: str, interval: str, ax: Axes) -> None:
-    inputs, label, numeric = term.inputs, f"effect on {scale}", term.inputs.numeric
+    inputs, label = term.inputs.with_flags(), f"effect on {scale}"
+    numeric = inputs.numeric
     if not inputs.has_grid:
         slopes = None
         with suppress(InputError):  # collinear columns have no slopes, but their term has an effect
@@ -53,7 +54,10 @@ def _draw(term: Term, scale: str, interval: str, ax: Axes) -> None:
         return
     effect = term.effect(inputs.grid(grids.MAX_GROUPS if numeric else None))
     if len(numeric) == 2 == effect.index.nlevels:
-        effect_plots.surface(effect, interval, ax)
+        rows = inputs.data.iloc[shown_rows(len(inputs.data), 2000)]
+        effect_plots.surface(
+            effect, [grids.axis_values(rows[name]) for name in numeric], interval, ax
+        )
         return
     if numeric:
         column = inputs.data[numeric[0]]
@@ -89,13 +93,14 @@ def plot_groups(coefficients: pd.DataFrame, interval: str, ax: Any) -> Any:
 def plot_comparison(
     found: pd.DataFrame,
     numeric: Collection[str],
-    scale: str,
-    difference: str | None,
+    label: str,
+    title: str,
+    null: float | None,
     interval: str,
     ax: Any,
 ) -> Any:
-    """Draw a table of means or, if it is a `difference`, of contrasts."""
-    index, zero = found.index, difference is not None
+    """Draw a table of means or, with the `null` value of no effect, of contrasts."""
+    index, zero = found.index, null == 0
     numbers = [at for at, name in enumerate(index.names) if name in numeric]
     along = [at for at in numbers if len(index.unique(at)) >= _FEWEST_IN_A_CURVE]
 
@@ -107,7 +112,9 @@ def plot_comparison(
             effect_plots.intervals(found, interval, each, zero=zero)
         if index.names[0] is None:
             each.set_xlabel("")
-        each.set_ylabel(plain(f"difference in {scale}" if zero else scale))
-        each.set_title(plain(difference or "population means"), fontsize="medium", wrap=True)
+        if null:
+            effect_plots.ratio_axis(each)
+        each.set_ylabel(plain(label))
+        each.set_title(plain(title), fontsize="medium", wrap=True)
 
-    return effect_plots.panels([scale], draw, ax)
+    return effect_plots.panels([label], draw, ax)

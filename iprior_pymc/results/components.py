@@ -11,12 +11,11 @@ from iprior_pymc.design.averaging import Sample, at_rows, distinct_inputs, evenl
 from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.design.variables import Labels, Numbers, Variable
 from iprior_pymc.engines.function import FunctionPosterior, Part
-from iprior_pymc.results.population import draws_of
 from iprior_pymc.results.term_effects import TermEffects, Values
 
 type Weighted = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
-MOST_ROWS = 2000  # evenly spread over a term's inputs, these give its sd to about 2%
+MOST_ROWS = 2000  # chosen by a pass over all the rows, these give a term's sd to about 0.1%
 _STEPS = 25  # of a smooth variable, at each of which every group has to be evaluated
 _DRAWS = 1000
 _EVEN = (np.arange(_DRAWS) + 0.5) / _DRAWS
@@ -55,11 +54,22 @@ class Components:
         self._smoother = self.effects if smoother is function else TermEffects(smoother, False)
         self._weighted, self._offset = weighted, offset
         design = self.design
-        self._rows = np.arange(len(design.counts))
-        if len(self._rows) > MOST_ROWS:
-            order = np.argsort(design.cell_of_row, kind="stable")
-            self._rows = order[(_spaced() * len(order)).astype(int)]
+        rows = len(design.counts)
+        self._rows, self._shares = np.arange(rows), np.full(rows, 1 / rows)
+        if rows > MOST_ROWS:
+            order, terms = np.argsort(design.cell_of_row, kind="stable"), range(len(design.terms))
+            parts = np.hstack([self._typical(at, order) for at in terms] or [np.zeros((rows, 1))])
+            values = np.column_stack([parts.sum(axis=1), parts])
+            self._rows, self._shares, _ = Sample(order, self._shares).thinned(MOST_ROWS, values)
         self._f = self._whole(at_rows(design, self._rows))
+
+    def _typical(self, at: int, rows: np.ndarray) -> np.ndarray:
+        """Give plausible values of one term at some training rows, as a column."""
+        inputs = at_rows(self.design, rows)
+        some, place = distinct_inputs(inputs, self.design.terms[at])
+        return self.effects.function.typical(take(inputs, some), self.effects.part([at]))[
+            place, 0, :1
+        ]
 
     def _whole(self, inputs: Inputs) -> np.ndarray:
         some, place = distinct_inputs(inputs, range(len(inputs)))
@@ -67,7 +77,7 @@ class Components:
 
     def total(self) -> tuple[float, float]:
         """Give the effective degrees of freedom and the variance of all of f."""
-        spread = _spread(self._f, self.design.counts[self._rows])
+        spread = _spread(self._f, self.design.counts[self._rows] * self._shares)
         return self._edf(self._f, self._f), float((spread**2).sum())
 
     @cached_property
@@ -83,7 +93,8 @@ class Components:
         rows = self._rows
         latent = f[:, 0] + self._offset[rows, None]
         left, right = (self._weighted(each[:, 1:], rows, latent) for each in (part, f))
-        return float(np.vdot(left, right) * len(self.design.counts) / len(rows))
+        # Terms that overlap can have a negative covariance, which is no share of anything.
+        return max(float(self._shares @ (left * right).sum(axis=(1, 2))) * len(self._offset), 0.0)
 
     def term(self, at: int, prob: float) -> Component:
         """Measure one term.
@@ -93,27 +104,30 @@ class Components:
         """
         design, term = self.design, self.design.terms[at]
         self.effects.require_identified([at])
-        rows, weights, _ = Sample.of(design, term, len(design.counts))
-        if len(rows) > MOST_ROWS:
-            picks = np.searchsorted(np.cumsum(weights), _spaced())
-            rows, weights = rows[picks], np.ones(MOST_ROWS)
+        every = Sample.of(design, term, len(design.counts))
+        typical = self._typical(at, every.rows) if len(every.rows) > MOST_ROWS else None
+        rows, weights, _ = every.thinned(MOST_ROWS, typical)
         inputs = self._coarsened(at_rows(design, rows), at)
         own, values = self._values(self.effects, at, inputs)
-        sample, joint, rng = self.effects.sample_of(at), values.joint[own], np.random.default_rng(0)
+        sample, joint = self.effects.sample_of(at), values.joint[own]
         shares = weights
         if sample is not None:
             groups = design.variables[sample.holder]
             shares = weights / groups.shares[groups.codes[rows]]
-        spread = _spread(joint, shares)
-        roots = [_spread(each[own], shares) for each in values.sampling.values()]
-        variance, chance = (spread**2).sum(), sum((each**2).sum() for each in roots)
+        spread = values.map(lambda each: _spread(each[own], shares))
+        variance, chance = (
+            (spread.joint**2).sum(),
+            sum((each**2).sum() for each in spread.sampling.values()),
+        )
         if sample is None:
-            drawn = _squares(np.hstack([spread, *roots]), rng) - 2 * chance
+            drawn = (spread.draws(self.effects.function) ** 2).sum(axis=(0, 2)) - 2 * chance
             variance -= chance
         else:
             # The groups' raw means have a mean square of chi-squared form, which holds their noise.
             dof = sample.dof * np.prod([_dimensions(design.variables[k]) for k in sample.rest])
-            error, by_row = ((each[:, 1:] ** 2).sum() for each in (spread, _spread(joint, weights)))
+            error, by_row = (
+                (each[:, 1:] ** 2).sum() for each in (spread.joint, _spread(joint, weights))
+            )
             noise = np.fmax(dof * error / (by_row * self._information), error) if error else 0.0
             unbiased = len(sample.codes) / sample.dof
             drawn = unbiased * ((variance + noise) * dof / chdtri(dof, _EVEN) - noise - chance)
@@ -147,12 +161,6 @@ class Components:
         return inputs
 
 
-def _spaced() -> np.ndarray:
-    """Pick a point in each of `MOST_ROWS` parts of (0, 1), out of step with any regular layout."""
-    runs = np.arange(MOST_ROWS)
-    return (runs + (0.5 + runs * (5**0.5 - 1) / 2) % 1) / MOST_ROWS
-
-
 def _dimensions(variable: Variable) -> int:
     """Count the free values that one group has along a variable; a curve counts as one."""
     return len(variable.values) - 1 if isinstance(variable, Labels) else 1
@@ -162,9 +170,3 @@ def _spread(joint: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Centre and scale (rows, columns, outputs), so that their sum of squares is a variance."""
     shares, free = weights / weights.sum(), max(joint.shape[2] - 1, 1)  # classes' scores sum to 0
     return (joint - np.tensordot(shares, joint, 1)) * np.sqrt(shares / free)[:, None, None]
-
-
-def _squares(spread: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw the sum of squares of a mean and its root."""
-    normals = np.vstack([np.ones(_DRAWS), rng.standard_normal((spread.shape[1] - 1, _DRAWS))])
-    return (draws_of(spread, normals) ** 2).sum(axis=(0, 2))

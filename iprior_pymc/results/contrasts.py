@@ -1,30 +1,42 @@
-"""Tables of population means and of their differences, on the link's scale or the response's."""
+"""Tables of population means and of their contrasts, on the link's scale or another."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
+from itertools import combinations, product
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import ndtr
 
 from iprior_pymc.common.errors import InputError, advise
 from iprior_pymc.common.options import require_choice, require_probability
-from iprior_pymc.common.rows import chunks, distinct
+from iprior_pymc.common.rows import distinct
 from iprior_pymc.data import table
 from iprior_pymc.design import effects, grids
 from iprior_pymc.design.averaging import Setting
-from iprior_pymc.results.population import Population, draws_of
-from iprior_pymc.results.term_effects import TermEffects, Values
+from iprior_pymc.engines.function import summarise
+from iprior_pymc.results.averages import Rows
+from iprior_pymc.results.population import Population
+from iprior_pymc.results.term_effects import TermEffects, combined
+from iprior_pymc.results.transforms import as_ratio
 
 type By = str | Sequence[str] | Mapping[str, Any] | None
-type Link = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 MAX_MEANS = 10_000
 _STEPS = 30  # along a number with more distinct values than this
-_DRAWS = 2000  # these settle an interval's ends to about 3% of its half-width
-_RESPONSE_ROWS = 4000  # settings times training rows, for one output
-_FEWEST_ROWS = 25
+
+
+class Weights(NamedTuple):
+    """Contrasts among some `values` of a column, with a row of the `matrix` for each name."""
+
+    values: pd.Series
+    names: list[str]
+    matrix: Any
 
 
 @dataclass(frozen=True)
@@ -34,24 +46,24 @@ class Comparisons:
     Attributes
     ----------
     effects : TermEffects
-    data : pandas.DataFrame
-        The training rows.
+    rows : Rows
     prob, simultaneous
         As in `KernelFit.means`.
-    offset : float
-    response : callable or None
-        The map to the response's scale, if that is wanted.
     classes : list or None
         The names of the outputs, if there are several.
+    response : callable or None
+        Draws the means of a `Population` on the response's scale, if that is wanted.
+    log_base : float or None
+        If ratios are wanted, the log of the ratio that one unit of f stands for.
     """
 
     effects: TermEffects
-    data: pd.DataFrame
+    rows: Rows
     prob: float
     simultaneous: bool
-    offset: float = 0.0
-    response: Link | None = None
     classes: list[Any] | None = None
+    response: Callable[[Population], np.ndarray] | None = None
+    log_base: float | None = None
 
     def __post_init__(self) -> None:
         require_probability("prob", self.prob)
@@ -59,83 +71,138 @@ class Comparisons:
 
     def means(self, x: str | None, by: By) -> pd.DataFrame:
         """Tabulate the means at each value of `x` and `by`."""
-        grid = self._grid(x, None, by)
-        return self._tabulate(grid, _index(grid, "mean"), np.ones(1))
+        own = {} if x is None else {x: self._values(x, None)}
+        grid = _crossed(own | self._by(by, own))
+        return self._tabulate(grid, _index(grid, "mean"), sparse.eye_array(len(grid)))
 
-    def contrast(self, x: str, level: Any, reference: Any, by: By) -> pd.DataFrame:
-        """Tabulate the mean at one `level` of `x` less that at the `reference`."""
-        if np.ndim(level) or np.ndim(reference):
-            raise InputError(f"A contrast takes two single values of {x!r}.")
-        grid = self._grid(x, [level, reference], by)
-        grid = grid.iloc[np.arange(len(grid)).reshape(2, -1).T.ravel()]
-        index = _index(grid.drop(columns=x)[::2], f"{level} - {reference}")
-        return self._tabulate(grid, index, np.array([1.0, -1.0]))
-
-    def _grid(self, x: str | None, values: Any, by: By) -> pd.DataFrame:
-        """Cross the values of `x`, which vary slowest, with those of each column of `by`."""
-        design, names = (
-            self.effects.design,
-            [by] if isinstance(by, str) else [] if by is None else by,
+    def contrast(self, x: str | Sequence[str], level: Any, reference: Any, by: By) -> pd.DataFrame:
+        """Tabulate contrasts of `x`, or of several columns each within those of the rest."""
+        if isinstance(x, str):
+            x, level, reference = [x], [level], [reference]
+        level, reference = (
+            [None] * len(x) if each is None else each for each in (level, reference)
         )
-        wanted = dict(by) if isinstance(by, Mapping) else dict.fromkeys(names)
-        if x in wanted:
-            raise InputError(f"Column {x!r} cannot be both what is compared and in by.")
-        wanted = ({} if x is None else {x: values}) | wanted
-        labels, columns = grids.Columns.of(design).labels, {}
-        for name, given in wanted.items():
-            if name not in design.formula.predictors:
-                known = table.listing(design.formula.predictors, 20) or "no column"
-                raise InputError(f"{name!r} is not a predictor. The model reads {known}.")
-            columns[name] = _values(self.data[name], given, name in labels)
-        sizes = [len(each) for each in columns.values()]
-        if (count := np.prod(sizes, dtype=float)) > MAX_MEANS:
-            raise InputError(
-                f"Columns {table.listing(list(columns))} give {count:,.0f} means, past the limit "
-                f"of {MAX_MEANS:,}. Name fewer values, as in by={{'{name}': [...]}}."
-            )
-        places = np.indices(sizes).reshape(len(sizes), int(count))
-        pairs = zip(columns.items(), places, strict=True)
-        return pd.DataFrame({n: each.array[at] for (n, each), at in pairs}, range(int(count)))
+        if not len(set(x)) == len(x) > 0 or any(
+            not isinstance(each, list | tuple) or len(each) != len(x) for each in (level, reference)
+        ):
+            raise InputError("For distinct columns, give a list of levels and one of references.")
+        parts = {
+            name: self._weights(name, *pair)
+            for name, *pair in zip(x, level, reference, strict=True)
+        }
+        others = _crossed(within := self._by(by, parts))
+        grid = _crossed({name: each.values for name, each in parts.items()} | within)
+        _require_few(
+            [len(others), *(len(each.names) for each in parts.values())], [*parts, *within]
+        )
+        names = [
+            " x ".join(f"({name})" for name in each) if len(x) > 1 else each[0]
+            for each in product(*(part.names for part in parts.values()))
+        ]
+        if len(names) > 1:
+            labels = others.iloc[np.tile(others.index, len(names))]
+            labels.insert(0, "contrast", np.repeat(names, len(others)), allow_duplicates=True)
+        index = _index(labels if len(names) > 1 else others, names[0])
+        matrices = [*(each.matrix for each in parts.values()), sparse.eye_array(len(others))]
+        return self._tabulate(grid, index, reduce(sparse.kron, matrices))
 
-    def _tabulate(self, grid: pd.DataFrame, index: pd.Index, signs: np.ndarray) -> pd.DataFrame:
-        """Summarise each run of the grid's rows, added up with these `signs`."""
-        design, held = self.effects.design, self.effects.held
-        setting = Setting(design, held, self.data, grid.reset_index(drop=True))
-        possible = setting.possible.reshape(len(index), -1).all(axis=1)
+    def _weights(self, x: str, level: Any, reference: Any) -> Weights:
+        if isinstance(level, Mapping) and reference is None:
+            if not all(isinstance(w, Real) and math.isfinite(w) for w in level.values()) or not any(
+                level.values()
+            ):
+                raise InputError(f"The weights of {x!r} must be finite numbers, not all 0.")
+            name = " ".join(f"{'+-'[w < 0]} {abs(w):g} * {key}" for key, w in level.items())
+            matrix = sparse.csr_array([[*level.values()]], dtype=float)
+            return Weights(self._values(x, [*level]), [name.removeprefix("+ ")], matrix)
+        if any(np.ndim(each) or isinstance(each, Mapping) for each in (level, reference)):
+            raise InputError(f"A contrast takes two single values of {x!r}, or a dict of weights.")
+        given = [each for each in (reference, level) if each is not None]
+        values = self._values(x, given if len(given) == 2 else None)
+        if len(given) < 2 and not self._is_labels(x) and self.rows.data[x].nunique() > _STEPS:
+            raise InputError(f"{x!r} is a number of many values: give two, or use slopes().")
+        keys, pairs = values.tolist(), [(0, 1)]
+        if not given:
+            _require_few([len(keys), (len(keys) - 1) / 2], [x])
+            pairs = list(combinations(range(len(keys)), 2))
+        elif len(given) == 1:
+            known = [*map(table.label_key, keys)]
+            at = table.known_labels(pd.Series(given, name=x), known).item()
+            pairs = [(at, j) if level is None else (j, at) for j in range(len(keys)) if j != at]
+        if not pairs:
+            raise InputError(f"{x!r} has only one value, so there is nothing to compare.")
+        first, second = np.transpose(pairs)
+        eye, sign = sparse.eye_array(len(keys), format="csr"), "/" if self.log_base else "-"
+        keys = given if len(given) == 2 else keys
+        return Weights(
+            values, [f"{keys[j]} {sign} {keys[i]}" for i, j in pairs], eye[second] - eye[first]
+        )
+
+    def _by(self, by: By, compared: Mapping[str, Any]) -> dict[str, pd.Series]:
+        names = [by] if isinstance(by, str) else [] if by is None else by
+        wanted = dict(by) if isinstance(by, Mapping) else dict.fromkeys(names)
+        if twice := [name for name in wanted if name in compared]:
+            raise InputError(f"Column {twice[0]!r} cannot be both what is compared and in by.")
+        return {name: self._values(name, given) for name, given in wanted.items()}
+
+    def _is_labels(self, name: str) -> bool:
+        design = self.effects.design
+        if name in design.formula.predictors:
+            return name in grids.Columns.of(design).labels
+        return table.is_labels(self.rows.data[name])
+
+    def _values(self, name: str, given: Any) -> pd.Series:
+        """Read the values asked for, or else give a column's levels, or steps over its range."""
+        predictors = list(
+            dict.fromkeys([*self.effects.design.formula.predictors, *self.rows.columns])
+        )
+        if name not in predictors:
+            known = table.listing(predictors, 20) or "no column"
+            raise InputError(f"{name!r} is not a predictor. The model reads {known}.")
+        if given is not None:
+            values = pd.Series(list(given) if np.ndim(given) else [given], name=name)
+            if not len(values) or values.isna().any():
+                raise InputError(f"The values of {name!r} must be one or more, none missing.")
+            return values
+        column, is_labels = self.rows.data[name], self._is_labels(name)
+        examples = distinct(
+            [grids.ordered_labels(column)[0] if is_labels else table.numbers(column)]
+        )[0]
+        few = is_labels or len(examples) <= _STEPS
+        return column.iloc[examples] if few else grids.span(column, _STEPS)
+
+    def _tabulate(self, grid: pd.DataFrame, index: pd.Index, matrix: Any) -> pd.DataFrame:
+        """Summarise ``matrix @ means``, for the means at the rows of a grid."""
+        function, matrix = self.effects.function, sparse.csr_array(matrix)
+        setting = Setting(function.design, self.effects.held, self.rows.data, grid)
+        possible = abs(matrix) @ ~setting.possible == 0
         if not possible.any():
             raise InputError(
                 f"Those values of {table.listing(list(grid.columns))} cannot occur together, as "
                 "one column is nested in another."
             )
-        if not possible.all():
-            return self._tabulate(grid[possible.repeat(len(signs))], index[possible], signs)
+        if not setting.possible.all():
+            kept = grid[setting.possible].reset_index(drop=True)
+            return self._tabulate(kept, index[possible], matrix[possible][:, setting.possible])
         self.effects.require_separable(setting.known, setting.partial)
         population = Population(self.effects, setting)
-        if idle := population.idle_columns():
+        if idle := [name for name in population.idle_columns() if name not in self.rows.columns]:
             raise InputError(
                 f"Column {idle[0]!r} only names groups within another column. Put that in by."
             )
-        lacking = _lacking(population).reshape(len(index), -1).any(axis=1)
+        lacking = abs(matrix) @ _lacking(population) > 0
 
-        def combine(rows: np.ndarray) -> np.ndarray:
-            return np.tensordot(
-                signs, rows.reshape(len(index), len(signs), *rows.shape[1:]), (0, 1)
-            )
-
-        means, rng = population.means, np.random.default_rng(0)
-        means.joint[:, 0] += self.offset
+        population.means.joint[:, 0] += self.rows.mean_offsets(grid)[:, None]
         if self.response is None:
-            values = Values(
-                combine(means.joint), {k: combine(v) for k, v in means.sampling.items()}
+            values = population.means.map(lambda each: combined(matrix, each))
+            summary = values.summary(
+                function, self._level(lambda: values.draws(function)[~lacking])
             )
-            roots = [values.joint[:, 1:], *values.sampling.values()]
-            prob = self._level(lambda: sum(_normal_draws(each[~lacking], rng) for each in roots))
-            summary = values.summary(prob, self.effects.function.dof)
         else:
-            drawn = combine(_response_draws(population, self.response, rng))
-            prob = self._level(lambda: drawn[~lacking])
-            ends = np.quantile(drawn, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
-            summary = np.array([drawn.mean(axis=1), drawn.std(axis=1), *ends])
+            drawn = combined(matrix, self.response(population))
+            summary = summarise(drawn, self._level(lambda: drawn[~lacking]))
+        if self.log_base:
+            summary = as_ratio(summary, self.log_base)
         summary[:, lacking] = np.nan
         return effects.tabulate(summary, index, self.classes)
 
@@ -143,27 +210,34 @@ class Comparisons:
         """Give the probability of each interval, such that all hold at once if that is asked."""
         if not self.simultaneous or not len(drawn := draw()):
             return self.prob
-        sds = drawn.std(axis=1, keepdims=True)
-        scores = np.abs(drawn - drawn.mean(axis=1, keepdims=True)) / np.where(sds > 0, sds, np.inf)
-        reach = np.quantile(scores.max(axis=(0, 2)), self.prob)
+        # A row that does not vary constrains nothing.
+        flat = np.moveaxis(drawn, 1, -1).reshape(-1, drawn.shape[1])
+        flat = flat[np.ptp(flat, axis=1) > 0]
+        scores = np.abs(flat - flat.mean(axis=1, keepdims=True)) / flat.std(axis=1, keepdims=True)
+        reach = np.quantile(scores.max(axis=0, initial=0), self.prob)
         return max(float(2 * ndtr(reach) - 1), self.prob)
 
 
-def _values(column: pd.Series, given: Any, is_labels: bool) -> pd.Series:
-    """Read the values asked for, or else give a column's levels, or steps over its range."""
-    if given is not None:
-        values = pd.Series(list(given) if np.ndim(given) else [given], name=column.name)
-        if not len(values) or values.isna().any():
-            raise InputError(f"The values of {column.name!r} must be one or more, none missing.")
-        return values
-    places = grids.ordered_labels(column)[0] if is_labels else table.numbers(column)
-    examples = distinct([places])[0]
-    few = is_labels or len(examples) <= _STEPS
-    return column.iloc[examples] if few else grids.span(column, _STEPS)
+def _require_few(sizes: Sequence[float], names: Sequence[str]) -> None:
+    if (count := np.prod(sizes, dtype=float)) > MAX_MEANS:
+        raise InputError(
+            f"Columns {table.listing(names)} give {count:,.0f} rows, past the limit of "
+            f"{MAX_MEANS:,}. Name fewer values, as in by={{'{names[-1]}': [...]}}."
+        )
+
+
+def _crossed(columns: Mapping[str, pd.Series]) -> pd.DataFrame:
+    """Cross the values of some columns, of which the first varies slowest."""
+    _require_few(sizes := [len(each) for each in columns.values()], list(columns))
+    count = int(np.prod(sizes))
+    pairs = zip(columns.items(), np.indices(sizes).reshape(len(sizes), count), strict=True)
+    return pd.DataFrame({name: each.array[at] for (name, each), at in pairs}, range(count))
 
 
 def _index(grid: pd.DataFrame, lone: str) -> pd.Index:
-    return grid.set_index(list(grid.columns)).index if len(grid.columns) else pd.Index([lone])
+    if len(grid.columns) > 1:
+        return pd.MultiIndex.from_frame(grid)
+    return pd.Index(grid.iloc[:, 0]) if len(grid.columns) else pd.Index([lone])
 
 
 def _lacking(population: Population) -> np.ndarray:
@@ -177,30 +251,3 @@ def _lacking(population: Population) -> np.ndarray:
             )
         lacking |= marks
     return lacking
-
-
-def _normals(count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw (count, draws) in opposite pairs, so that their mean is exactly 0."""
-    half = rng.standard_normal((count, _DRAWS // 2))
-    return np.hstack([half, -half])
-
-
-def _normal_draws(root: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return draws_of(root, _normals(root.shape[1], rng))
-
-
-def _response_draws(population: Population, response: Link, rng: np.random.Generator) -> np.ndarray:
-    """Draw the mean response over the training rows, as (settings, draws, outputs)."""
-    joint, sampling = population.means
-    normals = np.vstack([np.ones(_DRAWS), _normals(joint.shape[1] - 1, rng)])
-    latent = draws_of(joint, normals)
-    for overlap, root in sampling.items():
-        student = np.sqrt(overlap.dof / np.tile(rng.chisquare(overlap.dof, _DRAWS // 2), 2))
-        latent += _normal_draws(root, rng) * student[:, None]
-    budget = _RESPONSE_ROWS // joint.shape[2] ** 2
-    sample = population.typical_rows(max(budget // len(joint), _FEWEST_ROWS))
-    means = []
-    for at in chunks(len(joint), 10**9, least=max(budget // len(sample.rows), 1)):
-        rows = latent[at, None] + population.deviations(np.arange(len(joint))[at], sample, normals)
-        means.append(np.tensordot(sample.weights, response(rows, normals), (0, 1)))
-    return np.concatenate(means)

@@ -1,7 +1,6 @@
 """A fitted generalised linear model."""
 
-from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, override
 
 import numpy as np
@@ -9,22 +8,15 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc.common.display import interval_name
-from iprior_pymc.common.errors import InputError, advise
-from iprior_pymc.common.options import require_choice, require_count, require_probability
-from iprior_pymc.data import missing, table
-from iprior_pymc.design import effects
-from iprior_pymc.engines.function import Part
-from iprior_pymc.engines.latent import responses
-from iprior_pymc.engines.latent.function import DRAWS
-from iprior_pymc.families.base import read_trials
+from iprior_pymc.common.options import require_probability
+from iprior_pymc.design.grids import UNSEEN
 from iprior_pymc.families.ordinal import Ordinal
-from iprior_pymc.results import scores
 from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
-from iprior_pymc.results.latent import LatentFit
+from iprior_pymc.results.latent_predictions import LatentPredictor
 from iprior_pymc.specs.glm import GLMSpec
 
 
-class GLMFit(LatentFit[GLMSpec]):
+class GLMFit(LatentPredictor[GLMSpec]):
     """The result of `GLM.fit`."""
 
     _POINT_METHODS: ClassVar = {
@@ -46,185 +38,6 @@ class GLMFit(LatentFit[GLMSpec]):
             errors = pd.concat([errors, drawn["sd"][derived]])
         return errors
 
-    def _nodes(
-        self, new: pd.DataFrame | None, new_groups: str, offset: Any, draws: int, augment: bool
-    ) -> tuple[pd.DataFrame, Iterator[responses.Nodes]]:
-        require_count("draws", draws)
-        frame, inputs, shift = self._rows(new, new_groups, offset)
-        return frame, responses.nodes(self._function, inputs, Part.whole(augment), shift, draws)
-
-    def _trials(self, frame: pd.DataFrame, is_training: bool, given: Any) -> np.ndarray:
-        model = self.model
-        if given is not None and not model.family.has_trials:
-            raise InputError(f'trials needs family="binomial", and not {model.family_name!r}.')
-        if given is None:
-            given = model.trials if is_training else model._row_options.get("trials", 1)
-            if np.ndim(given) and not is_training:
-                raise InputError("The model's trials were an array: pass trials= for new rows.")
-        return read_trials(table.row_values("trials", given, frame))
-
-    @missing.in_place
-    def predict(
-        self,
-        new: pd.DataFrame | None = None,
-        kind: str = "mean",
-        prob: float | None = None,
-        *,
-        new_groups: str = "error",
-        offset: Any = None,
-        trials: Any = None,
-        draws: int = DRAWS,
-        augment: bool = True,
-    ) -> pd.DataFrame:
-        """Predict the mean response, a new observation or the linear predictor.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-            By default the training rows. A row with a missing value gives NaN.
-        kind : {"mean", "response", "link"}
-            The mean of a binomial response is the probability of the event, and a new response is
-            a count of events. An ordinal response counts the classes from 0.
-        prob : float, optional
-            The probability of the intervals; by default 0.9. One for counts covers at least that.
-        new_groups : {"error", "average"}
-            For a level that training did not see, ``"average"`` averages over the seen ones, and
-            their spread enters the interval.
-        offset, trials : str, float or array_like, optional
-            By default the model's own columns, read from `new`.
-        draws : int
-            The most posterior draws to use, after ``nuts`` or ``advi`` or for classes' intervals.
-        augment : bool
-            Whether a new input brings a weight of its own to each smooth term, as in `Regression`.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Columns ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`. The mean of
-            an ordinal response is each class's probability, laid out as `Probit` does.
-        """
-        require_choice("kind", kind, ("mean", "response", "link"))
-        require_probability("prob", level := DEFAULT_PROB if prob is None else prob)
-        family = self.model.family
-        if kind == "mean" and isinstance(family, Ordinal):
-            return self._predict_classes(new, prob, new_groups, offset, draws, augment)
-        frame, nodes = self._nodes(new, new_groups, offset, draws, augment)
-        summary = np.empty((4, len(frame)))
-        sizes = self._trials(frame, new is None, trials) if kind == "response" else np.ones(0)
-        for at in nodes:
-            if kind == "response":
-                summary[:, at.rows] = responses.of_response(family, at, sizes[at.rows], level)
-            elif kind == "mean":
-                summary[:, at.rows] = responses.of_mean(family, at, level)
-            else:
-                summary[:, at.rows] = responses.of_link(at, level)
-        return effects.tabulate(summary, frame.index)
-
-    def _predict_classes(
-        self,
-        new: pd.DataFrame | None,
-        prob: float | None,
-        new_groups: str,
-        offset: Any,
-        draws: int,
-        augment: bool,
-    ) -> pd.DataFrame:
-        require_count("draws", draws)
-        (frame, inputs, shift), model = self._rows(new, new_groups, offset), self.model
-        rows = inputs, Part.whole(augment), shift, draws
-        summary = np.empty((4, len(frame), len(model.classes)))
-        for at in responses.nodes(self._function, *rows):
-            summary[0, at.rows] = responses.of_classes(model.family, at)
-        if prob is None:
-            return pd.DataFrame(summary[0], frame.index, model.classes)
-        for at in responses.nodes(self._function.spread, *rows):
-            estimate = summary[0, at.rows]
-            summary[:, at.rows] = responses.about_classes(model.family, at, estimate, prob)
-        tables = [pd.DataFrame(each, frame.index, model.classes) for each in summary]
-        return pd.concat(tables, axis=1, keys=effects.STATISTICS)
-
-    @missing.in_place_with_response
-    def log_predictive(
-        self,
-        new: pd.DataFrame,
-        *,
-        new_groups: str = "error",
-        offset: Any = None,
-        trials: Any = None,
-        draws: int = DRAWS,
-        augment: bool = True,
-    ) -> pd.Series:
-        """Give the log-density of each new row's response, averaged over the posterior.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame
-            Rows that include the response.
-        new_groups, offset, trials, draws, augment
-            As in `predict`.
-
-        Returns
-        -------
-        pandas.Series
-        """
-        model, (frame, nodes) = self.model, self._nodes(new, new_groups, offset, draws, augment)
-        table.require_columns(model.formula.response.columns, frame.columns)
-        sizes, logs = self._trials(frame, False, trials), np.empty(len(frame))
-        observed = np.column_stack([model.family.read(model.formula.response(frame), sizes), sizes])
-        for at in nodes:
-            logs[at.rows] = responses.log_density(model.family, at, observed[at.rows])
-        return pd.Series(logs, frame.index, name="log_predictive")
-
-    @missing.in_place
-    def classify(self, new: pd.DataFrame | None = None, **options: Any) -> pd.Series:
-        """Give each row's most probable class, for an ordinal response.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-        **options
-            ``new_groups``, ``offset``, ``draws`` and ``augment``, as in `predict`.
-
-        Returns
-        -------
-        pandas.Series
-        """
-        if not isinstance(self.model.family, Ordinal):
-            raise InputError("classify needs an ordinal response. Use predict.")
-        return scores.most_probable(self.predict(new, **options), self.model.formula.response.name)
-
-    @missing.dropped
-    def score(self, new: pd.DataFrame | None = None, **options: Any) -> pd.Series:
-        """Score an ordinal model's predictions against the observed classes, as `Probit` does.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-            Rows that include the response; by default the training rows.
-        **options
-            ``new_groups``, ``offset``, ``draws`` and ``augment``, as in `predict`.
-
-        Returns
-        -------
-        pandas.Series
-            ``error_rate``, ``brier`` and ``log_loss``.
-        """
-        model = self.model
-        if not isinstance(model.family, Ordinal):
-            raise InputError("score needs an ordinal response. Use log_predictive.")
-        frame = model.data if new is None else table.tidy(new)
-        table.require_columns(model.formula.response.columns, frame.columns)
-        counts = model.response.count(model.formula.response(frame))
-        return scores.summarise(self.predict(new, **options).to_numpy(), counts)
-
-    @override
-    def _quantile_residuals(self, uniforms: np.ndarray) -> np.ndarray:
-        model, residuals = self.model, np.empty(len(uniforms))
-        for at in self._nodes(None, "error", None, DRAWS, False)[1]:
-            own = model.problem.responses[at.rows], uniforms[at.rows]
-            residuals[at.rows] = responses.quantile_residuals(model.family, at, *own)
-        return residuals
-
     @override
     def _fitted_values(self) -> pd.Series:
         return self.predict(kind="link", augment=False)["mean"].rename(
@@ -237,7 +50,8 @@ class GLMFit(LatentFit[GLMSpec]):
         name, link = self.model.formula.response.name, self.model.family.link
         if isinstance(self.model.family, Ordinal):
             return f"latent score of {name}"
-        return {"identity": name, "log": f"log mean of {name}"}.get(link, f"log odds of {name}")
+        logit = f"log odds of {name}" if self.model.family.has_trials else f"logit of mean {name}"
+        return {"identity": name, "log": f"log mean of {name}"}.get(link, logit)
 
     @property
     @override
@@ -250,42 +64,28 @@ class GLMFit(LatentFit[GLMSpec]):
     @cached_property
     def _extra(self) -> np.ndarray:
         """The estimate or posterior median of each of the family's parameters."""
-        parameters = self.model.parameters
-        return np.median(parameters.from_dataset(self._natural)[:, parameters.extra], axis=0)
-
-    @override
-    def _response_mean(self, latent: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        joint = self._function.joint_extra()
-        extra = np.exp(joint @ normals[: joint.shape[1]])
-        means = self.model.family.inverse_link(latent[..., 0], extra)
-        return means if means.ndim == latent.ndim else means[..., None]
+        return np.median(self._values[:, self.model.parameters.extra], axis=0)
 
     @property
     @override
-    def _mean_offset(self) -> float:
-        # The design counts a row by its exposure, which would pull the mean to the largest rows.
-        return float(np.average(self.model.offset, weights=self.model.trials))
+    def _log_base(self) -> float | None:
+        return 1.0 if self.model.family.link in ("log", "logit") else super()._log_base
 
     @override
     def _residual_variance(self) -> float:
-        return self.model.family.latent_variance(self.model.y, self._extra)
+        model = self.model
+        return model.family.latent_variance(
+            np.average(model.y, weights=model.frequencies), self._extra
+        )
 
     @override
     def _weighted(self, values: np.ndarray, rows: np.ndarray, latent: np.ndarray) -> np.ndarray:
-        y, trials = self.model.problem.responses[rows].T
-        information = self.model.family.information(y, trials, latent[:, 0], self._extra)
+        model, family = self.model, self.model.family
+        y, known = family.columns(model.problem.responses[rows])
+        information = model.frequencies[rows] * family.information(
+            y, known, latent[:, 0], self._extra
+        )
         return np.sqrt(information)[:, None, None] * values
-
-    def _check_family(self) -> None:
-        """Warn if the fitted rows show that the family is wrong, and keep that in the notes."""
-        family = self.model.family
-        if not family.is_checked:
-            return
-        mean, variance = self._at_units()[:, self.model.unit_of_row]
-        means = family.inverse_link(mean + variance / 2, np.zeros(0))
-        for doubt in family.doubts(self.model.y, means, means * variance):
-            self._results.attrs["notes"] = "\n".join([*self.notes, doubt])
-            advise(f"Column {self.model.formula.response.name!r}: {doubt}")
 
     def plot(
         self,
@@ -323,13 +123,31 @@ class GLMFit(LatentFit[GLMSpec]):
         def at_rows(rows: np.ndarray) -> pd.DataFrame:
             return self.predict(model.data.iloc[rows], prob=prob, offset=model.offset[rows])
 
-        observed, usual = model.y / model.trials, self._mean_offset
+        observed, usual = (
+            model.y / model.trials,
+            np.average(model.offset, weights=self._row_weights),
+        )
         shift = usual - model.offset
         moved = {"log": observed * np.exp(shift), "identity": observed + shift}
+
+        def at_grid(grid: pd.DataFrame) -> pd.DataFrame:
+            # A column that only the zeros follow takes its middle value.
+            lacking = [
+                name
+                for name in model._known_columns
+                if name not in grid or (grid[name] == UNSEEN).any()
+            ]
+            columns = {
+                name: model.data[name].sort_values().iloc[len(model.y) // 2] for name in lacking
+            }
+            return self.predict(
+                grid.assign(**columns), prob=prob, new_groups="average", offset=usual
+            )
+
         adjusted = regression.Series(
             self._response_scale + " at the mean offset" * bool(np.ptp(model.offset)),
             moved.get(model.family.link, observed),
-            partial(self.predict, prob=prob, new_groups="average", offset=usual),
+            at_grid,
         )
         training = regression.Series(self._response_scale, observed, at_rows)
         interval = f"{interval_name(prob)} of the mean"

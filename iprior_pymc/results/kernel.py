@@ -1,5 +1,6 @@
 """The fit of any kernel model, with the reports that go in a paper."""
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -8,25 +9,30 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc.common.display import Tables, interval_name
-from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.errors import InputError, rebuilding
 from iprior_pymc.common.options import require_choice, require_probability
+from iprior_pymc.design import coefficients
 from iprior_pymc.design.grids import Columns
 from iprior_pymc.engines.function import FunctionPosterior
-from iprior_pymc.results import lines
+from iprior_pymc.results.averages import Rows
 from iprior_pymc.results.base import DEFAULT_PROB
+from iprior_pymc.results.coefficients import CoefficientsFit
 from iprior_pymc.results.components import Component, Components
 from iprior_pymc.results.contrasts import By, Comparisons
-from iprior_pymc.results.terms import TermsFit
+from iprior_pymc.results.population import Population
+from iprior_pymc.results.transforms import transform_of
 from iprior_pymc.specs.kernel import KernelModel
 
 # A display leaves out the effects when any of these sizes would make them take seconds.
 _SHOWN_VALUES = 20_000  # distinct inputs times terms
 _SHOWN_FEATURES = 2e6  # distinct inputs times the features of the widest block
 _SHOWN_OPERATIONS = 1e7  # those of one draw of the parameters, times terms
-_MOST_SLOPES_SHOWN = 20
+_MOST_SHOWN = 40  # coefficients
+# Parameters that mean little one by one, and are left to summary().
+_WORKING = r"(intercept|lambda|tau|psi|gap|log_sigma|zero_weight)\b"
 
 
-class KernelFit[M: KernelModel](TermsFit[M]):
+class KernelFit[M: KernelModel](CoefficientsFit[M]):
     """The fit of a `KernelModel`."""
 
     def means(
@@ -51,13 +57,14 @@ class KernelFit[M: KernelModel](TermsFit[M]):
         by : str, list of str or mapping, optional
             More predictors to set, or a mapping of them to their values (None for the default).
         scale : {"link", "response"}
-            ``"response"`` averages the mean response, such as a probability, and not f.
+            ``"response"`` averages the mean response, such as a probability, and not f. After
+            ``log(y)`` it gives the geometric mean, and the table's heading says so.
         prob : float
             The probability of the intervals.
         simultaneous : bool
             Whether all the intervals hold at once with that probability.
         offset : float, optional
-            By default the mean of the training rows' offset.
+            One for every row. By default each has its own, which follows any column that is set.
 
         Returns
         -------
@@ -65,13 +72,15 @@ class KernelFit[M: KernelModel](TermsFit[M]):
             Columns ``mean``, ``sd``, ``lower`` and ``upper``, indexed by `x` and `by`, and by
             ``class`` if there are more than two. A mean that needs an empty cell is NaN.
         """
-        return self._comparisons(scale, prob, simultaneous, offset).means(x, by)
+        require_choice("scale", scale, ("link", "response"))
+        comparisons, name = self._comparisons(scale, prob, simultaneous, offset)
+        return comparisons.means(x, by).rename_axis(columns=name)
 
     def contrast(
         self,
-        x: str,
-        level: Any,
-        reference: Any,
+        x: str | Sequence[str],
+        level: Any = None,
+        reference: Any = None,
         by: By = None,
         *,
         scale: str = "link",
@@ -79,44 +88,69 @@ class KernelFit[M: KernelModel](TermsFit[M]):
         simultaneous: bool = False,
         offset: float | None = None,
     ) -> pd.DataFrame:
-        """Give the difference between two of the population's `means`.
+        """Give differences or ratios of the population's `means`.
 
         Parameters
         ----------
-        x : str
-            A predictor.
-        level, reference
-            Two of its levels or values. The result is the first less the second.
-        by, scale, prob, simultaneous, offset
+        x : str or list of str
+            A predictor. Two give a difference of differences, and then `level` and `reference`
+            are lists too, as in ``contrast(["arm", "week"], ["B", 8], ["A", 0])``.
+        level, reference : optional
+            Two of its levels or values, for the first less the second. One that is left out runs
+            over the other levels, so with neither there is a row for every pair. `level` alone
+            may be a dict of levels and their weights.
+        scale : {"link", "response", "ratio"}
+            ``"ratio"`` is the exponential of a contrast of logs or log odds, with the sd of the
+            delta method: a ratio of rates, odds or geometric means.
+        by, prob, simultaneous, offset
             As in `means`.
 
         Returns
         -------
         pandas.DataFrame
-            Columns ``mean``, ``sd``, ``lower`` and ``upper``: one row, or one for each of `by`.
+            Columns ``mean``, ``sd``, ``lower`` and ``upper``, with a row for each contrast and
+            each value of `by`.
         """
-        return self._comparisons(scale, prob, simultaneous, offset).contrast(
-            x, level, reference, by
-        )
+        require_choice("scale", scale, ("link", "response", "ratio"))
+        comparisons, name = self._comparisons(scale, prob, simultaneous, offset)
+        return comparisons.contrast(x, level, reference, by).rename_axis(columns=name)
 
     @property
-    def _mean_offset(self) -> float:
-        model = self.model
-        return float(np.average(model._training_values("offset", 0.0), weights=model.design.counts))
+    def _row_weights(self) -> np.ndarray:
+        """How much each training row counts in an average of predictions."""
+        return self.model.design.counts
+
+    def _averaged_rows(self, offset: float | None) -> Rows:
+        """Give the training rows, with their own offsets or else this one."""
+        model, named = self.model, self.model._row_options.get("offset")
+        columns = [named] if isinstance(named, str) else model.formula.offset_columns
+        shifts = model._training_values("offset", 0.0)
+        if offset is not None:
+            if not (isinstance(offset, Real) and np.isfinite(offset)):
+                raise InputError(f"offset must be one finite number; got {offset!r}.")
+            columns, shifts = [], model._new_offset(model.data, offset)
+
+        def read(rows: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
+            return (model._new_offset(frame) if columns else shifts[rows])[None]
+
+        return Rows(model.data, self._row_weights, columns, read)
+
+    def _on_response_scale(
+        self, rows: Rows
+    ) -> tuple[Callable[[Population], np.ndarray] | None, str | None]:
+        """Give what draws means on the response's scale, and any name of that kind of mean."""
+        if not (transform := transform_of(self.model.formula.response)):
+            return None, None
+        return lambda each: transform.inverse(each.means.draws(self._function)), transform.name
 
     def _comparisons(
         self, scale: str, prob: float, simultaneous: bool, offset: float | None
-    ) -> Comparisons:
-        require_choice("scale", scale, ("link", "response"))
-        model = self.model
-        if offset is None:
-            offset = self._mean_offset
-        elif not (isinstance(offset, Real) and np.isfinite(offset)):
-            raise InputError(f"offset must be one finite number; got {offset!r}.")
-        is_identity = type(self)._response_mean is KernelFit._response_mean
-        response = None if scale == "link" or is_identity else self._response_mean
-        options = prob, simultaneous, float(offset), response, self._classes
-        return Comparisons(self._term_effects, model.data, *options)
+    ) -> tuple[Comparisons, str | None]:
+        rows = self._averaged_rows(offset)
+        response, name = self._on_response_scale(rows) if scale == "response" else (None, None)
+        log_base = self._require_log_base() if scale == "ratio" else None
+        options = prob, simultaneous, self._classes, response, log_base
+        return Comparisons(self._term_effects, rows, *options), name
 
     def plot_means(self, x: str, by: By = None, *, ax: Any = None, **options: Any) -> Any:
         """Draw `means`, along the last number among `x` and `by` if there is one.
@@ -134,7 +168,14 @@ class KernelFit[M: KernelModel](TermsFit[M]):
         return self._plot_comparison(self.means(x, by, **options), None, options, ax)
 
     def plot_contrast(
-        self, x: str, level: Any, reference: Any, by: By = None, *, ax: Any = None, **options: Any
+        self,
+        x: str | Sequence[str],
+        level: Any = None,
+        reference: Any = None,
+        by: By = None,
+        *,
+        ax: Any = None,
+        **options: Any,
     ) -> Any:
         """Draw a `contrast`, along the last number in `by` if there is one.
 
@@ -149,17 +190,35 @@ class KernelFit[M: KernelModel](TermsFit[M]):
         matplotlib.axes.Axes
         """
         found = self.contrast(x, level, reference, by, **options)
-        return self._plot_comparison(found, f"{x}: {level} minus {reference}", options, ax)
+        word = "over" if options.get("scale") == "ratio" else "minus"
+        is_pair = isinstance(x, str) and level is not None and reference is not None
+        title = (
+            f"{x}: {level} {word} {reference}"
+            if is_pair
+            else f"contrasts of {', '.join([x] if isinstance(x, str) else x)}"
+        )
+        return self._plot_comparison(found, title, options, ax)
 
     def _plot_comparison(
-        self, found: pd.DataFrame, difference: str | None, options: dict[str, Any], ax: Any
+        self, found: pd.DataFrame, title: str | None, options: dict[str, Any], ax: Any
     ) -> Any:
         from iprior_pymc.plots.term_plots import plot_comparison
 
-        scale = self._response_scale if options.get("scale") == "response" else self._effect_scale
+        scale = options.get("scale", "link")
+        label = (
+            (found.columns.name or self._response_scale)
+            if scale == "response"
+            else self._effect_scale
+        )
+        label = "ratio" if scale == "ratio" else f"difference in {label}" if title else label
         band = options.get("prob", DEFAULT_PROB), options.get("simultaneous", False)
-        numeric = Columns.of(self.model.design).numeric
-        return plot_comparison(found, numeric, scale, difference, interval_name(*band), ax)
+        numeric, null = (
+            Columns.of(self.model.design).numeric,
+            float(scale == "ratio") if title else None,
+        )
+        return plot_comparison(
+            found, numeric, label, title or "population means", null, interval_name(*band), ax
+        )
 
     @property
     def _smoother(self) -> FunctionPosterior:
@@ -194,7 +253,8 @@ class KernelFit[M: KernelModel](TermsFit[M]):
         if "sigma" in self.estimates:
             sigma = self.summary(prob).loc["sigma"]
             ends = noise * (sigma[["lower", "upper"]] / sigma["mean"]) ** 2
-        rows.append(Component(len(self.model.y) - parts.total()[0], noise, *ends))
+        count = np.sum(getattr(self.model, "frequencies", len(self.model.y)))
+        rows.append(Component(max(count - parts.total()[0], 0.0), noise, *ends))
         found = pd.DataFrame(rows, pd.Index([*terms, "residual"], name="term"))
         sds = np.sqrt(found[["variance", "lower", "upper"]]).rename(columns={"variance": "sd"})
         share = found["variance"] / found["variance"].sum()
@@ -206,38 +266,36 @@ class KernelFit[M: KernelModel](TermsFit[M]):
         explained = self._components.total()[1]
         return explained / (explained + self._residual_variance())
 
-    @property
-    def _is_small(self) -> bool:
-        model, design = self.model, self.model.design
+    @cached_property
+    def _findings(self) -> tuple[dict[str, str], dict[str, pd.DataFrame]]:
+        """What goes in a paper, as facts and tables, unless that would hold up a display."""
+        model, design, plain = self.model, self.model.design, self._coefficient_terms
         widest = min(
             max(model.features.width(each.members) for each in design.blocks), design.cells
         )
         per_draw = 0.0 if self._is_point else model._draw_operations
-        return (
-            design.cells * len(design.terms) <= _SHOWN_VALUES
-            and design.cells * widest <= _SHOWN_FEATURES
-            and per_draw * len(design.terms) <= _SHOWN_OPERATIONS
-        )
-
-    @cached_property
-    def _findings(self) -> tuple[dict[str, str], dict[str, pd.DataFrame]]:
-        """What goes in a paper, as facts and tables, unless that would hold up a display."""
-        design = self.model.design
-        if not self._is_small:
-            return {
-                "effects": "left out to keep this display quick: see slopes() and components()"
-            }, {}
+        if per_draw * len(design.terms) > _SHOWN_OPERATIONS:
+            return {"effects": "left out to keep this display quick: see coef and components()"}, {}
         facts, tables, level = {}, {}, interval_name(DEFAULT_PROB) + "s"
         try:
+            if (count := coefficients.count(design, plain)) > _MOST_SHOWN:
+                facts["coefficients"] = f"{count:,}, too many to show: see coef"
+            else:
+                with rebuilding():  # an empty cell shows as NaN
+                    tables[f"Coefficients, with {level}"] = self._coef(DEFAULT_PROB)
+            if (
+                design.cells * len(design.terms) > _SHOWN_VALUES
+                or design.cells * widest > _SHOWN_FEATURES
+            ):
+                return facts | {
+                    "terms' sizes": "left out to keep this display quick: see components()"
+                }, tables
             if np.isfinite(self.r_squared):
                 facts["R\N{SUPERSCRIPT TWO}"] = f"{self.r_squared:.3f}"
-            straight = [k for k in lines.linear_variables(design) if (k,) in design.terms]
-            count = sum(design.variables[k].values.shape[1] for k in straight)
-            if count > _MOST_SLOPES_SHOWN:
-                facts["slopes"] = f"{count:,}, too many to show: see slopes()"
-            elif count:
-                tables[f"Slopes, with {level}"] = self.slopes()
-            tables[f"Components, with {level} of each sd"] = self.components()
+            if others := [at for at in range(len(design.terms)) if at not in plain]:
+                tables[f"Smooth terms and groups, with {level} of each sd"] = (
+                    self.components().iloc[[*others, -1]]
+                )
         except InputError as error:
             facts["effects"] = str(error)
         return facts, tables
@@ -245,4 +303,6 @@ class KernelFit[M: KernelModel](TermsFit[M]):
     def _display(self) -> tuple[str, dict[str, str], Tables]:
         (title, facts, parameters), (more, tables) = super()._display(), self._findings
         assert isinstance(parameters, pd.DataFrame)
-        return title, facts | more, tables | {"Parameters": parameters}
+        if self.converged and tables:
+            parameters = parameters[~parameters.index.str.match(_WORKING)]
+        return title, facts | more, tables | ({"Parameters": parameters} if len(parameters) else {})

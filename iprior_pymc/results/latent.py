@@ -1,94 +1,129 @@
 """What the fits of a probit model and a GLM share: the posterior of a latent function."""
 
-from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, override
+from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc.common.options import require_count, require_probability
-from iprior_pymc.data import missing
-from iprior_pymc.engines.function import Part
-from iprior_pymc.engines.latent import approximation, loo, predictive, training
+from iprior_pymc.common.errors import advise
+from iprior_pymc.engines.latent import approximation, loo, training
 from iprior_pymc.engines.latent.augmented import NewWeights
 from iprior_pymc.engines.latent.draws import few_weights, from_mixture, with_weights
 from iprior_pymc.engines.latent.function import (
-    FromSites,
     LatentFunction,
     Mixture,
-    Normal,
     Sampled,
     Variational,
 )
 from iprior_pymc.engines.latent.sites import Curvature, Sites
 from iprior_pymc.engines.latent.uncertainty import TOLERANCE, Uncertainty
 from iprior_pymc.inference.groups import require_room
-from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
+from iprior_pymc.results import checks
+from iprior_pymc.results.averages import Rows, response_draws
 from iprior_pymc.results.kernel import KernelFit
-from iprior_pymc.specs.latent import LatentModel
+from iprior_pymc.results.population import Population
+from iprior_pymc.specs.responses import ResponseModel
 
-_DRAWS_FOR_MOMENTS = 200
 
-
-class LatentFit[M: LatentModel](KernelFit[M]):
+class LatentFit[M: ResponseModel](KernelFit[M]):
     """The fit of a `LatentModel`."""
 
     @cached_property
     @override
     def _function(self) -> LatentFunction:
-        problem, found = self.model.problem, self._fitted
+        problem = self.model.problem
         if not self._is_point:
-            return Sampled(problem, found, self._get_new_weights)
-        if self.method == "vem":
-            return Variational(problem, found, self._get_new_weights, self._mixture)
-        function = FromSites(problem, found, self._get_new_weights, self._mixture)
+            return Sampled(problem, self._fitted, self._get_new_weights)
+        with self.model._threads():
+            runs, shares = self._uncertainty.weighted(approximation.affordable_runs(problem))
+        values = self._uncertainty.hyperprior.values(np.array([run.free for run in runs]))
+        gaussians = [run.state.gaussian for run in runs]
+        return Mixture(problem, values, gaussians, shares, self._get_new_weights)
+
+    @property
+    def _predictor(self) -> LatentFunction:
+        """The posterior behind predicted probabilities, which after ``vem`` are the thesis's."""
+        return self._estimate if self.method == "vem" else self._function
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        """The parameters' estimates, or their draws."""
+        return self.model.parameters.from_dataset(self._natural)
+
+    @property
+    def _sites(self) -> Sites | Curvature:
         saved, kind = self._results["approximation"], Sites if self.method == "ep" else Curvature
-        function.sites = kind(saved["precisions"].to_numpy(), saved["shifts"].to_numpy())
-        return function
+        return kind(saved["precisions"].to_numpy(), saved["shifts"].to_numpy())
+
+    @cached_property
+    def _estimate(self) -> Mixture:
+        """The posterior of f if the parameters were known to be their point estimates."""
+        problem = self.model.problem
+        if self.method == "vem":
+            return Variational(problem, self._fitted, self._get_new_weights)
+        operator = problem.space.at(*problem.parameters.split(self._values[0]))
+        gaussian = approximation.rebuild(problem, operator, self._sites)
+        return Mixture(problem, self._values, [gaussian], np.ones(1), self._get_new_weights)
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
-        function = self._function
-        assert isinstance(function, Normal)
-        sites = function.sites if isinstance(function, FromSites) else None
+        sites = None if self.method == "vem" else self._sites
         with self.model._threads():
-            return Uncertainty(function.problem, function.values, sites)
-
-    def _mixture(self) -> Mixture:
-        problem, uncertainty = self.model.problem, self._uncertainty
-        with self.model._threads():
-            runs, shares = uncertainty.weighted(approximation.affordable_runs(problem))
-        values = uncertainty.hyperprior.values(np.array([run.free for run in runs]))
-        gaussians = [run.state.gaussian for run in runs]
-        return Mixture(problem, values, gaussians, shares, self._get_new_weights)
+            return Uncertainty(self.model.problem, self._values[0], sites)
 
     def _get_new_weights(self) -> NewWeights:
         return self._new_weights
 
     @cached_property
     def _new_weights(self) -> NewWeights:
-        problem, function = self.model.problem, self._function
-        if isinstance(function, FromSites):
-            return NewWeights(function.operator, function.gaussian)
-        logs, signs = problem.parameters.split(problem.parameters.from_dataset(self._natural))
+        problem = self.model.problem
+        logs, signs = problem.parameters.split(self._values)
         operator = problem.space.at(
             np.median(logs, axis=0), np.quantile(signs, 0.5, axis=0, method="higher")
         )
+        if self.method in ("ep", "laplace"):
+            return NewWeights(operator, self._estimate.gaussians[0])
         with self.model._threads():
             sites = approximation.first_sites(problem)
             state = approximation.approximate(problem, operator, sites, TOLERANCE)
         return NewWeights(operator, state.gaussian)
 
-    def _at_units(self) -> np.ndarray:
-        """Give the mean and variance of one latent function at the training units."""
-        if isinstance(self._function, FromSites):
-            gaussian = self._function.gaussian
-            mean = self.model.problem.base + gaussian.design @ gaussian.mean
-            return np.array([mean[:, 0], gaussian.covariances(gaussian.design)[:, 0, 0]])
-        drawn = self._sampled.at_units(self._sampled.evenly(_DRAWS_FOR_MOMENTS))[..., 0]
-        return np.array([drawn.mean(axis=0), drawn.var(axis=0)])
+    def _checked(self) -> Self:
+        """Warn if the fitted rows show that the family is wrong, and keep that in the notes."""
+        model = self.model
+        if self.method != "vem" and checks.applies(model.problem):
+            function = self._estimate if self._is_point else self._function
+            for doubt in checks.doubts(function):
+                self._results.attrs["notes"] = "\n".join([*self.notes, doubt])
+                advise(f"Column {model.formula.response.name!r}: {doubt}")
+        return self
+
+    @property
+    @override
+    def _row_weights(self) -> np.ndarray:
+        # The design counts a row by its exposure, which the offset has allowed for already.
+        return self.model.trials * self.model.frequencies
+
+    @override
+    def _averaged_rows(self, offset: float | None) -> Rows:
+        rows, model = super()._averaged_rows(offset), self.model
+
+        def read(at: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
+            return np.vstack([rows.read(at, frame), model._known(frame, np.ones(len(at)))])
+
+        return rows._replace(columns=[*rows.columns, *model._known_columns], read=read)
+
+    @override
+    def _on_response_scale(
+        self, rows: Rows
+    ) -> tuple[Callable[[Population], np.ndarray] | None, str | None]:
+        if getattr(self.model.family, "link", "") == "identity":
+            return super()._on_response_scale(rows)
+        first = int(getattr(self.model.family, "binary", 0))  # of two classes, only the event
+        return lambda each: response_draws(self._function, each.setting, rows)[..., first:], None
 
     @property
     @override
@@ -118,27 +153,11 @@ class LatentFit[M: LatentModel](KernelFit[M]):
             )
         return float(self._results.attrs["log_evidence"])
 
-    def summary(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
-        """Tabulate the parameters.
-
-        Parameters
-        ----------
-        prob : float
-            The probability of the intervals.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Columns ``mean``, ``sd``, ``lower`` and ``upper``; after ``nuts`` also effective sample
-            sizes and R-hat. After a point estimate they are the estimate, its standard error and
-            an interval from the curvature of the objective, on the log scale for a scale.
-        """
-        require_probability("prob", prob)
-        if not self._is_point:
-            return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
+    @override
+    def _point_summary(self, prob: float) -> pd.DataFrame:
         estimates = self.estimates
         errors = self._errors.reindex(estimates.index)
-        unlogged = "intercept|hurst|cutpoint"
+        unlogged = "intercept|hurst|cutpoint|zeros"
         sd = errors * estimates.abs().mask(estimates.index.str.match(unlogged), 1.0)
         return self._wald_table(sd, prob, unlogged)
 
@@ -161,110 +180,24 @@ class LatentFit[M: LatentModel](KernelFit[M]):
         -------
         arviz_stats.utils.ELPDData
             As from ``arviz.loo``, and ready for ``arviz.compare``. After a point estimate the
-            scales are integrated over a normal approximation to their posterior.
+            scales are integrated over a normal approximation to their posterior. With
+            ``weights=``, each of a row's occurrences is left out in turn, and has its own score.
         """
-        posterior, labels = self._function, self.model._row_labels
+        labels, total = self.model._row_labels, int(self.model.frequencies.sum())
+        if total > len(labels):
+            require_room(1, total, "a smaller table")
+            labels = np.arange(total)
         with self.model._threads():
-            if isinstance(posterior, Normal):
-                return loo.elpd_of_estimate(posterior, self._uncertainty, labels)
+            if self._is_point:
+                return loo.elpd_of_estimate(self._estimate, self._uncertainty, labels)
             return loo.OverScales(self._sampled).elpd(labels)
-
-    def residuals(self, seed: int | None = 0) -> pd.Series:
-        """Give randomised quantile residuals, which are standard normal if the model is right.
-
-        Parameters
-        ----------
-        seed : int, optional
-            For the random part, which smooths the steps between possible responses.
-
-        Returns
-        -------
-        pandas.Series
-            Positive for a response above its prediction; among unordered classes, for one that
-            was predicted to be unlikely.
-        """
-        model = self.model
-        uniforms = np.empty(len(model.y))
-        copies = training.distinct_rows(model.unit_of_row, model.problem.responses)[2]
-        order = np.argsort(copies, kind="stable")  # not the rows' own
-        uniforms[order] = np.random.default_rng(seed).random(len(order))
-        return pd.Series(self._quantile_residuals(uniforms), model.index, name="residual")
-
-    @abstractmethod
-    def _quantile_residuals(self, uniforms: np.ndarray) -> np.ndarray:
-        """Give the residuals, spread over each response's step by `uniforms`."""
-
-    @override
-    def _even_residuals(self) -> pd.Series:
-        return self.residuals().rename("randomised quantile residual")
-
-    @missing.in_place
-    def sample_f(
-        self,
-        new: pd.DataFrame | None = None,
-        draws: int = 100,
-        seed: int | None = None,
-        *,
-        new_groups: str = "error",
-        offset: Any = None,
-        augment: bool = True,
-    ) -> pd.DataFrame:
-        """Draw whole latent functions from the posterior, intercept and offset included.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-            By default the training rows.
-        draws : int
-        seed : int, optional
-        new_groups : {"error", "average"}
-            With ``"average"``, in each draw an unseen level takes the place of a seen one.
-        offset, augment
-            As in `predict`.
-
-        Returns
-        -------
-        pandas.DataFrame
-            One column for each draw, with the index of `new`. For a probit model of more than two
-            classes, ``result[label]`` is that table for one class, and those tables sum to zero.
-        """
-        link = self._function.link
-        index, means = self._draw(
-            new, draws, seed, new_groups, offset, augment, lambda f: f @ link.contrasts.T
-        )
-        if link.functions == 1:
-            return pd.DataFrame(means[..., 0], index)
-        columns = pd.MultiIndex.from_product([getattr(self.model, "classes", []), range(draws)])
-        return pd.DataFrame(means.mT.reshape(len(index), len(columns)), index, columns)
-
-    def _require_draws(self, draws: int) -> None:
-        require_count("draws", draws)
-        if self._is_point:  # a sampled fit uses no more draws than it has
-            require_room(draws, self.model._draw_size)
-
-    def _draw(
-        self,
-        new: pd.DataFrame | None,
-        draws: int,
-        seed: int | None,
-        new_groups: str,
-        offset: Any,
-        augment: bool,
-        transform: Any,
-    ) -> tuple[pd.Index, np.ndarray]:
-        index, assigned, shift, rng = self._rows_to_draw(new, new_groups, offset, draws, seed)
-        require_room(draws, len(shift) * len(self._function.link.contrasts) + self.model._draw_size)
-        drawn = predictive.draw(
-            self._function, assigned.inputs, Part.whole(augment), shift, draws, rng, transform
-        )
-        return index, assigned.pick(drawn)
 
     @cached_property
     def _all_draws(self) -> xr.Dataset:
         """The draws behind ``idata``, with every weight. A seed stands for them in a saved fit."""
         if not self._is_point:
             return self._fitted
-        mixture, hyperprior = self._function.spread, self._uncertainty.hyperprior
+        mixture, hyperprior = self._function, self._uncertainty.hyperprior
         assert isinstance(mixture, Mixture)
         return from_mixture(mixture, hyperprior, np.random.default_rng(0))
 

@@ -22,7 +22,7 @@ from iprior_pymc.results.term_effects import ROWS_AT_ONCE, TermEffects, Values
 
 _MOST_ROWS = 20_000  # at which f is evaluated for one average; the error of a sample is counted
 _FEWEST_AVERAGED = 20
-_CANDIDATES = 2000  # training rows, from which those for a nonlinear average are chosen
+_CANDIDATES = 20_000  # training rows, over which a sample's own features are averaged
 
 
 class _Fitted(NamedTuple):
@@ -63,13 +63,13 @@ class Population:
 
         errors: list[np.ndarray] = []
         joint = self.function.joint(setting.inputs, self._part(None, setting.known))
-        self._width = joint.shape[1]
         joint += self._averaged(None, setting.inputs, self._all, setting.known, errors)
         self.means = Values(joint, {})
         handed: dict[int, list[_Fitted]] = {k: [] for k in self._samples}
         for k in self._samples:
             self.means = self.means.plus(self._over_groups(k, handed))
-        self.means = self.means._replace(joint=np.hstack([self.means.joint, *errors]))
+        if errors:
+            self.means.sampling[None] = np.hstack(errors)
 
     def _find_samples(self) -> dict[int, Overlap]:
         """Give the factors that are samples, the finest first."""
@@ -226,47 +226,43 @@ class Population:
             if len(factors) > 1 and setting.known.intersection(factors):
                 yield factors, empty_cells(self.design, factors, setting.known, setting.inputs)
 
-    def typical_rows(self, most: int) -> Sample:
-        """Choose training rows that show how f varies about a mean, evenly over its values."""
-        known = self.setting.known
-        free = (k for k in range(len(self.design.variables)) if k not in known)
-        sample = Sample.of(self.design, free, _CANDIDATES)
-        if len(sample.rows) <= most:
-            return sample
-        part = Part(np.array([not known.issuperset(each) for each in self._members]), False)
-        order = np.argsort(self.function.joint(at_rows(self.design, sample.rows), part)[:, 0, 0])
-        return Sample(sample.rows[order], sample.weights[order]).thinned(most)
+    def deviations(
+        self, rows: np.ndarray, weights: np.ndarray
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield some settings, and draws of f less its weighted mean over some training rows.
 
-    def deviations(self, at: np.ndarray, sample: Sample, normals: np.ndarray) -> np.ndarray:
-        """Draw f less its mean, at some settings and rows: (settings, rows, draws, outputs).
-
-        The draws are ``joint @ normals``. A group keeps what sets it apart from its own kind.
+        They have shape (settings, rows, draws, outputs). A group keeps what sets it apart
+        from its own kind.
         """
-        setting, (rows, weights, _), normals = self.setting, sample, normals[: self._width]
-        total = np.zeros((len(at), len(rows), normals.shape[1], self.means.joint.shape[2]))
+        setting, draws = self.setting, self.function.draws
         is_set = [not (setting.known | setting.partial).isdisjoint(each) for each in self._members]
-        for k, own in self._blocks.items():
-            kept = setting.known.difference(self._held[k] if k is not None else ())
-            varies = own & [not kept.issuperset(each) for each in self._members]
-            for blocks in (each for each in (varies & is_set, varies > is_set) if each.any()):
-                used = sorted(self._variables(blocks))
-                read = [j for j in used if j not in self._samples]
-                inputs, _ = self._seen(
-                    setting.crossed(take(setting.inputs, at), at, kept, rows, read)
-                )
-                some, place = distinct_inputs(inputs, used)
-                joint = self.function.joint(take(inputs, some), Part(blocks, intercept=False))
-                total += draws_of(joint, normals)[place].reshape(total.shape)
-        for each in self._fitted:
-            if setting.known.intersection(each.members):
-                drawn = each._replace(weights=draws_of(each.weights[:, self._place[at]], normals))
-                total -= drawn.at(at_rows(self.design, rows)).swapaxes(0, 1)
-        return total - np.tensordot(weights, total, (0, 1))[:, None]
+        shape = draws(self.means.joint[:1]).shape[1:]
 
+        def at_settings(at: np.ndarray, marked: np.ndarray) -> np.ndarray:
+            total = np.zeros((len(at), len(rows), *shape))
+            for k, own in self._blocks.items():
+                kept = setting.known.difference(self._held[k] if k is not None else ())
+                if (
+                    blocks := own & marked & [not kept.issuperset(each) for each in self._members]
+                ).any():
+                    used = sorted(self._variables(blocks))
+                    read = [j for j in used if j not in self._samples]
+                    inputs, _ = self._seen(
+                        setting.crossed(take(setting.inputs, at), at, kept, rows, read)
+                    )
+                    some, place = distinct_inputs(inputs, used)
+                    joint = self.function.joint(take(inputs, some), Part(blocks, intercept=False))
+                    total += draws(joint)[place].reshape(total.shape)
+            return total
 
-def draws_of(joint: np.ndarray, normals: np.ndarray) -> np.ndarray:
-    """Multiply (..., columns, outputs) by `normals` of (columns, draws)."""
-    return np.tensordot(joint, normals, (-2, 0)).swapaxes(-1, -2)
+        common = at_settings(self._all[:1], ~np.array(is_set))
+        for at in chunks(len(self._all), common.size):
+            total = common + at_settings(self._all[at], np.array(is_set))
+            for each in (each for each in self._fitted if setting.known.intersection(each.members)):
+                own = each.weights[:, self._place[at]]
+                drawn = draws(own.reshape(-1, *own.shape[2:])).reshape(*own.shape[:2], *shape)
+                total -= each._replace(weights=drawn).at(at_rows(self.design, rows)).swapaxes(0, 1)
+            yield at, total - np.tensordot(weights / weights.sum(), total, (0, 1))[:, None]
 
 
 def _cross_products(values: np.ndarray) -> np.ndarray:

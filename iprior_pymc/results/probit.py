@@ -1,35 +1,62 @@
 """A fitted probit model."""
 
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, override
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from iprior_pymc.common.errors import InputError
-from iprior_pymc.engines.latent import pointwise
+from iprior_pymc.data import missing
+from iprior_pymc.engines.latent.function import DRAWS
 from iprior_pymc.results.base import DEFAULT_PROB
-from iprior_pymc.results.probit_predictions import Classifier
+from iprior_pymc.results.latent_predictions import LatentPredictor
+from iprior_pymc.specs.probit import ProbitSpec
 
 
-class ProbitFit(Classifier):
+class ProbitFit(LatentPredictor[ProbitSpec]):
     """The result of `Probit.fit`."""
 
     _POINT_METHODS: ClassVar = dict.fromkeys(
         ("ep", "vem"), "EP's normal approximation, at weighted values of the scales"
     )
 
-    @cached_property
-    def _predicted(self) -> pd.DataFrame:
-        return self.predict()
+    @missing.in_place
+    def sample_probabilities(
+        self,
+        new: pd.DataFrame | None = None,
+        draws: int = DRAWS,
+        seed: int | None = None,
+        *,
+        new_groups: str = "error",
+        offset: Any = None,
+        augment: bool = True,
+    ) -> xr.DataArray:
+        """Draw the probabilities of all rows jointly, for odds ratios and other comparisons.
 
-    @override
-    def _quantile_residuals(self, uniforms: np.ndarray) -> np.ndarray:
-        return pointwise.quantile_residuals(self.model.counts, self._predicted.to_numpy(), uniforms)
+        Parameters
+        ----------
+        new, draws, seed, new_groups, offset, augment
+            As in `sample_f`.
+
+        Returns
+        -------
+        xarray.DataArray
+            With dimensions ``draw``, ``row`` (the index of `new`) and ``class``.
+        """
+        drawn = self.sample_f(
+            new, draws, seed, new_groups=new_groups, offset=offset, augment=augment
+        )
+        link = self._function.link
+        scores = drawn.to_numpy().reshape(len(drawn), len(link.contrasts), draws).transpose(2, 0, 1)
+        coords = {"row": drawn.index.to_flat_index().rename("row"), "class": self.model.classes}
+        values = link.probabilities(scores @ link.contrasts)
+        return xr.DataArray(values, coords, ("draw", "row", "class"), name="probability")
 
     @override
     def _fitted_values(self) -> pd.Series:
-        predicted = self._predicted
+        predicted = self.predict()
         if len(predicted.columns) == 2:
             return predicted.iloc[:, 1].rename(f"fitted {self.model._probability_name(1)}")
         return predicted.max(axis=1).rename("fitted probability of the most probable class")
@@ -45,11 +72,6 @@ class ProbitFit(Classifier):
     @override
     def _response_scale(self) -> str:
         return self.model._probability_name(1) if len(self.model.classes) == 2 else "probability"
-
-    @override
-    def _response_mean(self, latent: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        link = self._function.link
-        return link.probabilities(latent @ link.contrasts)[..., int(link.binary) :]
 
     @override
     def _residual_variance(self) -> float:
@@ -100,7 +122,7 @@ class ProbitFit(Classifier):
         """
         from iprior_pymc.plots import probit, probit_panels
 
-        model, draws = self.model, min(probit_panels.DRAWS, self._function.usual_draws)
+        model, draws = self.model, min(probit_panels.DRAWS, self._function.joint_draws)
         names = [model._probability_name(label) for label in range(len(model.classes))]
         rows = model.design, model.data, model.counts, model.offset
         shown = probit_panels.Classes(

@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from iprior_pymc.common.display import Tables, interval_name
+from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.design import effects
+from iprior_pymc.engines.function import summarise
 from iprior_pymc.engines.marginal import loo
 from iprior_pymc.engines.marginal.laplace import Laplace
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.inference.output import scalars
-from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
+from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.regression_predictions import Predictor
 
 if TYPE_CHECKING:
@@ -56,27 +57,22 @@ class RegressionFit(Predictor):
             errors = pd.Series({key: draws.std() for key, draws in scalars(self._natural)})
         return errors.reindex(self.estimates.index).rename("sd")
 
-    def summary(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
-        """Tabulate the parameters.
-
-        Parameters
-        ----------
-        prob : float
-            The probability of the intervals.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Columns ``mean``, ``sd``, ``lower`` and ``upper``; after ``nuts`` also effective sample
-            sizes and R-hat. After ``ml`` or ``em`` they are the estimate, its standard error and a
-            Wald interval, taken on the log scale for a positive parameter.
-        """
-        require_probability("prob", prob)
-        if not self._is_point:
-            return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
-        return self._wald_table(
-            self.standard_errors, prob, unlogged="intercept|lambda|hurst|rho|log_sigma"
-        )
+    @override
+    def _point_summary(self, prob: float) -> pd.DataFrame:
+        found = self._wald_table(self.standard_errors, prob, "intercept|lambda|hurst|rho|log_sigma")
+        keys, fixed = self.model.parameters.keys, self.model.parameters.fixed
+        vague = [key for key in keys if key in found.index and key not in fixed]
+        vague = [key for key in vague if not np.isfinite(found.loc[key]).all()]
+        if vague and not self.interpolates:
+            # The likelihood is flat at a scale of 0, so how large it may be rests on the prior.
+            near = Uncertainty(self.model.problem, self._draws[0], False, cautious=False)
+            drawn = near.draws(1000, np.random.default_rng(0))[:, [*map(keys.index, vague)]]
+            estimates, (mean, sd, lower, upper) = found["mean"][vague], summarise(drawn.T, prob)
+            ends = np.fmin(lower, estimates), np.fmax(upper, estimates)
+            found.loc[vague, ["sd", "lower", "upper"]] = np.transpose(
+                [np.hypot(sd, mean - estimates), *ends]
+            )
+        return found
 
     def plot(
         self,
@@ -236,14 +232,8 @@ class RegressionFit(Predictor):
         kind = "weighted" if observations.correlation is None else "decorrelated"
         return pd.Series(whitened, residuals.index, name=f"{kind} residual")
 
-    def _display(self) -> tuple[str, dict[str, str], Tables]:
-        title, facts, tables = super()._display()
-        assert isinstance(tables, dict)
-        if spread := self.model.noise.spread:  # its coefficients mean nothing one by one
-            tables["Parameters"] = tables["Parameters"].drop(spread.keys)
-            facts["errors"] += ': see predict(kind="sigma")'
-        return title, facts, tables
-
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()
+        if self.model.noise.spread:
+            facts["errors"] += ': see predict(kind="sigma")'
         return facts | ({"log-likelihood": f"{self.log_likelihood:.3f}"} if self._is_point else {})

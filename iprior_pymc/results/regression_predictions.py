@@ -22,6 +22,7 @@ from iprior_pymc.inference.thinning import prediction_draws, representative
 from iprior_pymc.noise.observations import Observations, read_weights
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.kernel import KernelFit
+from iprior_pymc.results.transforms import transform_of
 
 if TYPE_CHECKING:
     from iprior_pymc.specs.regression import RegressionSpec
@@ -85,6 +86,7 @@ class Predictor(KernelFit["RegressionSpec"]):
         weights: Any = None,
         draws: int | None = None,
         augment: bool = True,
+        scale: str = "link",
     ) -> pd.DataFrame:
         """Predict the regression function, or a new observation.
 
@@ -110,6 +112,9 @@ class Predictor(KernelFit["RegressionSpec"]):
         augment : bool
             Whether a new input brings a weight of its own to each smooth term, so that the band
             widens in gaps and at the ends of the data. False gives the formula of Jamil (2018).
+        scale : {"link", "response"}
+            ``"response"`` undoes a transform such as ``log(y)``. The mean of the function is then
+            a geometric mean, and that of a new observation an arithmetic one.
 
         Returns
         -------
@@ -117,6 +122,7 @@ class Predictor(KernelFit["RegressionSpec"]):
             Columns ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`.
         """
         require_choice("kind", kind, ("mean", "response", "sigma"))
+        require_choice("scale", scale, ("link", "response")[: 1 if kind == "sigma" else 2])
         require_probability("prob", prob)
         if kind == "sigma":
             frame = self.model.data if new is None else table.tidy(new)
@@ -132,6 +138,11 @@ class Predictor(KernelFit["RegressionSpec"]):
             rows, mean, variance = self._forecasts(function, frame, inputs, part, noise)
             summary[:, rows] = mixtures.summarise(mean[None], variance[None], prob, function.dof)
         summary[[0, 2, 3]] += shift
+        if scale == "response" and (transform := transform_of(self.model.formula.response)):
+            name = transform.name if kind == "mean" else None
+            return effects.tabulate(transform.summary(summary), frame.index).rename_axis(
+                columns=name
+            )
         return effects.tabulate(summary, frame.index)
 
     @missing.in_place_with_response
@@ -220,37 +231,3 @@ class Predictor(KernelFit["RegressionSpec"]):
         bridge = self.model.noise.series.bridge(frame, float(np.median(function.extra[:, 0])))
         variances = np.atleast_2d(noise).mean(axis=0)
         return forecasts.moments(function, inputs, part, self._errors, bridge, variances)
-
-    @missing.in_place
-    def sample_f(
-        self,
-        new: pd.DataFrame | None = None,
-        draws: int = 100,
-        seed: int | None = None,
-        *,
-        new_groups: str = "error",
-        offset: Any = None,
-        augment: bool = True,
-    ) -> pd.DataFrame:
-        """Draw whole regression functions from the posterior, intercept and offset included.
-
-        Parameters
-        ----------
-        new : pandas.DataFrame, optional
-            By default the training rows.
-        draws : int
-        seed : int, optional
-        new_groups : {"error", "average"}
-            With ``"average"``, in each draw an unseen level takes the place of a seen one.
-        offset, augment
-            As in `predict`.
-
-        Returns
-        -------
-        pandas.DataFrame
-            One column for each draw, with the index of `new`.
-        """
-        index, assigned, shift, rng = self._rows_to_draw(new, new_groups, offset, draws, seed)
-        require_room(draws, len(shift))
-        drawn = self._function.draw(assigned.inputs, Part.whole(augment), draws, rng)
-        return pd.DataFrame(assigned.pick((drawn + shift).T), index)

@@ -1,11 +1,11 @@
 """Each term's effect, as a functional of f that the data identify. The effects add up to f."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from iprior_pymc.common.errors import InputError, advise
 from iprior_pymc.common.rows import chunks
@@ -16,7 +16,8 @@ from iprior_pymc.design.nesting import at_values, completed
 from iprior_pymc.design.overlap import Overlap, held_by
 from iprior_pymc.design.terms import Design, Inputs, take
 from iprior_pymc.design.variables import Labels, Numbers
-from iprior_pymc.engines.function import FunctionPosterior, Part
+from iprior_pymc.engines import mixtures
+from iprior_pymc.engines.function import FunctionPosterior, Part, summarise
 
 INTERCEPT = -1  # stands among the positions of terms
 ROWS_AT_ONCE = 10_000  # each has about a thousand columns
@@ -30,11 +31,12 @@ class Values(NamedTuple):
     joint : ndarray
         As from `FunctionPosterior.joint`.
     sampling : dict of Overlap to ndarray
-        Further columns of the root, for each set of groups that is only a sample.
+        Further columns of the root, for each set of groups that is only a sample, and under None
+        for a sample of the rows.
     """
 
     joint: np.ndarray
-    sampling: dict[Overlap, np.ndarray]
+    sampling: dict[Overlap | None, np.ndarray]
 
     def plus(self, other: "Values", sign: int = 1) -> "Values":
         """Add or subtract another at the same rows."""
@@ -43,17 +45,49 @@ class Values(NamedTuple):
             sampling[key] = sampling.get(key, 0) + sign * columns
         return Values(self.joint + sign * other.joint, sampling)
 
-    def summary(self, prob: float, dof: float) -> np.ndarray:
-        """Give the mean, sd and interval, with Satterthwaite's degrees of freedom."""
-        own = (self.joint[:, 1:] ** 2).sum(axis=1)
-        parts = {key: (each**2).sum(axis=1) for key, each in self.sampling.items()}
-        variance = own + sum(parts.values())
-        spread = own**2 / dof + sum(each**2 / key.dof for key, each in parts.items())
-        with np.errstate(all="ignore"):
-            dofs = np.where(spread > 0, variance**2 / spread, np.inf)
-        mean, sd = self.joint[:, 0], np.sqrt(variance)
-        reach = stdtrit(dofs, (1 + prob) / 2) * sd
-        return np.array([mean, sd, mean - reach, mean + reach])
+    def map(self, linear: Callable[[np.ndarray], np.ndarray]) -> "Values":
+        """Apply a linear map of the rows."""
+        return Values(
+            linear(self.joint), {key: linear(each) for key, each in self.sampling.items()}
+        )
+
+    def draws(self, function: FunctionPosterior) -> np.ndarray:
+        """Give its draws under the `function` that it came from, as (rows, draws, outputs)."""
+        drawn, rng = function.draws(self.joint), np.random.default_rng(1)
+        for key, root in self.sampling.items():
+            drawn += rng.permutation(
+                mixtures.deviations(root, key.dof if key else None, drawn.shape[1], rng), axis=1
+            )
+        return drawn
+
+    def summary(self, function: FunctionPosterior, prob: float, sign: bool = False) -> np.ndarray:
+        """Give the mean, sd and interval, and perhaps the probability of the mean's `sign`.
+
+        The interval is that of the draws or, if there is one, of Satterthwaite's t.
+        """
+        parts = [
+            (function.dof, self.joint[:, 1:]),
+            *((k and k.dof, v) for k, v in self.sampling.items()),
+        ]
+        variances = [(dof or np.inf, (root**2).sum(axis=1)) for dof, root in parts]
+        mean, variance = self.joint[:, 0], sum(each for _, each in variances)
+        sd = np.sqrt(variance)
+        if function.dof is None:
+            drawn = self.draws(function)
+            ends, chance = summarise(drawn, prob)[2:], (drawn * mean[:, None] > 0).mean(axis=1)
+        else:
+            with np.errstate(all="ignore"):
+                dofs = 1 / np.nan_to_num(
+                    sum((each / variance) ** 2 / dof for dof, each in variances)
+                )
+                reach, chance = stdtrit(dofs, (1 + prob) / 2) * sd, stdtr(dofs, abs(mean) / sd)
+            ends = np.array([mean - reach, mean + reach])
+        return np.array([mean, sd, *ends, *[chance] * sign])
+
+
+def combined(matrix: Any, rows: np.ndarray) -> np.ndarray:
+    """Multiply an array's first axis by a sparse matrix."""
+    return (matrix @ rows.reshape(len(rows), -1)).reshape(matrix.shape[0], *rows.shape[1:])
 
 
 class TermEffects:
@@ -152,7 +186,7 @@ class TermEffects:
         if self.is_plain(terms):
             return self.function.summary(inputs, self.part(terms), prob)
         parts = [
-            self.values(terms, take(inputs, rows)).summary(prob, self.function.dof)
+            self.values(terms, take(inputs, rows)).summary(self.function, prob)
             for rows in chunks(len(inputs[0]), 10**9, least=ROWS_AT_ONCE)
         ]
         return np.concatenate(parts or [self.function.summary(inputs, Part(), prob)], axis=1)

@@ -12,13 +12,15 @@ from scipy.special import ndtri
 from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_count, require_probability
+from iprior_pymc.data import missing
 from iprior_pymc.design.new_groups import Assignment
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.design.variables import Labels
-from iprior_pymc.engines.function import FunctionPosterior
+from iprior_pymc.engines.function import FunctionPosterior, Part
+from iprior_pymc.inference.groups import require_room
 from iprior_pymc.inference.output import scalars
 from iprior_pymc.results import lines
-from iprior_pymc.results.base import DEFAULT_PROB, Fit
+from iprior_pymc.results.base import DEFAULT_PROB, Fit, summarise_draws
 from iprior_pymc.results.term_effects import TermEffects
 from iprior_pymc.specs.kernel import KernelModel
 
@@ -49,6 +51,30 @@ class TermsFit[M: KernelModel](Fit[M]):
         held = {k: v for k, v in self.model.fixed.items() if k in means or k != "intercept"}
         return pd.Series(means | held, name="estimate", dtype=float)
 
+    def summary(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
+        """Tabulate the parameters.
+
+        Parameters
+        ----------
+        prob : float
+            The probability of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``mean``, ``sd``, ``lower`` and ``upper``; after ``nuts`` also effective sample
+            sizes and R-hat. After a point estimate they are the estimate, its standard error and
+            a Wald interval, taken on the log scale for a positive parameter.
+        """
+        require_probability("prob", prob)
+        if self._is_point:
+            return self._point_summary(prob)
+        return summarise_draws(self._natural, prob, diagnose=self.method == "nuts")
+
+    @abstractmethod
+    def _point_summary(self, prob: float) -> pd.DataFrame:
+        """Give `summary` after a point estimate."""
+
     def _wald_table(self, sd: pd.Series, prob: float, unlogged: str) -> pd.DataFrame:
         """Tabulate estimates with normal intervals, on the log scale unless a key is `unlogged`."""
         estimates = self.estimates
@@ -75,22 +101,52 @@ class TermsFit[M: KernelModel](Fit[M]):
     def _function(self) -> FunctionPosterior:
         """The posterior of f."""
 
-    def _rows_to_draw(
-        self, new: pd.DataFrame | None, groups: str, offset: Any, draws: int, seed: int | None
-    ) -> tuple[pd.Index, Assignment, np.ndarray, np.random.Generator]:
-        """Read rows, put seen groups for unseen ones, and give the offset of each row drawn."""
-        require_count("draws", draws)
-        frame, inputs, shift = self._rows(new, groups, offset)
-        rng = np.random.default_rng(seed)
-        assigned = Assignment.of(self.model.design, frame, inputs, draws, rng)
-        return frame.index, assigned, shift[assigned.owners], rng
+    @missing.in_place
+    def sample_f(
+        self,
+        new: pd.DataFrame | None = None,
+        draws: int = 100,
+        seed: int | None = None,
+        *,
+        new_groups: str = "error",
+        offset: Any = None,
+        augment: bool = True,
+    ) -> pd.DataFrame:
+        """Draw whole functions from the posterior on the link's scale, with intercept and offset.
 
-    def _response_mean(self, latent: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        """Map draws on the link's scale, as (..., draws, outputs), to the mean response.
+        Parameters
+        ----------
+        new : pandas.DataFrame, optional
+            By default the training rows.
+        draws : int
+        seed : int, optional
+        new_groups : {"error", "average"}
+            With ``"average"``, in each draw an unseen level takes the place of a seen one.
+        offset, augment
+            As in `predict`.
 
-        They were drawn as ``joint @ normals``, and a family's parameters are drawn with them.
+        Returns
+        -------
+        pandas.DataFrame
+            One column for each draw, with the index of `new`. For a probit model of more than two
+            classes, ``result[label]`` is that table for one class, and those tables sum to zero.
         """
-        return latent
+        require_count("draws", draws)
+        (frame, inputs, shift), rng = (
+            self._rows(new, new_groups, offset),
+            np.random.default_rng(seed),
+        )
+        assigned, classes = (
+            Assignment.of(self.model.design, frame, inputs, draws, rng),
+            self._classes or [],
+        )
+        require_room(draws, len(assigned.owners) * max(len(classes) - 1, 1))
+        drawn = self._function.sample(assigned.inputs, Part.whole(augment), draws, rng)
+        drawn = assigned.pick(drawn) + shift[:, None, None]
+        if drawn.shape[2] == 1:
+            return pd.DataFrame(drawn[..., 0], frame.index)
+        columns = pd.MultiIndex.from_product([classes, range(draws)])
+        return pd.DataFrame(drawn.mT.reshape(len(frame), len(columns)), frame.index, columns)
 
     def _residual_variance(self) -> float:
         """Give the variance, on the link's scale, that no term explains."""
@@ -117,7 +173,7 @@ class TermsFit[M: KernelModel](Fit[M]):
 
     @property
     def _response_scale(self) -> str:
-        """What `_response_mean` gives, for a plot's axis."""
+        """What a mean response is, for a plot's axis."""
         return self.model.formula.response.name
 
     @property

@@ -64,7 +64,7 @@ class KernelModel(Model):
         frame = table.tidy(data)
         self._row_options = {k: given for k, given in row_options.items() if given is not None}
         named = [given for given in self._row_options.values() if isinstance(given, str)]
-        self.formula = parse(formula, frame, reserved=named)
+        self.formula = parse(formula, frame, named, has_trials="trials" in row_options)
         series = {k: table.row_values(k, given, frame) for k, given in self._row_options.items()}
         used = [*self.formula.response.columns, *self.formula.predictors, *named]
         if self.formula.offsets and "offset" in self._row_options:
@@ -117,7 +117,11 @@ class KernelModel(Model):
             if nystrom > MAX_RANK:
                 raise InputError(f"nystrom can be at most {MAX_RANK:,}; got {nystrom:,}.")
         self.nystrom, self.fixed = nystrom, by_parameter("fixed", fixed)
-        weights = self._training_values("weights", 1.0) if "weights" in self._row_series else None
+        weights = (
+            self._training_values("weights", 1.0)
+            if "weights" in self._row_series and response
+            else None
+        )
         self.design = Design(self.formula, self.data, interactions, self.fixed, counts, weights)
         self.parameters = Parameters(self.design, self.fixed, response, groups, extra)
         self.priors = read_priors(self.parameters, by_parameter("priors", priors))

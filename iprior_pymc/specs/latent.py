@@ -49,6 +49,7 @@ class LatentModel(KernelModel):
     """
 
     _likelihood: Any
+    frequencies: np.ndarray
 
     def _specify_latent(
         self,
@@ -112,6 +113,7 @@ class LatentModel(KernelModel):
             self._classes,
             self.unit_of_row,
             self._responses,
+            self.frequencies,
         )
 
     @cached_property

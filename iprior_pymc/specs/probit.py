@@ -10,10 +10,10 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.families.classes import Classes
 from iprior_pymc.families.probit import Likelihood
 from iprior_pymc.specs.base import State
-from iprior_pymc.specs.latent import LatentModel
+from iprior_pymc.specs.responses import ResponseModel
 
 
-class ProbitSpec(LatentModel):
+class ProbitSpec(ResponseModel):
     """The rows, classes, design and basis of a `Probit`, which documents the options."""
 
     def __init__(
@@ -24,18 +24,20 @@ class ProbitSpec(LatentModel):
         interactions: str = "scaled",
         trials: Any = None,
         offset: Any = None,
+        weights: Any = None,
         event: Any = None,
         nystrom: bool | int | None = None,
         priors: Mapping[str, Any] | None = None,
         fixed: Mapping[str, float] | None = None,
     ) -> None:
-        self._read(formula, data, trials=trials, offset=offset)
+        self._read_rows(formula, data, trials=trials, offset=offset, weights=weights)
         column = self.formula.response(self.data)
-        if trials is not None and event is not None:
+        if self._has_trials and event is not None:
             raise InputError("With trials=, the response counts the events: leave out event=.")
-        self.response = Classes.of(column, event) if trials is None else Classes([0, 1])
+        self.response = Classes([0, 1]) if self._has_trials else Classes.of(column, event)
         self.classes = self.response.labels
-        self.counts = self.response.count(column, self._row_series.get("trials"))
+        self._each = self.response.count(column, self._row_series.get("trials"))
+        self.counts = self._each * self.frequencies[:, None]
         self.response.require_two(column, self.counts.sum(axis=0))
         if "offset" in self._row_series and len(self.classes) > 2:
             raise InputError(
@@ -46,27 +48,43 @@ class ProbitSpec(LatentModel):
         self._specify_latent(interactions, nystrom, priors, fixed, self.counts.sum(axis=1))
         pooled = [np.bincount(self.unit_of_row, each) for each in self.counts.T]
         self._likelihood = Likelihood(np.transpose(pooled))
+        self.family = self._likelihood.link
         self._read_intercept(self.response.keys)
-        self.y = (self.counts @ np.arange(len(self.classes))).astype(int)
+        self.y = (self._each @ np.arange(len(self.classes))).astype(int)
         if len(self.classes) > 2:
             self.response.advise_on_order(column)
 
     @property
     @override
     def _responses(self) -> np.ndarray:
-        return self.counts
+        return self._each
+
+    @override
+    def _new_responses(self, frame: pd.DataFrame, trials: Any) -> np.ndarray:
+        totals = pd.Series(self._new_trials(frame, trials))
+        is_counted = self._has_trials or trials is not None
+        return self.response.count(self.formula.response(frame), totals if is_counted else None)
+
+    _new_counts = _new_responses
+
+    @override
+    def _new_offset(self, frame: pd.DataFrame, given: Any = None) -> np.ndarray:
+        shift = super()._new_offset(frame, given)
+        if len(self.classes) > 2 and shift.any():
+            raise InputError(f"offset needs two classes, and there are {len(self.classes)}.")
+        return shift
 
     def _probability_name(self, label: int) -> str:
         """Name the probability of the class at this position."""
         name = self.formula.response.name
-        if "trials" in self._row_options:
+        if self._has_trials:
             return f"P({name})" if label else f"1 - P({name})"
         return f"P({name} = {self.response.keys[label]})"
 
     @override
     def _facts(self) -> dict[str, str]:
         name, totals = self.formula.response.name, self.counts.sum(axis=0).astype(int)
-        if "trials" in self._row_options:
+        if self._has_trials:
             classes = f"the event is 1: {name} counts {totals[1]:,} in {totals.sum():,} trials"
         else:
             counted = zip(self.response.keys, totals, strict=True)
@@ -77,6 +95,6 @@ class ProbitSpec(LatentModel):
     @override
     def _recipe(self) -> State:
         state = super()._recipe()
-        if len(self.classes) == 2 and "trials" not in self._row_options:
+        if len(self.classes) == 2 and not self._has_trials:
             state.options["event"] = self.response.keys[1]
         return state

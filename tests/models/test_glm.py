@@ -30,6 +30,15 @@ DATA = DATA.assign(
     grade=np.digitize(F + RNG.normal(size=80), [-1, 0, 1.2]) + 1,
     size=50 + 10 * (F + 0.3 * RNG.standard_t(3, 80)),
 )
+DATA = DATA.assign(
+    cost=RNG.gamma(4, np.exp(F + 3) / 4),
+    share=RNG.beta(12 * special.expit(F), 12 * special.expit(-F)),
+    litter=RNG.binomial(DATA.n, RNG.beta(8 * special.expit(F), 8 * special.expit(-F))),
+    present=RNG.random(80) < 0.75,
+)
+DATA = DATA.assign(
+    calls=DATA.present * RNG.poisson(np.exp(F + 1.5)), spent=DATA.present * DATA.cost
+)
 MODELS = {
     "poisson": ("count", "poisson", {"offset": "exposure"}),
     "negative_binomial": ("wide", "negative_binomial", {}),
@@ -37,6 +46,11 @@ MODELS = {
     "probit": ("grade", "ordinal", {}),
     "logit": ("grade", "ordinal", {"link": "logit"}),
     "student_t": ("size", "student_t", {}),
+    "gamma": ("cost", "gamma", {}),
+    "beta": ("share", "beta", {}),
+    "beta_binomial": ("litter", "beta_binomial", {"trials": "n"}),
+    "inflated": ("calls", "poisson", {"zeros": "1"}),
+    "hurdle": ("spent", "gamma", {"zeros": "x"}),
 }
 every_family = pytest.mark.parametrize("name", MODELS)
 
@@ -92,7 +106,9 @@ def test_the_gradient_is_that_of_the_evidence(name, monkeypatch):
 
     at = function.hyperprior.start - 0.3
     differences = [(exact(at + h)[0] - exact(at - h)[0]) / 2e-3 for h in 1e-3 * np.eye(len(at))]
-    assert exact(at)[1] == pytest.approx(differences, abs=2e-3)
+    # Where the information only estimates the curvature, so does the mode's part of the gradient.
+    is_estimated = name in ("beta", "beta_binomial", "inflated")
+    assert exact(at)[1] == pytest.approx(differences, abs=0.015 if is_estimated else 2e-3)
 
 
 @every_family
@@ -146,10 +162,7 @@ def test_laplace_is_close_to_nuts(name):
     assert quick.converged
     assert sampled.converged
     found, expected = (fit.predict(kind="link") for fit in (quick, sampled))
-    drawn = quick.sample_f(draws=4000, seed=0).mean(axis=1)
-    assert (np.abs(drawn - expected["mean"]) / expected["sd"]).max() < 0.3
-    # The reported mean holds the scales and the tails at their estimates, and the draws do not.
-    assert ((found["mean"] - expected["mean"]).abs() / expected["sd"]).max() < 0.4
+    assert ((found["mean"] - expected["mean"]).abs() / expected["sd"]).max() < 0.3
     assert (found["sd"] / expected["sd"]).to_numpy() == pytest.approx(1, abs=0.2)
     assert quick.loo().elpd == pytest.approx(sampled.loo().elpd, abs=1 + (name == "student_t") / 2)
 
@@ -160,7 +173,7 @@ def test_loo_is_close_to_refitting(name):
     held = (
         build(name, "x + g", data)
         .fit("laplace")
-        .estimates.filter(regex="^(lambda|gap|alpha|nu|sigma)")
+        .estimates.filter(regex="^(lambda|gap|alpha|nu|sigma|phi|zero_weight)")
     )
     scores = build(name, "x + g", data, fixed=held).fit("laplace").loo().elpd_i[:6]
     refits = [
@@ -307,7 +320,7 @@ def test_only_overdispersed_counts_are_said_to_be():
         ("I(count - 1)", "poisson", {}, r"count - 1.*negative count \(-1\)"),
         ("size", "negative_binomial", {}, r"'size'.*not a whole number \(\d"),
         ("events", "binomial", {}, r"'events'.*more events than trials \(\d"),
-        ("events", "binomial", {"trials": "x"}, "'x'.*not a positive whole number"),
+        ("events", "binomial", {"trials": "x"}, "'x'.*negative or not whole"),
         ("g", "binomial", {}, "'g'.*not two classes"),
         ("g", "ordinal", {}, "'g'.*order is not known"),
         ("g", "poisson", {}, "'g'"),
@@ -315,6 +328,18 @@ def test_only_overdispersed_counts_are_said_to_be():
         ("count", "poisson", {"trials": "n"}, "trials needs"),
         ("count", "poisson", {"link": "logit"}, "link must be"),
         ("count", "poisson", {"offset": "size"}, "log of each row's exposure"),
+        ("spent", "gamma", {}, "'spent'.*a zero.*zeros="),
+        ("I(cost - 20)", "gamma", {}, "cost - 20.*negative"),
+        ("cost", "beta", {}, "'cost'.*outside 0 to 1"),
+        ("present", "beta_binomial", {}, "one trial"),
+        ("size", "student_t", {"zeros": "1"}, "zeros needs counts"),
+        ("count", "poisson", {"zeros": "fbm(size)"}, "zeros can hold factors"),
+        ("count", "poisson", {"zeros": True}, "zeros must be a formula"),
+        ("count", "poisson", {"weights": "cost"}, "'cost'.*not a whole number.*frequencies"),
+        ("events / n", "binomial", {}, "trials="),
+        ("I(events / n)", "binomial", {}, "trials="),
+        ("cbind(events, n)", "binomial", {"trials": "n"}, "leave out trials="),
+        ("cbind(events, n)", "poisson", {}, "trials needs"),
         ("count", "gaussian", {}, "use Regression"),
         ("count", "Poisson", {}, "family must be"),
     ],

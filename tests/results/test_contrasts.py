@@ -202,10 +202,13 @@ def test_a_large_fit_is_measured_on_some_of_its_rows():
 def test_the_display_leads_with_what_goes_in_a_paper():
     fit = ip.Regression("weight ~ diet * time + (time | rat)", RATS).fit("ml")
     for text in (repr(fit), fit._repr_html_()):
-        parts = ("converged", "R\N{SUPERSCRIPT TWO}", "Slopes", "Components", "lambda[diet]")
+        parts = ("converged", "R\N{SUPERSCRIPT TWO}", "diet[2]:time", "groups, with", "sigma")
         assert [text.index(part) for part in parts] == sorted(text.index(part) for part in parts)
     assert "collinear" in repr(ip.Regression("y ~ a + I(2 * a)", DATA).fit("ml"))
-    assert "see slopes()" in repr(ip.Regression("y ~ x + a", table(0, 20_000)).fit("ml"))
+    assert "lambda" not in text
+    large = repr(ip.Regression("y ~ x + a", table(0, 20_000)).fit("ml"))
+    assert "see components()" in large
+    assert "p_sign" in large
 
 
 def test_plots_show_their_table_and_name_their_bands():

@@ -8,11 +8,12 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import special
 from textbook import kernel_matrix
 from validation.calibration import Ranks, report
 
 import iprior_pymc as ip
+from iprior_pymc.families import student_t
 
 pytestmark = [
     pytest.mark.validation,
@@ -23,17 +24,33 @@ ROWS, REPLICATES, KEPT = 30, 120, 39
 # The default priors of an intercept, and of Student's scales, follow the response. Calibration
 # needs priors that do not, so it gives the first and holds the unit of the others.
 INTERCEPT = 0.5, 0.7
+WITH_TRIALS = "binomial", "beta_binomial"
 MEDIANS = {
     "poisson": 0.5,
     "negative_binomial": 0.5,
     "binomial": 1.0,
     "ordinal": 0.6,
     "student_t": 1,
+    "gamma": 0.5,
+    "beta": 0.6,
+    "beta_binomial": 1.0,
+    "poisson with zeros": 0.5,
+    "gamma with zeros": 0.5,
 }
 
 
 def respond(family, latent, rng):
     """Draw the family's own parameters, and the responses."""
+    if family.endswith(" with zeros"):
+        (own, y), logit = respond(family.split()[0], latent, rng), rng.normal(0, 2.25)
+        return own | {"zeros": logit}, y * (rng.random(len(y)) > special.expit(logit))
+    if family == "gamma":
+        alpha = rng.lognormal(1, 2)
+        return {"alpha": alpha}, rng.gamma(alpha, np.exp(latent) / alpha)
+    if family.startswith("beta"):
+        phi = rng.lognormal(2.5, 2)
+        shares = rng.beta(*(phi * special.expit([latent, -latent])).clip(1e-300))
+        return {"phi": phi}, shares if family == "beta" else rng.binomial(6, shares)
     if family == "poisson":
         return {}, rng.poisson(np.exp(latent))
     if family == "negative_binomial":
@@ -50,7 +67,7 @@ def respond(family, latent, rng):
 
 def simulate(family, rng):
     """Discarding a table for its responses alone keeps the ranks uniform."""
-    trials = 6 if family == "binomial" else 1  # a weight's variance is its row's trials
+    trials = 6 if family in WITH_TRIALS else 1  # a weight's variance is its row's trials
     while True:
         data = pd.DataFrame({"x": rng.normal(size=ROWS), "g": np.resize(list("pqrst"), ROWS)})
         truths, h = {"intercept": rng.normal(*INTERCEPT)}, 0
@@ -60,10 +77,11 @@ def simulate(family, rng):
             truths[term] = amplitude * np.sqrt(ROWS / trials) / np.linalg.norm(block)
             h = h + truths[term] * block
         latent = truths["intercept"] + h @ rng.normal(0, np.sqrt(trials), ROWS)
-        if family in ("poisson", "negative_binomial") and latent.max() > 30:
+        if family.startswith(("poisson", "negative", "gamma")) and latent.max() > 30:
             continue
         own, data["y"] = respond(family, latent, rng)
-        if data.y.nunique() >= 3:
+        is_rounded = family in ("gamma", "beta") and data.y.isin([0, 1]).any()
+        if data.y.nunique() >= 3 and not is_rounded:
             return data, truths | own, latent
 
 
@@ -71,13 +89,14 @@ def simulate(family, rng):
 def test_ranks_are_uniform(family, monkeypatch):
     import pymc as pm
 
-    monkeypatch.setattr(stats, "median_abs_deviation", lambda *_, **__: 1.0)
+    monkeypatch.setattr(student_t, "median", lambda *_: special.ndtri(0.75))  # a unit of 1
     rng, ranks, diverged = np.random.default_rng(0), Ranks(KEPT), 0
     options = {"priors": {"intercept": pm.Normal.dist(*INTERCEPT)}}
-    options |= {"trials": 6} if family == "binomial" else {}
+    options |= {"trials": 6} if family in WITH_TRIALS else {}
+    options |= {"zeros": "1"} if family.endswith("zeros") else {}
     for seed in range(REPLICATES):
         data, truths, latent = simulate(family, rng)
-        model = ip.GLM("y ~ x + g", data, family, **options)
+        model = ip.GLM("y ~ x + g", data, family.split()[0], **options)
         fit = model.fit(seed=seed, chains=1, tune=150, draws=200, progressbar=False)
         posterior, f = fit.idata["posterior"], fit.sample_f(draws=KEPT, seed=seed).to_numpy()
         draws = {name: posterior[name] for name in truths if name in posterior}

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import pairwise
@@ -105,6 +105,8 @@ class Formula:
         What each ``offset(z)`` adds to the function.
     removed : frozenset of frozenset of str
         The labels of the factors of each term that ``-`` took out.
+    trials : Expression or None
+        For the response ``cbind(events, others)``, their sum.
     """
 
     text: str
@@ -112,6 +114,7 @@ class Formula:
     terms: tuple[tuple[Factor, ...], ...]
     offsets: tuple[Expression, ...] = ()
     removed: frozenset[frozenset[str]] = frozenset()
+    trials: Expression | None = None
 
     @property
     def offset_columns(self) -> list[str]:
@@ -140,7 +143,9 @@ class Formula:
         return list(dict.fromkeys(name for each in inputs for name in each.columns))
 
 
-def parse(text: str, frame: pd.DataFrame, reserved: Collection[str] = ()) -> Formula:
+def parse(
+    text: str, frame: pd.DataFrame, reserved: Collection[str] = (), has_trials: bool = False
+) -> Formula:
     """Parse a formula against the columns of a `table.tidy` frame.
 
     Parameters
@@ -149,6 +154,8 @@ def parse(text: str, frame: pd.DataFrame, reserved: Collection[str] = ()) -> For
     frame : pandas.DataFrame
     reserved : collection of str
         Columns with another job, such as weights, which ``.`` and patterns leave out.
+    has_trials : bool
+        Whether the model can take ``cbind(events, others)``.
 
     Returns
     -------
@@ -161,11 +168,22 @@ def parse(text: str, frame: pd.DataFrame, reserved: Collection[str] = ()) -> For
     except FormulaicError as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"Cannot read the formula {text!r}: {reason}") from None
+    if formula.trials and not has_trials:
+        raise InputError('cbind() counts events and others. Fit a GLM with family="binomial".')
     table.require_columns([*formula.response.columns, *formula.predictors], frame.columns)
     name, *others = formula.response.columns
     if not others and name in formula.predictors:
         advise(f"Column {name!r} is both response and predictor.", refuse=True)
     return formula
+
+
+def _response(tree: ast.expr) -> tuple[Expression, Expression | None]:
+    """Read a response, and the trials if it is ``cbind(events, others)``."""
+    match tree:
+        case ast.Call(func=ast.Name(id="cbind"), args=[events, others], keywords=[]):
+            trials = Expression.from_tree(ast.BinOp(events, ast.Add(), others))
+            return replace(Expression.from_tree(events), columns=trials.columns), trials
+    return Expression.from_tree(tree), None
 
 
 def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula:
@@ -174,8 +192,10 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
         raise InputError(
             f"Cannot read the formula {text!r}: write one response, then ~, then the terms. "
             "Put a name that holds spaces or symbols in backticks."
+            + " For k events out of n, write k ~ and give trials=, or write cbind(k, n - k) ~."
+            * ("/" in text.partition("~")[0])
         )
-    response = Expression.from_tree(_tree(tokens[0], frame))
+    response, trials = _response(_tree(tokens[0], frame))
     calls = (_tree(token, frame) for token in tokens if token.token.startswith("offset("))
     offsets = [_offset(each).inputs[0] for each in calls if called(each) == "offset"]
     taken = {*response.columns, *reserved, *(name for each in offsets for name in each.columns)}
@@ -234,6 +254,7 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
         tuple(term for term in terms if term not in apart),
         tuple(term[0].inputs[0] for term in apart),
         frozenset(frozenset(labels.get(alias, alias) for alias in each) for each in removed),
+        trials,
     )
 
 

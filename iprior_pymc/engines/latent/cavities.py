@@ -1,6 +1,7 @@
 """Each row's density given the other rows, at one value of the scales.
 
 A Gaussian posterior with the row's own sites divided out, its *cavity*, is nearly the posterior
+from iprior_pymc.families.base import log_orders
 from the others. It is not if their sites leaned on that row, as on the one row that keeps two
 classes from being separable. The approximation is then made again without it.
 """
@@ -11,11 +12,12 @@ from typing import Any, override
 
 import numpy as np
 
-from iprior_pymc.engines.latent import approximation, ep, laplace, pointwise, quadrature, training
+from iprior_pymc.engines.latent import approximation, ep, laplace, quadrature, training
 from iprior_pymc.engines.latent.function import Variational
 from iprior_pymc.engines.latent.gaussian import condition
 from iprior_pymc.engines.latent.problem import Problem, State
 from iprior_pymc.engines.latent.sites import Sites, lead_moments
+from iprior_pymc.families.base import log_orders
 from iprior_pymc.families.probit import Likelihood
 
 TOLERANCE = 0.1
@@ -29,25 +31,25 @@ class Rows(ABC):
     Attributes
     ----------
     units, responses, copies : ndarray
-        As from `training.distinct_rows`.
+        As from `training.distinct_rows`, with each row as often as it occurs.
     affordable : int
         How many approximations are quick at this size.
     """
 
     def __init__(self, problem: Problem) -> None:
         found = training.distinct_rows(problem.unit_of_row, problem.responses)
-        self.units, self.responses, self.copies = found
+        self.units, self.responses, copies = found
+        self.copies = np.repeat(copies, problem.frequencies.astype(int))
         self.affordable = approximation.affordable_runs(problem)
 
     @abstractmethod
     def _own_sites(self, sites: Any) -> tuple[np.ndarray, np.ndarray]:
         """Give the precision matrix and shift column that each row adds to its latent values."""
 
-    @abstractmethod
-    def _log_average(
-        self, problem: Problem, mean: np.ndarray, covariance: np.ndarray
-    ) -> np.ndarray:
+    def _log_average(self, problem: Problem, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
         """Give the log of each row's density, averaged over normal latent values."""
+        extra = problem.likelihood.extra
+        return quadrature.log_average(problem.link, self.responses, extra, mean, spread)
 
     @abstractmethod
     def _without(self, problem: Problem, state: State, row: int) -> float | None:
@@ -94,25 +96,15 @@ class FamilyRows(Rows):
         return sites.precisions[..., None], sites.shifts[..., None]
 
     @override
-    def _log_average(
-        self, problem: Problem, mean: np.ndarray, covariance: np.ndarray
-    ) -> np.ndarray:
-        family, extra = problem.link, problem.likelihood.extra
-        return quadrature.log_average(
-            family, self.responses, extra, mean[:, 0], covariance[:, 0, 0]
-        )
-
-    @override
     def _without(self, problem: Problem, state: Any, row: int) -> float | None:
         likelihood, design = problem.likelihood, state.gaussian.design
         counts = likelihood.counts - (np.arange(len(self.units)) == row)
         rest = replace(problem, likelihood=replace(likelihood, counts=counts))
         refit = laplace.find_mode(rest, design, state.sites, TOLERANCE, lambda: None)
         unit, extra = self.units[[row]], likelihood.extra
-        moments = (problem.base[unit] + design[unit] @ refit.gaussian.mean), refit.variances[unit]
-        score = quadrature.log_average(
-            problem.link, self.responses[[row]], extra, *map(np.ravel, moments)
-        )
+        mean = problem.base[unit] + design[unit] @ refit.gaussian.mean
+        spread = refit.variances[unit, None]
+        score = quadrature.log_average(problem.link, self.responses[[row]], extra, mean, spread)
         return float(score[0]) if refit.error < TOLERANCE else None
 
 
@@ -130,12 +122,6 @@ class ClassRows(Rows):
         self._leads, self._repeats = link.leads[labels], self.responses[rows, labels, None, None]
         self._starts = np.flatnonzero(np.diff(rows, prepend=-1))
 
-    @override
-    def _log_average(
-        self, problem: Problem, mean: np.ndarray, covariance: np.ndarray
-    ) -> np.ndarray:
-        return pointwise.averaged_log_likelihood(problem.link, self.responses, mean, covariance)
-
     def under_vem(self, posterior: Variational) -> tuple[np.ndarray, np.ndarray]:
         """Give the same for ``vem``.
 
@@ -147,8 +133,8 @@ class ClassRows(Rows):
         design = operator.design(problem.intercept.sd)
         mean = (
             problem.offset
-            + posterior.intercept
-            + problem.space.vectors @ operator.times(posterior.weights)
+            + posterior.intercept.mean
+            + problem.space.vectors @ operator.times(posterior.mean[:-1])
         )
         shape = (len(likelihood.units), posterior.link.functions)
         certain = np.zeros((*shape, shape[1]))
@@ -181,7 +167,7 @@ class ClassRows(Rows):
         rest = replace(problem, likelihood=Likelihood(counts[units]), offset=problem.offset[units])
         sites = Sites(state.sites.precisions[kept], state.sites.shifts[kept])
         refit = ep.propagate(rest, state.gaussian.design[units], sites, TOLERANCE, lambda: None)
-        orders = pointwise.log_orders(self.responses[row]) if problem.link.binary else 0.0
+        orders = log_orders(*self.responses[row]) if problem.link.binary else 0.0
         return float(state.evidence - refit.evidence + orders) if refit.error < TOLERANCE else None
 
 

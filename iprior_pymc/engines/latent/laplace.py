@@ -23,6 +23,7 @@ from iprior_pymc.families.pooled import FamilyLikelihood
 MAX_STEPS = 200
 MAX_SKEWNESS = 0.45  # past this, intervals were up to a third narrower than those of NUTS
 MAX_MISFIT = 0.25  # past this, the sd of some row was always off by half or more
+_WORST_SHARE = 0.6
 _HALVINGS = 40
 _LEAST_SHARE = 0.01  # of a row's expected information, since a site's precision must be positive
 _NUDGE = 1e-5  # for differences in a latent value or a log parameter
@@ -121,9 +122,13 @@ def further_gradient(problem: Problem, operator: Operator, state: Expansion) -> 
 
 
 def skewness(state: Expansion) -> float:
-    """Give the root mean square move of the units' latent values, each in its own sds."""
+    """Give the root mean square move of the units' latent values in sds, or most of the worst.
+
+    One level without events is skewed however many other rows there are.
+    """
     moved = state.gaussian.design @ state.move
-    return float(np.sqrt(np.mean(moved**2 / np.maximum(state.variances, 1e-300))))
+    squares = moved**2 / np.maximum(state.variances, 1e-300)
+    return float(np.sqrt(max(squares.mean(), _WORST_SHARE**2 * squares.max())))
 
 
 def _observed_information(likelihood: FamilyLikelihood, latent: np.ndarray) -> np.ndarray:
@@ -154,8 +159,8 @@ def doubts(problem: Problem, state: Expansion) -> list[str]:
     """Say why the approximation should not be trusted, if it should not."""
     if (found := skewness(state)) >= MAX_SKEWNESS:
         return [
-            f"The posterior is too skewed for Laplace's method to be trusted: a typical row's mean "
-            f"is {found:.2g} sd from its mode. Fit by nuts."
+            f"The posterior is too skewed for Laplace's method to be trusted: some rows' means "
+            f"are {found:.2g} sd or more from their modes. Fit by nuts."
         ]
     assert isinstance(problem.likelihood, FamilyLikelihood)
     if problem.link.information_is_expected and misfit(problem.likelihood, state) >= MAX_MISFIT:

@@ -15,7 +15,7 @@ from scipy.special import log_expit, log_softmax, logsumexp
 from iprior_pymc.common.progress import progress
 from iprior_pymc.engines.latent import approximation
 from iprior_pymc.engines.latent.cavities import TOLERANCE, ClassRows, rows_of
-from iprior_pymc.engines.latent.function import Normal, Sampled, Variational
+from iprior_pymc.engines.latent.function import Mixture, Sampled, Variational
 from iprior_pymc.engines.latent.hyperprior import Hyperprior
 from iprior_pymc.engines.latent.problem import Intercept, Problem, State
 from iprior_pymc.engines.latent.uncertainty import Run, Uncertainty
@@ -29,7 +29,7 @@ _WIDENING, _DEGREES = 2.0, 4
 _UNLIKELY = 12.0  # in log prior density, below every posterior draw's
 
 
-def elpd_of_estimate(posterior: Normal, uncertainty: Uncertainty, labels: np.ndarray) -> Any:
+def elpd_of_estimate(posterior: Mixture, uncertainty: Uncertainty, labels: np.ndarray) -> Any:
     """Estimate the expected log predictive density of each row after a point estimate."""
     rows, hyperprior = rows_of(posterior.problem), uncertainty.hyperprior
 

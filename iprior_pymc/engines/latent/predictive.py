@@ -1,155 +1,134 @@
-"""A probit model's probabilities and densities, and latent values, at any rows."""
+"""What a family makes of the posterior of f at some rows: means, responses and their densities.
 
-from collections.abc import Callable
-from functools import cache, partial
+`known` holds the rows' known columns, such as trials, as (columns, all rows).
+"""
 
 import numpy as np
-from scipy.special import logsumexp, ndtr, owens_t
+from scipy import special
+from scipy.optimize import elementwise
 
-from iprior_pymc.common.rows import distinct
-from iprior_pymc.design.terms import Inputs, take
-from iprior_pymc.engines import mixtures
-from iprior_pymc.engines.function import Part
-from iprior_pymc.engines.latent import pointwise
-from iprior_pymc.engines.latent.function import LatentFunction, Mixture, Normal, about, spread_of
-
-_GOLDEN = (5**0.5 - 1) / 2
+from iprior_pymc.engines.function import summarise
+from iprior_pymc.engines.latent import quadrature
+from iprior_pymc.engines.latent.marginals import FEW_POINTS, MANY_POINTS, Marginals
+from iprior_pymc.engines.latent.sites import averaged_probabilities
+from iprior_pymc.families.base import Response
+from iprior_pymc.families.probit import Link
 
 
-def _distinct(inputs: Inputs, *others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Apply `rows.distinct` to inputs and other values of the same rows, which may be none."""
-    if not len(inputs[0]):
-        return np.zeros(0, dtype=int), np.zeros(0, dtype=int)
-    return distinct(
-        column for each in (*others, *inputs) for column in each.reshape(len(each), -1).T
+def _moments(family: Response, at: Marginals, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    own = known[:, at.batch.sources, None]
+    return at.moments(lambda latent, extra: family.outputs(own, latent, extra), family.unit)
+
+
+def expected(family: Response, at: Marginals, known: np.ndarray) -> np.ndarray:
+    """Give the mean response or each class's probability, as (rows, outputs)."""
+    if isinstance(family, Link) and at.covariances is not None:
+        flat = (each.reshape(-1, *each.shape[2:]) for each in (at.means, at.covariances))
+        return at.mixed(averaged_probabilities(family, *flat).reshape(*at.means.shape[:2], -1))
+    return _moments(family, at, known)[0]
+
+
+def of_mean(family: Response, at: Marginals, known: np.ndarray, prob: float) -> np.ndarray:
+    """Give the same with its sd and interval, as (4, rows, outputs)."""
+    own = known[:, at.batch.rows, None]
+    if not family.is_monotone:
+        found = summarise(family.outputs(own, *at.points(MANY_POINTS)), prob)
+        return (
+            found
+            if at.covariances is None and not at.batch.is_unseen
+            else np.array([expected(family, at, known), *found[1:]])
+        )
+    mean, variance = _moments(family, at, known)
+    if isinstance(family, Link):  # its closed form is good far into the tails
+        mean = expected(family, at, known)
+    ends = at.summary(family.contrasts, prob)[2:].swapaxes(0, 1)
+    ends = np.sort(family.outputs(own, ends, at.extra[:, :1]), axis=1).swapaxes(0, 1)
+    return np.array([mean, np.sqrt(variance), *ends])
+
+
+def of_response(family: Response, at: Marginals, known: np.ndarray, prob: float) -> np.ndarray:
+    """Summarise a new response, as (4, rows). An interval of counts covers at least `prob`."""
+    own, typical = known[:, at.batch.sources, None], np.median(at.extra, axis=1)[:, None]
+
+    def moments(latent: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        mean = family.response_mean(own, latent[..., 0], extra)
+        # Some draw of Student's tails would always make the variance infinite.
+        variance = family.law(own, latent[..., 0], typical).var()
+        return np.stack([mean, np.nan_to_num(variance, nan=np.inf, posinf=np.inf)], axis=-1)
+
+    with np.errstate(invalid="ignore"):
+        means, variances = at.moments(moments, family.unit)
+    mean, between = means[:, 0], variances[:, 0]
+    sd = np.sqrt(between + np.nan_to_num(means[:, 1], nan=np.inf, posinf=np.inf))
+    latent, extra = at.points(FEW_POINTS)
+    rows = known[:, at.batch.rows, None], latent[..., 0], extra
+    width = np.sqrt(between) + np.minimum(sd, np.abs(mean) + family.unit)
+    ends = (_quantile(family, *rows, p, mean, width) for p in ((1 - prob) / 2, (1 + prob) / 2))
+    return np.array([mean, sd, *ends])
+
+
+def _quantile(
+    family: Response,
+    known: np.ndarray,
+    f: np.ndarray,
+    extra: np.ndarray,
+    p: float,
+    centre: np.ndarray,
+    width: np.ndarray,
+) -> np.ndarray:
+    """Invert the distribution function, which for counts is first joined up between them."""
+
+    def excess(z: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        q, rows = (centre[rows] + width[rows] * z)[..., None], rows.astype(int)
+        law = family.law(known[:, rows], f[rows], extra[:, rows])
+        below = np.floor(q) if family.is_discrete else q
+        reached = law.cdf(below)
+        if family.is_discrete:
+            reached += (q - below) * law.pmf(below + 1)
+        return reached.mean(axis=-1) - p
+
+    rows, z = np.arange(len(centre)), special.ndtri(p) * np.ones(len(centre))
+    bracket = elementwise.bracket_root(excess, z - 0.5, z + 0.5, args=(rows,)).bracket
+    tolerances = {"xatol": 1e-6, "fatol": 1e-3 * min(p, 1 - p)}
+    found = elementwise.find_root(excess, bracket, args=(rows,), tolerances=tolerances).x
+    found = np.where(abs(centre / width + found) < 2e-6, 0, centre + width * found)  # an atom at 0
+    return np.ceil(found) + 0.0 if family.is_discrete else found.clip(*family.support)
+
+
+def log_density(family: Response, at: Marginals, responses: np.ndarray) -> np.ndarray:
+    """Give the log-density of each row's response, averaged over the posterior."""
+    responses = responses[at.batch.sources]
+    if at.covariances is None:
+        return at.log_mixed(
+            family.log_likelihood(responses, at.means.swapaxes(0, 1), at.extra[..., None]).T
+        )
+    components = zip(
+        at.extra.T, at.means.swapaxes(0, 1), at.covariances.swapaxes(0, 1), strict=True
     )
+    logs = [quadrature.log_average(family, responses, *each) for each in components]
+    return at.log_mixed(np.transpose(logs))
 
 
-def predict(
-    posterior: LatentFunction,
-    inputs: Inputs,
-    part: Part,
-    offset: np.ndarray,
-    draws: int,
-    prob: float | None,
+def quantile_residuals(
+    family: Response, at: Marginals, responses: np.ndarray, uniforms: np.ndarray
 ) -> np.ndarray:
-    """Give mean probabilities and, with `prob`, sds and intervals: (rows, statistics, classes)."""
-    examples, copies = _distinct(inputs, offset)
-    inputs, offset = take(inputs, examples), offset[examples, None]
-    if not isinstance(posterior, Normal):
-        return _over_spread(posterior, inputs, part, offset, draws, prob)[copies]
-    means = np.empty((len(examples), posterior.link.classes))
-    for batch in posterior.batches(inputs, 0):
-        mean, covariance = posterior.moments(batch.inputs, part)
-        each = posterior.average(mean + offset[batch.sources], covariance)
-        means[batch.rows] = np.add.reduceat(batch.weights[:, None] * each, batch.starts)
-    if prob is None:
-        return means[copies, None]
-    summary = _over_spread(posterior.spread, inputs, part, offset, draws, prob)
-    return about(means, summary.swapaxes(0, 1)).swapaxes(0, 1)[copies]
+    """Place each response in its predicted distribution, as a standard normal quantile.
 
-
-def _over_spread(
-    posterior: LatentFunction,
-    inputs: Inputs,
-    part: Part,
-    offset: np.ndarray,
-    draws: int,
-    prob: float | None,
-) -> np.ndarray:
-    """Summarise the probabilities under draws, or in closed form under normals for two classes."""
-    link = posterior.link
-    summary = np.empty((len(offset), 1 if prob is None else 4, link.classes))
-    functions = cache(partial(posterior.functions, draws, part, None))
-    for batch in posterior.batches(inputs, draws):
-        rows, shift = batch.rows, offset[batch.sources]
-        if not link.binary or batch.is_unseen:
-            probabilities = link.probabilities(functions()(batch.inputs) + shift[:, None])
-            means = batch.weights[:, None] * probabilities.mean(axis=1)
-            summary[rows, 0] = np.add.reduceat(means, batch.starts)
-            if prob is not None:
-                if batch.is_unseen:
-                    probabilities = one_seen_group_each(probabilities, batch.weights)
-                summary[rows, 1:] = np.stack(spread_of(probabilities, prob), axis=1)
-        elif isinstance(posterior, Mixture) and prob is not None:
-            means, variances = posterior.moments(batch.inputs, part)
-            summary[rows] = _binary_mixture(means + shift, variances, posterior.shares, prob)
-        else:
-            summary[rows] = _binary_summary(functions()(batch.inputs)[..., 0] + shift, prob)
-    return summary
-
-
-def log_density(
-    posterior: LatentFunction,
-    inputs: Inputs,
-    part: Part,
-    offset: np.ndarray,
-    counts: np.ndarray,
-    draws: int,
-) -> np.ndarray:
-    """Give the log-probability of each row's `counts`, averaged over the posterior."""
-    examples, copies = _distinct(inputs, offset, counts)
-    inputs, offset, counts = take(inputs, examples), offset[examples, None], counts[examples]
-    functions = None if isinstance(posterior, Normal) else posterior.functions(draws, part, None)
-    scores = np.empty(len(examples))
-    for batch in posterior.batches(inputs, draws if functions else 0):
-        shift, own = offset[batch.sources], counts[batch.sources]
-        if isinstance(posterior, Normal):
-            mean, covariance = posterior.moments(batch.inputs, part)
-            logs = posterior.log_average(own, mean + shift, covariance)
-        elif functions:
-            latent = functions(batch.inputs).swapaxes(0, 1) + shift
-            logs = logsumexp(pointwise.log_likelihood(posterior.link, own, latent), axis=0)
-            logs -= np.log(len(latent))
-        scores[batch.rows] = np.logaddexp.reduceat(logs + np.log(batch.weights), batch.starts)
-    return scores[copies]
-
-
-def draw(
-    posterior: LatentFunction,
-    inputs: Inputs,
-    part: Part,
-    offset: np.ndarray,
-    draws: int,
-    rng: np.random.Generator,
-    transform: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
-    """Draw whole functions, and `transform` their latent values: (rows, draws, values)."""
-    functions = posterior.functions(draws, part, rng)
-    width = transform(np.zeros((1, posterior.link.functions))).shape[1]
-    values = np.empty((len(offset), draws, width))
-    for batch in posterior.batches(inputs, draws):
-        values[batch.rows] = transform(functions(batch.inputs) + offset[batch.rows, None, None])
-    return values
-
-
-def _binary_summary(latent: np.ndarray, prob: float | None) -> np.ndarray:
-    """Summarise (rows, draws) for the rarer class, whose precision matters, and mirror that."""
-    signs = np.where(latent.mean(axis=1) > 0, -1.0, 1.0)[:, None]
-    chances = ndtr(signs * latent)[..., None]
-    rare = np.stack([chances.mean(axis=1), *(spread_of(chances, prob) if prob else [])], axis=1)
-    common = 1 - rare
-    if prob:
-        common[:, 1:] = np.stack([rare[:, 1], common[:, 3], common[:, 2]], axis=1)
-    return np.where(signs[..., None] == [-1, 1], rare, common)
-
-
-def _binary_mixture(
-    means: np.ndarray, variances: np.ndarray, shares: np.ndarray, prob: float
-) -> np.ndarray:
-    """Summarise both classes' probabilities, for a latent column that mixes normals."""
-    scaled = means / np.sqrt(1 + variances)
-    chances = ndtr(scaled * [-1, 1])
-    mean = np.tensordot(shares, chances, 1)
-    within = chances.prod(axis=2, keepdims=True) - 2 * owens_t(scaled, (1 + 2 * variances) ** -0.5)
-    sd = np.sqrt(np.tensordot(shares, np.maximum(within, 0) + (chances - mean) ** 2, 1))
-    lower, upper = mixtures.summarise(means[..., 0], variances[..., 0], prob, shares=shares)[2:]
-    ends = ndtr(np.array([[-upper, lower], [-lower, upper]]).mT)
-    return np.stack([mean, sd, *ends], axis=1)
-
-
-def one_seen_group_each(probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Give each draw of an unseen group one seen group, chosen evenly by the groups' weights."""
-    draws, edges = np.arange(probabilities.shape[1]), np.cumsum(weights)
-    marks = np.arange(round(edges[-1]))[:, None] + (0.5 + 1e-6 + draws * _GOLDEN) % 1
-    return probabilities[np.searchsorted(edges, marks), draws]
+    `uniforms` spread it over its own step of the distribution function. More than two classes
+    have no order, so each row takes them from the most probable to the least.
+    """
+    (y, known), rows = family.columns(responses), at.batch.rows
+    if family.functions > 1:
+        chances = expected(family, at, known)
+        own = np.take_along_axis(chances, y[rows, None].astype(int), axis=1)
+        below, above = ((chances * each).sum(axis=1) for each in (chances > own, chances < own))
+        own = 1 - below - above
+    else:
+        latent, extra = at.points(FEW_POINTS)
+        law, y = family.law(known[:, rows, None], latent[..., 0], extra), y[rows, None]
+        before = y - 1 if family.is_discrete else np.nextafter(y, -np.inf)
+        below, above = law.cdf(before).mean(axis=1), law.sf(y).mean(axis=1)
+        own = (law.pmf(y) if family.is_discrete else law.cdf(y) - law.cdf(before)).mean(axis=1)
+    below, above = below + uniforms[rows] * own, above + (1 - uniforms[rows]) * own
+    least = np.maximum(np.minimum(below, above), np.finfo(float).tiny)
+    return np.sign(above - below) * special.ndtri(least)

@@ -102,7 +102,9 @@ class Problem:
         A probit model's.
     unit_of_row : ndarray
     responses : ndarray
-        Each row's counts of the classes; or, in a GLM, its response and trials.
+        Each row's counts of the classes; or, in a GLM, its response and known columns.
+    frequencies : ndarray
+        How many times each row occurs.
     """
 
     space: Space
@@ -113,6 +115,7 @@ class Problem:
     classes: list[str]
     unit_of_row: np.ndarray
     responses: np.ndarray
+    frequencies: np.ndarray
 
     @property
     def parameters(self) -> Parameters:

@@ -6,10 +6,8 @@ import numpy as np
 
 from iprior_pymc.common.progress import progress
 from iprior_pymc.common.rows import chunks, distinct
-from iprior_pymc.engines.latent import pointwise
 from iprior_pymc.engines.latent.function import Sampled
 from iprior_pymc.engines.latent.problem import Problem
-from iprior_pymc.families.base import Family
 
 
 def distinct_rows(
@@ -33,30 +31,19 @@ def _latent(
 
 def log_likelihood(problem: Problem, sampled: Sampled, draws: np.ndarray) -> np.ndarray:
     """Give each row's log-likelihood at the draws in these positions, as (draws, rows)."""
-    (units, responses, copies), link = (
-        distinct_rows(problem.unit_of_row, problem.responses),
-        problem.link,
-    )
+    units, responses, copies = distinct_rows(problem.unit_of_row, problem.responses)
     values = np.empty((len(draws), len(copies)))
     for part, latent, extra in _latent(sampled, draws, units, "Log-likelihood"):
-        if isinstance(link, Family):
-            y, trials = responses.T
-            values[part] = link.log_density(y, trials, latent[..., 0], extra)[:, copies]
-        else:
-            values[part] = pointwise.log_likelihood(link, responses, latent)[:, copies]
-    return values
+        values[part] = problem.link.log_likelihood(responses, latent, extra)[:, copies]
+    return np.multiply(values, problem.frequencies, out=values)
 
 
 def replicates(
     problem: Problem, sampled: Sampled, draws: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw each row's response at the draws in these positions, as (draws, rows)."""
-    link, responses = problem.link, problem.responses
-    values = np.empty((len(draws), len(responses)), dtype=int if link.is_discrete else float)
+    link, known = problem.link, problem.link.columns(problem.responses)[1]
+    values = np.empty((len(draws), known.shape[1]), dtype=int if link.is_discrete else float)
     for part, latent, extra in _latent(sampled, draws, problem.unit_of_row, "Replicating"):
-        if isinstance(link, Family):
-            law = link.law(responses[:, 1], latent[..., 0], extra)
-            values[part] = law.rvs(size=latent.shape[:2], random_state=rng)
-        else:
-            values[part] = pointwise.replicates(link, responses, latent, rng)
+        values[part] = link.replicates(known, latent, extra, rng)
     return values

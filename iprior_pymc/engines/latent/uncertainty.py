@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 from scipy.special import ndtri, softmax
 
 from iprior_pymc.common.progress import progress
@@ -90,7 +91,14 @@ class Uncertainty:
         if not len(self.normal.sides(np.ones(size, dtype=bool))):
             return [self._reported(self.mode)], np.ones(1)
         count = 2 ** int(np.log2(np.clip(affordable, _FEWEST, _MOST)))
-        normals = ndtri(qmc.Sobol(size, scramble=False).random(count) + 0.5 / count)
+        # Opposite pairs give a normal posterior its exact mean, whatever their weights.
+        cube = qmc.Sobol(size, scramble=False).random(count // 2) + 1 / count
+        cube[:, 0] /= 2
+        normals = np.vstack([ndtri(cube), -ndtri(cube)])
+        if count >= 2 * size:  # the nearest points whose covariance is the same in any direction
+            normals = linalg.polar(normals)[0] * np.sqrt(count * np.mean(normals**2))
+        # The widest axis comes first, so the order of the terms or classes changes nothing.
+        normals = normals[:, np.argsort(np.argsort(-self.normal.root.diagonal()))]
         runs, logs = [], []
         positions = self.mode.free + _WIDENING * normals @ self.normal.root
         for run, z in zip(self.runs(positions), normals, strict=True):

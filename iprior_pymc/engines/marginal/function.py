@@ -25,6 +25,7 @@ from iprior_pymc.solvers.base import Moments, OwnWeight, Resolvent
 _ROOT_COLUMNS = 1000  # with more, a random root stands in for the exact one, to 2% in an sd
 _LARGE_SIZE = 5000  # a solver from this size takes a quarter of those columns, for 4% in an sd
 _AUGMENTED_COLUMNS = 200
+_DRAWS = 2000
 # With so many rows that the mode is this near the estimate, one stands for both, to 1% in an sd.
 _CLOSE_SCALES, _CLOSE_SIGMAS = 0.05, 1e-5
 _REPEATS_SEEN = 2000  # rows, among which repeats show whether sorting them all would pay
@@ -130,14 +131,15 @@ class RegressionFunction(FunctionPosterior):
 
     sigmas: np.ndarray
     extra: np.ndarray
+    _centre: Conditional
+
+    @override
+    def typical(self, inputs: Inputs, part: Part) -> np.ndarray:
+        return self._centre.moments(inputs, part._replace(augment=False))[0].mean.T[..., None]
 
     @abstractmethod
     def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """Give the components' means and variances at rows whose levels were all seen."""
-
-    @abstractmethod
-    def draw(self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator) -> np.ndarray:
-        """Draw whole functions, as (draws, rows)."""
 
     def _once_for_each(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, ...]:
         """Give `_components`, working only on the distinct rows if the first rows repeat often."""
@@ -190,6 +192,7 @@ class OverDraws(RegressionFunction):
     def __init__(self, problem: Problem, draws: np.ndarray, typical: np.ndarray) -> None:
         self.problem, self.design, self._draws = problem, problem.design, draws
         self._given = Conditional(problem, typical)
+        self._centre = Conditional(problem, typical[[len(typical) // 2]])
         self.sigmas, self.extra = self._given.sigmas, self._given.extra
 
     @override
@@ -199,12 +202,14 @@ class OverDraws(RegressionFunction):
         return means, found.variance + sum(each.variance for each in added)
 
     @override
-    def draw(self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator) -> np.ndarray:
+    def sample(
+        self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator
+    ) -> np.ndarray:
         chosen = rng.choice(self._draws, draws, replace=draws > len(self._draws))
         given = Conditional(self.problem, chosen)
         found, added = given.moments(inputs, part)
         drawn = found.mean + given.deviations(inputs, part.blocks, lambda: given.normals(1, rng))
-        return drawn + sum(each.mean + each.deviations(draws, rng) for each in added)
+        return (drawn + sum(each.mean + each.deviations(draws, rng) for each in added)).T[..., None]
 
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
@@ -218,6 +223,15 @@ class OverDraws(RegressionFunction):
         mean = means.mean(axis=0)
         roots = [(means - mean) / count**0.5, within, extra / count**0.5]
         return np.vstack([mean, *roots]).T[..., None]
+
+    @override
+    def draws(self, joint: np.ndarray) -> np.ndarray:
+        count = len(self.sigmas)
+        mean, between, within, extra = np.split(joint, [1, 1 + count, -count], axis=1)
+        each = within.shape[1] // count
+        centres = mean + count**0.5 * between.repeat(each, axis=1)
+        deviations = count**0.5 * (each**0.5 * within + extra.repeat(each, axis=1))
+        return np.hstack([centres + deviations, centres - deviations])
 
 
 class AroundEstimate(RegressionFunction):
@@ -234,7 +248,7 @@ class AroundEstimate(RegressionFunction):
         self._mode, self._sides = Conditional(problem, centres[:1]), Conditional(problem, sides)
         self._mode_and_estimate = Conditional(problem, centres)
         self._sides_and_estimate = Conditional(problem, np.vstack([sides, estimate]))
-        self.extra = self._mode.extra
+        self.extra, self._centre = self._mode.extra, self._mode
         self.sigmas, self._has_intercept = self._mode.sigmas, uncertainty.has_intercept
 
     @cached_property
@@ -271,13 +285,15 @@ class AroundEstimate(RegressionFunction):
         return mean, variance + sum(each.variance for each in added)
 
     @override
-    def draw(self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator) -> np.ndarray:
+    def sample(
+        self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator
+    ) -> np.ndarray:
         (mean, errors, _, added), mode = self._errors(inputs, part), self._mode
         drawn = mean + rng.standard_normal((draws, len(errors))) @ errors
         for some in chunks(draws, mode.solver.size // 4):
             normals = partial(mode.normals, some.stop - some.start, rng)
             drawn[some] += mode.deviations(inputs, part.blocks, normals)
-        return drawn + sum(each.deviations(draws, rng) for each in added)
+        return (drawn + sum(each.deviations(draws, rng) for each in added)).T[..., None]
 
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
@@ -287,3 +303,8 @@ class AroundEstimate(RegressionFunction):
         for each in added:
             extra += each.deviations(len(extra), rng) / np.sqrt(len(extra))
         return np.vstack([mean, errors, within, extra]).T[..., None]
+
+    @override
+    def draws(self, joint: np.ndarray) -> np.ndarray:
+        rng = np.random.default_rng(0)
+        return joint[:, :1] + mixtures.deviations(joint[:, 1:], self.dof, _DRAWS, rng)

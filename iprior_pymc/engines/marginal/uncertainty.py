@@ -93,6 +93,11 @@ class Uncertainty:
         points = drawn_in(points, self._free, heights[0] - heights[1:])
         return np.reshape([*map(self._values, points)], (len(points), len(self.mode)))
 
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw natural values, each with the intercept of the mode."""
+        free = self._free + rng.standard_normal((count, len(self._free))) @ self._normal.root
+        return np.array([*map(self._values, free)])
+
     @cached_property
     def dof(self) -> float:
         """The degrees of freedom with which sigma is estimated."""

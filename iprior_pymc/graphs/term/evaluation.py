@@ -13,7 +13,7 @@ from iprior_pymc.common.rows import chunks
 from iprior_pymc.design import new_groups
 from iprior_pymc.design.nesting import completed
 from iprior_pymc.design.terms import Inputs, take
-from iprior_pymc.engines.function import FunctionPosterior, Part
+from iprior_pymc.engines.function import FunctionPosterior, Part, as_joint
 from iprior_pymc.engines.latent.space import Space
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.definitions import group_of
@@ -60,8 +60,7 @@ class OverTrace(FunctionPosterior):
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
         joint = np.empty((len(inputs[0]), 1 + len(self._draws.w), 1))
         for rows, f in self._values(inputs, part):
-            mean = f.mean(axis=0)
-            joint[rows, :, 0] = np.vstack([mean, (f - mean) / np.sqrt(len(f))]).T
+            joint[rows, :, 0] = as_joint(f.T)
         return joint
 
 

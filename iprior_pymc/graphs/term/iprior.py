@@ -34,6 +34,7 @@ from iprior_pymc.inference.groups import MAX_VALUES, row_labels
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.priors import read_priors
 from iprior_pymc.results import lines, term_effects
+from iprior_pymc.results.averages import Rows
 from iprior_pymc.results.contrasts import By, Comparisons
 from iprior_pymc.results.reporting import DEFAULT_PROB, find_term
 from iprior_pymc.results.term_effects import TermEffects
@@ -366,7 +367,8 @@ class IPrior(display.Displayed):
         -------
         pandas.DataFrame
         """
-        comparisons = Comparisons(self._effects(trace), self.data, prob, simultaneous)
+        rows = Rows(self.data, np.ones(len(self.data)), [], lambda at, _: np.zeros((1, len(at))))
+        comparisons = Comparisons(self._effects(trace), rows, prob, simultaneous)
         return comparisons.contrast(x, level, reference, by)
 
     def _facts(self) -> dict[str, str]:

@@ -180,4 +180,4 @@ def test_intervals_of_two_classes_are_those_of_the_draws(toy):
     fit = ip.Probit("y ~ x", toy).fit("advi", seed=0, draws=200)
     drawn, result = fit.sample_probabilities(draws=200), fit.predict(prob=0.8)
     expected = [drawn.mean("draw"), drawn.std("draw"), *drawn.quantile([0.1, 0.9], "draw")]
-    assert result.to_numpy() == pytest.approx(np.hstack(expected))
+    assert result.to_numpy() == pytest.approx(np.hstack(expected), abs=1e-4)

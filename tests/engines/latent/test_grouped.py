@@ -67,7 +67,7 @@ def test_the_evidence_and_predictions_are_the_dense_ones(both, kind, terms):
 
 def test_draws_have_the_posterior_covariance(both):
     model, _ = both("counts", "x * g + h")
-    gaussian = model.fit("laplace")._function.gaussian
+    gaussian = model.fit("laplace")._estimate.gaussians[0]
     rows = gaussian.design[:10]
     drawn = rows @ gaussian.deviations(np.random.default_rng(0), 20_000)[..., 0].T
     assert drawn.var(axis=1) == pytest.approx(gaussian.covariances(rows).ravel(), rel=0.04)

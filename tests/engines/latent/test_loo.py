@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 from textbook import kernel_matrix
 
 import iprior_pymc as ip
-from iprior_pymc.engines.latent import pointwise
+from iprior_pymc.engines.latent import quadrature
 from iprior_pymc.families.probit import Link
 
 pytestmark = pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
@@ -149,8 +149,8 @@ def test_counts_are_averaged_over_narrow_and_lopsided_peaks(trials):
     grid = np.meshgrid([0, 1, trials // 3, trials], [-6.0, 0.3, 9.0], [1e-3, 0.5, 30.0])
     events, mean, sd = (each.ravel() for each in grid)
     counts = np.column_stack([trials - events, events]).astype(float)
-    found = pointwise.averaged_log_likelihood(
-        Link(2), counts, mean[:, None], sd[:, None, None] ** 2
+    found = quadrature.log_average(
+        Link(2), counts, np.zeros(0), mean[:, None], sd[:, None, None] ** 2
     )
     for (others, k), m, s, score in zip(counts, mean, sd, found, strict=True):
 

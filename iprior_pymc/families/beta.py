@@ -1,0 +1,83 @@
+"""Shares between 0 and 1, of mean ``mu = expit(f)`` and variance ``mu (1 - mu) / (1 + phi)``."""
+
+from typing import Any, override
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from iprior_pymc.data import table
+from iprior_pymc.families.base import Family, amplitude_priors
+from iprior_pymc.kernels import Array
+from iprior_pymc.parameters.definitions import Group
+
+PHI = Group(None, "log_phi", 2.5, 2.0)  # from shares heaped at the ends to an sd of 0.02
+_LARGEST_LOGIT = 100.0
+
+
+def shapes(f: Array, phi: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Give the two shapes of a beta distribution whose mean has the logit f."""
+    f = np.clip(f, -_LARGEST_LOGIT, _LARGEST_LOGIT)
+    return phi * special.expit(f), phi * special.expit(-f)
+
+
+class Beta(Family):
+    """The beta family, with the precision ``phi`` of R's betareg and glmmTMB."""
+
+    links = ("logit",)
+    keys = ("phi",)
+    groups = {**amplitude_priors(0.6), "phi": PHI}  # noqa: RUF012
+    is_discrete, support = False, (0.0, 1.0)
+
+    @override
+    def read(self, column: pd.Series, trials: np.ndarray) -> np.ndarray:
+        y = table.numbers(column)
+        for cause, bad, advice in (
+            ("a value outside 0 to 1", (y < 0) | (y > 1), "Divide a percentage by 100."),
+            ("a zero", y == 0, 'To model the zeros too, give zeros="1".'),
+            ("a share of 1", y == 1, 'Model 1 less the share with zeros="1", or give the counts.'),
+        ):
+            table.refuse_rows(column, bad, cause, advice)
+        return y
+
+    @override
+    def centre(self, y: Array, trials: Array, offset: Array, counts: np.ndarray) -> float:
+        return float(special.logit(counts @ y / counts.sum()) - counts @ offset / counts.sum())
+
+    @override
+    def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        a, b = shapes(f, extra[0])
+        return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - special.betaln(a, b)
+
+    @override
+    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        a, b = shapes(f, extra[0])
+        return a * b / extra[0] * (special.logit(y) - special.psi(a) + special.psi(b))
+
+    @override
+    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        a, b = shapes(f, phi := extra[0])
+        parts = a * (np.log(y) - special.psi(a)) + b * (np.log1p(-y) - special.psi(b))
+        return (parts + phi * special.psi(phi))[None]
+
+    @override
+    def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        a, b = shapes(f, extra[0])
+        return (a * b / extra[0]) ** 2 * (special.zeta(2, a) + special.zeta(2, b))
+
+    @override
+    def mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return special.expit(f)
+
+    @override
+    def law(self, known: Array, f: Array, extra: np.ndarray) -> Any:
+        return stats.beta(*shapes(f, extra[0]))
+
+    @override
+    def latent_variance(self, mean: float, extra: np.ndarray) -> float:
+        return float(special.zeta(2, extra[0] * np.array([mean, 1 - mean])).sum())
+
+    @override
+    def in_pymc(self, pm: Any, known: Array, f: Array, extra: Array) -> tuple[Any, dict[str, Any]]:
+        a, b = (extra[0] * pm.math.sigmoid(sign * f) for sign in (1, -1))
+        return pm.Beta, {"alpha": a, "beta": b}

@@ -1,0 +1,80 @@
+"""Events out of trials, whose probability varies from row to row about ``expit(f)``."""
+
+from typing import Any, override
+
+import numpy as np
+from scipy import special, stats
+
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.families.base import log_orders
+from iprior_pymc.families.beta import PHI, shapes
+from iprior_pymc.families.binomial import Binomial
+from iprior_pymc.kernels import Array
+
+
+class _Law(type(stats.betabinom)):  # type: ignore[misc]
+    """SciPy's, whose own distribution function makes one Python call for each element."""
+
+    def _cdf(self, y: np.ndarray, n: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        logs, total = special.betaln(a, b + n) - special.betaln(a, b), np.zeros(np.shape(y))
+        for k in range(int(np.max(y)) + 1):
+            total += np.exp(logs)
+            left = np.maximum(n - k, 1)
+            logs = np.where(
+                k < y, logs + np.log((a + k) / (k + 1) * left / (b + (left - 1))), -np.inf
+            )
+        return total
+
+
+_LAW = _Law(name="beta_binomial")
+
+
+class BetaBinomial(Binomial):
+    """The beta-binomial family. Two trials of one row have the correlation ``1 / (1 + phi)``."""
+
+    keys = ("phi",)
+    groups = {**Binomial.groups, "phi": PHI}  # noqa: RUF012
+    wider = None
+
+    @override
+    def centre(self, y: Array, trials: Array, offset: Array, counts: np.ndarray) -> float:
+        if trials.max() == 1:
+            raise InputError('With one trial in each row, use family="binomial", or give trials=.')
+        return super().centre(y, trials, offset, counts)
+
+    @override
+    def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        (a, b), others = shapes(f, extra[0]), known[0] - y
+        return log_orders(y, others) + special.betaln(a + y, b + others) - special.betaln(a, b)
+
+    @override
+    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        a, b = shapes(f, extra[0])
+        return a * b / extra[0] * (_rise(a, y) - _rise(b, known[0] - y))
+
+    @override
+    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        a, b = shapes(f, phi := extra[0])
+        return (a * _rise(a, y) + b * _rise(b, known[0] - y) - phi * _rise(phi, known[0]))[None]
+
+    @override
+    def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+        """Leave out a multiple of the score, whose mean is 0."""
+        a, b = shapes(f, extra[0])
+        bends = (
+            special.zeta(2, s) - special.zeta(2, s + k) for s, k in ((a, y), (b, known[0] - y))
+        )
+        return (a * b / extra[0]) ** 2 * sum(bends)
+
+    @override
+    def law(self, known: Array, f: Array, extra: np.ndarray) -> Any:
+        return _LAW(np.asarray(known[0], dtype=np.int64), *shapes(f, extra[0]))
+
+    @override
+    def in_pymc(self, pm: Any, known: Array, f: Array, extra: Array) -> tuple[Any, dict[str, Any]]:
+        a, b = (extra[0] * pm.math.sigmoid(sign * f) for sign in (1, -1))
+        return pm.BetaBinomial, {"n": known[0].astype(int), "alpha": a, "beta": b}
+
+
+def _rise(shape: Array, count: Array) -> np.ndarray:
+    return special.psi(shape + count) - special.psi(shape)

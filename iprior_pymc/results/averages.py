@@ -1,0 +1,104 @@
+"""What an average over the training rows needs besides f, and the mean response over them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from iprior_pymc.common.rows import distinct
+from iprior_pymc.design.averaging import Sample, Setting, at_rows
+from iprior_pymc.engines.function import Part
+from iprior_pymc.engines.latent.function import LatentFunction
+from iprior_pymc.results.population import Population
+from iprior_pymc.results.term_effects import TermEffects
+
+_VALUES = 6e7  # means times rows times draws, which take a second or two
+_VALUES_AT_ONCE = 8e6
+_FEWEST_DRAWS, _FEWEST_ROWS, _CHECKING_DRAWS = 400, 100, 16
+_CLASS_COST = 10  # of a probability among more than two classes, against that of exp(f)
+
+
+class Rows(NamedTuple):
+    """The training rows, as they enter an average.
+
+    Attributes
+    ----------
+    data : pandas.DataFrame
+    weights : ndarray
+    columns : list of str
+        Those that `read` depends on.
+    read : callable
+        From the positions of some rows and their table, in which columns may have been set, to
+        the offset and then the family's known columns, as (columns, rows).
+    """
+
+    data: pd.DataFrame
+    weights: np.ndarray
+    columns: list[str]
+    read: Callable[[np.ndarray, pd.DataFrame], np.ndarray]
+
+    def at(self, given: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+        """Read some rows under each setting, as (columns, settings or 1, rows)."""
+        frame, names = self.data.iloc[rows], [name for name in given if name in self.columns]
+        settings = given[names].to_dict("records") if names else [{}]
+        return np.stack([self.read(rows, frame.assign(**each)) for each in settings], axis=1)
+
+    def mean_offsets(self, given: pd.DataFrame) -> np.ndarray:
+        """Average the offset under each setting."""
+        rows = np.arange(len(self.data))
+        parts = [
+            given[at : at + 1] for at in range(len(given) if {*given} & {*self.columns} else 1)
+        ]
+        return np.array(
+            [np.average(self.at(each, rows)[0, 0], weights=self.weights) for each in parts]
+        )
+
+
+def response_draws(function: LatentFunction, setting: Setting, rows: Rows) -> np.ndarray:
+    """Draw the mean response over the training rows, as (settings, draws, outputs).
+
+    If there are too many rows, every draw takes a sample of them. A few draws take them all, to
+    measure that sample's error and remove it.
+    """
+    design, link, every = function.design, function.link, np.arange(len(rows.data))
+    sides = rows.read(every, rows.data)
+    free = [v.codes for k, v in enumerate(design.variables) if k not in setting.known]
+    if {*setting.given} & {*rows.columns}:
+        free += [pd.factorize(rows.data[name], sort=True)[0] for name in rows.columns]
+    examples, codes = distinct([*free, *sides])
+    whole = Sample(examples, np.bincount(codes, rows.weights) / rows.weights.sum())
+    # f's own averages count a row by its exposure, and the average of the predictions does not.
+    ratios = (np.bincount(codes, design.counts) / whole.weights)[codes]
+
+    cost = len(setting.given) * (_CLASS_COST * link.functions if link.functions > 1 else 1)
+    draws = int(max(_VALUES / cost / len(examples), _FEWEST_DRAWS))
+    function = function.with_draws(draws := min(draws + draws % 2, function.joint_draws))
+    most = int(max(min(_VALUES / cost, _VALUES_AT_ONCE) / draws, _FEWEST_ROWS))
+
+    def average(function: LatentFunction, sample: Sample) -> np.ndarray:
+        population, means = Population(TermEffects(function), setting), []
+        centres, extra = (
+            population.means.draws(function),
+            function.extra_draws(function.joint_draws),
+        )
+        for at, deviations in population.deviations(
+            sample.rows, sample.weights * ratios[sample.rows]
+        ):
+            own: Any = rows.at(setting.given[at], sample.rows)[..., None]
+            latent = centres[at, None] + deviations + own[0, ..., None]
+            found = link.outputs(
+                own[1:], latent @ link.contrasts if link.functions > 1 else latent, extra
+            )
+            means.append(np.tensordot(sample.weights, found, (0, 1)))
+        return np.concatenate(means)
+
+    if len(examples) <= most:
+        return average(function, whole)
+    latent = function.typical(at_rows(design, examples), Part(augment=False))[:, 0]
+    latent = (latent + sides[0, examples, None]) @ link.contrasts
+    means = link.outputs(sides[1:, examples], latent, function.extra_draws(1))
+    sample = whole.thinned(most, np.hstack([latent, means]))
+    few = function.with_draws(_CHECKING_DRAWS)
+    right, found = (average(few, each).mean(axis=1, keepdims=True) for each in (whole, sample))
+    return average(function, sample) * (right / np.where(found == 0, 1, found))
