@@ -9,11 +9,11 @@ import pandas as pd
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.design.averaging import Sample, Setting, at_rows
 from iprior_pymc.engines.function import Part
-from iprior_pymc.engines.latent.function import LatentFunction
+from iprior_pymc.engines.latent.function import DRAWS, LatentFunction
 from iprior_pymc.results.population import Population
 from iprior_pymc.results.term_effects import TermEffects
 
-_VALUES = 6e7  # means times rows times draws, which take a second or two
+_VALUES = 4e7  # means times rows times draws, which take a second or two
 _VALUES_AT_ONCE = 8e6
 _FEWEST_DRAWS, _FEWEST_ROWS, _CHECKING_DRAWS = 400, 100, 16
 _CLASS_COST = 10  # of a probability among more than two classes, against that of exp(f)
@@ -73,7 +73,7 @@ def response_draws(function: LatentFunction, setting: Setting, rows: Rows) -> np
 
     cost = len(setting.given) * (_CLASS_COST * link.functions if link.functions > 1 else 1)
     draws = int(max(_VALUES / cost / len(examples), _FEWEST_DRAWS))
-    function = function.with_draws(draws := min(draws + draws % 2, function.joint_draws))
+    function = function.with_draws(draws := min(draws + draws % 2, function.joint_draws, DRAWS))
     most = int(max(min(_VALUES / cost, _VALUES_AT_ONCE) / draws, _FEWEST_ROWS))
 
     def average(function: LatentFunction, sample: Sample) -> np.ndarray:

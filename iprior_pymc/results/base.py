@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc.common import display
-from iprior_pymc.common.options import require_count
+from iprior_pymc.common.options import require_choice, require_count
+from iprior_pymc.common.rows import chunks
 from iprior_pymc.inference import groups
 from iprior_pymc.inference.output import scalars
 from iprior_pymc.io import storage
@@ -49,6 +50,7 @@ class Fit[M: Model](Reporting, display.Displayed):
     model: M
     # The methods that give one value of the parameters, and what their draws in `idata` are.
     _POINT_METHODS: ClassVar[Mapping[str, str]] = {}
+    _ROWS_ADD_UP: ClassVar = True  # whether the rows' log-likelihoods sum to the joint one
 
     def __init__(self, model: M, results: xr.DataTree) -> None:
         self.model, self._results = model, results
@@ -62,6 +64,17 @@ class Fit[M: Model](Reporting, display.Displayed):
         After a method that does not sample the exact posterior, ``posterior`` holds draws from
         its approximation, and that group's attribute ``approximation`` says which.
         """
+        tree = self._completed()
+        if "coef" not in tree["posterior"] and (coef := self._coef_draws()) is not None:
+            posterior = tree["posterior"].to_dataset().assign(coef=coef)
+            tree["posterior"] = posterior[["coef", *(n for n in posterior if n != "coef")]]
+        return tree
+
+    def _coef_draws(self) -> xr.DataArray | None:
+        """Give coefficients to go with the posterior's draws, if they are not its parameters."""
+        return None
+
+    def _completed(self) -> xr.DataTree:
         tree = self._results
         if self._is_point and "point_estimate" not in tree.children:
             draws = self._approximate_posterior(np.random.default_rng(0))
@@ -150,7 +163,7 @@ class Fit[M: Model](Reporting, display.Displayed):
         rng = np.random.default_rng(seed)
         return self._add("posterior_predictive", lambda each: self._replicates(each, rng), draws)
 
-    def add_log_likelihood(self, *, draws: int | None = None) -> xr.DataTree:
+    def add_log_likelihood(self, *, draws: int | None = None, joint: bool = False) -> xr.DataTree:
         """Add each row's log-likelihood at each draw to `idata`, for ArviZ's LOO functions.
 
         Parameters
@@ -158,19 +171,38 @@ class Fit[M: Model](Reporting, display.Displayed):
         draws : int, optional
             The most posterior draws to use. By default all, unless the rows are very many or each
             draw is slow to use; then no fewer than 100.
+        joint : bool
+            Give all the rows' joint log-likelihood in their place, at every draw. That is what
+            ``arviz.psense_summary`` needs.
 
         Returns
         -------
         xarray.DataTree
-            `idata`, with the group ``log_likelihood``, and ``log_prior`` for power-scaling checks.
+            `idata`, with the group ``log_likelihood``. It has ``log_prior`` too, for power-scaling
+            checks, only if that log-likelihood adds up to the joint one at every draw.
         """
-        idata = self._add("log_likelihood", self._log_likelihood, draws)
-        coords = {dim: idata["log_likelihood"][dim].to_numpy() for dim in ("chain", "draw")}
-        logs = self.model._log_priors(idata["posterior"].to_dataset().sel(coords))
-        shape = [len(each) for each in coords.values()]
-        variables = {name: (list(coords), each.reshape(shape)) for name, each in logs.items()}
-        idata["log_prior"] = xr.Dataset(variables, coords)
+        require_choice("joint", joint, (True, False))
+        idata, posterior = self.idata, self.idata["posterior"].to_dataset()
+        dims, shape = ("chain", "draw"), (posterior.sizes["chain"], posterior.sizes["draw"])
+        coords = {dim: posterior[dim] for dim in dims}
+        if joint:
+            totals = self._joint_log_likelihood(posterior).reshape(shape)
+            idata["log_likelihood"] = xr.Dataset({self.model.observed: (dims, totals)}, coords)
+        else:
+            self._add("log_likelihood", self._log_likelihood, draws)
+        if joint or (self._ROWS_ADD_UP and idata["log_likelihood"].sizes["draw"] == shape[1]):
+            logs = self.model._log_priors(posterior)
+            idata["log_prior"] = xr.Dataset(
+                {k: (dims, v.reshape(shape)) for k, v in logs.items()}, coords
+            )
+        elif "log_prior" in idata.children:
+            del idata["log_prior"]
         return idata
+
+    def _joint_log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
+        chains, parts = draws.sizes["chain"], chunks(draws.sizes["draw"], 4 * len(self.model.y))
+        sums = (self._log_likelihood(draws.isel(draw=part)).sum(axis=1) for part in parts)
+        return np.hstack([each.reshape(chains, -1) for each in sums])
 
     def _add(
         self, group: str, compute: Callable[[xr.Dataset], np.ndarray], draws: int | None
@@ -207,7 +239,7 @@ class Fit[M: Model](Reporting, display.Displayed):
         """
         # Draws around a point estimate can be costly, and a loaded fit makes the same ones.
         undrawn, model = self._is_point and "idata" not in vars(self), self.model
-        tree = self._results if undrawn else self.idata
+        tree = self._results if undrawn else self._completed()
         storage.write(storage.Saved(tree, kind_of(model), model._state(), model.revisions), path)
 
     def _facts(self) -> dict[str, str]:

@@ -1,26 +1,29 @@
 """The table of coefficients that goes in a paper, for any kernel model."""
 
+from abc import abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from iprior_pymc.common.display import interval_name
-from iprior_pymc.common.errors import InputError, advise
+from iprior_pymc.common.errors import InputError, advise, rebuilding
 from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.design import effects
 from iprior_pymc.design.averaging import empty_cells
-from iprior_pymc.design.coefficients import Corners
+from iprior_pymc.design.coefficients import Corners, count
 from iprior_pymc.design.overlap import held_by
 from iprior_pymc.design.variables import Labels, Numbers
+from iprior_pymc.engines.function import FunctionPosterior
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.term_effects import INTERCEPT, TermEffects, Values, combined
 from iprior_pymc.results.terms import TermsFit
 from iprior_pymc.results.transforms import as_ratio, transform_of
 from iprior_pymc.specs.kernel import KernelModel
 
-_MOST_PLOTTED = 100
+_MOST_PLOTTED, _MOST_DRAWN = 100, 1000
 
 
 class CoefficientsFit[M: KernelModel](TermsFit[M]):
@@ -59,6 +62,31 @@ class CoefficientsFit[M: KernelModel](TermsFit[M]):
                     "need them are NaN."
                 )
         return values.map(lambda each: combined(corners.matrix, each))
+
+    @abstractmethod
+    def _by_draw(self) -> tuple[FunctionPosterior, np.ndarray]:
+        """Give a posterior of f, and which of its `draws` goes with each draw in `idata`."""
+
+    @override
+    def _coef_draws(self) -> xr.DataArray | None:
+        if (
+            not self._coefficient_terms
+            or count(self.model.design, self._coefficient_terms) > _MOST_DRAWN
+        ):
+            return None
+        function, chosen = self._by_draw()
+        try:
+            with rebuilding():
+                drawn = self._coefficients(TermEffects(function)).draws(function)[:, chosen]
+        except InputError:  # `coef` says why the data do not identify them
+            return None
+        sizes, known = self._results["posterior"].sizes, ~np.isnan(drawn[:, 0, 0])
+        values = (
+            drawn[known].swapaxes(0, 1).reshape(sizes["chain"], sizes["draw"], -1, drawn.shape[2])
+        )
+        coords = {"coefficient": np.array(self._corners.names)[known]}
+        found = xr.DataArray(values, coords, ("chain", "draw", "coefficient", "class"))
+        return found if drawn.shape[2] > 1 else found.squeeze("class")
 
     def _coef(self, prob: float) -> pd.DataFrame:
         summary = self._coefficients(self._term_effects).summary(self._function, prob, sign=True)

@@ -294,7 +294,7 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
                 facts["R\N{SUPERSCRIPT TWO}"] = f"{self.r_squared:.3f}"
             if others := [at for at in range(len(design.terms)) if at not in plain]:
                 tables[f"Smooth terms and groups, with {level} of each sd"] = (
-                    self.components().iloc[[*others, -1]]
+                    self.components().iloc[[*others, -1], :-1]
                 )
         except InputError as error:
             facts["effects"] = str(error)

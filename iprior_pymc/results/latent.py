@@ -19,7 +19,7 @@ from iprior_pymc.engines.latent.function import (
     Variational,
 )
 from iprior_pymc.engines.latent.sites import Curvature, Sites
-from iprior_pymc.engines.latent.uncertainty import TOLERANCE, Uncertainty
+from iprior_pymc.engines.latent.uncertainty import FEWEST_RUNS, TOLERANCE, Uncertainty
 from iprior_pymc.inference.groups import require_room
 from iprior_pymc.results import checks
 from iprior_pymc.results.averages import Rows, response_draws
@@ -45,8 +45,15 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
 
     @property
     def _predictor(self) -> LatentFunction:
-        """The posterior behind predicted probabilities, which after ``vem`` are the thesis's."""
-        return self._estimate if self.method == "vem" else self._function
+        """The posterior behind the probabilities of classes.
+
+        It holds the scales at their estimates after ``vem``, as the thesis does, and after ``ep``
+        if running that at other scales would make a prediction take many seconds.
+        """
+        is_slow = (
+            self.method == "ep" and approximation.affordable_runs(self.model.problem) < FEWEST_RUNS
+        )
+        return self._estimate if is_slow or self.method == "vem" else self._function
 
     @cached_property
     def _values(self) -> np.ndarray:
@@ -208,6 +215,11 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
     @override
     def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
         return few_weights(self.model.problem, self._all_draws)
+
+    @override
+    def _by_draw(self) -> tuple[LatentFunction, np.ndarray]:
+        count = len(self._sampled.values)
+        return self._sampled.with_draws(count), np.arange(count)
 
     def _positions(self, draws: xr.Dataset) -> np.ndarray:
         """Number some of the posterior's draws, with its chains joined."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, override
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.spatial import KDTree
 
 from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
@@ -13,8 +14,10 @@ from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.design import effects
 from iprior_pymc.engines.function import summarise
 from iprior_pymc.engines.marginal import loo
+from iprior_pymc.engines.marginal.function import OverDraws, RegressionFunction
 from iprior_pymc.engines.marginal.laplace import Laplace
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
+from iprior_pymc.inference import groups
 from iprior_pymc.inference.output import scalars
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.regression_predictions import Predictor
@@ -29,6 +32,7 @@ class RegressionFit(Predictor):
     _POINT_METHODS: ClassVar = dict.fromkeys(
         ("ml", "em"), "A normal approximation at the maximum likelihood estimate"
     )
+    _ROWS_ADD_UP: ClassVar = False  # each is a row's density given the others
 
     @property
     def log_likelihood(self) -> float:
@@ -202,6 +206,28 @@ class RegressionFit(Predictor):
     def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
         self._require_noise()
         return loo.pointwise(self.model.problem, self.model.parameters.from_dataset(draws))
+
+    @override
+    def _joint_log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
+        problem = self.model.problem
+        with problem.solver.threads():
+            return np.array([*map(problem.log_likelihood, problem.parameters.from_dataset(draws))])
+
+    @override
+    def _by_draw(self) -> tuple[RegressionFunction, np.ndarray]:
+        if self._is_point:
+            order = np.random.default_rng(0).permutation(np.prod(groups.APPROXIMATE_SHAPE))
+            return self._function, order
+        # Where every draw is too slow to solve, each takes the nearest of those that are solved.
+        draws, model = self._draws, self.model
+        typical = self._representative(
+            groups.count_draws(None, len(draws), 1, 10 * model._draw_operations)
+        )
+        logs, near = (model.parameters.split(each)[0] for each in (draws, typical))
+        sds = logs.std(axis=0) + 1e-100
+        nearest = KDTree((near - logs[0]) / sds).query((logs - logs[0]) / sds)[1]
+        function = OverDraws(model.problem, draws, typical)
+        return function, function.positions(nearest)
 
     @override
     def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:

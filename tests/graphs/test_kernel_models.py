@@ -58,7 +58,7 @@ def test_the_graph_in_a_basis_is_the_definition(name):
 def test_the_log_prior_is_pymcs_and_serves_power_scaling(name):
     model = MODELS[name]()
     fit = model.fit("advi", draws=400, seed=0)
-    ours = fit.add_log_likelihood()["log_prior"].to_dataset()
+    ours = fit.add_log_likelihood(joint=True)["log_prior"].to_dataset()
     built, drawn = model.to_pymc(), fit.idata["posterior"].to_dataset().isel(chain=0, draw=slice(4))
     theirs = 0
     for variable in (each for each in built.free_RVs if each.name != "w"):

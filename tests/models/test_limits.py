@@ -70,7 +70,7 @@ def test_a_fit_too_large_for_memory_is_refused(kind, method):
 def test_too_many_draws_from_a_fit_are_refused(kind):
     fitted = fit(kind, "x")
     calls = [fitted.sample_f, fitted.sample_prior_predictive]
-    calls += [fitted.predict, fitted.sample_probabilities] if kind == "Probit" else []
+    calls += [fitted.sample_probabilities] if kind == "Probit" else []
     for call in calls:
         for count in (10**8, 10**30):
             with pytest.raises(ip.InputError, match="past the limit"):

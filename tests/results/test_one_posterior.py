@@ -1,5 +1,6 @@
 """Every report against brute-force averages of the fit's own draws, on awkward tables."""
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +8,11 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pytest import approx
-from scipy import special
+from scipy import special, stats
+from textbook import Textbook
 
 import iprior_pymc as ip
+from iprior_pymc.inference import groups
 from iprior_pymc.results import averages
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -198,3 +201,52 @@ def test_a_flag_is_drawn_as_two_points_and_a_surface_shows_the_data():
     assert_allclose(
         fit.plot_effects("fbm(x, t)").collections[-1].get_offsets(), DATA[["x", "t"]][:80]
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "operations"),
+    [
+        ("Regression", "ml", 1e10),
+        ("Regression", "advi", 1e10),
+        ("Regression", "advi", 1),
+        ("Probit", "ep", 1e10),
+        ("Probit", "advi", 1e10),
+    ],
+)
+def test_the_posterior_holds_coef_draw_for_draw(kind, method, operations, monkeypatch):
+    monkeypatch.setattr(groups, "_USUAL_OPERATIONS", operations)
+    data = DATA[:60].assign(noise=np.random.default_rng(3).normal(size=60))
+    data["y"] = data.x + np.random.default_rng(4).normal(size=60)
+    data["y"] = data.y > 3 if kind == "Probit" else data.y
+    fit = getattr(ip, kind)("y ~ x + noise + sex", data).fit(method, seed=0)
+    posterior = fit.idata["posterior"].to_dataset().stack(sample=["chain", "draw"])
+    assert posterior["coefficient"].to_numpy().tolist() == fit.coef.index.tolist()
+    assert_summarises(fit.coef, posterior["coef"].to_numpy(), 0.3)
+    assert az.summary(fit.idata).index[1] == "coef[x]"
+    if method != "ml":  # a weak slope is small where its scale is
+        pair = (
+            abs(posterior["coef"].sel(coefficient="noise")),
+            posterior["lambda"].sel(scale="noise"),
+        )
+        assert stats.spearmanr(*pair).statistic > 0.3
+
+
+def test_power_scaling_gets_the_joint_likelihood_or_fails():
+    data = DATA[:40]
+    fit = ip.Regression("y ~ x", data).fit("advi", seed=0, draws=100)
+    idata = fit.add_log_likelihood(joint=True)
+    first = idata["posterior"].isel(chain=0, draw=0)
+    values = {
+        "lambda[x]": first["lambda"].item(),
+        **{k: first[k].item() for k in ("sigma", "intercept")},
+    }
+    book = Textbook("linear x", data, values)
+    expected = stats.multivariate_normal(cov=book.v).logpdf(book.r)
+    assert idata["log_likelihood"]["y"][0, 0].item() == approx(expected)
+    assert np.isfinite(az.psense_summary(idata)[["prior", "likelihood"]]).all(axis=None)
+    counts = ip.GLM("count ~ x", data, "negative_binomial").fit("laplace")
+    rows = counts.add_log_likelihood()["log_likelihood"]["count"].sum("row")
+    assert_allclose(counts.add_log_likelihood(joint=True)["log_likelihood"]["count"], rows)
+    for idata in (fit.add_log_likelihood(), counts.add_log_likelihood(draws=100)):
+        with pytest.raises(TypeError, match="log prior not found"):
+            az.psense_summary(idata)

@@ -19,7 +19,7 @@ from iprior_pymc.inference.laplace import Normal
 from iprior_pymc.parameters.definitions import GROUPS, group_of
 
 TOLERANCE = 0.03  # of an approximation, in posterior sds
-_FEWEST, _MOST = 8, 32  # values of the scales; powers of 2, which Sobol's points need
+FEWEST_RUNS, _MOST = 8, 32  # values of the scales; powers of 2, which Sobol's points need
 _WIDENING = 1.25  # of the proposal, since the evidence has long tails
 _FAINTEST = -3.0  # a log amplitude from which a vanished term can climb
 
@@ -90,7 +90,7 @@ class Uncertainty:
         size = len(self.mode.free)
         if not len(self.normal.sides(np.ones(size, dtype=bool))):
             return [self._reported(self.mode)], np.ones(1)
-        count = 2 ** int(np.log2(np.clip(affordable, _FEWEST, _MOST)))
+        count = 2 ** int(np.log2(np.clip(affordable, FEWEST_RUNS, _MOST)))
         # Opposite pairs give a normal posterior its exact mean, whatever their weights.
         cube = qmc.Sobol(size, scramble=False).random(count // 2) + 1 / count
         cube[:, 0] /= 2

@@ -233,6 +233,14 @@ class OverDraws(RegressionFunction):
         deviations = count**0.5 * (each**0.5 * within + extra.repeat(each, axis=1))
         return np.hstack([centres + deviations, centres - deviations])
 
+    def positions(self, points: np.ndarray) -> np.ndarray:
+        """Give one of `draws` at each of these typical `points`, taking a point's own in turn."""
+        count, order = len(self.sigmas), np.argsort(points, kind="stable")
+        each = len(self._given.root(take(self.design.inputs, slice(0, 1)), True)) // count
+        turns = np.empty_like(points)
+        turns[order] = np.arange(len(points)) - np.searchsorted(points[order], points[order])
+        return points * each + turns % each + turns // each % 2 * count * each
+
 
 class AroundEstimate(RegressionFunction):
     """The mean at a point `estimate`, with its mean square error under the `uncertainty`."""
