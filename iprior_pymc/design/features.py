@@ -45,6 +45,13 @@ class Slots(NamedTuple):
         values = (self.values[..., None] * other.values[self.columns]).reshape(len(self.values), -1)
         return Slots(other.columns[self.columns].reshape(values.shape), values, other.width)
 
+    def row_products(self, other: "Slots") -> "Slots":
+        """Multiply every column by every column of another such matrix."""
+        rows = len(self.values)
+        columns = other.width * self.columns[:, :, None] + other.columns[:, None]
+        values = row_products([self.values, other.values], rows)
+        return Slots(columns.reshape(rows, -1), values, self.width * other.width)
+
     def times(self, matrix: np.ndarray) -> np.ndarray:
         """Multiply a dense matrix."""
         if self.columns.size * matrix.shape[1] < _GATHERED:
@@ -73,14 +80,6 @@ class Features(ABC):
     def right(self, cells: Cells) -> np.ndarray:
         """Give the features of training cells."""
         return self.left(take(self.design.inputs, cells), self.design.reference_shape)
-
-    def unmixed(self, cells: Cells) -> np.ndarray:
-        """Give `right` before `mix`, which a pass over many rows can leave to the end."""
-        return self.right(cells)
-
-    def mix(self, rows: np.ndarray) -> np.ndarray:
-        """Apply the linear map from `unmixed` to `right`."""
-        return rows
 
     def sparse(self) -> tuple[Slots, np.ndarray] | None:
         """Give `right` of every cell as a sparse matrix times a small one, if it has that form."""
@@ -177,10 +176,7 @@ class Product(Features):
                 Slots(every, part.right(slice(None)), part.width),
                 np.eye(part.width),
             )
-            columns = more.width * slots.columns[:, :, None] + more.columns[:, None]
-            values = row_products([slots.values, more.values], rows)
-            slots = Slots(columns.reshape(rows, -1), values, slots.width * more.width)
-            mix = np.kron(mix, table)
+            slots, mix = slots.row_products(more), np.kron(mix, table)
         return slots, mix
 
     @override
@@ -195,15 +191,7 @@ class Product(Features):
 
 
 class FeatureSet:
-    """The features of each product of variables that a design needs, built once.
-
-    Attributes
-    ----------
-    settled : bool
-        False if approximate features grew to their limit while the fit was still changing.
-    """
-
-    settled = True
+    """The features of each product of variables that a design needs, built once."""
 
     def __init__(self, design: Design) -> None:
         self.design = design
@@ -224,7 +212,10 @@ class FeatureSet:
         return exact_width(self.design, members)
 
     def sparse_key(self, members: tuple[int, ...]) -> Hashable:
-        """Give what sets a product's `Features.sparse` matrix, among the sets of one design."""
+        """Give what sets a product's `Features.sparse` matrix, among the sets of one design.
+
+        None means that no other set has the same.
+        """
         return members
 
     def diagonals(self, inputs: Inputs, shape: np.ndarray, blocks: np.ndarray) -> np.ndarray:

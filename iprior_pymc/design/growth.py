@@ -1,26 +1,31 @@
-"""Finding the rank of approximate features: raise it until the fit stops changing."""
+"""Finding the ranks of approximate features: raise them until the fit stops changing.
 
-from collections.abc import Callable, Mapping
+Each round fits the model, and raises each rank to what the fitted scales and the residuals call
+for. Once they call for no more, the check is that doubling every rank would hardly move the fit.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import fft
 
+from iprior_pymc.design.approximation import Approximation, Members
 from iprior_pymc.design.features import FeatureSet
-from iprior_pymc.design.nystrom import MAX_RANK, NystromSet
 from iprior_pymc.design.terms import Design
-from iprior_pymc.design.truncation import Truncated
-from iprior_pymc.design.variables import Labels, Smooth
+from iprior_pymc.design.truncation import dimensions
 
-FIRST_RANK = 100
-SETTLED_SCORE = 1.0
-SETTLED_SDS = 0.15
-_TRUNCATION_SDS = 0.08  # the most that doubling the ranks may move f at any row
+# The most that doubling the ranks may move f, in posterior sds, for each dimension of the widest
+# term. Past a few, eigenvalues fall too slowly for any practical rank to do better.
+SETTLED_SDS, _MOST_DIMENSIONS = 0.08, 6
+_SHARE = 0.99  # of the rows; a lone one in a corner of a product can need nearly every eigenvector
 _SLACK = 1.2  # a rank that is short of the wanted one by less than this factor is left to the check
 _SIGNIFICANT = 5.0  # standard errors
-_WINDOW_EXCESS = 2.5  # a fit pays for finer detail only if that multiplies the windows' variance so
-_MAX_ROUNDS = 10
+_LEAST_POWER = 3.5  # times the noise's; a larger scale costs more than weaker detail repays
+_MAX_ROUNDS = 12
 _MAX_ANCHORS = 3
-_MAX_NEIGHBOUR_DIMENSIONS = 3
+_COMPARED = 2000  # points at which fits are compared
+RESIDUALS = 50_000  # which show a pattern that holds a thousandth of the variance
 
 
 class Trial(NamedTuple):
@@ -28,178 +33,163 @@ class Trial(NamedTuple):
 
     Attributes
     ----------
-    score : float
-        Its log evidence.
+    sizes : ndarray
+        Each block's coefficient in ``A = psi * H``, for a total weight of 1, without its sign.
     shape : ndarray
-    means, sds : ndarray, optional
-        The posterior of f at some fixed rows. If given, change is judged by these.
-    unresolved : bool
-        Whether the residuals still hold structure that more landmarks could fit.
-    ranks : mapping of int to int, optional
-        The ranks that the fit calls for, if the features were `Truncated`.
+    means, sds : ndarray
+        The posterior of f at a `sample` of points.
+    check : callable
+        Gives `means` on other features, at the same parameters.
+    cells, residuals : ndarray, optional
+        The cells of some points, and their residuals with a column for each function.
     """
 
-    score: float
+    sizes: np.ndarray
     shape: np.ndarray
-    means: np.ndarray | None = None
-    sds: np.ndarray | None = None
-    unresolved: bool = False
-    ranks: Mapping[int, int] | None = None
+    means: np.ndarray
+    sds: np.ndarray
+    check: Callable[[FeatureSet], np.ndarray]
+    cells: np.ndarray | None = None
+    residuals: np.ndarray | None = None
 
-    def matches(self, other: "Trial") -> bool:
-        """Say whether the fit has stopped changing."""
-        if self.means is None or other.means is None:
-            return abs(self.score - other.score) < SETTLED_SCORE
-        return bool(np.mean(((self.means - other.means) / self.sds) ** 2) < SETTLED_SDS**2)
 
-    def is_within(self, other: "Trial") -> bool:
-        """Say whether another's means are close at every row."""
-        assert self.means is not None and other.means is not None
-        return bool(np.abs((self.means - other.means) / self.sds).max() < _TRUNCATION_SDS)
+type Fit = Callable[[FeatureSet, bool], Trial]  # whether to search afresh, or follow the last mode
+
+
+def sample(points: int, most: int = _COMPARED) -> np.ndarray:
+    """Choose the same `most` of some points for every trial."""
+    if points <= most:
+        return np.arange(points)
+    return np.random.default_rng(0).choice(points, most, replace=False)
+
+
+def anchor_at_estimate(features: Approximation, fit: Fit) -> Approximation:
+    """Keep the ranks, and move the anchor to the estimated shape."""
+    if not features.design.shaped:
+        return features
+    features = features.with_ranks(features.ranks, features.shortest_anchor())
+    trial = fit(features, True)
+    for _ in range(_MAX_ANCHORS):
+        if not (features.approximate and _has_moved(features, trial.shape)):
+            break
+        features = features.with_ranks(features.ranks, trial.shape)
+        trial = fit(features, True)
+    return features
 
 
 def grow(
-    design: Design,
-    rank: int | None,
-    fit: Callable[[NystromSet], Trial | tuple[float, np.ndarray]],
-    can_afford: Callable[[NystromSet], bool],
-) -> NystromSet:
-    """Double the rank and move the anchor to the estimated shape, until the fit stops changing.
+    features: Approximation,
+    fit: Fit,
+    can_afford: Callable[[FeatureSet], bool],
+    exact: FeatureSet | None = None,
+) -> FeatureSet:
+    """Raise the ranks, and move the anchor to the estimated shape, until the fit stops changing.
 
     Parameters
     ----------
-    design : Design
-    rank : int or None
-        A rank to keep to, so that only the anchor moves.
+    features : Approximation
+        The first to try.
     fit : callable
         Fits the model on a set of features. Its last call is on the set that is returned.
     can_afford : callable
         Says whether a set is small enough to try.
+    exact : FeatureSet, optional
+        What to return if the ranks grow too high to save any work.
     """
-    if rank and not design.shaped:
-        return NystromSet(design, rank)
-    first = rank or _first_rank(design, can_afford)
-    features = NystromSet(design, first, _first_anchor(design, first))
-    trial = Trial(*fit(features))
-    for _ in range(_MAX_ANCHORS if rank else _MAX_ROUNDS):
-        larger = NystromSet(design, rank or 2 * features.rank, trial.shape)
-        if not features.approximate or not (
-            rank or (larger.rank <= MAX_RANK and can_afford(larger))
-        ):
-            break
-        anchor = _first_anchor(design, larger.rank)
-        if trial.unresolved and not rank:
-            larger.anchor = np.where(
-                [design.smooth(k).option == "hurst" for k in design.shaped], trial.shape, anchor
-            )
-        anchored = np.array_equal(larger.anchor, trial.shape)
-        features, previous, trial = larger, trial, Trial(*fit(larger))
-        if anchored and trial.matches(previous) and (rank or not trial.unresolved):
-            return features
-    # A rank that the user chose may be too low to settle, as each anchor has its own landmarks.
-    features.settled = bool(rank) or not features.approximate
-    return features
+    design, anchors = features.design, 0
+    widest = max(dimensions(design, key) for key in features.ranks) or _MOST_DIMENSIONS
+    tolerance = SETTLED_SDS * min(widest, _MOST_DIMENSIONS)
+    # One block is diagonalised just once, so it soon costs no more to be exact.
+    most = design.cells * (0.3 if len(design.blocks) == 1 and not design.shaped else 0.8)
+    trial, before = fit(features, True), None
 
+    def is_close(means: np.ndarray | None) -> bool:
+        if means is None:
+            return False
+        return bool(np.quantile(np.abs((trial.means - means) / trial.sds), _SHARE) < tolerance)
 
-def grow_truncated(
-    features: Truncated,
-    fit: Callable[[FeatureSet], Trial | tuple[float, np.ndarray]],
-    can_afford: Callable[[FeatureSet], bool],
-    check: Callable[[FeatureSet], Trial] | None = None,
-) -> Truncated:
-    """Raise each rank to what the fit calls for, until doubling them all changes nothing.
-
-    The arguments are those of `grow`. With a way to `check` the last fit's parameters on other
-    features, the doubled ranks need no fit of their own, and the smaller set is kept.
-    """
-    trial = Trial(*fit(features))
     for _ in range(_MAX_ROUNDS):
         if not features.approximate:
             return features
-        ranks, wanted = features.ranks, trial.ranks or features.ranks
+        ranks, moved = features.ranks, features
+        finer = {key: _rank_of_detail(design, key, trial, rank) for key, rank in ranks.items()}
+        if not any(finer.values()) and anchors < _MAX_ANCHORS and _has_moved(features, trial.shape):
+            moved, anchors = features.with_ranks(ranks, trial.shape), anchors + 1
+        anchor, wanted = moved.anchor, moved.ranks_for(trial.sizes, trial.shape)
         # A fit on too few features misjudges its scales, so no rank leaps.
-        raised = {k: int(np.clip(wanted[k], rank, 4 * rank)) for k, rank in ranks.items()}
-        is_short = any(raised[k] > _SLACK * ranks[k] for k in ranks)
-        larger = features.with_ranks(raised) if is_short else features.doubled()
-        if not can_afford(larger):
+        raised = {k: int(np.clip(max(wanted[k], finer[k]), r, 4 * r)) for k, r in ranks.items()}
+        if any(finer.values()):  # the estimate of a lengthscale has not seen that detail
+            shortest = features.with_ranks(raised, trial.shape).shortest_anchor()
+            anchor = np.where(shortest < design.reference_shape, shortest, anchor)
+        larger = moved.with_ranks(raised, anchor)
+        is_blind = any(finer[key] and larger.ranks[key] > rank for key, rank in ranks.items())
+        if not _differs(larger, features):
+            doubled = features.doubled()
+            if doubled.ranks == ranks:
+                return features
+            if is_close(trial.check(doubled) if can_afford(doubled) else before):
+                return features
+            # The ranks were near what the scales ask, so half as many again.
+            larger = features.with_ranks(
+                {k: -(-3 * r // 2) for k, r in ranks.items()}, features.anchor
+            )
+        if exact and sum(larger.ranks.values()) > most:
+            fit(exact, True)
+            return exact
+        while not can_afford(larger) and _is_wider(larger, features):
+            halfway = {key: (rank + larger.ranks[key]) // 2 for key, rank in ranks.items()}
+            larger = features.with_ranks(halfway, larger.anchor)
+        if not can_afford(larger) or (larger.ranks == ranks and not _differs(larger, features)):
             break
-        if check and not is_short and trial.is_within(check(larger)):
-            return features
-        if check and not is_short:  # the ranks were near what the scales ask, so half as many again
-            larger = features.with_ranks({k: 3 * rank // 2 for k, rank in ranks.items()})
-        features, previous = features.with_ranks(larger.ranks), trial
-        trial = Trial(*fit(features))
-        if not (check or is_short or trial.unresolved) and trial.matches(previous):
-            return features
-    features.settled = not features.approximate
+        before = trial.means if _is_wider(larger, features) else None
+        features, trial = larger, fit(larger, is_blind)
+    features.settled = is_close(before)
     return features
 
 
-def rank_of_detail(order: np.ndarray, residuals: np.ndarray, rank: int) -> int:
-    """Give the rank that would fit any pattern in the residuals that is too fine for this `rank`.
-
-    Taken in the `order` of an input, they are summed in windows of each length in turn.
-    """
-    residuals = residuals[order]
-    windows = max(rank // 2, 2)
-    while (length := len(residuals) // windows) > _WINDOW_EXCESS:
-        rows = residuals[: windows * length].reshape(windows, length)
-        squares = np.vecdot(rows, rows)
-        excess = (rows.sum(axis=1) ** 2 - squares).sum()
-        error = np.sqrt(2 * squares @ squares)
-        if excess > max(_SIGNIFICANT * error, (_WINDOW_EXCESS - 1) * squares.sum()):
-            return max(2 * windows, 2 * rank)
-        windows *= 2
-    return 0
-
-
-def misses_detail(
-    design: Design,
-    cells: np.ndarray,
-    sample: np.ndarray,
-    residuals: Callable[[np.ndarray], np.ndarray],
-) -> bool:
-    """Say whether the residuals of neighbouring points are correlated.
-
-    Two ranks agree if both are too low to see a fast oscillation, and only this gives it away.
-
-    Parameters
-    ----------
-    design : Design
-    cells : ndarray
-        The cell of each point.
-    sample : ndarray
-        The points to check.
-    residuals : callable
-        From points to their residuals, one row each.
-    """
-    from scipy.spatial import KDTree
-
-    for variable, inputs in zip(design.variables, design.inputs, strict=True):
-        continuous = isinstance(variable, Smooth) and 2 * len(variable.values) > design.cells
-        if continuous and inputs.shape[1] <= _MAX_NEIGHBOUR_DIMENSIONS:
-            points = inputs[cells]
-            two = KDTree(points, balanced_tree=False).query(points[sample], k=2)[1]
-            nearest = np.where(two[:, 0] == sample, two[:, 1], two[:, 0])
-            products = np.vecdot(residuals(sample), residuals(nearest))
-            if products.sum() > _SIGNIFICANT * np.linalg.norm(products):
-                return True
+def _has_moved(features: Approximation, shape: np.ndarray) -> bool:
+    """Say whether a shape is far enough from the anchor for the features to change."""
+    for k, old, new in zip(features.design.shaped, features.anchor, shape, strict=True):
+        kind = features.design.smooth(k).kernel.shape
+        change = kind.position(new, 0)[0] - kind.position(old, 0)[0]
+        if features.rank_of(k) and abs(change) > kind.spacing:
+            return True
     return False
 
 
-def _first_rank(design: Design, can_afford: Callable[[NystromSet], bool]) -> int:
-    """Start lower where each group has its own copy of the landmarks, and leave room to double."""
-    crossed = (design.variables[k] for term in design.terms if len(term) > 1 for k in term)
-    rank = FIRST_RANK // 5 if any(isinstance(each, Labels) for each in crossed) else FIRST_RANK
-    return next(
-        (r for r in (rank, rank // 2, rank // 4) if can_afford(NystromSet(design, 2 * r))), rank
-    )
+def _is_wider(larger: Approximation, features: Approximation) -> bool:
+    return any(larger.ranks[key] > _SLACK * rank for key, rank in features.ranks.items())
 
 
-def _first_anchor(design: Design, rank: int) -> np.ndarray:
-    """Take the shortest lengthscale that the rank resolves: it can stand in for longer ones."""
-    anchor = design.reference_shape.copy()
-    for at, variable in enumerate(map(design.smooth, design.shaped)):
-        if variable.option == "lengthscale":
-            anchor[at] += min(np.log(5) - np.log(rank) / variable.values.shape[1], 0)
-    return anchor
+def _differs(larger: Approximation, features: Approximation) -> bool:
+    return _is_wider(larger, features) or not np.array_equal(larger.anchor, features.anchor)
+
+
+def _rank_of_detail(design: Design, key: Members, trial: Trial, rank: int) -> int:
+    """Give the rank that would fit any pattern in the residuals that is too fine for this `rank`.
+
+    Two ranks agree if both are too low to see a fast oscillation, and only this gives it away.
+    In the order of the inputs, the residuals' cosine transform is nearly their part along each
+    eigenvector. Its power is averaged over each octave that the fit hardly reaches.
+    """
+    if trial.cells is None or trial.residuals is None or not key:
+        return 0
+    residuals = trial.residuals[_neighbouring(design, key, trial.cells)]
+    powers = (fft.dct(residuals, norm="ortho", axis=0) ** 2).mean(axis=1)
+    low, noise = max(rank // 2, 2), powers.mean()
+    while 4 * low <= len(powers):
+        least = max(_LEAST_POWER, 1 + _SIGNIFICANT * np.sqrt(2 / low))
+        if powers[low : 2 * low].mean() > least * noise:
+            return max(4 * low, 2 * rank)
+        low *= 2
+    return 0
+
+
+def _neighbouring(design: Design, key: Members, cells: np.ndarray) -> np.ndarray:
+    """Order some cells so that neighbours in the order have nearby inputs."""
+    if dimensions(design, key) == 1:
+        return np.argsort(design.cell_codes[key[0]][cells], kind="stable")
+    from scipy.spatial import KDTree
+
+    points = np.hstack([design.inputs[k][cells] / design.smooth(k).radius for k in key])
+    return KDTree(points, leafsize=2).indices

@@ -254,6 +254,11 @@ class Smooth(Numbers):
         The given shape or, if it is estimated, a unit-free reference value.
     """
 
+    @property
+    def dimensions(self) -> int:
+        """The number of directions in which its inputs can vary."""
+        return len(self.factor.inputs) - self.factor.curve
+
     def _kind(self) -> type[kernels.Radial]:
         return kernels.RADIAL[str(self.factor.kernel)]
 
@@ -277,6 +282,10 @@ class Smooth(Numbers):
         if shape is not None:
             kernel = replace(kernel, **{self.option: kernel.shape.value(shape)})
         return kernel.slope(squared) if slope else kernel.of_squared(squared)
+
+    def spread(self, shape: float | None = None) -> float:
+        """Give about the size of the centred kernel: what it falls by between two usual inputs."""
+        return float(-np.diff(self.raw(np.array([0, 2 * self.radius**2]), shape))[0])
 
     @cached_property
     def squared(self) -> np.ndarray:

@@ -9,8 +9,9 @@ import pandas as pd
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.design.formulas.parsing import Formula
+from iprior_pymc.design.spectra.knots import is_brownian
 from iprior_pymc.design.terms import Design, Inputs
-from iprior_pymc.design.truncation import Truncated, is_brownian
+from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.design.variables import Smooth
 from iprior_pymc.parameters.definitions import Group
 
@@ -38,7 +39,7 @@ class LogSigma:
                 "default Hurst index. For a known part of the sd, use weights=."
             )
         rank = min(round(2.5 * len(data) ** 0.2), _MOST_WAVES)
-        self._features = Truncated(design, dict.fromkeys(smooth, rank))
+        self._features = Truncated(design, {(k,): rank for k in smooth})
         terms = zip(design.term_of_block, design.blocks, strict=True)
         self._members = {block.members: at for at, block in terms if block.members}
         if (count := sum(map(self._features.width, self._members))) > MAX_COLUMNS:

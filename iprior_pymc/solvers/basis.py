@@ -189,25 +189,22 @@ class FeatureBasis(Basis):
         self._members = list(dict.fromkeys(block.members for block in design.blocks))
         self._features = {members: features[members] for members in self._members}
         parts = list(self._features.values())
-        ends = np.cumsum([part.unmixed(slice(0, 1)).shape[1] for part in parts])
+        ends = np.cumsum([part.width for part in parts])
         width = int(ends[-1])
         upper = np.zeros((width + pooled.targets.shape[1],) * 2, order="F")
         with progress("Projecting rows", design.cells) as advance:
             for cells in chunks(
                 design.cells, width, design.cells if pooled.root.ndim == 2 else 2000
             ):
-                rows = _apply(
-                    pooled.root[cells], np.hstack([part.unmixed(cells) for part in parts])
-                )
+                rows = _apply(pooled.root[cells], np.hstack([part.right(cells) for part in parts]))
                 upper = absorb(upper, np.hstack([rows, pooled.targets[cells]]))
                 advance(len(rows))
-        unmixed = np.split(upper[:width, :width], ends[:-1], axis=1)
-        factors = [part.mix(each) for part, each in zip(parts, unmixed, strict=True)]
+        factors = np.split(upper[:width, :width], ends[:-1], axis=1)
         self._factors = dict(zip(self._members, factors, strict=True))
         super().__init__(
             features, upper[:width, width:], np.vstack([upper[width:, width:], pooled.outside])
         )
-        if len(factors) > 1 or parts[0].width < width - 1:
+        if len(factors) > 1:
             self._drop_unspanned()
 
     def _drop_unspanned(self) -> None:

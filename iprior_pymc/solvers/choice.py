@@ -7,7 +7,8 @@ import numpy as np
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.pooled import Pooled
-from iprior_pymc.design.truncation import Truncated, is_brownian
+from iprior_pymc.design.spectra.knots import is_brownian
+from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.basis import basis_size, smallest_basis

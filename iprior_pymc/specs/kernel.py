@@ -1,7 +1,7 @@
 """What regression and probit models share: a table, a design, and options on its parameters."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Self, override
@@ -14,11 +14,12 @@ from iprior_pymc.common.errors import InputError, rebuilding
 from iprior_pymc.common.options import require_choice, require_count
 from iprior_pymc.data import missing, table
 from iprior_pymc.design import new_groups
+from iprior_pymc.design.approximation import MAX_RANK, Approximation
 from iprior_pymc.design.effects import TermInputs
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.formulas.parsing import parse
-from iprior_pymc.design.growth import Trial, grow, grow_truncated
-from iprior_pymc.design.nystrom import MAX_RANK, NystromSet
+from iprior_pymc.design.growth import Trial, anchor_at_estimate, grow
+from iprior_pymc.design.nystrom import NystromSet
 from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.parameters.definitions import Group, Parameters, ResponseScale
@@ -157,46 +158,37 @@ class KernelModel(Model):
         """Say whether the default is an exact fit."""
 
     @abstractmethod
-    def _try_features(self, features: FeatureSet) -> Trial | tuple[float, np.ndarray]:
+    def _try_features(self, features: FeatureSet, explore: bool) -> Trial:
         """Fit on trial features, for `growth.grow`."""
 
     def _can_afford(self, features: FeatureSet) -> bool:
         """Say whether an automatic rank may grow this far."""
         return basis_size(features) <= MAX_GROWN_SIZE
 
-    @property
-    def _is_exact(self) -> bool:
-        return self._exact_is_practical() if self.nystrom is None else self.nystrom is False
-
     def _exact_is_quick(self) -> bool:
         """Say whether an exact fit is the default even where kernels could be truncated."""
         return self._exact_is_practical()
 
-    def _check_features(self) -> Callable[[FeatureSet], Trial] | None:
-        """Give any way to try the last trial's parameters on other features, without fitting."""
-        return None
-
     @cached_property
     def features(self) -> FeatureSet:
-        """Exact or approximate features. An automatic rank is found by fitting, on first use."""
-        if self.nystrom is None and not self._exact_is_quick():
-            first = Truncated.first(self.design)
-            if first and self._can_truncate(first):
-                check = self._check_features()
-                return grow_truncated(first, self._try_features, self._can_afford, check)
-        if self._is_exact:
-            return FeatureSet(self.design)
-        rank = None if isinstance(self.nystrom, bool | None) else int(self.nystrom)
-        return grow(self.design, rank, self._try_features, self._can_afford)
-
-    @abstractmethod
-    def _can_truncate(self, features: Truncated) -> bool:
-        """Say whether truncation alone makes the model small enough."""
+        """Exact or approximate features. Their ranks are found by fitting, on first use."""
+        design, fit, exact = self.design, self._try_features, FeatureSet(self.design)
+        if self.nystrom is False or (self.nystrom is None and self._exact_is_quick()):
+            return exact
+        if not isinstance(self.nystrom, bool | None):
+            return anchor_at_estimate(NystromSet(design, int(self.nystrom)), fit)
+        can_be_exact = self.nystrom is None and self._exact_is_practical()
+        first: Approximation | None = Truncated.first(design, keep_far=can_be_exact)
+        if not (first and self._can_afford(first.doubled())):
+            if can_be_exact:
+                return exact
+            first = NystromSet.first(design, self._can_afford)  # as for a very wide linear kernel
+        return grow(first, fit, self._can_afford, exact if can_be_exact else None)
 
     def _describe_features(self) -> str:
         """Describe the approximation, if one is in use."""
         features = self.features
-        if not (isinstance(features, NystromSet | Truncated) and features.approximate):
+        if not (isinstance(features, Approximation) and features.approximate):
             return ""
         is_grown = isinstance(self.nystrom, bool | None) and features.settled
         return features.describe() + ", grown until the fit stopped changing" * is_grown
@@ -206,7 +198,7 @@ class KernelModel(Model):
         parts = [part for part in (self._describe_features(), approximation) if part]
         idata.attrs["solver"] = ", ".join([solver, *(parts or ["exact"])])
         features = self.features
-        if isinstance(features, NystromSet | Truncated) and not features.settled:
+        if isinstance(features, Approximation) and not features.settled:
             note = f"The fit was still changing at {features.limit()}."
             idata.attrs |= {"converged": 0, "notes": f"{idata.attrs['notes']}\n{note}".strip()}
         return idata
@@ -296,10 +288,8 @@ class KernelModel(Model):
     def _state(self) -> State:
         state = self._recipe()
         state.options.update(self._kept.options())
-        if isinstance(features := self.features, NystromSet):
-            state.options["features"] = [features.rank, features.anchor.tolist(), features.settled]
-        if isinstance(features, Truncated):
-            state.options["truncated"] = [features.state(), features.settled]
+        if isinstance(self.features, Approximation):
+            state.options.update(self.features.state())
         return state
 
     @classmethod
@@ -308,9 +298,7 @@ class KernelModel(Model):
         model._kept = missing.Kept.restored(state.options, len(model.data))
         model.features = FeatureSet(model.design)
         if found:
-            model.features = NystromSet(model.design, found[0], np.array(found[1]))
-            model.features.settled = found[2]
+            model.features = NystromSet.restored(model.design, found)
         if found := state.options.get("truncated"):
-            model.features = Truncated.restored(model.design, found[0])
-            model.features.settled = found[1]
+            model.features = Truncated.restored(model.design, found)
         return model

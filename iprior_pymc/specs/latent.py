@@ -1,7 +1,7 @@
 """What a probit model and a GLM share: a latent function, whose weights are not integrated out."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import cached_property
@@ -24,14 +24,14 @@ from iprior_pymc.engines.latent.gaussian import cheaper
 from iprior_pymc.engines.latent.grouped import GroupedSpace, Split
 from iprior_pymc.engines.latent.problem import Intercept, Problem, split_intercepts
 from iprior_pymc.engines.latent.space import Space
-from iprior_pymc.engines.latent.trial import fit_trial, trial_on
+from iprior_pymc.engines.latent.trial import fit_trial
 from iprior_pymc.parameters.definitions import Group
 from iprior_pymc.parameters.priors import Prior, log_priors
 from iprior_pymc.solvers.basis import basis_size
 from iprior_pymc.specs.base import State
 from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel, by_parameter
 
-_EXACT_OPERATIONS = 1.5e10  # in one factorisation, beyond which the default is Nystrom
+_EXACT_OPERATIONS = 1.5e10  # in one factorisation, beyond which a fit is never exact by default
 _QUICK_OPERATIONS = 2e7  # below which no approximation would be faster
 MAX_DESIGN_VALUES = 300_000_000  # a fit holds about four such matrices, or 10 GB
 
@@ -140,24 +140,12 @@ class LatentModel(KernelModel):
         return width <= MAX_GROWN_SIZE and width * len(self._examples) <= MAX_DESIGN_VALUES
 
     @override
-    def _can_truncate(self, features: Truncated) -> bool:
-        return self._can_afford(features.doubled().doubled())
-
-    @override
-    def _try_features(self, features: FeatureSet) -> Trial:
+    def _try_features(self, features: FeatureSet, explore: bool) -> Trial:
         self._trial = None  # frees the last basis before the next is built
         self._trial = features, self._problem_on(features)
         cells = self.design.cell_of_row[self._examples]
-        trial, self._start = fit_trial(self._trial[1], cells, self._start)
+        trial, self._start = fit_trial(self._trial[1], cells, self._start, self._problem_on)
         return trial
-
-    @override
-    def _check_features(self) -> Callable[[FeatureSet], Trial]:
-        def check(features: FeatureSet) -> Trial:
-            assert self._trial and self._start
-            return trial_on(self._problem_on(features), self._trial[1], self._start)
-
-        return check
 
     def _threads(self) -> AbstractContextManager[Any]:
         """Keep BLAS to one thread for a small model, within a ``with`` block."""

@@ -1,6 +1,6 @@
 """A regression before it is fitted."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import asdict, replace
 from functools import cached_property, partial
@@ -17,7 +17,6 @@ from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.formulas.parsing import Formula, parse
 from iprior_pymc.design.growth import Trial
 from iprior_pymc.design.pooled import Pooled
-from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.engines.marginal import posterior
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
 from iprior_pymc.engines.marginal.noise_floor import noise_floor
@@ -175,36 +174,25 @@ class RegressionSpec(KernelModel):
     def _exact_is_quick(self) -> bool:
         return self._exact_plan.quick
 
-    def _can_truncate(self, features: Truncated) -> bool:
-        plan = self._plan(features)
-        return plan.practical and (plan.size < self.design.cells or plan.split is not None)
-
     def _can_afford(self, features: FeatureSet) -> bool:
         plan = self._plan(features)
         return plan.size <= MAX_GROWN_SIZE and (
             plan.split is not None or super()._can_afford(features)
         )
 
-    def _try_features(self, features: FeatureSet) -> Trial:
+    def _try_features(self, features: FeatureSet, explore: bool) -> Trial:
         if self.nystrom is None and (size := self._plan(features).size) > PRACTICAL_EIGH:
             raise InputError(
                 f"The factors of {self.formula.text} leave {size:,} x {size:,} matrices, which no "
                 f"approximation can shrink; the default's limit is {PRACTICAL_EIGH:,}. Use fewer "
                 "levels, or pass nystrom=False to fit it however long that takes."
             )
-
-        def problem_on(features: FeatureSet, known: Known) -> Problem:
-            return self._problem_on(self._solver_on(features, known))
-
-        self._trial = TrialFit.after(self._trial, features, self.pooled, problem_on)
-        return self._trial.summary
-
-    def _check_features(self) -> Callable[[FeatureSet], Trial]:
-        def check(features: FeatureSet) -> Trial:
-            assert self._trial is not None
-            return self._trial.on(self._solver_on(features, self._trial.known))
-
-        return check
+        known = self._trial.known if self._trial else {}
+        solver_on = partial(self._solver_on, known=known)
+        problem = self._problem_on(solver_on(features))
+        self._trial = TrialFit.after(self._trial, problem, known, explore)
+        is_independent = self.observations.correlation is None and not self.noise.keys
+        return self._trial.summary(self.pooled if is_independent else None, solver_on)
 
     def _facts(self) -> dict[str, str]:
         errors = ["correlated, as given"] * (self.observations.correlation is not None)

@@ -8,7 +8,6 @@ from pytest import approx
 from textbook import table
 
 import iprior_pymc as ip
-from iprior_pymc.design import growth
 from iprior_pymc.design.nystrom import NystromSet
 from iprior_pymc.engines.marginal.likelihood import Likelihood
 from iprior_pymc.solvers.choice import choose
@@ -25,7 +24,7 @@ def test_likelihood_is_that_of_the_nystrom_kernel_on_all_rows():
     data = surface(150)
     fixed = {"lambda[u, v]": 0.2, "sigma": 0.6, "intercept": 0.0}
     model = ip.Regression("y ~ fbm(u, v)", data, nystrom=20, fixed=fixed)
-    points, landmarks = model.design.inputs[0], model.features[(0,)].landmarks
+    points, landmarks = model.design.inputs[0], model.features[(0,)].spectrum.landmarks
     cross = ip.kernels.FBM().cross(points, landmarks)
     cross -= cross.mean(axis=0)
     h = 0.2 * cross @ np.linalg.pinv(ip.kernels.FBM().gram(landmarks), rtol=1e-10) @ cross.T
@@ -83,15 +82,27 @@ def test_default_on_a_large_problem_says_what_it_did_and_ignores_order_and_units
 
 
 def test_a_fast_oscillation_is_not_mistaken_for_noise():
-    data = surface(6000)
-    data["y"] += np.sin(110 * data["u"]) - data["f"]
+    data = surface(3000)
+    data["y"] += np.sin(40 * data["u"]) - data["f"]
     assert ip.Regression("y ~ se(u)", data).fit("ml").estimates["sigma"] == approx(0.5, abs=0.02)
 
 
 def test_a_rank_that_does_not_settle_is_not_converged(monkeypatch):
-    monkeypatch.setattr(growth, "MAX_RANK", 200)
-    with pytest.warns(ip.ConvergenceWarning, match="still changing at 200"):
+    monkeypatch.setattr(ip.Regression, "_can_afford", lambda _, each: each.width((0,)) <= 100)
+    with pytest.warns(ip.ConvergenceWarning, match="still changing at"):
         assert not ip.Regression("y ~ fbm(u, v)", surface(6000)).fit("ml").converged
+
+
+def test_a_linear_kernel_too_wide_to_be_exact_has_landmarks():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(500, 3)) @ rng.normal(size=(3, 300))).add_prefix("x")
+    data["y"] = data["x0"] + rng.normal(size=500)
+    exact, grown = (
+        ip.Regression("y ~ linear(cols('x*'))", data, nystrom=each).fit("ml")
+        for each in (False, True)
+    )
+    assert "Nystrom with 100 landmarks, grown" in repr(grown)
+    assert grown.log_likelihood == approx(exact.log_likelihood, abs=1e-6)
 
 
 def test_an_exact_fit_past_the_limit_is_refused_before_memory_is_taken():

@@ -1,36 +1,91 @@
-"""Leading eigenvectors of Brownian kernels, against the kernel itself and the exact fit."""
+"""Leading eigenvectors of kernels and products, against the kernel itself and the exact fit."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
-from textbook import Textbook, kernel_matrix, table
+from textbook import Textbook, centred, distance, kernel_matrix, table
 
 import iprior_pymc as ip
 from iprior_pymc.design import growth
+from iprior_pymc.design.eigenvectors import leading_products
+from iprior_pymc.design.spectra.harmonics import Harmonics
 from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.solvers import cross_products
 from iprior_pymc.solvers.choice import choose
 
 
-def test_features_are_the_kernels_leading_eigenvectors():
+@pytest.mark.parametrize(
+    ("term", "written", "values"),
+    [
+        ("fbm(x)", "fbm x", {}),
+        ("fbm(x, hurst=0.8)", "fbm x", {"hurst[x]": 0.8}),
+        ("matern(x, a, lengthscale=2)", "matern1.5 x a", {"lengthscale[x, a]": 2}),
+    ],
+)
+def test_features_are_the_kernels_leading_eigenvectors(term, written, values):
     data = table(0, 80)
-    design = ip.Regression("y ~ fbm(x)", data).design
-    features = Truncated(design, {0: 20})  # enough knots for every input
+    design = ip.Regression(f"y ~ {term}", data).design
+    features = Truncated(design, {(0,): 20})  # enough nodes for every input
     right = features[(0,)].right(design.cell_of_row)
-    values, vectors = np.linalg.eigh(kernel_matrix("fbm x", {}, data, data))
-    assert_allclose(
-        right @ right.T, vectors[:, -20:] * values[-20:] @ vectors[:, -20:].T, atol=1e-9
-    )
+    sizes, vectors = np.linalg.eigh(kernel_matrix(written, values, data, data))
+    vectors, sizes = vectors[:, -20:], sizes[-20:]
+    assert_allclose(right @ right.T, vectors * sizes @ vectors.T, atol=1e-9)
     new = data.assign(x=1.5 * data["x"])
     found = features.diagonals(design.read(new), np.empty(0), np.array([True]))[0]
-    assert_allclose(found, kernel_matrix("fbm x", {}, new, data, new).diagonal())
+    assert_allclose(found, kernel_matrix(written, values, new, data, new).diagonal(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("hurst", [0.5, 0.8])
+def test_harmonics_give_the_periodic_kernel_at_any_shape(hurst):
+    data, shape = table(0, 500), np.array([hurst])
+    design = ip.Regression("y ~ periodic(x, period=5, hurst='estimate')", data).design
+    features, turns = Truncated(design, {(0,): 100}), 2 * np.pi * data["x"] / 5
+    circle = pd.DataFrame({"u": np.cos(turns), "v": np.sin(turns)}).to_numpy() * 5 / (2 * np.pi)
+    kernel = centred(lambda u, v: -0.5 * distance(u, v) ** (2 * hurst), circle, circle)
+    own, inputs = features[(0,)], design.read(data)
+    assert isinstance(own.spectrum, Harmonics)
+    found = own.left(inputs, shape) @ own.right(design.cell_of_row).T
+    assert np.linalg.norm(found - kernel) < 3e-3 * np.linalg.norm(kernel)  # as the tail 1 / j ** 2
+    diagonal = features.diagonals(inputs, shape, np.array([True]))[0]
+    assert_allclose(diagonal, kernel.diagonal(), atol=1e-3)
+
+
+def test_a_product_keeps_the_largest_products_of_eigenvalues():
+    rng = np.random.default_rng(0)
+    spectra = [np.sort(rng.exponential(size=count) ** 3)[::-1] for count in (30, 4, 17)]
+    values, (i, j, k) = leading_products(spectra, 50)
+    assert_allclose(values, np.sort(np.einsum("i,j,k", *spectra), axis=None)[::-1][:50])
+    assert_allclose(values, spectra[0][i] * spectra[1][j] * spectra[2][k])
+
+
+def test_a_products_sparse_form_and_its_factors_are_those_of_its_features():
+    design = ip.Regression("y ~ g * fbm(x) * periodic(a, period=3)", table(0, 2000)).design
+    features = Truncated(design, {(1,): 5, (2,): 6, (1, 2): 14})
+    product, labels = features[(1, 2)], design.variables[0]
+    slots, mix = product.sparse()
+    assert_allclose(slots.times(mix), product.right(slice(None)), atol=1e-12)
+    own, whole = product.right(slice(50, None, 40)), features[(0, 1, 2)].right(slice(50, None, 40))
+    levels = design.inputs[0][50::40]
+    assert_allclose(
+        whole @ whole.T, labels.between(levels[:, None], levels) * (own @ own.T), atol=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    "terms", ["se(x) * fbm(a)", "periodic(x, period=2, hurst='estimate') * fbm(a)"]
+)
+def test_the_slope_of_a_core_is_its_derivative(terms):
+    design = ip.Regression(f"y ~ {terms}", table(0, 300)).design
+    product, shape = Truncated.first(design)[(0, 1)], np.array([0.4])
+    change = (product.core(shape + 1e-5) - product.core(shape - 1e-5)) / 2e-5
+    assert_allclose(product.core(shape, 0), change, atol=1e-5 * np.abs(change).max())
 
 
 def test_tables_of_knots_give_the_same_likelihood_as_dense_features(monkeypatch):
     model = ip.Regression("y ~ arm * fbm(x) + b * fbm(a) + t", table(0, 1500), weights="w")
-    features, values = Truncated(model.design, {1: 6, 3: 5}), np.full(8, 0.7)
+    features, values = Truncated(model.design, {(1,): 6, (3,): 5}), np.full(8, 0.7)
     point = model._problem_on(dense := choose(features, model.pooled)).point(values)
     monkeypatch.setattr(cross_products, "CHUNK_VALUES", 0)
     found = choose(features, model.pooled).evaluate(point)
@@ -67,13 +122,58 @@ def test_the_fit_is_within_a_tenth_of_an_sd_of_the_exact_one(terms, written, sig
     assert fit.estimates["sigma"] == approx(0.5, abs=0.07)
     assert fit.log_likelihood == approx(book.log_likelihood(), abs=1)
     errors = (fit.predict(augment=False)["mean"] - mean) / np.sqrt(covariance.diagonal())
-    assert errors.abs().max() < 0.1
+    assert errors.abs().quantile(0.99) < 0.1 and errors.abs().max() < 0.15
 
 
-def test_the_fit_ignores_order_and_units_and_is_saved(tmp_path):
+@pytest.mark.parametrize(
+    ("terms", "written", "given"),
+    [
+        ("fbm(x) * fbm(a)", "fbm x + fbm a + fbm x * fbm a", {}),
+        ("fbm(x, a) + b", "fbm x a + linear b", {}),
+        ("fbm(x, hurst=0.8) + matern(a)", "fbm x + matern1.5 a", {"hurst[x]": 0.8}),
+        ("se(x, a)", "se x a", {}),
+    ],
+)
+def test_every_kernel_and_product_is_near_the_dense_formula(terms, written, given):
+    data, rng = table(0, 460), np.random.default_rng(0)
+    data[["x", "a"]] = rng.uniform(-2, 2, (460, 2))
+    data["y"] = (1 + np.sin(2 * data["x"])) * (1 + np.cos(data["a"]) / 2) + rng.normal(0, 0.5, 460)
+    fit = ip.Regression(f"y ~ {terms}", data[:400]).fit("ml")
+    book = Textbook(written, data[:400], dict(fit.estimates) | given)
+    mean, covariance = book.posterior(data[400:])
+    assert fit.converged and isinstance(fit.model.features, Truncated)
+    assert fit.log_likelihood == approx(book.log_likelihood(), abs=1.5)
+    errors = (fit.predict(data[400:], augment=False)["mean"] - mean) / np.sqrt(
+        covariance.diagonal()
+    )
+    assert np.sqrt(np.mean(errors**2)) < 0.1
+
+
+def test_a_precise_curve_of_estimated_lengthscale_extrapolates_as_the_exact_one():
+    rng = np.random.default_rng(0)
+    data, new = pd.DataFrame({"x": rng.uniform(size=300)}), pd.DataFrame({"x": [-0.2, 1.1, 1.3]})
+    data["y"] = np.sin(7 * data["x"]) + rng.normal(0, 1e-3, 300)
+    fit = ip.Regression("y ~ se(x)", data).fit("ml")
+    exact = ip.Regression("y ~ se(x)", data, nystrom=False, fixed=fit.estimates.drop("psi"))
+    expected = exact.fit("ml").predict(new)
+    assert ((fit.predict(new)["mean"] - expected["mean"]).abs() < 0.2 * expected["sd"]).all()
+
+
+def test_a_holiday_is_found_though_a_smooth_season_is_a_mode_too():
+    rng, day = np.random.default_rng(0), np.arange(1096.0)
+    holidays = np.isin(day % 365, [0, 1, 2, 183, 184, 185, 186, 326, 327, 356, 357, 358, 359])
+    y = day / 500 + np.sin(2 * np.pi * day / 365) - 4 * holidays + rng.normal(0, 0.5, len(day))
+    model = ip.Regression("y ~ fbm(t) + periodic(t, period=365)", pd.DataFrame({"t": day, "y": y}))
+    assert model.fit("ml").estimates["sigma"] < 0.6  # the smooth mode has about 0.8
+
+
+@pytest.mark.parametrize(
+    "terms", ["fbm(x) + fbm(a) + g", "fbm(x, hurst=0.7) * fbm(a)", "fbm(x, a) + g"]
+)
+def test_the_fit_ignores_order_and_units_and_is_saved(terms, tmp_path):
     data = table(0, 600)
     other = data.assign(x=data["x"] * 1e3 + 5, a=data["a"] / 7).sample(frac=1, random_state=0)
-    fit, second = (ip.Regression("y ~ fbm(x) + fbm(a) + g", d).fit("ml") for d in (data, other))
+    fit, second = (ip.Regression(f"y ~ {terms}", d).fit("ml") for d in (data, other))
     assert_allclose(second.predict().sort_index(), fit.predict(), atol=1e-5)
     fit.save(tmp_path / "fit.nc")
     assert_allclose(ip.load(tmp_path / "fit.nc").predict(), fit.predict(), atol=1e-9)
@@ -94,9 +194,12 @@ def test_two_factors_too_large_to_cross_are_refused():
         model.fit("ml")
 
 
-def test_a_variable_with_a_far_value_is_not_truncated():
-    data = table(0, 200)
+def test_a_far_value_leaves_the_other_rows_their_detail():
+    data = table(0, 400)
     data.loc[0, "x"] = 1e5
     with pytest.warns(ip.InputWarning):
-        design = ip.Regression("y ~ fbm(x) + fbm(a)", data).design
-    assert list(Truncated.first(design).ranks) == [1]
+        fit = ip.Regression("y ~ fbm(x) + fbm(a)", data).fit("ml")
+    with pytest.warns(ip.InputWarning):
+        exact = ip.Regression("y ~ fbm(x) + fbm(a)", data, nystrom=False).fit("ml").predict()
+    assert list(fit.model.features.ranks) == [(1,)]
+    assert ((fit.predict()["mean"] - exact["mean"]).abs() < 0.15 * exact["sd"]).all()

@@ -172,7 +172,7 @@ def test_nystrom_is_close_to_the_exact_prior_and_says_when_it_is_too_coarse():
     trace = prior(model)
     root = term.sample_f(at_weights(term, trace, np.eye(trace.sizes["f::basis"])))[0].values
     h = textbook.kernel_matrix("fbm x", {}, data, data)
-    assert "Nystrom" in repr(term) and len(root) < 450
+    assert "leading eigenvectors" in repr(term) and len(root) < 450
     assert_allclose(root.T @ root, h @ h, atol=1e-3 * (h @ h).max())
     with pm.Model() as model:
         term = ip.IPrior("f", "fbm(x)", data, nystrom=10)

@@ -1,59 +1,48 @@
-"""What a trial Nystrom fit looks like at a fixed sample of units."""
+"""A latent model's fit on trial features."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from iprior_pymc.common.progress import progress
-from iprior_pymc.design.growth import SETTLED_SDS, Trial, misses_detail
-from iprior_pymc.design.truncation import Truncated
+from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.growth import RESIDUALS, SETTLED_SDS, Trial, sample
 from iprior_pymc.engines.latent import approximation
 from iprior_pymc.engines.latent.evidence import Evidence, Start
-from iprior_pymc.engines.latent.hyperprior import Hyperprior
 from iprior_pymc.engines.latent.problem import Problem
 
-_UNITS = 4000
-_NEGLIGIBLE = 0.025  # a change in a latent value that moves no probability by more than 0.01
-
-
-def _sample(units: int) -> np.ndarray:
-    return np.random.default_rng(0).choice(units, min(units, _UNITS), replace=False)
-
-
-def trial_on(problem: Problem, fitted: Problem, start: Start) -> Trial:
-    """Give the means in another basis, at the parameters that were found for `fitted`."""
-    hyperprior = Hyperprior(fitted.space, fitted.priors)
-    operator = problem.space.at(hyperprior.coordinates.logs(start.free), hyperprior.signs)
-    state = approximation.approximate(problem, operator, start.sites, SETTLED_SDS)
-    rows = state.gaussian.design[_sample(len(problem.offset))]
-    return Trial(state.evidence, operator.shape, rows @ state.gaussian.mean)
+_NEGLIGIBLE = 0.17  # of the link's unit: a tolerance's worth moves no probability by over 0.01
 
 
 def fit_trial(
-    problem: Problem, cell_of_unit: np.ndarray, start: Start | None
+    problem: Problem,
+    cell_of_unit: np.ndarray,
+    start: Start | None,
+    problem_on: Callable[[FeatureSet], Problem],
 ) -> tuple[Trial, Start]:
-    """Fit, and give the latent posterior at the sample and a start for the next fit."""
+    """Fit, and give a start for the next fit too."""
     with progress(f"Fitting in a basis of {problem.space.size}") as advance:
         evidence = Evidence(problem, start, advance)
         maximum = evidence.maximise()
-    design, gaussian, count = problem.space.design, evidence.state.gaussian, len(cell_of_unit)
-    units = _sample(count)
-    rows = gaussian.design[units]
-    sds = np.sqrt(
-        np.einsum("iaa->ia", gaussian.covariances(rows))
-        + (_NEGLIGIBLE * problem.link.unit / SETTLED_SDS) ** 2
-    )
+    hyperprior, gaussian, sites = evidence.hyperprior, evidence.state.gaussian, evidence.state.sites
+    units, more = sample(len(cell_of_unit)), sample(len(cell_of_unit), RESIDUALS)
+    logs, signs = hyperprior.coordinates.logs(maximum.position), hyperprior.signs
 
-    unresolved = misses_detail(design, cell_of_unit, units, gaussian.residuals().__getitem__)
+    def check(features: FeatureSet) -> np.ndarray:
+        other = problem_on(features)
+        state = approximation.approximate(other, other.space.at(logs, signs), sites, SETTLED_SDS)
+        return state.gaussian.design[units] @ state.gaussian.mean
 
-    operator, features, ranks = (
-        evidence.hyperprior.operator(maximum.position),
-        problem.space.features,
-        None,
+    operator, rows = hyperprior.operator(maximum.position), gaussian.design[units]
+    information = np.einsum("iaa->", gaussian.precisions) / problem.link.functions
+    variances = np.einsum("iaa->ia", gaussian.covariances(rows))
+    trial = Trial(
+        np.abs(operator.coefficients) * np.sqrt(information * problem.space.design.counts.sum()),
+        operator.shape,
+        rows @ gaussian.mean,
+        np.sqrt(variances + (_NEGLIGIBLE * problem.link.unit) ** 2),
+        check,
+        cell_of_unit[more],
+        gaussian.residuals()[more],
     )
-    if isinstance(features, Truncated):
-        information = np.einsum("iaa->", gaussian.precisions) / problem.link.functions
-        ranks = features.ranks_for(
-            operator.coefficients * np.sqrt(information * design.counts.sum())
-        )
-        ranks = {k: max(ranks[k], 2 * rank * unresolved) for k, rank in features.ranks.items()}
-    trial = Trial(maximum.trace[-1], operator.shape, rows @ gaussian.mean, sds, unresolved, ranks)
-    return trial, Start(maximum.position, evidence.state.sites, maximum.inverse)
+    return trial, Start(maximum.position, sites, maximum.inverse)

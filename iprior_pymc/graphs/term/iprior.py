@@ -16,7 +16,7 @@ from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.data import missing, table
 from iprior_pymc.design import effects
 from iprior_pymc.design import new_groups as unseen_groups
-from iprior_pymc.design.nystrom import NystromSet
+from iprior_pymc.design.approximation import Approximation
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.design.variables import require_in_range
 from iprior_pymc.families.base import amplitude_priors
@@ -373,8 +373,8 @@ class IPrior(display.Displayed):
 
     def _facts(self) -> dict[str, str]:
         space, features, kind = self._space, self._features, "exact"
-        if isinstance(features, NystromSet) and features.approximate:
-            kind = f"Nystrom with {features.rank:,} landmarks"
+        if isinstance(features, Approximation) and features.approximate:
+            kind = features.describe()
         return {
             "rows": f"{len(self.data):,}",
             "terms": space.design.describe(),

@@ -10,11 +10,12 @@ from formulaic.parser.algos import tokenize
 from iprior_pymc.common.errors import ConvergenceWarning, InputError
 from iprior_pymc.common.options import require_count
 from iprior_pymc.data import missing, table
+from iprior_pymc.design.approximation import Approximation
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.formulas.parsing import Formula, parse
-from iprior_pymc.design.growth import SETTLED_SDS, Trial, grow
 from iprior_pymc.design.nystrom import NystromSet
-from iprior_pymc.design.terms import Design, take
+from iprior_pymc.design.terms import Design
+from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.engines.latent.space import Space
 from iprior_pymc.inference.groups import MAX_VALUES
 from iprior_pymc.parameters.definitions import Group, Parameters
@@ -24,8 +25,8 @@ from iprior_pymc.solvers.basis import basis_size
 EXACT_SIZE = 700
 EXACT_SHAPED_SIZE = 200
 MAX_GROWN_SIZE = 1700
-_PRIOR_TOLERANCE = 0.01
-_PROBED_CELLS = 500
+_STRONG = 1000.0  # a leading eigenvalue of A, at which the data resolve 30 waves of a Brownian term
+_MOST_RANK = 400
 
 
 def read_formula(text: str, frame: pd.DataFrame) -> Formula:
@@ -63,9 +64,11 @@ def build_space(
     design = Design(formula, frame, interactions, fixed)
     parameters, features = Parameters(design, fixed, groups=groups), FeatureSet(design)
     largest = EXACT_SHAPED_SIZE if design.shaped else EXACT_SIZE
-    if basis_size(features) > largest if nystrom is None else nystrom:
-        rank = None if isinstance(nystrom, bool | None) else int(nystrom)
-        features = grow(design, rank, _prior, lambda each: basis_size(each) <= MAX_GROWN_SIZE)
+    if not isinstance(nystrom, bool | None):
+        first = NystromSet(design, int(nystrom))
+        features = first.with_ranks(first.ranks, first.shortest_anchor())
+    elif basis_size(features) > largest if nystrom is None else nystrom:
+        features = _for_strong_signal(design)
     if design.cells * (size := basis_size(features)) > MAX_VALUES:
         raise InputError(
             f"{design.cells:,} distinct inputs in a basis of {size:,} are past the limit of "
@@ -87,29 +90,41 @@ def refuse_incomplete(frame: pd.DataFrame, formula: Formula) -> None:
 
 
 def warn_if_coarse(space: Space, features: FeatureSet, logs: np.ndarray, strength: float) -> None:
-    """Warn if the data inform half of the directions that a Nystrom approximation keeps."""
-    if not (isinstance(features, NystromSet) and features.approximate):
+    """Warn if the data inform half of the directions that an approximation keeps."""
+    if not isinstance(features, Approximation):
         return
     design, parameters = space.design, space.parameters
     sizes = strength * parameters.coefficients(logs, parameters.signs)
     for at, (block, matrix) in enumerate(zip(design.blocks, space.blocks(logs), strict=True)):
         if features[block.members].approximate:
             ratios = (sizes[at] * (matrix if space.diagonal else np.linalg.eigvalsh(matrix))) ** 2
-            if (ratios / (1 + ratios)).sum() > features.rank / 2:
+            if (ratios / (1 + ratios)).sum() > features.width(block.members) / 2:
                 warnings.warn(
                     f"The data hold more detail about "
                     f"{design.label(design.terms[design.term_of_block[at]])} than "
-                    f"{features.rank:,} Nystrom landmarks resolve. Give more, with nystrom=.",
+                    f"{features.limit()} resolve. Give more, with nystrom=.",
                     ConvergenceWarning,
                     stacklevel=2,
                 )
 
 
-def _prior(features: NystromSet) -> Trial:
-    """Give the prior sd that each block gives f at some cells, for `grow` to compare."""
-    design, shape = features.design, features.anchor
-    space = Space(features, Parameters(design, {}), np.arange(design.cells))
-    cells = np.random.default_rng(0).choice(design.cells, _PROBED_CELLS)
-    sds = np.linalg.norm(space.loadings(take(design.inputs, cells), shape), axis=2)
-    typical = np.sqrt((sds**2).mean(axis=1, keepdims=True)) + np.finfo(float).tiny
-    return Trial(0.0, shape, sds, typical * _PRIOR_TOLERANCE / SETTLED_SDS)
+def _for_strong_signal(design: Design) -> Approximation:
+    """Take the ranks that a strong signal would call for, as far as they can be afforded."""
+
+    def can_afford(features: FeatureSet) -> bool:
+        return basis_size(features) <= MAX_GROWN_SIZE
+
+    features = Truncated.first(design)
+    if not (features and can_afford(features)):
+        return NystromSet.first(design, can_afford).doubled()
+    while True:
+        wanted = features.ranks_for(_STRONG / features.leading_eigenvalues(), features.anchor)
+        ranks = {
+            key: min(max(wanted[key], r), 2 * r, _MOST_RANK) for key, r in features.ranks.items()
+        }
+        larger = features.with_ranks(
+            ranks, features.with_ranks(ranks, features.anchor).shortest_anchor()
+        )
+        if larger.ranks == features.ranks or not can_afford(larger):
+            return features
+        features = larger

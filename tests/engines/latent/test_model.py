@@ -106,7 +106,7 @@ def test_nystrom_is_close_to_the_exact_fit(term):
     exact = ip.Probit(f"y ~ {term}", data).fit("ep")
     for nystrom in (150, True):
         fit = ip.Probit(f"y ~ {term}", data, nystrom=nystrom).fit("ep")
-        assert "Nystrom" in repr(fit)
+        assert ("leading eigenvectors" if nystrom is True else "Nystrom") in repr(fit)
         assert fit.log_evidence == pytest.approx(exact.log_evidence, abs=1.0)
         assert (fit.predict() - exact.predict()).abs().max().max() < 0.03
 

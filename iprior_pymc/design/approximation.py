@@ -1,0 +1,73 @@
+"""What a set of approximate features must offer, for `growth` to find its size."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.terms import Design
+
+type Members = tuple[int, ...]
+type Ranks = Mapping[Members, int]
+
+MAX_RANK = 3200
+
+
+class Approximation(FeatureSet, ABC):
+    """Features that keep only so many directions of some kernels.
+
+    Attributes
+    ----------
+    ranks : dict of tuple of int to int
+        How many, for each product of smooth variables.
+    anchor : ndarray
+        The shape at which they were found; by default the design's reference shape.
+    settled : bool
+        False if they grew to their limit while the fit was still changing.
+    """
+
+    settled = True
+
+    def __init__(self, design: Design, ranks: Ranks, anchor: np.ndarray | None = None) -> None:
+        super().__init__(design)
+        self.ranks = dict(ranks)
+        self.anchor = design.reference_shape if anchor is None else anchor
+
+    @abstractmethod
+    def with_ranks(self, ranks: Ranks, anchor: np.ndarray) -> Self:
+        """Give a set of other ranks, which are lowered to the most that there can be."""
+
+    def doubled(self) -> Self:
+        """Give twice the ranks."""
+        return self.with_ranks({key: 2 * rank for key, rank in self.ranks.items()}, self.anchor)
+
+    def ranks_for(self, sizes: np.ndarray, shape: np.ndarray) -> Ranks:
+        """Give the ranks that suit a `Trial`'s `sizes` and `shape`."""
+        return self.ranks
+
+    def rank_of(self, k: int) -> int:
+        """Give the rank of one smooth variable, or 0 if it is whole."""
+        return self.ranks.get((k,), 0)
+
+    def shortest_anchor(self) -> np.ndarray:
+        """Give the shortest lengthscales that the ranks resolve, which can stand in for longer."""
+        anchor = self.design.reference_shape.copy()
+        for at, k in enumerate(self.design.shaped):
+            variable = self.design.smooth(k)
+            if variable.option == "lengthscale" and (rank := self.rank_of(k)):
+                anchor[at] += min(np.log(5) - np.log(rank) / variable.values.shape[1], 0)
+        return anchor
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Name the approximation."""
+
+    @abstractmethod
+    def limit(self) -> str:
+        """Name its size."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """Give the options by which a saved model finds the same features again."""

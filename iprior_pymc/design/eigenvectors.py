@@ -1,0 +1,135 @@
+"""Features that are a kernel's leading eigenvectors, or the leading products of several's."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from math import prod
+from operator import mul
+from typing import override
+
+import numpy as np
+
+from iprior_pymc.common.rows import CHUNK_VALUES, chunks
+from iprior_pymc.design.features import Cells, Features, Slots, row_products
+from iprior_pymc.design.spectra.base import Spectrum
+from iprior_pymc.design.terms import Inputs
+from iprior_pymc.kernels import Array
+
+_TIED = 1e-6  # eigenvalues this close are kept or dropped together, since rounding orders them
+_MAX_TABLE = 20 * CHUNK_VALUES
+
+
+def whole_count(ordered: np.ndarray, rank: int) -> int:
+    """Lower a `rank` until it parts no tied eigenvalues, unless all before it are tied."""
+    if rank >= len(ordered):
+        return len(ordered)
+    return int((ordered[:rank] > (1 + _TIED) * ordered[rank]).sum()) or rank
+
+
+def leading_products(spectra: Sequence[np.ndarray], most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give the `most` largest products of one eigenvalue from each, and their positions in each."""
+    values, positions = np.ones(1), np.zeros((0, 1), dtype=np.intp)
+    for own in spectra:
+        # The product of an i-th and a j-th largest has at least i * j - 1 others before it.
+        counts = np.minimum(most // np.arange(1, len(values) + 1), len(own))
+        first = np.repeat(np.arange(len(values)), counts)
+        second = np.arange(len(first)) - (np.cumsum(counts) - counts)[first]
+        products = values[first] * own[second]
+        order = np.argsort(-products, kind="stable")[:most]
+        values, positions = products[order], np.vstack([positions[:, first], second])[:, order]
+    return values, positions
+
+
+class Anchored(Features):
+    """Features that stay the same as the shape moves, since the core takes all the change."""
+
+    approximate = True
+    is_shaped: bool
+
+    @abstractmethod
+    def at(self, inputs: Inputs) -> np.ndarray:
+        """Give `left` without the core."""
+
+    @override
+    def left(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+        return self.at(inputs) @ self.core(shape) if self.is_shaped else self.at(inputs)
+
+
+class Eigenvectors(Anchored):
+    """The first `rank` features of a `spectrum`."""
+
+    def __init__(self, spectrum: Spectrum, rank: int) -> None:
+        super().__init__(spectrum.design)
+        self.spectrum, self.k, self._table = spectrum, spectrum.k, spectrum.table(rank)
+        self.width, self.is_shaped = self._table.shape[1], self.k in self.design.shaped
+
+    def _of(self, values: np.ndarray) -> np.ndarray:
+        features = np.empty((len(values), self.width))
+        for rows in chunks(len(values), 8 * self.width, least=500):
+            weights, table = self.spectrum.weights(values[rows]), self._table
+            features[rows] = weights.times(table) if isinstance(weights, Slots) else weights @ table
+        return features
+
+    @override
+    def at(self, inputs: Inputs) -> np.ndarray:
+        return self._of(inputs[self.k])
+
+    @cached_property
+    def _at_values(self) -> np.ndarray | None:
+        values = self.spectrum.variable.values
+        return self._of(values) if len(values) * self.width <= _MAX_TABLE else None
+
+    @override
+    def right(self, cells: Cells) -> np.ndarray:
+        if slots := self.spectrum.at_cells:
+            return slots.take(cells).times(self._table)
+        if self._at_values is None:
+            return self._of(self.design.inputs[self.k][cells])
+        return self._at_values[self.design.cell_codes[self.k][cells]]
+
+    @override
+    def sparse(self) -> tuple[Slots, np.ndarray] | None:
+        if slots := self.spectrum.at_cells:
+            return slots, self._table
+        codes, count = self.design.cell_codes[self.k][:, None], len(self.spectrum.variable.values)
+        if 4 * count > len(codes) or self._at_values is None:
+            return None
+        return Slots(codes, np.ones(codes.shape), count), self._at_values
+
+    @override
+    def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
+        return self.spectrum.core(self._table, shape, slope_of) if self.is_shaped else None
+
+
+class LeadingProducts(Anchored):
+    """The `rank` products of the `parts`' features that have the largest eigenvalues."""
+
+    def __init__(self, parts: Sequence[Eigenvectors], rank: int) -> None:
+        super().__init__(parts[0].design)
+        spectra = [part.spectrum.eigenvalues[: part.width] for part in parts]
+        values, positions = leading_products(spectra, rank + 1)
+        self.width, self.is_shaped = whole_count(values, rank), any(p.is_shaped for p in parts)
+        self._pairs = list(zip(parts, positions[:, : self.width], strict=True))
+
+    @override
+    def at(self, inputs: Inputs) -> np.ndarray:
+        return reduce(mul, (part.at(inputs).take(at, axis=1) for part, at in self._pairs))
+
+    @override
+    def right(self, cells: Cells) -> np.ndarray:
+        return reduce(mul, (part.right(cells).take(at, axis=1) for part, at in self._pairs))
+
+    @override
+    def sparse(self) -> tuple[Slots, np.ndarray] | None:
+        found = [(*own, at) for part, at in self._pairs if (own := part.sparse())]
+        nodes, rows = prod(slots.width for slots, _, _ in found), self.design.cells
+        if len(found) < len(self._pairs) or 2 * nodes > rows or nodes * self.width > _MAX_TABLE:
+            return None
+        slots = reduce(Slots.row_products, (slots for slots, _, _ in found))
+        return slots, row_products([table[:, at].T for _, table, at in found], self.width).T
+
+    @override
+    def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
+        if not self.is_shaped:
+            return None
+        return reduce(mul, (p.full_core(shape, slope_of)[at][:, at] for p, at in self._pairs))

@@ -1,0 +1,1 @@
+"""The ways to find one smooth kernel's leading eigenvectors."""

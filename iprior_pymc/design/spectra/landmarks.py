@@ -1,0 +1,201 @@
+"""The eigenvectors of any smooth kernel, by Nystrom's formula.
+
+With landmarks L, ``K ~ K[:, L] inv(K[L, L]) K[L, :]``. An estimated Hurst index or lengthscale
+keeps the interpolation weights of an *anchor* shape and moves only the kernel among the landmarks,
+so the rows are visited once; at the anchor that is the Nystrom formula itself.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import override
+
+import numpy as np
+from scipy import linalg
+
+from iprior_pymc.common.rows import chunks
+from iprior_pymc.design.spectra.base import Spectrum, spaced
+from iprior_pymc.design.terms import Design
+from iprior_pymc.kernels import Array, namespace, squared_distances
+
+_SPENT = 1e-11
+_ROUGH_SHARE = 1e-7  # well above rounding error, yet too little to bend the function
+
+
+def pivots(
+    kernel_rows: Callable[[np.ndarray], np.ndarray],
+    diagonal: np.ndarray,
+    weights: np.ndarray,
+    rank: int,
+) -> np.ndarray:
+    """Choose landmarks by randomly pivoted Cholesky, stopping early if nothing is left to explain.
+
+    Each pivot is drawn in proportion to the variance still unexplained, which, unlike taking the
+    largest, does not spend the landmarks on outliers. The seed is fixed and the candidates come
+    sorted, so the choice depends on the data alone.
+    """
+    rng = np.random.default_rng(0)
+    factor = np.empty((min(rank, len(diagonal)), len(diagonal)))
+    residual, spent = diagonal.copy(), _SPENT * diagonal.max()
+    chosen: list[int] = []
+    while (done := len(chosen)) < len(factor):
+        residual[residual < spent] = 0
+        cumulative = np.cumsum(residual * weights)
+        if cumulative[-1] == 0:
+            break
+        # Later pivots barely affect each other, so they are drawn in batches for BLAS's sake.
+        uniforms = rng.random(min(1 + done // 16, len(factor) - done))
+        batch = np.unique(np.searchsorted(cumulative, uniforms * cumulative[-1], side="right"))
+        rows = kernel_rows(batch) - factor[:done, batch].T @ factor[:done]
+        lower, order, count, _ = linalg.lapack.dpstrf(rows[:, batch], tol=spent / 2, lower=True)
+        kept = order[:count] - 1
+        rows = linalg.solve_triangular(lower[:count, :count], rows[kept], lower=True)
+        factor[done : done + count] = rows
+        residual -= (rows**2).sum(axis=0)
+        residual[batch] = 0
+        chosen += sorted(batch[kept])
+    return np.array(chosen, dtype=np.intp)
+
+
+def pool(size: int, rank: int) -> np.ndarray:
+    """Pick the candidates for landmarks at random: a stride could fall in step with a grid."""
+    return np.sort(np.random.default_rng(0).choice(size, min(size, 2000 + 2 * rank), replace=False))
+
+
+def inverse_root(gram: np.ndarray) -> np.ndarray:
+    """Give R with ``R' gram R = I``, leaving out what is only rounding error."""
+    least = _SPENT / 100 * gram.diagonal().max()
+    upper, order, rank, _ = linalg.lapack.dpstrf(gram, tol=least)
+    root = np.zeros((len(gram), rank))
+    root[order[:rank] - 1] = np.triu(linalg.lapack.dtrtri(upper[:rank, :rank])[0])
+    return root
+
+
+class Landmarks(Spectrum):
+    """A kernel through `count` of its distinct inputs, as Nystrom's formula has it.
+
+    Its features are in no order, so all of them are to be used.
+
+    Attributes
+    ----------
+    landmarks : ndarray
+    root : ndarray
+        What takes the centred kernel at the landmarks to every feature.
+    """
+
+    def __init__(self, design: Design, k: int, count: int, anchor: np.ndarray) -> None:
+        super().__init__(design, k, count)
+        self._anchor = design.shape_of(k, anchor)
+        self.landmarks = self._choose()
+        self._squared = squared_distances(self.landmarks, self.landmarks)
+        # Only contrasts among landmarks count, since centring removes the constant.
+        gram = self._anchored(self._squared)
+        gram -= gram.mean(axis=0)
+        self.root = inverse_root(gram - gram.mean(axis=1, keepdims=True))
+        self.root -= self.root.mean(axis=0)
+        values, shares = self.variable.values, self.variable.shares
+        self._mean = sum(
+            shares[rows] @ self._between(values[rows], self.landmarks)
+            for rows in chunks(len(values), 8 * len(self.landmarks))
+        )
+
+    def _choose(self) -> np.ndarray:
+        chosen = pool(len(self.variable.values), self.count)
+        points, shares = self.variable.values[chosen], self.variable.shares[chosen]
+        # Pinning the function at the most central point makes fBm positive semi-definite.
+        origin = int(np.argmin((points**2).sum(axis=1) * (1 + 1e-9 * np.arange(len(points)))))
+        pinned = self._between(points, points[[origin]])[:, 0]
+
+        def kernel_rows(batch: np.ndarray) -> np.ndarray:
+            rows = self._between(points[batch], points)
+            return rows - pinned - pinned[batch, None] + pinned[origin]
+
+        others = pivots(kernel_rows, 2 * (pinned[origin] - pinned), shares, self.count - 1)
+        return points[[origin, *others]]
+
+    def _anchored(self, squared: np.ndarray) -> np.ndarray:
+        """Evaluate the kernel that interpolates between the landmarks."""
+        return self.variable.raw(squared, self._anchor)
+
+    def _between(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return self._anchored(squared_distances(a, b))
+
+    @override
+    def table(self, rank: int) -> np.ndarray:
+        return self.root
+
+    @override
+    def weights(self, inputs: np.ndarray) -> np.ndarray:
+        return self._between(inputs, self.landmarks) - self._mean
+
+    @cached_property
+    def at_cells(self) -> None:
+        """None, since every landmark has a weight."""
+
+    @override
+    def core(self, table: np.ndarray, shape: Array, slope_of: int | None) -> Array:
+        own = self.design.shape_of(self.k, shape)
+        gram = self.variable.raw(self._squared, own, slope_of == self.k)
+        dot = namespace(gram).dot
+        return dot(table.T, dot(gram, table))
+
+    @override
+    def diagonal(self, inputs: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        own, raw = self.design.shape_of(self.k, shape), self.variable.raw
+        squared = squared_distances(inputs, self.landmarks)
+        anchored = self._anchored(squared)
+        features = (anchored - self._mean) @ self.root
+        cored = features if own is None else features @ self.core(self.root, shape, None)
+        # The variance of f(x) less its interpolant, which `weights` makes of the landmarks.
+        weights = (anchored - self._anchored(self._squared[0])) @ self.root @ self.root.T
+        weights[:, 0] += 1
+        towards = anchored if own is None else raw(squared, own)
+        excess = weights @ raw(self._squared, own) - 2 * towards
+        left_out = raw(np.zeros(1), own) + np.vecdot(weights, excess)
+        return np.vecdot(features, cored) + left_out.clip(0)
+
+
+class Principal(Landmarks):
+    """The same, turned to the features' principal axes over the rows.
+
+    For an estimated shape, the anchor's kernel has a little of a rougher one added. So the axes
+    also serve the shapes that a search or a sampler may go on to.
+    """
+
+    def __init__(self, design: Design, k: int, count: int, anchor: np.ndarray) -> None:
+        variable, own = design.smooth(k), design.shape_of(k, anchor)
+        self._rough: tuple[float, float] | None = None
+        if own is not None:
+            kind, log_radius = variable.kernel.shape, np.log(variable.radius)
+            rough = kind.at(min(kind.position(own, log_radius)[0], 0) - 1, log_radius)
+            self._rough = _ROUGH_SHARE * variable.spread(own) / variable.spread(rough), rough
+        super().__init__(design, k, count, anchor)
+        chosen = pool(len(variable.values), count)
+        shares = variable.shares[chosen] / variable.shares[chosen].sum()
+        features = self.weights(variable.values[chosen]) @ self.root * np.sqrt(shares)[:, None]
+        values, axes = linalg.eigh(features.T @ features, driver="evd")
+        self.eigenvalues, self.root = values[::-1].clip(0), self.root @ axes[:, ::-1]
+
+    @override
+    def _choose(self) -> np.ndarray:
+        values = self.variable.values
+        if len(values) <= self.count:
+            return values
+        if values.shape[1] == 1:
+            return spaced(values[:, 0], self.variable.shares, self.count)[:, None]
+        return super()._choose()
+
+    @override
+    def _anchored(self, squared: np.ndarray) -> np.ndarray:
+        values = super()._anchored(squared)
+        if self._rough:
+            values += self._rough[0] * self.variable.raw(squared, self._rough[1])
+        return values
+
+    @override
+    def table(self, rank: int) -> np.ndarray:
+        return np.ascontiguousarray(self.root[:, :rank])
+
+    @override
+    def sizes(self, shape: np.ndarray) -> np.ndarray:
+        spread, own = self.variable.spread, self.design.shape_of(self.k, shape)
+        return self.eigenvalues * (spread(own) / spread(self._anchor))
