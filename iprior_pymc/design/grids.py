@@ -162,7 +162,7 @@ class Curves:
 
     def __init__(self, design: Design, data: pd.DataFrame, x: str, by: str | None) -> None:
         self.groups, columns = groups(data, by), Columns.of(design)
-        if x in columns.labels:
+        if x in columns.labels or data[x].nunique() == 2:  # nothing lies between a flag's values
             self.positions, self.levels = ordered_labels(data[x])
             self.spans = [np.unique(self.positions[rows]) for _, rows in self.groups]
             examples = distinct([self.positions])[0][np.concatenate(self.spans)]

@@ -45,7 +45,7 @@ class Response(ABC):
     """
 
     functions, contrasts = 1, np.ones((1, 1))
-    unit = 1.0
+    link, unit = "probit", 1.0
     is_discrete = is_monotone = True
     has_trials = False
     support = (-np.inf, np.inf)

@@ -5,6 +5,7 @@ row's columns follow its trials among the `known` ones, and the weights follow t
 parameters.
 """
 
+from collections.abc import Collection
 from typing import Any, override
 
 import numpy as np
@@ -16,6 +17,7 @@ from iprior_pymc.data import table
 from iprior_pymc.design.coefficients import Corners
 from iprior_pymc.design.features import row_products
 from iprior_pymc.design.formulas.parsing import Formula
+from iprior_pymc.design.grids import Columns
 from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.variables import Labels, Numbers
 from iprior_pymc.families.base import Family
@@ -49,16 +51,20 @@ class ZeroColumns:
         def own(k: int) -> np.ndarray:
             variable: Any = self.design.variables[k]
             if isinstance(variable, Labels):
-                return (inputs[k][:, None] == variable.values) - variable.shares
+                return (inputs[k][:, None] == variable.values) - np.outer(
+                    inputs[k] >= 0, variable.shares
+                )
             return inputs[k] / (variable.radius or 1.0)
 
         rows = len(inputs[0])
         parts = (row_products([*map(own, term)], rows) for term in self.design.terms)
         return np.hstack([np.full((rows, 1), _CONSTANT), *parts])
 
-    def at(self, frame: pd.DataFrame) -> np.ndarray:
-        """Give the columns of any rows. An unseen level is an error."""
-        return self._at(self.design.read(frame, "Its chance of an extra zero is not known."))
+    def at(self, frame: pd.DataFrame, averaged: Collection[str] = ()) -> np.ndarray:
+        """Give the columns of any rows. An unseen level is an error, but in those `averaged`."""
+        is_strict = not set(Columns.of(self.design).labels) <= set(averaged)
+        advice = "Its chance of an extra zero is not known." if is_strict else None
+        return self._at(self.design.read(frame, advice))
 
 
 class WithZeros(Family):

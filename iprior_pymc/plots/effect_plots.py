@@ -1,7 +1,7 @@
 """Plots of the tables that `effect`, `slopes` and `group_effects` give."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -61,10 +61,11 @@ def _zero(ax: Axes) -> None:
     ax.axhline(0, color="0.6", lw=0.8, zorder=0)
 
 
-def ratio_axis(ax: Axes, axis: str = "y") -> None:
+def ratio_axis(ax: Axes, axis: Literal["x", "y"] = "y") -> None:
     """Put ratios on a log scale with plain numbers, and mark 1."""
     ax.set(**{f"{axis}scale": "log"})
     (ax.axhline if axis == "y" else ax.axvline)(1, color="0.6", lw=0.8, zorder=0)
+    ax.autoscale(axis=axis)
     ticks = ax.yaxis if axis == "y" else ax.xaxis
     low, high = ticks.get_view_interval()
     steps = LogLocator(subs=(1, 2, 5) if high < 1e3 * low else (1,))
@@ -183,6 +184,6 @@ def surface(effect: pd.DataFrame, places: list[np.ndarray], interval: str, ax: A
     ax.contourf(x, y, unclear, [0, np.inf], colors="none", hatches=["//"]).set(
         edgecolor="0.6", linewidth=0
     )
-    ax.scatter(places[0], places[1], s=5, color="0.15", alpha=0.5, lw=0)
+    ax.scatter(places[0], places[1], s=9, color="black", edgecolor="white", lw=0.3)
     ax.figure.colorbar(filled, ax=ax, label=f"effect\n(hatched: {interval} includes 0)")
     ax.set(xlabel=plain(effect.index.names[0]), ylabel=plain(effect.index.names[1]))

@@ -133,6 +133,13 @@ class CoefficientsFit[M: KernelModel](TermsFit[M]):
         transform = transform_of(self.model.formula.response)
         return transform.log_base if transform else None
 
+    @property
+    def _ratio_name(self) -> str:
+        link = getattr(getattr(self.model, "family", None), "link", None)
+        return {"log": "ratio of means", "logit": "odds ratio"}.get(
+            link or "", "ratio of geometric means"
+        )
+
     def _require_log_base(self) -> float:
         if self._log_base is None:
             raise InputError(
@@ -159,5 +166,5 @@ class CoefficientsFit[M: KernelModel](TermsFit[M]):
         found = self.coefficients(prob, scale=scale).drop("intercept")[:_MOST_PLOTTED]
         if not len(found):
             raise InputError("No term has coefficients: use plot_effects().")
-        label = "ratio" if scale == "ratio" else f"effect on {self._effect_scale}"
+        label = self._ratio_name if scale == "ratio" else f"effect on {self._effect_scale}"
         return forest(found, label, interval_name(prob), scale == "ratio", ax)

@@ -15,7 +15,7 @@ from iprior_pymc.results.term_effects import TermEffects, Values
 
 type Weighted = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
-MOST_ROWS = 2000  # chosen by a pass over all the rows, these give a term's sd to about 0.1%
+MOST_ROWS = 2000  # chosen by a pass over all the rows, these give a term's sd to about 1%
 _STEPS = 25  # of a smooth variable, at each of which every group has to be evaluated
 _DRAWS = 1000
 _EVEN = (np.arange(_DRAWS) + 0.5) / _DRAWS

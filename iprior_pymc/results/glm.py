@@ -1,6 +1,5 @@
 """A fitted generalised linear model."""
 
-from functools import cached_property
 from typing import Any, ClassVar, override
 
 import numpy as np
@@ -9,7 +8,6 @@ import xarray as xr
 
 from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.options import require_probability
-from iprior_pymc.design.grids import UNSEEN
 from iprior_pymc.families.ordinal import Ordinal
 from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
 from iprior_pymc.results.latent_predictions import LatentPredictor
@@ -61,11 +59,6 @@ class GLMFit(LatentPredictor[GLMSpec]):
             return "probability"
         return f"P({name})" if family.has_trials else name
 
-    @cached_property
-    def _extra(self) -> np.ndarray:
-        """The estimate or posterior median of each of the family's parameters."""
-        return np.median(self._values[:, self.model.parameters.extra], axis=0)
-
     @property
     @override
     def _log_base(self) -> float | None:
@@ -77,15 +70,6 @@ class GLMFit(LatentPredictor[GLMSpec]):
         return model.family.latent_variance(
             np.average(model.y, weights=model.frequencies), self._extra
         )
-
-    @override
-    def _weighted(self, values: np.ndarray, rows: np.ndarray, latent: np.ndarray) -> np.ndarray:
-        model, family = self.model, self.model.family
-        y, known = family.columns(model.problem.responses[rows])
-        information = model.frequencies[rows] * family.information(
-            y, known, latent[:, 0], self._extra
-        )
-        return np.sqrt(information)[:, None, None] * values
 
     def plot(
         self,
@@ -130,19 +114,12 @@ class GLMFit(LatentPredictor[GLMSpec]):
         shift = usual - model.offset
         moved = {"log": observed * np.exp(shift), "identity": observed + shift}
 
+        # A column that only the zeros follow takes its middle value.
+        apart = [each for each in model._known_columns if each not in model.formula.predictors]
+        held = {each: model.data[each].sort_values().iloc[len(model.y) // 2] for each in apart}
+
         def at_grid(grid: pd.DataFrame) -> pd.DataFrame:
-            # A column that only the zeros follow takes its middle value.
-            lacking = [
-                name
-                for name in model._known_columns
-                if name not in grid or (grid[name] == UNSEEN).any()
-            ]
-            columns = {
-                name: model.data[name].sort_values().iloc[len(model.y) // 2] for name in lacking
-            }
-            return self.predict(
-                grid.assign(**columns), prob=prob, new_groups="average", offset=usual
-            )
+            return self.predict(grid.assign(**held), prob=prob, new_groups="average", offset=usual)
 
         adjusted = regression.Series(
             self._response_scale + " at the mean offset" * bool(np.ptp(model.offset)),
@@ -151,6 +128,7 @@ class GLMFit(LatentPredictor[GLMSpec]):
         )
         training = regression.Series(self._response_scale, observed, at_rows)
         interval = f"{interval_name(prob)} of the mean"
+        interval += "".join(f",\nat {each} = {value}" for each, value in held.items())
         return regression.plot(model.design, model.data, training, adjusted, x, by, interval, ax)
 
     def _class_probabilities(

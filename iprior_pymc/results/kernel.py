@@ -205,12 +205,14 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
         from iprior_pymc.plots.term_plots import plot_comparison
 
         scale = options.get("scale", "link")
+        label = self._effect_scale
+        if scale == "response":
+            label = self._response_scale
+            if found.columns.name:
+                label = f"{found.columns.name} of {', '.join(self.model.formula.response.columns)}"
         label = (
-            (found.columns.name or self._response_scale)
-            if scale == "response"
-            else self._effect_scale
+            self._ratio_name if scale == "ratio" else f"difference in {label}" if title else label
         )
-        label = "ratio" if scale == "ratio" else f"difference in {label}" if title else label
         band = options.get("prob", DEFAULT_PROB), options.get("simultaneous", False)
         numeric, null = (
             Columns.of(self.model.design).numeric,

@@ -27,6 +27,8 @@ from iprior_pymc.results.kernel import KernelFit
 from iprior_pymc.results.population import Population
 from iprior_pymc.specs.responses import ResponseModel
 
+_NUDGE = 1e-4
+
 
 class LatentFit[M: ResponseModel](KernelFit[M]):
     """The fit of a `LatentModel`."""
@@ -108,6 +110,27 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
                 advise(f"Column {model.formula.response.name!r}: {doubt}")
         return self
 
+    @cached_property
+    def _extra(self) -> np.ndarray:
+        """The estimate or posterior median of each of the family's parameters."""
+        return np.median(self._values[:, self.model.parameters.extra], axis=0)
+
+    @override
+    def _weighted(self, values: np.ndarray, rows: np.ndarray, latent: np.ndarray) -> np.ndarray:
+        model, family = self.model, self._function.link
+        (y, known), times = family.columns(model.problem.responses[rows]), model.frequencies[rows]
+        if family.functions == 1:
+            return (
+                np.sqrt(times * family.information(y, known, latent[:, 0], self._extra))[
+                    :, None, None
+                ]
+                * values
+            )
+        # The information of one class is J'J, with J the Jacobian of twice the root probabilities.
+        moved = latent[:, None] + _NUDGE * np.eye(latent.shape[1])
+        up, here = (np.sqrt(family.probabilities(x @ family.contrasts)) for x in (moved, latent))
+        return values @ (2 * np.sqrt(times)[:, None, None] * (up - here[:, None]) / _NUDGE)
+
     @property
     @override
     def _row_weights(self) -> np.ndarray:
@@ -127,7 +150,7 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
     def _on_response_scale(
         self, rows: Rows
     ) -> tuple[Callable[[Population], np.ndarray] | None, str | None]:
-        if getattr(self.model.family, "link", "") == "identity":
+        if self.model.family.link == "identity":
             return super()._on_response_scale(rows)
         first = int(getattr(self.model.family, "binary", 0))  # of two classes, only the event
         return lambda each: response_draws(self._function, each.setting, rows)[..., first:], None

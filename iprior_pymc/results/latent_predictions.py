@@ -44,6 +44,11 @@ def _by_row(
     return found[copies]
 
 
+def _by_class(summary: np.ndarray, index: pd.Index, classes: Any) -> pd.DataFrame:
+    columns = pd.MultiIndex.from_product([effects.STATISTICS, classes])
+    return pd.DataFrame(summary.reshape(len(index), len(columns)), index, columns)
+
+
 class LatentPredictor[M: ResponseModel](LatentFit[M]):
     """The predictions of a `LatentFit`."""
 
@@ -86,7 +91,8 @@ class LatentPredictor[M: ResponseModel](LatentFit[M]):
         pandas.DataFrame
             Columns ``mean``, ``sd``, ``lower`` and ``upper``, with the index of `new`. The mean of
             a `Probit` or an ordinal response has one column for each class, named by its label.
-            With `prob`, ``result["mean"]`` is that table, beside the other three.
+            With `prob`, ``result["mean"]`` is that table, beside the other three. The link of
+            more than two classes has that layout too.
         """
         require_choice("kind", kind, ("mean", "response", "link"))
         require_probability("prob", level := DEFAULT_PROB if prob is None else prob)
@@ -114,7 +120,9 @@ class LatentPredictor[M: ResponseModel](LatentFit[M]):
 
         if kind != "mean" or classes is None:
             found = report(self._function, summarise, 4, len(family.contrasts))
-            return effects.tabulate(found.swapaxes(0, 1), frame.index, classes)
+            if family.functions == 1:
+                return effects.tabulate(found.swapaxes(0, 1), frame.index)
+            return _by_class(found, frame.index, classes)
         if prob is None or self._predictor is not self._function:
             means = report(
                 self._predictor,
@@ -129,8 +137,7 @@ class LatentPredictor[M: ResponseModel](LatentFit[M]):
             found = np.hstack(
                 [means, np.hypot(sd, mean - means), np.fmin(lower, means), np.fmax(upper, means)]
             )
-        columns = pd.MultiIndex.from_product([effects.STATISTICS, classes])
-        return pd.DataFrame(found.reshape(len(frame), len(columns)), frame.index, columns)
+        return _by_class(found, frame.index, classes)
 
     @missing.in_place_with_response
     def log_predictive(

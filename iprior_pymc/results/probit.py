@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any, ClassVar, override
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -76,15 +75,6 @@ class ProbitFit(LatentPredictor[ProbitSpec]):
     @override
     def _residual_variance(self) -> float:
         return 1.0
-
-    @override
-    def _weighted(self, values: np.ndarray, rows: np.ndarray, latent: np.ndarray) -> np.ndarray:
-        # The information of one trial is J'J, with J the Jacobian of twice the root probabilities.
-        link, step = self._function.link, 1e-4
-        moved = latent[:, None] + step * np.eye(latent.shape[1])
-        up, here = (np.sqrt(link.probabilities(x @ link.contrasts)) for x in (moved, latent))
-        trials = self.model.counts[rows].sum(axis=1)[:, None, None]
-        return values @ (2 * np.sqrt(trials) * (up - here[:, None]) / step)
 
     def plot(
         self,

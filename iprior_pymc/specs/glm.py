@@ -154,7 +154,8 @@ class GLMSpec(ResponseModel):
         if not self._zeros:
             return trials[None]
         table.require_like(frame, self.data, self._known_columns)
-        return np.vstack([trials, self._zeros.at(frame).T])
+        # The option new_groups has dealt with the predictors' unseen levels.
+        return np.vstack([trials, self._zeros.at(frame, self.formula.predictors).T])
 
     @override
     def _new_responses(self, frame: pd.DataFrame, trials: Any) -> np.ndarray:

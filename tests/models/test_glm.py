@@ -1,5 +1,7 @@
 """The GLM as its users meet it, against lme4 and ordinal, PyMC and brute force."""
 
+import warnings
+
 import everyday
 import numpy as np
 import pandas as pd
@@ -211,6 +213,10 @@ def test_the_workflow(name, method, tmp_path):
     expected = fit.predict(new, prob=0.9, new_groups="average")
     pd.testing.assert_frame_equal(loaded.predict(new, prob=0.9, new_groups="average"), expected)
     assert len(fit.predict(new.head(0))) == 0
+    far = DATA.head(2).assign(x=[-1e6, 1e6])
+    with warnings.catch_warnings(action="error"):
+        assert fit.predict(far, "response")["mean"].notna().all()
+        assert fit.log_predictive(far).notna().all()
 
 
 @every_family

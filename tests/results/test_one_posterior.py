@@ -197,7 +197,9 @@ def test_a_flag_is_drawn_as_two_points_and_a_surface_shows_the_data():
     fit = ip.Regression("y ~ flag + fbm(x, t)", DATA[:80].assign(flag=1 * (DATA.sex == "m"))).fit(
         "ml"
     )
-    assert len(fit.plot_effects("flag").lines[0].get_xdata()) == 2
+    for ax in (fit.plot_effects("flag"), fit.plot("flag")):
+        assert len(ax.lines[0].get_xdata()) == 2
+        assert ax.lines[0].get_linestyle() == "None"
     assert_allclose(
         fit.plot_effects("fbm(x, t)").collections[-1].get_offsets(), DATA[["x", "t"]][:80]
     )
@@ -250,3 +252,13 @@ def test_power_scaling_gets_the_joint_likelihood_or_fails():
     for idata in (fit.add_log_likelihood(), counts.add_log_likelihood(draws=100)):
         with pytest.raises(TypeError, match="log prior not found"):
             az.psense_summary(idata)
+
+
+def test_the_link_of_several_classes_is_that_of_its_draws():
+    fit, new = (
+        ip.Probit("sex ~ x", DATA.assign(sex=DATA.arm.astype(str))).fit("ep"),
+        pd.DataFrame({"x": [0, np.nan]}),
+    )
+    found = fit.predict(new, "link").xs("low", axis=1, level=1)
+    assert_summarises(found[:1], fit.sample_f(new[:1], 20_000, seed=0)["low"].to_numpy())
+    assert found[1:].isna().all(axis=None)

@@ -46,6 +46,7 @@ def of_mean(family: Response, at: Marginals, known: np.ndarray, prob: float) -> 
     return np.array([mean, np.sqrt(variance), *ends])
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a variance may be infinite
 def of_response(family: Response, at: Marginals, known: np.ndarray, prob: float) -> np.ndarray:
     """Summarise a new response, as (4, rows). An interval of counts covers at least `prob`."""
     own, typical = known[:, at.batch.sources, None], np.median(at.extra, axis=1)[:, None]
@@ -56,8 +57,7 @@ def of_response(family: Response, at: Marginals, known: np.ndarray, prob: float)
         variance = family.law(own, latent[..., 0], typical).var()
         return np.stack([mean, np.nan_to_num(variance, nan=np.inf, posinf=np.inf)], axis=-1)
 
-    with np.errstate(invalid="ignore"):
-        means, variances = at.moments(moments, family.unit)
+    means, variances = at.moments(moments, family.unit)
     mean, between = means[:, 0], variances[:, 0]
     sd = np.sqrt(between + np.nan_to_num(means[:, 1], nan=np.inf, posinf=np.inf))
     latent, extra = at.points(FEW_POINTS)

@@ -14,6 +14,7 @@ _STEPS = 40
 _MOST_REFINEMENT = 16  # a count of none or all has an edge, which is sharp beside a wide normal
 _REACH = 7.0  # the nodes pass the peak and the mean by so many of the latent value's sds
 _NEWTON_STEPS = 60
+_FAR = 50.0  # the search starts within this, since a link overflows far beyond it
 
 
 def log_average(
@@ -35,7 +36,7 @@ def log_average(
     return logs
 
 
-@np.errstate(over="ignore")
+@np.errstate(over="ignore", invalid="ignore")
 def _integrate(
     family: Any,
     y: np.ndarray,
@@ -45,7 +46,7 @@ def _integrate(
     sd: np.ndarray,
 ) -> np.ndarray:
     """Use the trapezoid rule, on nodes that crowd about the peak, which may be sharp."""
-    peak = np.zeros(len(mean))
+    peak = (mean.clip(-_FAR, _FAR) - mean) / sd * (family.link != "identity")
     for _ in range(_NEWTON_STEPS):
         f = mean + sd * peak
         curvature = 1 + sd**2 * family.information(y, known, f, extra)
@@ -60,4 +61,5 @@ def _integrate(
     z = peak + width * np.sinh(ends * nodes)
     steps = width * ends * np.cosh(ends * nodes) * (nodes[1] - nodes[0])
     logs = family.log_density(y, known, mean + sd * z, extra) - z**2 / 2
+    logs[np.isnan(logs)] = -np.inf
     return special.logsumexp(logs + np.log(steps), axis=0) - np.log(2 * np.pi) / 2
