@@ -76,31 +76,97 @@ def kernel_matrix(terms, values, new, train, other=None):
     return total
 
 
+def coded(formula, new, train):
+    """R's columns for terms such as "1 + x * arm", where a factor drops its first level."""
+    terms = [term.split("*") for term in formula.replace(" ", "").split("+")]
+    has_intercept, found = ["0"] not in terms, []
+    for term in (term for term in terms if term not in (["0"], ["1"])):
+        parts = []
+        for name in term:
+            values = new[name].to_numpy()[:, None]
+            is_factor = not pd.api.types.is_numeric_dtype(train[name])
+            parts.append(
+                values == np.unique(train[name])[int(has_intercept) :] if is_factor else values
+            )
+        found += parts + [np.hstack([a[:, None] * parts[1] for a in parts[0].T]) for _ in parts[1:]]
+    return np.hstack([np.ones((len(new), int(has_intercept))), *found], dtype=float)
+
+
+def joined(frame, names):
+    return reduce(np.char.add, (frame[name].to_numpy().astype(str) for name in names))
+
+
+def bar_covariance(bars, values, new, train, other):
+    """Z Sigma Z' for bars written as ("1 + x", "g"), with the sds and correlations in order."""
+    total, used = 0, set()
+    for effects, group in bars:
+        z, z_other = (coded(effects, each, train) for each in (new, other))
+        own = [key for key in values if key.endswith(f"| {group}]") and key not in used]
+        sds = [key for key in own if key.startswith("sd[")][: z.shape[1]]
+        names, sigma = [key[3:].split(" | ")[0] for key in sds], np.eye(z.shape[1])
+        for i, j in zip(*np.tril_indices(len(sds), -1), strict=True):
+            sigma[i, j] = sigma[j, i] = values.get(f"cor[{names[j]}, {names[i]} | {group}]", 0.0)
+        used |= set(sds)
+        sigma *= np.outer(*2 * [[values[key] for key in sds]])
+        a, b = (joined(each, group.split(":")) for each in (new, other))
+        total = total + z @ sigma @ z_other.T * (a[:, None] == b)
+    return total
+
+
 @dataclass
 class Textbook:
-    """y ~ N(intercept, H Psi H + inv(Psi)), with Psi = psi * precision."""
+    """y ~ N(intercept + X beta, H Psi H + Z Sigma Z' + sigma**2 inv(precision)).
+
+    Psi is psi, times the precision if the prior is `weighted`. With `flat` terms, which may be "1",
+    beta and the intercept are integrated out.
+    """
 
     terms: str
     data: pd.DataFrame
     values: dict
     precision: np.ndarray | None = None
     response: str = "y"
+    weighted: bool = False
+    flat: str | None = None
+    bars: tuple = ()
 
     def __post_init__(self):
-        precision = np.eye(len(self.data)) if self.precision is None else self.precision
-        self.psi = precision / self.values["sigma"] ** 2
-        self.h = kernel_matrix(self.terms, self.values, self.data, self.data)
-        self.v = self.h @ self.psi @ self.h + np.linalg.inv(self.psi)
+        identity, psi = np.eye(len(self.data)), self.values["sigma"] ** -2
+        precision = identity if self.precision is None else self.precision
+        self.psi = psi * (precision if self.weighted else identity)
+        self.h = self.kernel(self.data)
+        self.v = self.prior(self.data, self.data) + np.linalg.inv(psi * precision)
         self.r = self.data[self.response].to_numpy(float) - self.values["intercept"]
+        self.x, self.inverse = self.columns(self.data), np.linalg.inv(self.v)
+        self.beta_covariance = np.linalg.inv(self.x.T @ self.inverse @ self.x)
+        self.beta = self.beta_covariance @ self.x.T @ self.inverse @ self.r
+
+    def kernel(self, new):
+        if not self.terms:
+            return np.zeros((len(new), len(self.data)))
+        return kernel_matrix(self.terms, self.values, new, self.data)
+
+    def columns(self, new):
+        if self.flat is None:
+            return np.empty((len(new), 0))
+        return coded(self.flat, new, self.data)
+
+    def prior(self, new, other):
+        effects = bar_covariance(self.bars, self.values, new, self.data, other)
+        return self.kernel(new) @ self.psi @ self.kernel(other).T + effects
 
     def log_likelihood(self):
-        return multivariate_normal.logpdf(self.r, cov=(self.v + self.v.T) / 2)
+        plain = multivariate_normal.logpdf(self.r - self.x @ self.beta, cov=(self.v + self.v.T) / 2)
+        return plain + np.linalg.slogdet(2 * np.pi * self.beta_covariance)[1] / 2
 
     def posterior(self, new):
         """The mean and covariance of the intercept plus f."""
-        h = kernel_matrix(self.terms, self.values, new, self.data)
-        mean = h @ self.psi @ self.h @ np.linalg.solve(self.v, self.r)
-        return self.values["intercept"] + mean, h @ np.linalg.solve(self.v, h.T)
+        gain, x = (cross := self.prior(new, self.data)) @ self.inverse, self.columns(new)
+        mean = self.values["intercept"] + x @ self.beta + gain @ (self.r - self.x @ self.beta)
+        if not self.bars and self.flat is None and (self.weighted or self.precision is None):
+            return mean, self.kernel(new) @ self.inverse @ self.kernel(new).T  # with no subtraction
+        left = x - gain @ self.x
+        return mean, self.prior(new, new) - gain @ cross.T + left @ self.beta_covariance @ left.T
 
     def left_out(self, row):
         """The mean and variance of one response, by conditioning on the others."""

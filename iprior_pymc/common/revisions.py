@@ -16,8 +16,11 @@ LATEST = frozenset(
         "column_margins",  # a product of columns supplies the terms that its formula leaves out
         "column_nesting",  # reports separate a factor from the columns that are constant within it
         "empty_classes",  # an ordinal response keeps a declared class that has no rows
+        "bars",  # they are lme4's random effects, and not products with random(g)
+        "constant_prior",  # the errors' weights and correlation stay out of the I-prior
         "far_values",  # standardisation and default priors leave them out
-        "grouped_basis",  # a latent function of many groups has weights for each
+        "few_columns",  # such a term's default prior keeps away from 0
+        "grouped_basis",  # in format 3, a latent function of many groups had weights for each
         "long_sums",  # a long sum in a transform is grouped, and so named, in brackets
         "intercept_prior",  # its sd counts every row, however small its weight
         "margins",  # an interaction brings in its margins, and nested factors are combined

@@ -33,7 +33,10 @@ def fill_absent(design: Design, frame: pd.DataFrame, groups: str | None) -> pd.D
 
 
 def _factors(design: Design) -> list[int]:
-    return [k for k, variable in enumerate(design.variables) if isinstance(variable, Labels)]
+    """List the factors, less those that only give bars their groups, which may always be new."""
+    used = {k for block in design.blocks if block.kind != "bar" for k in block.members}
+    used |= {k for bar in design.bars for part in bar.parts for k in part}
+    return [k for k in sorted(used) if isinstance(design.variables[k], Labels)]
 
 
 class Substitutes:

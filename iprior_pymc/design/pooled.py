@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from iprior_pymc.design.features import Slots
-
 
 @dataclass(frozen=True)
 class Pooled:
@@ -14,19 +12,16 @@ class Pooled:
     Attributes
     ----------
     root : ndarray
-        The square root of each cell's total weight; or, with correlated errors, a matrix.
+        The square root of each cell's total weight.
     targets : ndarray of shape (cells, t)
         Vectors to carry into the basis, such as the response. There may be none.
     outside : ndarray of shape (any, t)
         A root of the cross-products of the targets' parts that no function of the cells reaches.
-    mixing : Slots, optional
-        If given, the rows are not the cells, but these combinations of them.
     """
 
     root: np.ndarray
     targets: np.ndarray
     outside: np.ndarray
-    mixing: Slots | None = None
 
     @classmethod
     def counted(cls, counts: np.ndarray) -> "Pooled":

@@ -4,11 +4,14 @@ Every H is a sum of *blocks*, ``H = sum_b coefficient_b * M_b``. A block's matri
 product of centred kernels, and its coefficient is a monomial in the scales, polynomial offsets and
 tau. A term is one block, unless it holds a polynomial kernel, which gives one for each power.
 
+Flat terms and the random effects of bars are blocks too, so that a mask of blocks can pick any part
+of f. They are no part of H, and their coefficient is 1.
+
 Training rows with equal inputs form one *cell*, and all linear algebra is done on the cells.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
@@ -26,7 +29,8 @@ from iprior_pymc.data import table
 from iprior_pymc.design.columns import kernel_of
 from iprior_pymc.design.formulas import margins
 from iprior_pymc.design.formulas.advice import on_defaults, on_lone_rows
-from iprior_pymc.design.formulas.parsing import Factor, Formula
+from iprior_pymc.design.formulas.parsing import Bar, Factor, Formula, Term
+from iprior_pymc.design.unshrunk import RandomEffects
 from iprior_pymc.design.variables import (
     EXTREME_DIGITS,
     Labels,
@@ -65,11 +69,13 @@ class Block:
     constant : float
     powers : mapping of str to int
         The coefficient is `constant` times each parameter, by key, to this power.
+    kind : {"iprior", "flat", "bar"}
     """
 
     members: tuple[int, ...]
     constant: float
     powers: Mapping[str, int]
+    kind: str = "iprior"
 
 
 class Design:
@@ -85,17 +91,22 @@ class Design:
     counts : ndarray, optional
         How many rows each row stands for when kernels are centred.
     weights : ndarray, optional
-        The rows' precisions, which are each group's size to a random factor.
+        The rows' weights in the I-prior, which are each group's size to ``random(g)``.
+    named : sequence of str
+        The parameters that are fixed or have priors of the user's.
 
     Attributes
     ----------
     variables : list of Variable
     terms : list of tuple of int
+    kinds : list of str
+        For each term, the kind of its blocks.
+    bars : list of RandomEffects
     margins : list of tuple of int
         The terms that the formula left out, and that its interactions brought in.
     blocks : list of Block
     term_of_block : list of int
-    leads : dict of str to list of int
+    blocks_of_scale : dict of str to list of int
         For each scale and tau, the blocks whose size it chiefly sets.
     shaped : list of int
         The variables whose shape is estimated. A `shape` argument has one entry for each.
@@ -112,17 +123,23 @@ class Design:
         fixed: Mapping[str, float] | None = None,
         counts: np.ndarray | None = None,
         weights: np.ndarray | None = None,
+        named: Sequence[str] = (),
     ) -> None:
         require_choice("interactions", interactions, ("scaled", "product"))
         margins.require_few_terms(len(formula.terms))
         self.formula, self.interactions = formula, interactions
+        self.revisions = revisions.current()
         self.counts = counts = np.ones(len(frame)) if counts is None else counts
 
-        terms, added = _written_terms(formula, frame), []
-        alone = {term[0] for term in terms if len(term) == 1}
+        (terms, flat, bars), added = _written_terms(formula, frame), []
+        alone = {term[0] for term in terms if len(term) == 1 and term not in flat}
+        in_bars = {frozenset([*effect, bar.group]) for bar in bars for effect in bar.effects}
         if revisions.in_force("margins"):
-            terms = margins.combine_nested(terms)
-            added = margins.missing_margins(terms)
+            whole = dict(zip(terms, margins.combine_nested(terms), strict=True))
+            terms = [term if frozenset(term) in in_bars else whole[term] for term in terms]
+            flat = [whole[term] for term in flat]
+            added = margins.missing_margins([t for t in terms if frozenset(t) not in in_bars])
+            flat += [each for each in added if any(set(each) < set(term) for term in flat)]
         factors = list(dict.fromkeys(factor for term in terms for factor in term))
         uses = Counter(factor.name for factor in factors)
         self.variables: list[Variable] = [
@@ -132,11 +149,17 @@ class Design:
         for variable in self.variables:
             if isinstance(variable, Labels) and weights is not None:
                 variable.weigh(weights)
+        self.bars = self._learn_bars(bars, factors, frame, named)
+        spanned = [tuple(factors[k] for k in (*p, b.factor)) for b in self.bars for p in b.parts]
+        kinds = dict.fromkeys(map(frozenset, flat), "flat")
+        kinds |= dict.fromkeys(map(frozenset, spanned), "bar")
+        written = set(map(frozenset, terms))
         by_members: dict[frozenset[Factor], tuple[int, ...]] = {}
-        for term in (*terms, *added):
+        for term in (*terms, *added, *spanned):
             by_members.setdefault(frozenset(term), tuple(map(factors.index, term)))
         self.terms = sorted(by_members.values(), key=len)
-        self.margins = [by_members[frozenset(term)] for term in added]
+        self.kinds = [kinds.get(frozenset(factors[k] for k in t), "iprior") for t in self.terms]
+        self.margins = [by_members[frozenset(t)] for t in added if frozenset(t) not in written]
         for margin in self.margins:
             if frozenset(factors[k].label for k in margin) in formula.removed:
                 advise(
@@ -148,7 +171,7 @@ class Design:
 
         self.blocks: list[Block] = []
         self.term_of_block: list[int] = []
-        self.leads: dict[str, list[int]] = {}
+        self.blocks_of_scale: dict[str, list[int]] = {}
         self._expand_terms(
             {k for k, f in enumerate(factors) if f in alone and f.kernel != "random"}
         )
@@ -166,6 +189,30 @@ class Design:
             if isinstance(variable, Labels) and not {"sigma", "psi"} & set(fixed or {}):
                 on_lone_rows(variable.factor.name, len(variable.levels), counts.sum())
 
+    @property
+    def is_classical(self) -> bool:
+        """Whether there are flat terms, and no others but bars."""
+        return "flat" in self.kinds and "iprior" not in self.kinds
+
+    def _learn_bars(
+        self, bars: list[Bar], factors: list[Factor], frame: pd.DataFrame, named: Sequence[str]
+    ) -> list[RandomEffects]:
+        """Learn each bar, less any effects that an earlier one of the same groups has."""
+        learned, seen = [], set()
+        for bar in sorted(bars, key=lambda bar: -len(bar.effects)):
+            k = factors.index(bar.group)
+            effects = [tuple(sorted(map(factors.index, each))) for each in bar.effects]
+            new = [each for each in effects if (k, each) not in seen]
+            seen |= {(k, each) for each in effects}
+            if new and len(new) < len(effects):
+                advise(f"Two bars give {bar.group.name!r} the same effect, which counts once.")
+            if new:
+                shape = bar.is_correlated, frame, () in effects
+                learned.append(
+                    (bars.index(bar), RandomEffects(self.variables, k, new, *shape, named))
+                )
+        return [bar for _, bar in sorted(learned, key=lambda pair: pair[0])]
+
     def _refuse_overflow(self) -> None:
         digits = [v.digits for v in self.variables]
         for at, block in zip(self.term_of_block, self.blocks, strict=True):
@@ -182,7 +229,12 @@ class Design:
         A random factor is never among them, so each of its terms has a scale of its own.
         """
         shared = [term for term in self.terms if len(term) > 1 and mains.issuperset(term)]
+        shared = [term for term in shared if self.kinds[self.terms.index(term)] == "iprior"]
         for at, term in enumerate(self.terms):
+            if self.kinds[at] != "iprior":
+                self.term_of_block.append(at)
+                self.blocks.append(Block(tuple(sorted(term)), 1.0, {}, self.kinds[at]))
+                continue
             polynomials = [k for k in term if isinstance(self.variables[k], Powers)]
             powers: dict[str, int] = {}
             if len(term) == 1 or mains.issuperset(term):
@@ -192,7 +244,9 @@ class Design:
                     powers["tau"] = 1 - len(term)
                     lead = "tau" if len(term) == len(shared[0]) else None
             else:
-                unused = [k for k in polynomials if self._scale_key([k]) not in self.leads]
+                unused = [
+                    k for k in polynomials if self._scale_key([k]) not in self.blocks_of_scale
+                ]
                 if len(unused) > 1:
                     raise InputError(
                         f"The scales in {self.label(term)} cannot be told apart: add the "
@@ -210,7 +264,7 @@ class Design:
                     )
                 )
             if lead:
-                self.leads.setdefault(lead, []).append(len(self.blocks) - 1)
+                self.blocks_of_scale.setdefault(lead, []).append(len(self.blocks) - 1)
 
     def _binomial(self, k: int) -> list[Block]:
         """Expand one variable in powers of its centred kernel, the highest last."""
@@ -241,12 +295,29 @@ class Design:
         """Name each term's kernel."""
         if not self.terms:
             return "the intercept alone"
-        described = [f"{v.factor.label} ({v.describe()})" for v in self.variables]
-        products = [self.label(term) for term in self.terms if len(term) > 1]
-        tail = f"; interactions ({self.interactions}): {', '.join(products)}" if products else ""
-        if self.margins:
-            tail += f"; margins added: {', '.join(map(self.label, self.margins))}"
-        return ", ".join(described) + tail
+        of_kind = {
+            kind: [term for term, own in zip(self.terms, self.kinds, strict=True) if own == kind]
+            for kind in ("iprior", "flat")
+        }
+        shrunk = [self.variables[k] for k in sorted(set().union(*of_kind["iprior"]))]
+        parts = {
+            "": [f"{v.factor.label} ({v.describe()})" for v in shrunk],
+            f"interactions ({self.interactions}): ": [
+                self.label(term) for term in of_kind["iprior"] if len(term) > 1
+            ],
+            "flat: ": [*map(self.label, of_kind["flat"])],
+            "random effects: ": [
+                f"{', '.join(bar.names)} ({len(self.variables[bar.factor].values):,} groups)"
+                for bar in self.bars
+            ],
+            "margins added: ": [*map(self.label, self.margins)],
+        }
+        return "; ".join(head + ", ".join(each) for head, each in parts.items() if each)
+
+    @cached_property
+    def is_iprior(self) -> np.ndarray:
+        """Which blocks are part of H."""
+        return np.array([block.kind == "iprior" for block in self.blocks])
 
     def smooth(self, k: int) -> Smooth:
         """Give variable `k`, which has a radial kernel."""
@@ -317,16 +388,28 @@ class Design:
         return reduce(mul, (factors[k] for k in block.members))
 
 
-def _written_terms(formula: Formula, frame: pd.DataFrame) -> list[margins.Term]:
-    """Name each factor's kernel, so that x and linear(x), or g and C(g), are one variable."""
+def _written_terms(
+    formula: Formula, frame: pd.DataFrame
+) -> tuple[list[Term], list[Term], list[Bar]]:
+    """Give the terms, the flat ones and the bars, in which each factor's kernel is named.
+
+    So x and linear(x), or g and C(g), are one variable. A bar's smooth effects stay I-priors.
+    """
     spellings: dict[Factor, Factor] = {}
     resolved = {f: spellings.setdefault(r := _resolve(f, frame), r) for f in formula.factors}
-    terms = [tuple(dict.fromkeys(resolved[factor] for factor in term)) for term in formula.terms]
+
+    def named(terms: Iterable[Term]) -> list[Term]:
+        return [tuple(dict.fromkeys(resolved[factor] for factor in term)) for term in terms]
+
+    terms, bars = named(formula.terms), []
     for term, written in zip(terms, formula.terms, strict=True):
         if len(term) < len(written):
             text = ":".join(factor.label for factor in written)
             advise(f"{text} names one variable twice, and counts it once.")
-    return terms
+    for bar in formula.bars if revisions.in_force("bars") else ():
+        if effects := [each for each in named(bar.effects) if all(f.is_plain for f in each)]:
+            bars.append(Bar(resolved[bar.group], tuple(effects), bar.is_correlated))
+    return terms, named(formula.flat), bars
 
 
 def _resolve(factor: Factor, frame: pd.DataFrame) -> Factor:

@@ -20,5 +20,7 @@ def kernel_matrix(design: Design, coefficients: Array, shape: Array) -> Array:
         inputs = variable.values if isinstance(variable, Labels) else pt.as_tensor(variable.values)
         kernels.append(variable.cross(inputs, design.shape_of(k, shape))[codes][:, codes])
     ones = pt.as_tensor(np.ones((design.cells, design.cells)))
-    blocks = [reduce(mul, (kernels[k] for k in block.members), ones) for block in design.blocks]
-    return sum(coefficients[b] * block for b, block in enumerate(blocks))
+    own = ((b, design.blocks[b].members) for b in np.flatnonzero(design.is_iprior))
+    return sum(
+        (coefficients[b] * reduce(mul, (kernels[k] for k in m), ones) for b, m in own), 0 * ones
+    )

@@ -3,11 +3,12 @@
     scales and kernel parameters ~ their priors
     H = sum of coefficient * product of kernels
     w ~ N(0, W0),    with W0 each row's trials or exposure
-    latent = offset + intercept + H w
+    b ~ N(0, Sigma) for each group of a bar,    beta ~ a wide normal
+    latent = offset + intercept + H w + Z b + X beta
     response ~ family(latent)
 
 Only the part of w in the range of H matters, so the variable ``w`` holds that part's standard
-normal coordinates.
+normal coordinates, with those of b and beta.
 """
 
 from typing import Any
@@ -19,12 +20,10 @@ import xarray as xr
 from pytensor.raise_op import CheckAndRaise
 
 from iprior_pymc.common.errors import InputError
-from iprior_pymc.engines.latent.blocked import BlockedRows
-from iprior_pymc.engines.latent.grouped import GroupedSpace
 from iprior_pymc.engines.latent.problem import Problem
-from iprior_pymc.engines.latent.space import Space, times
 from iprior_pymc.families.base import Family
 from iprior_pymc.graphs import priors, probit_response
+from iprior_pymc.graphs.function import function
 from iprior_pymc.graphs.kernel import kernel_matrix
 from iprior_pymc.kernels import Array
 
@@ -41,12 +40,15 @@ def build(problem: Problem, observed: xr.DataArray, dense: bool) -> pm.Model:
         coords |= {"class": problem.classes, "contrast": np.arange(link.functions)}
 
     with pm.Model(coords=coords) as model:
-        logs, signs = priors.declare(parameters, space.norms, problem.priors)
+        logs, signs = priors.declare(parameters, space.sizes, problem.priors)
         coefficients = parameters.coefficients(logs, signs)
-        w = pm.Normal("w", dims=("basis", "contrast") if link.functions > 1 else "basis")
+        spreads, dims = space.spreads[:, None], ("basis", "contrast")
+        several = link.functions > 1
+        w = pm.Normal("w", 0, spreads if several else spreads[:, 0], dims=dims[: 1 + several])
         w = _WHOLE(w, pt.eq(w.shape[0], space.size)).reshape((space.size, link.functions))
-        f = (_by_definition if dense else _in_basis)(problem, coefficients, logs, w)
-        latent = problem.offset + _intercept(problem) + f
+        of_f = coefficients, parameters.shape(logs), w / spreads
+        f = _by_definition(problem, *of_f) if dense else function(space, *of_f)
+        latent = problem.offset + _intercept(problem) + f[space.cell_of_unit]
 
         name, options = str(observed.name), {"observed": observed.to_numpy(), "dims": "row"}
         if isinstance(link, Family):
@@ -71,38 +73,23 @@ def _intercept(problem: Problem) -> Array:
         return prior.other.register("intercept")
     level, several = pt.as_tensor(prior.mean), link.functions > 1
     if prior.sd:
-        level += prior.sd * pm.Normal("standard_intercept", dims="contrast" if several else None)
+        dims = "contrast" if several else None
+        level += (
+            prior.sd / prior.spread * pm.Normal("standard_intercept", 0, prior.spread, dims=dims)
+        )
     means = pt.dot(link.contrasts, level)
     pm.Deterministic("intercept", means if several else means[0], dims="class" if several else None)
     return level
 
 
-def _by_definition(problem: Problem, coefficients: Array, logs: Array, w: Array) -> Array:
-    """Give ``H w`` at the units, with the weights of each distinct input's rows added up."""
+def _by_definition(problem: Problem, coefficients: Array, shape: Array, w: Array) -> Array:
+    """Give f at the cells with the I-prior's part as ``H w``, each cell's weights added up."""
     space, design = problem.space, problem.space.design
     if space.features.approximate:
         raise InputError("This model approximates H. For dense=True, build it with nystrom=False.")
-    cells = np.zeros(len(problem.offset), dtype=int)
-    cells[problem.unit_of_row] = design.cell_of_row
-    h = kernel_matrix(design, coefficients, problem.parameters.shape(logs))[cells][:, cells]
-    return pt.dot(h, problem.likelihood.totals[:, None] * _at_units(space, w))
-
-
-def _in_basis(problem: Problem, coefficients: Array, logs: Array, w: Array) -> Array:
-    """Give the same with H in the basis, where it is small, diagonal or block-diagonal."""
-    space = problem.space
-    if not isinstance(space, GroupedSpace):
-        return _at_units(space, times(pt.tensordot(coefficients, space.blocks(logs), 1), w))
-    own = w[: space.own_size].reshape((len(space.locals[0]), 1, -1))
-    own = (pt.tensordot(coefficients, space.locals, 1) * own).sum(axis=2).reshape((-1, 1))
-    shared = pt.dot(pt.tensordot(coefficients, space.cores, 1), pt.dot(space.directions.T, w))
-    return _at_units(space, pt.dot(space.directions, shared)[: space.own_size].inc(own))
-
-
-def _at_units(space: Space, coordinates: Array) -> Array:
-    vectors = space.vectors
-    if not isinstance(vectors, BlockedRows):
-        return pt.dot(vectors, coordinates)
-    own = coordinates[: space.own_size].reshape((vectors.count, -1))[vectors.groups]
-    shared = pt.dot(vectors.shared, coordinates[space.own_size :])
-    return (vectors.own * own).sum(axis=1, keepdims=True) + shared
+    h, counts = (
+        kernel_matrix(design, coefficients, shape),
+        np.bincount(design.cell_of_row, design.counts),
+    )
+    sums = pt.dot(space.coordinates(np.diag(counts)).T, w)
+    return pt.dot(h, sums) + function(space, coefficients * ~design.is_iprior, shape, w)

@@ -62,12 +62,13 @@ def declare(
     defaults = [key for key in coordinates.keys if key not in free]
     for group in dict.fromkeys(map(group_of, defaults)):
         keys = [key for key in defaults if group_of(key) == group]
-        _, name, mean, sd, _ = groups[group]
+        name, (means, precisions) = groups[group].working, parameters.normal_priors(keys)
         dim = _add_dim(groups[group].working_dim, keys)
         if not groups[group].is_normal:
             variable = -0.5 * pt.log(_standard_psi(name, floor))
         else:
-            variable = pm.Normal(name, mean, sd, dims=dim)
+            own = slice(None) if dim else 0
+            variable = pm.Normal(name, means[own], precisions[own] ** -0.5, dims=dim)
         variable = pt.atleast_1d(pt.sigmoid(variable) if groups[group].is_bounded else variable)
         free |= {key: variable[at] for at, key in enumerate(keys)}
 
@@ -79,7 +80,10 @@ def declare(
         rows = [at for at, key in enumerate(parameters.keys) if group_of(key) == group]
         dim = _add_dim(groups[group].dim, [parameters.keys[at] for at in rows])
         if group not in priors:
-            pm.Deterministic(group, values[rows] if dim else values[rows[0]], dims=dim)
+            name = groups[group].stored or group
+            pm.Deterministic(name, values[rows] if dim else values[rows[0]], dims=dim)
+    for group, derived in parameters.of_bars(logs).items():
+        pm.Deterministic(group, derived, dims=pm.modelcontext(None).name_for(groups[group].dim))
     if parameters.response and "psi" not in priors:
         pm.Deterministic("psi", values[-1] ** -2)
     return logs, signs

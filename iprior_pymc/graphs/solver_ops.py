@@ -69,7 +69,9 @@ class MarginalLogp(Op):
         if np.abs(packed).max() < 1e100 and abs(packed[SIGMA]) < 300:
             with np.errstate(all="ignore"):
                 terms = solver.evaluate(_point(model, packed))
-                value, gradient = gaussian(*terms, packed[SIGMA], observations.rows)
+                value, gradient = gaussian(
+                    *terms, packed[SIGMA], solver.rows_left(observations.rows, False)
+                )
         outputs[0][0], outputs[1][0] = np.asarray(value + observations.log_det_s), gradient
 
     def pullback(
@@ -134,7 +136,9 @@ class Replicates(RNGConsumerOp):
         """Draw once for each row of parameters."""
         model = self.model if self.observed is None else self._responses(self.observed)
         logs = np.zeros((len(packed), len(model.parameters.keys)))
-        logs[:, model.parameters.monomials :] = packed[:, len(model.design.blocks) :]
+        logs[:, model.parameters.monomials :] = packed[
+            :, len(model.design.blocks) :
+        ]  # but the bars'
         draws, points = model.parameters.values(logs, 1.0), [_point(model, e) for e in packed]
         return model.replicates(draws, rng, self.observed is None, points)
 

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from scipy import optimize
+
+from iprior_pymc.inference.ascent import ValueAndGradient, ascend, curvature
 
 if TYPE_CHECKING:
     import pymc as pm
-
-type ValueAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -99,13 +98,13 @@ class Density:
         Give rough `widths` for coordinates whose sds are many orders of magnitude apart.
         """
         units = np.ones(len(self.start)) if widths is None else widths
-        mode = local_maximum(self.logp, self.start, widths=lambda _: units).x
+        mode = ascend(self.logp, self.start, 1e-5, lambda _: units).position
 
         def in_units(step: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self.logp(mode + units * step)
             return value, units * gradient
 
-        curvatures, axes = np.linalg.eigh(-hessian(in_units, 0 * mode))
+        curvatures, axes = np.linalg.eigh(curvature(in_units, 0 * mode))
         # The symmetric root does not depend on the signs of the axes, so a seed means the same
         # in any unit. The floor stops a flat direction from being stretched without limit.
         root = units[:, None] * (axes / np.sqrt(np.maximum(curvatures, 0.1)) @ axes.T)
@@ -124,52 +123,3 @@ class Density:
             axes=None if self.axes is None else self.axes @ root,
             value=lambda position: self.value_at(mode + root.dot(position)),
         )
-
-
-def local_maximum(
-    function: ValueAndGradient,
-    start: np.ndarray,
-    reach: float = 3.0,
-    limits: Any = (-np.inf, np.inf),
-    widths: Callable[[np.ndarray], np.ndarray] = np.ones_like,
-    **options: float,
-) -> optimize.OptimizeResult:
-    """Maximise by L-BFGS, within `limits`, inside a box of half-width `reach` that moves with it.
-
-    The box keeps trial steps away from values at which a likelihood overflows. Within each box,
-    steps and the tolerance ``gtol`` are measured in the `widths` at its centre.
-    """
-
-    def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = function(start + unit * step)
-        return -value, -unit * gradient
-
-    options = {"ftol": 1e-13, "gtol": 1e-6, "maxcor": 30} | options
-    for _ in range(50):
-        unit = widths(start)
-        low, high = np.maximum(-reach, limits[0] - start), np.minimum(reach, limits[1] - start)
-        box = optimize.Bounds(np.minimum(low, 0) / unit, np.maximum(high, 0) / unit)
-        best = optimize.minimize(
-            loss, 0 * start, jac=True, method="L-BFGS-B", bounds=box, options=options
-        )
-        moved, start = np.abs(unit * best.x).max(), start + unit * best.x
-        if moved < 0.999 * reach:
-            break
-    best.x, best.jac = start, best.jac / unit
-    return best
-
-
-def bfgs_update(inverses: np.ndarray, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """Update one inverse Hessian or a stack, or double any whose step found no curvature."""
-    bends = np.vecdot(steps, changes)[..., None, None]
-    is_bent, columns = bends > 1e-12, steps[..., :, None]
-    scaled = columns / np.where(is_bent, bends, 1.0)
-    keep = np.eye(steps.shape[-1]) - scaled * changes[..., None, :]
-    return np.where(is_bent, keep @ inverses @ keep.mT + scaled * columns.mT, 2 * inverses)
-
-
-def hessian(function: ValueAndGradient, at: np.ndarray, step: float = 1e-4) -> np.ndarray:
-    """Take central differences of an exact gradient."""
-    steps = step * np.eye(len(at))
-    rows = np.array([function(at + each)[1] - function(at - each)[1] for each in steps])
-    return (rows + rows.T).reshape(steps.shape) / (4 * step)

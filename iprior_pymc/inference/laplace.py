@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 # The three-point Gauss-Hermite rule: the mode, and so many sds to each side with this weight.
-_REACH, SIDE_WEIGHT = np.sqrt(3), 1 / 6
-_FALL = _REACH**2 / 2
+REACH, SIDE_WEIGHT = np.sqrt(3), 1 / 6
+_FALL = REACH**2 / 2
 # A log scale whose sd is below this adds under a few percent to any variance of f.
 _KNOWN_SD = 0.15
 
@@ -30,10 +30,10 @@ class Normal(NamedTuple):
         if uncertain_among is not None:
             steps = steps[uncertain_among & (np.linalg.norm(steps, axis=1) > _KNOWN_SD)]
         pairs = np.stack([steps, -steps], axis=1)
-        return self.mode + _REACH * pairs.reshape(2 * len(steps), len(self.mode))
+        return self.mode + REACH * pairs.reshape(2 * len(steps), len(self.mode))
 
 
-def drawn_in(sides: np.ndarray, mode: np.ndarray, falls: np.ndarray) -> np.ndarray:
+def split_normal_sides(sides: np.ndarray, mode: np.ndarray, falls: np.ndarray) -> np.ndarray:
     """Shorten each side at which the log density `falls` further than the normal's does.
 
     The posterior of a clear effect's log scale is flat above its mode and steep below, so the

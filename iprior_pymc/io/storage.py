@@ -18,7 +18,7 @@ from iprior_pymc.common.errors import InputError, rebuilding
 from iprior_pymc.data.state import State
 from iprior_pymc.io import checksum, encoding
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _FIRST_WITH_CHECKSUM = 3
 _GROUP = "iprior_model"
 # Up to format 3, Ridge and Selection kept these revisions among their options.

@@ -40,7 +40,8 @@ class FittedByLatentEngine(LatentModel):
         Returns
         -------
         pymc.Model
-            With standard normal weights ``w``, one for each vector of that basis. The observed
+            With independent normal weights ``w``: those of the groups, of that basis and of any
+            flat columns. The observed
             variable has one entry for each row: its response, or its class's position in
             ``classes``.
         """

@@ -37,6 +37,10 @@ def _rebuild(saved: storage.Saved) -> Any:
         # Format 1 left the dimension ``row`` without the table's labels.
         if saved.version == 1 and group.sizes.get("row") == len(model.y):
             tree[name] = group.to_dataset().assign_coords(row=row_labels(model.index))
+    if saved.version < 4 and saved.kind in ("Probit", "GLM"):
+        from iprior_pymc.io.released_weights import migrated
+
+        tree = migrated(model.problem.space, tree)
     fit = model._make_fit(tree)
     _ = fit.converged, fit.notes, fit._fitted  # a file without these fails now, and not in use
     return fit

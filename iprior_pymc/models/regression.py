@@ -9,7 +9,7 @@ import xarray as xr
 from iprior_pymc.common import progress
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_options
-from iprior_pymc.engines.marginal import em, ml, posterior
+from iprior_pymc.engines.marginal import em, ml, posterior, uncertainty
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.models.backends import own_name, uses_pymc
 from iprior_pymc.results.regression import RegressionFit
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _METHODS: dict[str, Callable[..., xr.DataTree]] = {
     "nuts": nuts.sample,
     "advi": advi.approximate,
+    "laplace": uncertainty.fit,
     "ml": ml.fit,
     "em": em.fit,
 }
@@ -30,14 +31,15 @@ _METHODS: dict[str, Callable[..., xr.DataTree]] = {
 class Regression(RegressionSpec):
     """Regression with an I-prior on the function.
 
-    ``y = intercept + offset + H w + e``, with ``w ~ N(0, Psi)`` and ``e ~ N(0, inv(Psi))``. The
-    formula sets the kernel matrix H, and ``Psi = psi * I`` by default.
+    ``y = intercept + offset + X beta + Z b + H w + e``, with ``w ~ N(0, psi I)`` and errors of
+    precision psi. The formula sets the flat columns X, the random effects and the kernel matrix H.
 
     Parameters
     ----------
     formula : str
         Such as ``"weight ~ id * fbm(time)"``. Numbers get the linear kernel and labels get Pearson,
-        unless ``fbm``, ``se``, ``poly``, ``linear`` or ``pearson`` is named.
+        unless ``fbm``, ``se``, ``poly``, ``linear`` or ``pearson`` is named. Bars, as in
+        ``(x | g)``, are lme4's, and terms in ``flat(...)`` are not shrunk.
     data : pandas.DataFrame
     interactions : {"scaled", "product"}
         ``"scaled"`` estimates ``tau``, which sizes all interactions and frees the model of y's
@@ -52,6 +54,8 @@ class Regression(RegressionSpec):
     log_sigma : str, optional
         Terms with which the log of the errors' sd varies, such as ``"fbm(age) + sex"``. ``sigma``
         is then the geometric mean of the rows' sds.
+    weighted_prior : bool
+        Whether the covariance of w is the errors' precision, as in the thesis.
     nystrom : int or bool, optional
         A number of landmarks; True to find that number automatically; False to insist on an exact
         solver. By default a model is exact unless it is too large for that.
@@ -75,8 +79,9 @@ class Regression(RegressionSpec):
 
         Parameters
         ----------
-        method : {"nuts", "advi", "ml", "em"}
-            Sampling, a Gaussian approximation, or maximum likelihood directly or by EM.
+        method : {"nuts", "advi", "laplace", "ml", "em"}
+            Sampling, two Gaussian approximations, or maximum likelihood directly or by EM. With
+            bars or flat terms, that is REML.
         backend : {"native", "pymc"}
             With "pymc", ``nuts`` and ``advi`` run ``pm.sample`` and ``pm.fit`` on `to_pymc`, and
             the options are theirs.
@@ -93,7 +98,7 @@ class Regression(RegressionSpec):
         method = own_name(method, backend, options)
         require_choice("method", method, _METHODS)
         if method == "em" and self.noise.keys:
-            raise InputError("em cannot estimate AR1 or log_sigma. Use ml, nuts or advi.")
+            raise InputError("em cannot estimate AR1 or log_sigma. Use another method.")
         if uses_pymc(backend, method):
             from iprior_pymc.graphs.backend import fit
 
@@ -108,8 +113,8 @@ class Regression(RegressionSpec):
             if method == "ml":
                 found = self._trial.estimate if self._trial else None
                 idata = ml.fit(self.problem, found, **options)
-            elif method == "em":
-                idata = em.fit(self.problem, **options)
+            elif method in ("em", "laplace"):
+                idata = _METHODS[method](self.problem, **options)
             else:
                 if method == "nuts":
                     options["first"] = posterior.first_run(self.problem)

@@ -1,11 +1,10 @@
 """Correlations of the errors, each of which can whiten them: a given matrix, and a Markov chain."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
-from typing import Any, override
+from typing import override
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.design.features import Slots
@@ -30,34 +29,24 @@ class Correlation(ABC):
     def colour(self, normals: np.ndarray) -> np.ndarray:
         """Multiply a vector by L."""
 
-    @property
-    @abstractmethod
-    def whitener(self) -> Any:
-        """``inv(L)``, as a dense or a sparse matrix."""
-
 
 class Given(Correlation):
-    """Any positive definite `matrix`."""
+    """Any positive definite `matrix`, with its `root` L."""
 
     def __init__(self, matrix: np.ndarray) -> None:
         try:
-            self.matrix, self._root = matrix, linalg.cholesky(matrix, lower=True)
+            self.matrix, self.root = matrix, linalg.cholesky(matrix, lower=True)
         except linalg.LinAlgError:
             raise InputError("error_correlation is not positive definite.") from None
-        self.log_det = np.log(self._root.diagonal()).sum()
+        self.log_det = np.log(self.root.diagonal()).sum()
 
     @override
     def whiten(self, vectors: np.ndarray) -> np.ndarray:
-        return linalg.solve_triangular(self._root, vectors, lower=True)
+        return linalg.solve_triangular(self.root, vectors, lower=True)
 
     @override
     def colour(self, normals: np.ndarray) -> np.ndarray:
-        return self._root @ normals
-
-    @property
-    @override
-    def whitener(self) -> np.ndarray:
-        return self.whiten(np.eye(len(self._root)))
+        return self.root @ normals
 
 
 class Markov(Correlation):
@@ -86,8 +75,3 @@ class Markov(Correlation):
         bands = np.array([own, np.roll(before, -1)])
         errors[self._order] = linalg.solve_banded((1, 0), bands, normals[self._order])
         return errors
-
-    @cached_property
-    @override
-    def whitener(self) -> sparse.csr_array:
-        return self.slots.matrix()

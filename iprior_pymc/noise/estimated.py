@@ -10,9 +10,6 @@ from iprior_pymc.noise.ar1 import Series
 from iprior_pymc.noise.observations import Observations
 from iprior_pymc.parameters.definitions import Group
 
-# A rough function can pass for correlated errors, so a search starts from both explanations.
-_FIRST_RHOS = (0.05, 0.7)
-
 
 @dataclass(frozen=True)
 class Noise:
@@ -31,17 +28,14 @@ class Noise:
         """Their default priors."""
         return {"log_sigma": log_sigma.GROUP} | ({"rho": self.series.group} if self.series else {})
 
-    def starts(self) -> list[np.ndarray]:
-        """Give values from which to search."""
-        first = np.eye(1, len(self.keys))[0]
-        return [rho * first for rho in _FIRST_RHOS] if self.series else [0 * first]
-
     def coefficients(self, extra: Array) -> Array:
         """Pick the sd's coefficients from the last axis."""
         return extra[..., int(bool(self.series)) :]
 
     def at(self, plain: Observations, extra: np.ndarray) -> Observations:
         """Give observations that have these errors, from those with independent ones."""
+        if not self.keys:
+            return plain
         weights, correlation = plain.weights, plain.correlation
         if self.spread:
             weights = weights * np.exp(-2 * self.spread.columns @ self.coefficients(extra))

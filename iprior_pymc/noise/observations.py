@@ -2,14 +2,15 @@
 
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from iprior_pymc.common import revisions
 from iprior_pymc.common.errors import InputError
-from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.data import table
 from iprior_pymc.design.features import Slots
 from iprior_pymc.design.pooled import Pooled
@@ -97,6 +98,8 @@ class Observations:
         """Give the same response, on the same scale, with other errors."""
         other = copy(self)
         other.weights, other.correlation = weights, correlation
+        for name in ("whitener", "precision"):
+            vars(other).pop(name, None)
         return other
 
     @property
@@ -117,21 +120,42 @@ class Observations:
         normals = self.correlation.colour(normals) if self.correlation else normals
         return normals / np.sqrt(self.weights)
 
-    def pooled(self, design: Design, keep_sparse: bool = False) -> Pooled:
-        """Reduce the rows to the design's cells; the targets are the response and the constant.
+    @cached_property
+    def whitener(self) -> Slots:
+        """S, for errors that are independent or serial: each row's own entry is its first."""
+        own = np.arange(self.rows)[:, None]
+        slots = Slots(own, np.ones(own.shape), self.rows)
+        slots = self.correlation.slots if isinstance(self.correlation, Markov) else slots
+        return slots._replace(values=slots.values * np.sqrt(self.weights)[slots.columns])
 
-        To `keep_sparse`, serially correlated rows are left as they are, with their whitening.
-        """
-        cell, cells = design.cell_of_row, design.cells
-        if keep_sparse and isinstance(self.correlation, Markov):
-            rows, values, _ = self.correlation.slots
-            mixing = Slots(cell[rows], values * np.sqrt(self.weights)[rows], cells)
-            targets = self.whiten(np.column_stack([self.centred, np.ones(self.rows)]))
-            return Pooled(np.ones(self.rows), targets, np.zeros((1, 2)), mixing)
-        if self.correlation is not None:
-            columns = [cell[:, None] == np.arange(cells), self.centred, np.ones(self.rows)]
-            upper = triangle(self.whiten(np.column_stack(columns)))
-            return Pooled(upper[:cells, :cells], upper[:cells, cells:], upper[cells:, cells:])
+    @cached_property
+    def precision(self) -> Slots:
+        """``S'S`` for the same errors, with its diagonal first."""
+        columns, values, rows = self.whitener
+        diagonal = np.bincount(columns.ravel(), values.ravel() ** 2)
+        if columns.shape[1] == 1:
+            return Slots(columns, diagonal[:, None], rows)
+        following, links = np.arange(rows), values.prod(axis=1)
+        follows = np.flatnonzero(columns[:, 1] != following)
+        following[columns[follows, 1]] = follows
+        ahead = links[following] * (following != columns[:, 0])
+        return Slots(
+            np.column_stack([columns, following]), np.column_stack([diagonal, links, ahead]), rows
+        )
+
+    def precision_times(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply by ``S'S``."""
+        if self.correlation is None:
+            return self.weights[:, None] * vectors
+        if isinstance(self.correlation, Markov):
+            return self.precision.times(vectors)
+        assert isinstance(self.correlation, Given)
+        roots = np.sqrt(self.weights)[:, None]
+        return roots * linalg.cho_solve((self.correlation.root, True), roots * vectors)
+
+    def pooled(self, design: Design) -> Pooled:
+        """Reduce independent rows to the design's cells, with the response and 1 as targets."""
+        cell = design.cell_of_row
         totals = np.bincount(cell, self.weights)
         means = np.bincount(cell, self.weights * self.centred) / totals
         within = np.sqrt(self.weights @ (self.centred - means[cell]) ** 2)

@@ -1,25 +1,76 @@
-"""How much of a block's size its ordinary rows have, when a variable has far values.
+"""The default priors on amplitudes, where a term calls for other than the usual one.
 
-A default prior is set on the root mean square prior sd of f. One far row can make nearly all of
-that, and would leave the other rows with a function that is flat.
+An amplitude is the root mean square prior sd that a term gives f.
 """
+
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from iprior_pymc import kernels
 from iprior_pymc.design.terms import Block, Design
+from iprior_pymc.design.unshrunk import coded, coded_width
 from iprior_pymc.design.variables import Labels, Smooth
 
 _SAMPLED_CELLS = 1000  # of each kind: a prior as wide as a factor of 7 needs no more
+FEW_COLUMNS = 8
+_EACH_COLUMN, _FEW_SD, _WIDE_SD = 1.25, 0.5, 2.0  # a median amplitude, and sds of its log
+_RAREST = 2.0  # how much larger an effect may be where a column's values are rare
+
+
+def scale_priors(
+    design: Design,
+    usual: Mapping[str, tuple[float, float]],
+    lengthscales: Collection[str],
+    has_link: bool,
+) -> dict[str, tuple[float, float]]:
+    """Give the mean and sd of each scale's log amplitude, given the `usual` ones.
+
+    A few columns say little about their own scale, so a wide prior on it would act as a spike at 0
+    and shrink their effects away. A long lengthscale needs a large amplitude, and denying it that
+    adds a false, rough mode.
+    """
+    if "few_columns" not in design.revisions:
+        wide = [key for key in design.blocks_of_scale if lengthscales and key != "tau"]
+        return {key: (usual[key][0], _WIDE_SD) for key in wide}
+    found, few = {}, {}
+    for key, own in design.blocks_of_scale.items():
+        blocks = [design.blocks[b] for b in own]
+        variables = [design.variables[k] for block in blocks for k in block.members]
+        widths = [coded_width(design.variables, block.members) for block in blocks]
+        if any(variable.shape_key in lengthscales for variable in variables):
+            found[key] = usual[key][0], _WIDE_SD
+        elif all(each.factor.is_plain for each in variables) and max(widths) <= FEW_COLUMNS:
+            few[key] = blocks, widths
+    # Many such terms share the room that a few would have.
+    room = min(FEW_COLUMNS / max(sum(sum(widths) for _, widths in few.values()), 1), 1)
+    for key, (blocks, widths) in few.items():
+        medians = _EACH_COLUMN * np.sqrt(room * np.array(widths))
+        if has_link:
+            medians = np.minimum(medians, [_most_for_rare_values(design, b) for b in blocks])
+        found[key] = float(np.log(medians).mean()), _FEW_SD / np.sqrt(max(widths))
+    return found
+
+
+def _most_for_rare_values(design: Design, block: Block) -> float:
+    """Bound a lone column's amplitude, so that a flag on a few rows cannot have a huge effect."""
+    variable = design.variables[block.members[0]]
+    if len(block.members) > 1 or coded_width(design.variables, block.members) > 1:
+        return np.inf
+    column = coded([variable], (0,), [variable.values])[~variable.far, 0]
+    return float(_RAREST * np.sqrt(variable.shares[~variable.far] @ column**2 / np.mean(column**2)))
 
 
 def ordinary_shares(design: Design) -> np.ndarray:
-    """Give each block's amplitude over the ordinary rows, as a share of that over all rows."""
+    """Give each block's amplitude over the ordinary rows, as a share of that over all rows.
+
+    One far row can make nearly all of an amplitude, and would leave the others a flat function.
+    """
     return np.array([_share(design, block) for block in design.blocks])
 
 
 def _share(design: Design, block: Block) -> float:
-    if not any(design.variables[k].far.any() for k in block.members):
+    if block.kind != "iprior" or not any(design.variables[k].far.any() for k in block.members):
         return 1.0
     far = np.any([design.variables[k].far[design.cell_codes[k]] for k in block.members], axis=0)
     if far.all():

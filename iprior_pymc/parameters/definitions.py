@@ -20,13 +20,14 @@ from iprior_pymc.data import table
 from iprior_pymc.design.terms import Design
 from iprior_pymc.design.variables import Nothing, Powers, Smooth, require_in_range
 from iprior_pymc.kernels import Array, namespace
-from iprior_pymc.parameters.amplitudes import ordinary_shares
+from iprior_pymc.parameters.amplitudes import ordinary_shares, scale_priors
 
 
 class Group(NamedTuple):
     """One kind of parameter: its dimension, working name, and that coordinate's normal prior.
 
     A parameter is worked with as its log unless it has `bounds`; between finite ones, a logit.
+    Its values are `stored` under another name if those that users see are derived from them.
     """
 
     dim: str | None
@@ -34,6 +35,7 @@ class Group(NamedTuple):
     prior_mean: float
     prior_sd: float
     bounds: tuple[float, float] | None = None
+    stored: str | None = None
 
     @property
     def working_dim(self) -> str | None:
@@ -57,6 +59,8 @@ GROUPS = {
     "offset": Group("polynomial", "log_relative_offset", 0.0, 1.5),
     "hurst": Group("fbm", "logit_hurst", 0.0, 1.5, (0.0, 1.0)),
     "lengthscale": Group("se", "log_relative_lengthscale", -0.5, 1.25),
+    "sd": Group("random_effect", "log_sd", 0.0, 2.0, stored="standard_sd"),
+    "cor": Group("random_pair", "logit_cor", 0.0, 1.5, (-1.0, 1.0), stored="partial_cor"),
     "intercept": Group(None, "standard_intercept", 0.0, 2.5, (-np.inf, np.inf)),
     "sigma": Group(None, "standard_psi", 0.0, np.inf),  # regression gives it a prior of its own
 }
@@ -105,8 +109,8 @@ class Coordinates(NamedTuple):
     def locate(self, logs: np.ndarray) -> np.ndarray:
         """Invert `logs`."""
         free = np.linalg.lstsq(self.matrix, (logs - self.shift).T)[0].T
-        hurst = free[..., self.is_bounded]
-        free[..., self.is_bounded] = np.log(hurst / (1 - hurst))
+        shares = free[..., self.is_bounded].clip(1e-15, 1 - 1e-15)
+        free[..., self.is_bounded] = np.log(shares / (1 - shares))
         return free
 
 
@@ -116,7 +120,9 @@ def bounded(free: np.ndarray, is_bounded: np.ndarray) -> np.ndarray:
 
 
 class Parameters:
-    """The parameters of a design: monomial ones, then shapes, then the intercept and sigma.
+    """The parameters of a design: monomial ones, shapes, bars' ones, the intercept and sigma.
+
+    A bar's values are the sds and partial correlations of its standardised columns.
 
     Parameters
     ----------
@@ -127,11 +133,15 @@ class Parameters:
     groups : mapping of str to Group, optional
         Replaces or adds to `GROUPS`, the default priors.
     extra : sequence of str
-        The keys of a likelihood's own parameters, which follow the shapes.
+        The keys of a likelihood's own parameters, which follow the bars'.
+    unit : float
+        The size of a large effect on the link's scale, in which amplitudes are measured.
 
     Attributes
     ----------
     keys : list of str
+    bars : list of slice
+        Where each bar's keys lie among them.
     extra : slice
         Where the `extra` keys lie among them.
     fixed : dict of str to float
@@ -149,22 +159,25 @@ class Parameters:
         response: ResponseScale | None = None,
         groups: Mapping[str, Group] | None = None,
         extra: Sequence[str] = (),
+        unit: float = 1.0,
     ) -> None:
+        self.unit = unit
         self.design, self.response, self.groups = design, response, {**GROUPS, **(groups or {})}
         monomial = dict.fromkeys(key for block in design.blocks for key in block.powers)
         self.keys = sorted(monomial, key=lambda key: list(GROUPS).index(group_of(key)))
         self.monomials = len(self.keys)
         self.keys += [str(design.variables[k].shape_key) for k in design.shaped]
-        if "lengthscale" in map(group_of, self.keys):
-            # A long lengthscale needs a large amplitude. Denying it that adds a false, rough mode.
-            self.groups["lambda"] = self.groups["lambda"]._replace(
-                prior_sd=GROUPS["lambda"].prior_sd
-            )
+        self.bars = []
+        for bar in design.bars:
+            own = [*(f"sd[{name}]" for name in bar.names), *(f"cor[{pair}]" for pair in bar.pairs)]
+            self.bars.append(slice(len(self.keys), len(self.keys) + len(own)))
+            self.keys += own
         self.extra = slice(len(self.keys), len(self.keys) + len(extra))
         self.keys += extra
         self.keys += ["intercept", "sigma"] if response else []
         self.logged = np.array([self.groups[group_of(key)].bounds is None for key in self.keys])
-        powers = [{**block.powers, "sigma": -2 * bool(response)} for block in design.blocks]
+        pairs = zip(design.blocks, design.is_iprior, strict=True)
+        powers = [{**block.powers, "sigma": -2 * bool(response and own)} for block, own in pairs]
         self.exponents = np.array([[each.get(key, 0) for key in self.keys] for each in powers])
         self.constants = np.array([block.constant for block in design.blocks], dtype=float)
 
@@ -180,19 +193,43 @@ class Parameters:
         if "psi" in fixed:
             self.fixed["sigma"] = fixed["psi"] ** -0.5
         values = np.array([self.fixed.get(key, 1.0) for key in self.keys])
+        for bar, at in zip(design.bars, self.bars, strict=True):
+            pairs_at = slice(at.start + len(bar.names), at.stop)
+            if any(held := [key in self.fixed for key in self.keys[pairs_at]]):
+                if not all(held):
+                    raise InputError(f"Fix all or none of {table.listing(self.keys[pairs_at])}.")
+                values[pairs_at] = bar.partial_correlations(values[pairs_at])
         self._fixed_logs, self.signs = self.split(values)
 
-    def holding(self, values: np.ndarray) -> "Parameters":
-        """Give these parameters with all but the intercept fixed at natural `values`."""
-        held = copy(self)
+    def holding(self, values: np.ndarray, keys: Collection[str] | None = None) -> "Parameters":
+        """Give these parameters with more fixed at `values`: by default all but the intercept."""
+        keys = {*self.keys} - {"intercept"} if keys is None else keys
+        held, is_held = copy(self), np.array([key in keys for key in self.keys], dtype=bool)
         pairs = zip(self.keys, values.tolist(), strict=True)
-        held.fixed = {key: value for key, value in pairs if key != "intercept"} | self.fixed
-        held._fixed_logs, held.signs = self.split(values)
+        held.fixed = {key: value for key, value in pairs if key in keys} | self.fixed
+        held._fixed_logs, held.signs = (
+            np.where(is_held, new, old)
+            for new, old in zip(self.split(values), (self._fixed_logs, self.signs), strict=True)
+        )
         return held
 
     def with_fixed(self, fixed: Mapping[str, float]) -> "Parameters":
-        """Give the same parameters, with these values held in place of `fixed`."""
-        return Parameters(self.design, fixed, self.response, self.groups, self.keys[self.extra])
+        """Give the same parameters, with these values held unless they are already."""
+        more = {key: value for key, value in fixed.items() if key not in self.fixed}
+        return self.holding(np.array([more.get(key, 1.0) for key in self.keys]), more)
+
+    def normal_priors(self, keys: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Give the means and precisions of the default priors on these working coordinates."""
+        found = np.reshape([self._default_priors[key] for key in keys], (-1, 2))
+        return found[:, 0].copy(), found[:, 1] ** -2.0
+
+    @cached_property
+    def _default_priors(self) -> dict[str, tuple[float, float]]:
+        groups = {key: group_of(key) for key in self.keys}
+        own = {key: self.groups["lambda" if name == "sd" else name] for key, name in groups.items()}
+        usual = {key: (group.prior_mean, group.prior_sd) for key, group in own.items()}
+        lengthscales = [key for key, name in groups.items() if name == "lengthscale"]
+        return usual | scale_priors(self.design, usual, lengthscales, self.response is None)
 
     def require_keys(self, option: str, given: Collection[str], also: Collection[str] = ()) -> None:
         """Refuse keys that name no parameter."""
@@ -226,8 +263,26 @@ class Parameters:
         return self.block_factors(signs) * xp.exp(xp.dot(logs, self.exponents.T))
 
     def shape(self, logs: Array) -> Array:
-        """Pick out the design's `shape` vector."""
-        return logs[..., self.monomials : self.monomials + len(self.design.shaped)]
+        """Pick out the kernels' shapes, and after them the bars' parameters."""
+        return logs[..., self.monomials : self.extra.start]
+
+    @cached_property
+    def to_point(self) -> np.ndarray:
+        """The matrix from logs to a regression's: log coefficients, then all but the monomials.
+
+        A bar's sds are then measured against sigma, as the coefficients are.
+        """
+        rest = np.eye(len(self.keys))
+        rest[[group_of(key) == "sd" for key in self.keys], -1] = -1
+        return np.vstack([self.exponents, rest[self.monomials :]])
+
+    def of_bars(self, logs: Array) -> dict[str, Array]:
+        """Give the sds and correlations of the bars' own columns, along the last axis."""
+        pairs = zip(self.design.bars, self.bars, strict=True)
+        found = zip(*(bar.reported(logs[..., own]) for bar, own in pairs), strict=True)
+        joined = (namespace(logs).concatenate(each, axis=-1) for each in found)
+        present = set(map(group_of, self.keys))
+        return {n: each for n, each in zip(("sd", "cor"), joined, strict=False) if n in present}
 
     def coordinates(
         self, norms: np.ndarray, natural: Collection[str] = (), per_sigma: bool = False
@@ -245,8 +300,8 @@ class Parameters:
             Measure amplitudes against sigma, which can then often be profiled out.
         """
         matrix, shift = self._working(norms, per_sigma)
-        held = np.array([key in self.fixed for key in self.keys])
-        own = held | np.array([key in natural for key in self.keys])
+        held = np.array([key in self.fixed for key in self.keys], dtype=bool)
+        own = held | np.array([key in natural for key in self.keys], dtype=bool)
         matrix[own], shift[own] = np.eye(len(own))[own], 0.0
         inverse = np.linalg.inv(matrix)
         keys = [key for key in self.keys if key not in self.fixed]
@@ -262,7 +317,7 @@ class Parameters:
         design, at = self.design, self.keys.index
         matrix, shift = np.eye(len(self.keys)), np.zeros(len(self.keys))
         sizes = self.exponents.astype(float)
-        size_shift = np.log(self.constants * np.where(norms > 0, norms, 1.0))
+        size_shift = np.log(self.constants * np.where(norms > 0, norms, 1.0) / self.unit)
         if not per_sigma:  # a search of the likelihood measures what every row can detect
             size_shift += np.log(self._ordinary_shares)
         if response := self.response:
@@ -273,6 +328,13 @@ class Parameters:
             if not per_sigma:
                 sizes[:, -1] += 1
                 size_shift += shift[-1] + np.log(response.sd / sd)
+        for bar, own in zip(design.bars, self.bars, strict=True):
+            sds = np.arange(own.start, own.start + len(bar.names))
+            shift[sds] = np.log(bar.sizes / self.unit)
+            if response and per_sigma:
+                matrix[sds, -1], shift[sds] = -1, shift[sds] - np.log(response.sd) - shift[-1]
+            elif response:
+                shift[sds] -= np.log(sd)
         for k in design.shaped:
             variable = design.smooth(k)
             row, log_radius = at(str(variable.shape_key)), np.log(variable.radius)
@@ -293,7 +355,7 @@ class Parameters:
                 matrix[row, row], shift[row] = np.array([1, -group.bounds[0]]) / np.ptp(
                     group.bounds
                 )
-        for key, blocks in design.leads.items():
+        for key, blocks in design.blocks_of_scale.items():
             matrix[at(key)], shift[at(key)] = sizes[blocks].mean(axis=0), size_shift[blocks].mean()
         return matrix, shift
 
@@ -302,7 +364,9 @@ class Parameters:
         named = dict(zip(self.keys, np.moveaxis(values, 2, 0), strict=True))
         if self.response:
             named = {"intercept": named["intercept"], **named, "psi": named["sigma"] ** -2.0}
-        return grouped(named, {group: (group, each.dim) for group, each in self.groups.items()})
+        found = grouped(named, {n: (g.stored or n, g.dim) for n, g in self.groups.items()})
+        derived = self.of_bars(self.split(values)[0]).items()
+        return found.assign({n: (("chain", "draw", self.groups[n].dim), v) for n, v in derived})
 
     def from_dataset(self, posterior: xr.Dataset) -> np.ndarray:
         """Invert `to_dataset`, with chains joined: the shape is (draws, keys)."""
@@ -313,7 +377,8 @@ class Parameters:
                 {"lambda": zeros.expand_dims(scale=[label_of(Nothing.SCALE)])}
             )
         for key in self.keys:
-            variable, dim = posterior[group_of(key)], self.groups[group_of(key)].dim
+            group = self.groups[group_of(key)]
+            variable, dim = posterior[group.stored or group_of(key)], group.dim
             columns.append((variable.sel({dim: label_of(key)}) if dim else variable).to_numpy())
         return np.stack(columns, axis=-1).reshape(-1, len(columns))
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from iprior_pymc.parameters.definitions import Parameters, group_of
-from iprior_pymc.parameters.priors import NOISE_FLOOR, Prior, normal_priors
+from iprior_pymc.parameters.priors import NOISE_FLOOR, Prior
 
 
 def draw_given(prior: Prior, draws: int, rng: np.random.Generator) -> np.ndarray:
@@ -30,7 +30,7 @@ def draw_parameters(
     if "psi" in given:
         given["sigma"] = given.pop("psi") ** -0.5
     coordinates = parameters.coordinates(norms, natural=list(given))
-    means, precisions = normal_priors(coordinates.keys, parameters.groups)
+    means, precisions = parameters.normal_priors(coordinates.keys)
     free = rng.normal(means, np.where(precisions > 0, precisions, 1) ** -0.5, (draws, len(means)))
     signs = np.tile(parameters.signs, (draws, 1))
     for at, key in enumerate(coordinates.keys):

@@ -89,15 +89,9 @@ def read_priors(parameters: Parameters, given: Mapping[str, Any] | None) -> dict
     for key in given or {}:
         if ("sigma" if key == "psi" else key) in parameters.fixed:
             raise InputError(f"{key} is fixed, so it cannot have a prior.")
+        if group_of(key) == "cor":
+            raise InputError(f"{key} takes no prior of its own. Fix it, or write || for none.")
     return {key: Prior.read(key, each) for key, each in (given or {}).items()}
-
-
-def normal_priors(
-    keys: list[str], groups: Mapping[str, Group] = GROUPS
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give the means and precisions of the default priors on these working coordinates."""
-    own = [groups[group_of(key)] for key in keys]
-    return np.array([g.prior_mean for g in own]), np.array([g.prior_sd**-2.0 for g in own])
 
 
 def default_logp(
@@ -140,7 +134,7 @@ def log_priors(
     own = {"sigma" if key == "psi" else key: key for key in priors}
     coordinates = parameters.coordinates(norms, natural=list(own))
     free = coordinates.locate(parameters.split(values)[0])
-    means, precisions = normal_priors(coordinates.keys, parameters.groups)
+    means, precisions = parameters.normal_priors(coordinates.keys)
     logs: dict[str, np.ndarray] = {}
     for at, key in enumerate(coordinates.keys):
         if key in own:

@@ -36,9 +36,13 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
     @cached_property
     @override
     def _function(self) -> LatentFunction:
-        problem = self.model.problem
         if not self._is_point:
-            return Sampled(problem, self._fitted, self._get_new_weights)
+            return Sampled(self.model.problem, self._fitted, self._get_new_weights)
+        return self._estimate if self.model.problem.for_estimate.is_classical else self._mixture
+
+    @cached_property
+    def _mixture(self) -> Mixture:
+        problem = self.model.problem
         with self.model._threads():
             runs, shares = self._uncertainty.weighted(approximation.affordable_runs(problem))
         values = self._uncertainty.hyperprior.values(np.array([run.free for run in runs]))
@@ -60,7 +64,7 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
     @cached_property
     def _values(self) -> np.ndarray:
         """The parameters' estimates, or their draws."""
-        return self.model.parameters.from_dataset(self._natural)
+        return self.model.parameters.from_dataset(self._fitted)
 
     @property
     def _sites(self) -> Sites | Curvature:
@@ -79,7 +83,8 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
-        sites = None if self.method == "vem" else self._sites
+        is_mode = self.method != "vem" and not self.model.problem.for_estimate.is_classical
+        sites = self._sites if is_mode else None
         with self.model._threads():
             return Uncertainty(self.model.problem, self._values[0], sites)
 
@@ -189,7 +194,13 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
         errors = self._errors.reindex(estimates.index)
         unlogged = "intercept|hurst|cutpoint|zeros"
         sd = errors * estimates.abs().mask(estimates.index.str.match(unlogged), 1.0)
-        return self._wald_table(sd, prob, unlogged)
+        return self._from_draws(self._wald_table(sd, prob, unlogged), [], prob)
+
+    @override
+    def _parameter_draws(self) -> xr.Dataset:
+        normal, normals = self._uncertainty.normal, np.random.default_rng(0).standard_normal
+        free = self._uncertainty.mode.free + normals((1, 4000, len(normal.root))) @ normal.root
+        return self.model.parameters.to_dataset(self._uncertainty.hyperprior.values(free))
 
     def idata_with_weights(self) -> xr.DataTree:
         """Give a copy of `idata` whose posterior holds every weight, for PyMC's own functions.
@@ -227,9 +238,7 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
         """The draws behind ``idata``, with every weight. A seed stands for them in a saved fit."""
         if not self._is_point:
             return self._fitted
-        mixture, hyperprior = self._function, self._uncertainty.hyperprior
-        assert isinstance(mixture, Mixture)
-        return from_mixture(mixture, hyperprior, np.random.default_rng(0))
+        return from_mixture(self._mixture, self._uncertainty.hyperprior, np.random.default_rng(0))
 
     @cached_property
     def _sampled(self) -> Sampled:

@@ -12,13 +12,10 @@ from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.design import effects
-from iprior_pymc.engines.function import summarise
 from iprior_pymc.engines.marginal import loo
 from iprior_pymc.engines.marginal.function import OverDraws, RegressionFunction
-from iprior_pymc.engines.marginal.laplace import Laplace
-from iprior_pymc.engines.marginal.uncertainty import Uncertainty
+from iprior_pymc.engines.marginal.information import standard_errors
 from iprior_pymc.inference import groups
-from iprior_pymc.inference.output import scalars
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.regression_predictions import Predictor
 
@@ -30,14 +27,17 @@ class RegressionFit(Predictor):
     """The result of `Regression.fit`."""
 
     _POINT_METHODS: ClassVar = dict.fromkeys(
-        ("ml", "em"), "A normal approximation at the maximum likelihood estimate"
+        ("laplace", "ml", "em"), "A normal approximation at the posterior's mode"
     )
     _ROWS_ADD_UP: ClassVar = False  # each is a row's density given the others
 
     @property
     def log_likelihood(self) -> float:
-        """The maximised marginal log-likelihood, after ``ml`` or ``em``."""
-        if not self._is_point:
+        """The maximised marginal log-likelihood, after ``ml`` or ``em``.
+
+        With bars or flat terms it is the restricted one, REML's.
+        """
+        if "max_log_likelihood" not in self._results.attrs:
             raise AttributeError("log_likelihood follows ml or em. To compare models, use loo().")
         return float(self._results.attrs["max_log_likelihood"])
 
@@ -49,34 +49,38 @@ class RegressionFit(Predictor):
         return next(iter(self._results["trace"].data_vars.values())).to_series()
 
     @cached_property
-    def _laplace(self) -> Laplace:
-        return Laplace(self.model.problem, self._draws[0], self.interpolates)
+    def _wald_errors(self) -> pd.Series:
+        errors = standard_errors(self.model.problem, self._draws[0], self.interpolates)
+        return errors.reindex(self.estimates.index)
 
-    @cached_property
+    @property
     def standard_errors(self) -> pd.Series:
         """Posterior sds, or standard errors, which are NaN if fixed or not identified."""
-        if self._is_point:
-            errors = self._laplace.standard_errors()
-        else:
-            errors = pd.Series({key: draws.std() for key, draws in scalars(self._natural)})
-        return errors.reindex(self.estimates.index).rename("sd")
+        if self.method not in ("ml", "em"):
+            return self.summary()["sd"]
+        errors = self._wald_errors.rename("sd")
+        of_bars = errors.index.str.match(r"(sd|cor)\[")
+        return errors.mask(of_bars, self.summary()["sd"]) if of_bars.any() else errors
 
     @override
     def _point_summary(self, prob: float) -> pd.DataFrame:
-        found = self._wald_table(self.standard_errors, prob, "intercept|lambda|hurst|rho|log_sigma")
-        keys, fixed = self.model.parameters.keys, self.model.parameters.fixed
-        vague = [key for key in keys if key in found.index and key not in fixed]
-        vague = [key for key in vague if not np.isfinite(found.loc[key]).all()]
-        if vague and not self.interpolates:
-            # The likelihood is flat at a scale of 0, so how large it may be rests on the prior.
-            near = Uncertainty(self.model.problem, self._draws[0], False, cautious=False)
-            drawn = near.draws(1000, np.random.default_rng(0))[:, [*map(keys.index, vague)]]
-            estimates, (mean, sd, lower, upper) = found["mean"][vague], summarise(drawn.T, prob)
-            ends = np.fmin(lower, estimates), np.fmax(upper, estimates)
-            found.loc[vague, ["sd", "lower", "upper"]] = np.transpose(
-                [np.hypot(sd, mean - estimates), *ends]
-            )
-        return found
+        found = self._wald_table(self._wald_errors, prob, "intercept|lambda|hurst|rho|log_sigma")
+        is_vague = ~np.isfinite(found).all(axis=1) | (
+            "max_log_likelihood" not in self._results.attrs
+        )
+        parameters = self.model.parameters
+        vague = [
+            k for k in found.index[is_vague] if k in parameters.keys and k not in parameters.fixed
+        ]
+        return self._from_draws(found, [] if self.interpolates else vague, prob)
+
+    @override
+    def _parameter_draws(self) -> xr.Dataset:
+        return self._near_mode
+
+    @cached_property
+    def _near_mode(self) -> xr.Dataset:
+        return self._posterior_mode.draw(np.random.default_rng(0))
 
     def plot(
         self,
@@ -136,8 +140,7 @@ class RegressionFit(Predictor):
         problem, labels = self.model.problem, self.model._row_labels
         if not self._is_point:
             return loo.elpd(problem, self._draws, labels)
-        uncertainty = Uncertainty(problem, self._draws[0], False, cautious=False)
-        return loo.elpd_of_estimate(self._draws[0], uncertainty, labels)
+        return loo.elpd_of_estimate(self._draws[0], self._posterior_mode, labels)
 
     def loo_predictions(self, prob: float = DEFAULT_PROB) -> pd.DataFrame:
         """Predict each training response from all the others, in the layout of `predict`.
@@ -200,7 +203,7 @@ class RegressionFit(Predictor):
 
     @override
     def _approximate_posterior(self, rng: np.random.Generator) -> xr.Dataset:
-        return self._laplace.draw(rng)
+        return self._near_mode
 
     @override
     def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
@@ -262,4 +265,7 @@ class RegressionFit(Predictor):
         facts = super()._facts()
         if self.model.noise.spread:
             facts["errors"] += ': see predict(kind="sigma")'
-        return facts | ({"log-likelihood": f"{self.log_likelihood:.3f}"} if self._is_point else {})
+        if "max_log_likelihood" in self._results.attrs:
+            name = "restricted " * self.model.solver.is_restricted + "log-likelihood"
+            facts[name] = f"{self.log_likelihood:.3f}"
+        return facts

@@ -35,7 +35,7 @@ class Predictor(KernelFit["RegressionSpec"]):
 
     @cached_property
     def _draws(self) -> np.ndarray:
-        return self.model.parameters.from_dataset(self._natural)
+        return self.model.parameters.from_dataset(self._fitted)
 
     def _representative(self, count: int | None = None) -> np.ndarray:
         count = count or prediction_draws(len(self.model.y))
@@ -48,7 +48,13 @@ class Predictor(KernelFit["RegressionSpec"]):
         return bool(self._results.attrs.get("interpolates", False))
 
     @cached_property
+    def _posterior_mode(self) -> Uncertainty:
+        return Uncertainty(self.model.problem, self._draws[0], self.interpolates, cautious=False)
+
+    @cached_property
     def _uncertainty(self) -> Uncertainty:
+        if self.method == "laplace":
+            return self._posterior_mode
         return Uncertainty(self.model.problem, self._draws[0], self.interpolates, cautious=True)
 
     @cached_property

@@ -1,6 +1,7 @@
 """What every kernel model's fit says of its parameters and terms."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, override
 
@@ -74,6 +75,24 @@ class TermsFit[M: KernelModel](Fit[M]):
     @abstractmethod
     def _point_summary(self, prob: float) -> pd.DataFrame:
         """Give `summary` after a point estimate."""
+
+    @abstractmethod
+    def _parameter_draws(self) -> xr.Dataset:
+        """Draw the parameters from a normal approximation to their posterior."""
+
+    def _from_draws(self, found: pd.DataFrame, keys: Sequence[str], prob: float) -> pd.DataFrame:
+        """Take the errors of the bars' parameters, and of these `keys`, from the posterior.
+
+        The likelihood is flat at a scale of 0, so how large that may be rests on the prior.
+        """
+        keys = [*keys, *found.index[found.index.str.match(r"(sd|cor)\[")]]
+        if keys := [key for key in dict.fromkeys(keys) if key not in self.model.fixed]:
+            drawn = summarise_draws(self._parameter_draws(), prob, False).loc[keys]
+            estimates = found["mean"][keys]
+            found.loc[keys, "sd"] = np.hypot(drawn["sd"], drawn["mean"] - estimates)
+            found.loc[keys, "lower"] = np.fmin(drawn["lower"], estimates)
+            found.loc[keys, "upper"] = np.fmax(drawn["upper"], estimates)
+        return found
 
     def _wald_table(self, sd: pd.Series, prob: float, unlogged: str) -> pd.DataFrame:
         """Tabulate estimates with normal intervals, on the log scale unless a key is `unlogged`."""

@@ -22,7 +22,8 @@ from scipy.linalg import lapack
 
 from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.terms import Design, Inputs
-from iprior_pymc.solvers.base import Point, Resolvent, Solver, Terms
+from iprior_pymc.solvers.base import Point, Terms
+from iprior_pymc.solvers.shifted import Resolvent, Shifted
 
 SWEEP_FROM = 30_000  # below this, loading Numba takes longer than a search by LAPACK's passes
 # Scaling the two off-diagonals oppositely leaves the pivots alone and stops LAPACK swapping rows.
@@ -43,7 +44,7 @@ def _beyond(values: np.ndarray) -> np.ndarray:
     return np.cumsum(values[::-1], axis=0)[-2::-1]
 
 
-class Banded(Solver):
+class Banded(Shifted):
     """Each likelihood costs O(cells)."""
 
     name = "banded"
@@ -97,7 +98,7 @@ class Banded(Solver):
         return np.sqrt([square])
 
     @override
-    def resolvent(self, point: Point) -> "_Ladder":
+    def factorise(self, point: Point) -> "_Ladder":
         return _Ladder(self, point)
 
     @cached_property
@@ -151,7 +152,7 @@ class Banded(Solver):
     def evaluate(self, point: Point) -> Terms:
         if self.swept:
             return self._evaluate_by_sweep(point)
-        ladder = self.resolvent(point)
+        ladder = self.factorise(point)
         if np.isnan(point.intercept):
             point = point._replace(intercept=ladder.intercept())
         solved, slopes = ladder.solve_with_slopes(self.residual(point))

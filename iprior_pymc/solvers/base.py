@@ -1,12 +1,8 @@
-"""The interface of a solver.
+"""The interface of a regression's solver.
 
-With whitened rows and ``A = psi * H``, the covariance of y is ``sigma**2 * V``, where
-``V = A A + I = (A + iI)(A - iI)``. So everything follows from the resolvent ``R = inv(A + iI)``,
-and A is never squared:
-
-    log det V = 2 log |det(A + iI)|        inv(V) = -Im R = R^H R        A inv(V) = Re R
-
-A solver works in coordinates of its own, `size` of them, that span the range of A.
+The covariance of the whitened response is ``sigma**2 * V``. A solver gives ``log det V`` and
+``r' inv(V) r`` with their gradients, and the posterior of f, at any `Point`. The `general` one
+serves every model, and the `shifted` ones are faster for some plain I-priors.
 """
 
 from abc import ABC, abstractmethod
@@ -28,8 +24,9 @@ PROFILED = np.nan
 
 
 class Point(NamedTuple):
-    """The coefficients of A's blocks, the shape, and the intercept less the response's centre.
+    """The coefficients of the blocks of ``psi * H``, the shape, and the intercept less y's centre.
 
+    The shape holds the kernels' shapes, then the bars' parameters, and then the errors'.
     An intercept of `PROFILED` stands for its generalised least squares estimate.
     """
 
@@ -84,21 +81,10 @@ class OwnWeight(NamedTuple):
     score: np.ndarray
 
 
-class Resolvent[Rows](ABC):
-    """R at one point. Below, h(x) is the row that a point x would add to A.
-
-    Attributes
-    ----------
-    log_det : float
-        That of V, for solvers that do not override `Solver.value`.
-    """
+class Conditioned[Rows](ABC):
+    """The posterior at one `point`, of weights from which h(x) gives f at any x."""
 
     point: Point
-    log_det: float
-
-    @abstractmethod
-    def solve(self, vectors: np.ndarray) -> np.ndarray:
-        """Multiply the columns of a matrix by R."""
 
     @abstractmethod
     def rows(self, inputs: Inputs, blocks: np.ndarray | bool = True) -> Rows:
@@ -106,26 +92,43 @@ class Resolvent[Rows](ABC):
 
     @abstractmethod
     def function(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
-        """Give ``h(x) @ weights`` for each of `rows` and each column of real `weights`."""
+        """Give ``h(x) @ weights`` for each of `rows` and each column of `weights`."""
 
     @abstractmethod
-    def variance(self, rows: Rows) -> np.ndarray:
-        """Give ``h(x)' inv(V) h(x)``."""
+    def deviations(self, normals: np.ndarray) -> np.ndarray:
+        """Turn columns of `Solver.normals` into the weights less their mean, over sigma."""
 
     @abstractmethod
-    def gain(self, inputs: Inputs, blocks: np.ndarray, rows: Rows) -> np.ndarray:
-        """Give ``k(x, x) - h(x)' Re(R) h(x)``, where k and the `rows` are of these `blocks`."""
-
-    @abstractmethod
-    def traces(self) -> np.ndarray:
-        """Give ``trace(M_a M_b inv(V))`` for each pair of blocks, made symmetric."""
-
-    @abstractmethod
-    def images(self, vector: np.ndarray) -> np.ndarray:
-        """Give ``M_b @ vector`` for each block."""
+    def moments(
+        self,
+        weights: np.ndarray,
+        inputs: Inputs,
+        blocks: np.ndarray | bool,
+        terms: Sequence[np.ndarray],
+    ) -> list[tuple[np.ndarray, ...]]:
+        """Give the fields of `Moments`, then each term's `OwnWeight`, from `Solver.conditioned`."""
 
 
-type Weights = Callable[[int, Callable[[], Resolvent]], np.ndarray]
+class Expectations(NamedTuple):
+    """What EM needs of the posterior, with f_b for block b at a coefficient of 1.
+
+    Attributes
+    ----------
+    linear, quadratic : ndarray
+        The expectations of ``r' f_b`` and of ``f_a' f_b``, between whitened vectors.
+    misfit : callable
+        From the blocks' coefficients, the expected sum of the squared errors.
+    squares : float
+        The expectation of ``w'w``.
+    """
+
+    linear: np.ndarray
+    quadratic: np.ndarray
+    misfit: Callable[[np.ndarray], float]
+    squares: float
+
+
+type Weights = Callable[[int, Callable[[], Conditioned]], np.ndarray]
 """From a point's position, and a way to factorise there if need be, to columns of weights."""
 
 
@@ -136,26 +139,28 @@ class Solver(ABC):
     ----------
     name : str
     size : int
+        A bound on the degrees of freedom of f.
+    normals : int
+        How many standard normals make a draw of f.
     operations : float
         About how many complex multiplications `evaluate` takes: n ** 3 to invert a matrix of order
-        n. Searches plan by it, and so give the same answer on every machine.
-    targets : ndarray of shape (size, 2)
-        The centred response and the constant, in the solver's coordinates.
-    outside : ndarray of shape (any, 2)
-        A root of the cross-products of their remaining parts.
+        n. It sets how many draws and threads are used, the same on every machine.
+    flat : int
+        The number of flat columns. Each is integrated out, at the cost of one row.
+    is_restricted : bool
+        Whether a `PROFILED` intercept is integrated out too, which makes the likelihood REML's.
     spectrum : ndarray or None
         The blocks' diagonals, if the blocks are diagonal, for code that compiles the likelihood.
     """
 
     name: str
+    normals: int
     operations: float
+    flat, is_restricted = 0, False
     spectrum: np.ndarray | None = None
 
-    def __init__(
-        self, design: Design, targets: np.ndarray, outside: np.ndarray, width: int
-    ) -> None:
-        self.design, self.size = design, len(targets)
-        self.targets, self.outside = np.asfortranarray(targets), np.asfortranarray(outside)
+    def __init__(self, design: Design, size: int, width: int) -> None:
+        self.design, self.size = design, size
         self._width = width  # the numbers held for each row while predicting
 
     @abstractmethod
@@ -163,32 +168,45 @@ class Solver(ABC):
         """Compute the terms of the log-likelihood, and their gradients."""
 
     @abstractmethod
-    def resolvent(self, point: Point) -> Resolvent:
-        """Factorise at one point."""
-
     def value(self, point: Point) -> tuple[float, float]:
         """Compute the terms without their gradients."""
-        resolvent = self.resolvent(point)
-        point, solved = self.solved(point, resolvent.solve)
-        return resolvent.log_det, self._quadratic(point, solved)[0]
 
-    def solved(
-        self, point: Point, solve: Callable[[np.ndarray], np.ndarray]
-    ) -> tuple[Point, np.ndarray]:
-        """Give the point with any `PROFILED` intercept filled in, and ``R r`` by `solve`."""
-        if not np.isnan(point.intercept):
-            return point, solve(self.residual(point))[:, 0]
-        both = solve(self.targets)
-        intercept = self._least_squares(both)[0]
-        return point._replace(intercept=intercept), both[:, 0] - intercept * both[:, 1]
-
-    def _least_squares(self, both: np.ndarray) -> tuple[float, float]:
-        cross, precision = (both[:, 1].conj() @ both).real + self.outside[:, 1] @ self.outside
-        return cross / precision, precision
-
+    @abstractmethod
     def intercept(self, point: Point) -> tuple[float, float]:
         """Give ``1' inv(V) y / 1' inv(V) 1``, and that denominator."""
-        return self._least_squares(self.resolvent(point).solve(self.targets))
+
+    @abstractmethod
+    def factorise(self, point: Point) -> Conditioned:
+        """Give the posterior at one point."""
+
+    @abstractmethod
+    def conditioned(self, point: Point) -> tuple[Conditioned, np.ndarray]:
+        """Give it with columns of weights: first their mean, and then that if every y were 1."""
+
+    @abstractmethod
+    def expectations(self, point: Point, psi: float, rows: int) -> Expectations:
+        """Take the E-step."""
+
+    @cached_property
+    @abstractmethod
+    def norms(self) -> np.ndarray:
+        """Each whitened block's Frobenius norm, at the design's reference shape."""
+
+    @property
+    def least_residual(self) -> float:
+        """A lower bound on the length of the whitened residuals."""
+        return 0.0
+
+    def left_out(self, point: Point, rows: slice, spread: float) -> tuple[np.ndarray, np.ndarray]:
+        """Give ``inv(V) r`` and the diagonal of ``inv(V)``, with an intercept of variance `spread`.
+
+        Independent errors of known weights need only `moments`.
+        """
+        raise NotImplementedError
+
+    def rows_left(self, rows: int, is_profiled: bool) -> int:
+        """Count the rows that the likelihood has, once coefficients are integrated out."""
+        return rows - self.flat - (self.is_restricted and is_profiled)
 
     def threads(self) -> AbstractContextManager[Any]:
         """Give BLAS the threads that suit a run of factorisations, within a ``with`` block."""
@@ -204,36 +222,6 @@ class Solver(ABC):
         """Give a solver that is right only at this shape, and faster if it can be."""
         return self
 
-    @cached_property
-    def norms(self) -> np.ndarray:
-        """Each block's Frobenius norm, at the design's reference shape."""
-        origin = Point(np.zeros(len(self.design.blocks)), self.design.reference_shape, 0.0)
-        return np.sqrt(np.abs(np.diag(self.resolvent(origin).traces())))
-
-    def residual(self, point: Point) -> np.ndarray:
-        """Give r, the response less the intercept, as a column."""
-        return self.targets[:, :1] - point.intercept * self.targets[:, 1:]
-
-    def _quadratic(self, point: Point, solved: np.ndarray) -> tuple[float, float]:
-        """Give ``r' inv(V) r`` and its slope in the intercept, from the vector ``R r``."""
-        rest = self.outside[:, 0] - point.intercept * self.outside[:, 1]
-        slope = 2 * (np.einsum("i,i", self.targets[:, 1], solved.imag) - rest @ self.outside[:, 1])
-        return np.vdot(solved, solved).real + rest @ rest, slope
-
-    def _terms(
-        self,
-        point: Point,
-        solved: np.ndarray,
-        log_det: float,
-        traces: np.ndarray,
-        forms: np.ndarray,
-    ) -> Terms:
-        """Assemble `Terms` from ``trace(R D)`` and ``(R r)' D (R r)`` for derivatives D of A."""
-        quadratic, slope = self._quadratic(point, solved)
-        gradients = np.zeros((2, len(traces) + 1))
-        gradients[0, :-1], gradients[1, :-1], gradients[1, -1] = 2 * traces.real, forms.imag, slope
-        return Terms(log_det, quadratic, *gradients)
-
     def moments(
         self,
         points: Sequence[Point],
@@ -246,9 +234,9 @@ class Solver(ABC):
         parts = [(rows, take(inputs, rows)) for rows in self._chunks(inputs, len(points))]
         with self.threads():
             for at, point in enumerate(points):
-                resolvent, weights = self._conditioned(point)
+                given, weights = self.conditioned(point)
                 for rows, chunk in parts:
-                    found[:, :, at, rows] = _moments(resolvent, weights, chunk, blocks, terms)
+                    found[:, :, at, rows] = given.moments(weights, chunk, blocks, terms)
         return Moments(*found[0]), [OwnWeight(*each) for each in found[1:]]
 
     def moments_and_means(
@@ -275,19 +263,13 @@ class Solver(ABC):
         """Give `moments_and_means`, serving every point from one chunk before the next is built."""
         found, means = np.empty((1 + len(terms), 3, len(points), len(inputs[0]))), []
         with self.threads():
-            known = [*map(self._conditioned, points)]
+            known = [*map(self.conditioned, points)]
             for rows in [*parts] or [slice(0, 0)]:
                 chunk = take(inputs, rows)
-                for at, (resolvent, weights) in enumerate(known):
-                    found[:, :, at, rows] = _moments(resolvent, weights, chunk, blocks, terms)
+                for at, (given, weights) in enumerate(known):
+                    found[:, :, at, rows] = given.moments(weights, chunk, blocks, terms)
                 means.append(means_at(chunk))
         return Moments(*found[0]), [OwnWeight(*each) for each in found[1:]], np.hstack(means)
-
-    def _conditioned(self, point: Point) -> tuple[Resolvent, np.ndarray]:
-        """Give R, and the columns ``Re(R) r``, ``Re(R) 1`` and ``inv(V) r``."""
-        resolvent = self.resolvent(point)
-        solved, ones = resolvent.solve(np.hstack([self.residual(point), self.targets[:, 1:]])).T
-        return resolvent, np.array([solved.real, ones.real, -solved.imag]).T
 
     def predict(
         self, points: Sequence[Point], inputs: Inputs, blocks: np.ndarray | bool = True
@@ -300,8 +282,8 @@ class Solver(ABC):
     ) -> np.ndarray:
         """Give the mean of `moments` alone."""
 
-        def weights(at: int, factorise: Callable[[], Resolvent]) -> np.ndarray:
-            return factorise().solve(self.residual(points[at])).real
+        def weights(at: int, _: object) -> np.ndarray:
+            return self.conditioned(points[at])[1][:, :1]
 
         return self.functions(points, weights, inputs, blocks).T
 
@@ -316,9 +298,9 @@ class Solver(ABC):
         columns, parts = [], [take(inputs, rows) for rows in self._chunks(inputs)]
         with self.threads():
             for at, point in enumerate(points):
-                resolvent = self.resolvent(point)
-                own = weights(at, lambda known=resolvent: known)  # type: ignore[misc]
-                values = [resolvent.function(own, resolvent.rows(each, blocks)) for each in parts]
+                given = self.factorise(point)
+                own = weights(at, lambda known=given: known)  # type: ignore[misc]
+                values = [given.function(own, given.rows(each, blocks)) for each in parts]
                 columns.append(np.vstack([*values, own[:0]]))
         return np.hstack(columns)
 
@@ -333,14 +315,17 @@ class Solver(ABC):
     ) -> np.ndarray:
         """Draw f jointly at `inputs`, once for each point, from its posterior or its prior."""
 
-        def weights(at: int, factorise: Callable[[], Resolvent]) -> np.ndarray:
-            real, imaginary = sigmas[at] * rng.standard_normal((2, self.size, 1))
+        def weights(at: int, _: object) -> np.ndarray:
+            normals = sigmas[at] * rng.standard_normal((self.normals, 1))
             if prior:
-                return real
-            # With standard normal real and imaginary parts of z, Re(R z) has covariance inv(V).
-            return factorise().solve(self.residual(points[at]) + real + 1j * imaginary).real
+                return self._prior_weights(points[at], normals)
+            given, found = self.conditioned(points[at])
+            return found[:, :1] + given.deviations(normals)
 
         return self.functions(points, weights, inputs, blocks).T
+
+    def _prior_weights(self, point: Point, normals: np.ndarray) -> np.ndarray:
+        return normals[: self.size]
 
     def _chunks(self, inputs: Inputs, points: int = 1) -> list[slice]:
         """Split rows, for work at so many points."""
@@ -353,25 +338,3 @@ def joined_moments(
     """Join results of `Solver.moments` along the points (axis -2) or the rows (axis -1)."""
     found = np.concatenate([[whole, *own] for whole, own in parts], axis=axis)
     return Moments(*found[0]), [OwnWeight(*own) for own in found[1:]]
-
-
-def _moments(
-    resolvent: Resolvent,
-    weights: np.ndarray,
-    inputs: Inputs,
-    blocks: np.ndarray | bool,
-    terms: Sequence[np.ndarray],
-) -> list[tuple[np.ndarray, ...]]:
-    """Give the fields of `Moments`, then those of each term's `OwnWeight`, at one point."""
-    rows = resolvent.rows(inputs, blocks)
-    mean, of_ones, score = resolvent.function(weights, rows).T
-    variance = np.maximum(resolvent.variance(rows), 0)
-    found: list[tuple[np.ndarray, ...]] = [(mean, variance, of_ones)]
-    for own in terms:
-        if (own == blocks).all():
-            own_rows, known = rows, (variance, score)
-        else:
-            own_rows = resolvent.rows(inputs, own)
-            known = resolvent.variance(own_rows), resolvent.function(weights, own_rows)[:, 2]
-        found.append((resolvent.gain(inputs, own, own_rows), *known))
-    return found

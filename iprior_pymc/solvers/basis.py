@@ -193,9 +193,7 @@ class FeatureBasis(Basis):
         width = int(ends[-1])
         upper = np.zeros((width + pooled.targets.shape[1],) * 2, order="F")
         with progress("Projecting rows", design.cells) as advance:
-            for cells in chunks(
-                design.cells, width, design.cells if pooled.root.ndim == 2 else 2000
-            ):
+            for cells in chunks(design.cells, width, 2000):
                 rows = _apply(pooled.root[cells], np.hstack([part.right(cells) for part in parts]))
                 upper = absorb(upper, np.hstack([rows, pooled.targets[cells]]))
                 advance(len(rows))
@@ -248,7 +246,7 @@ class FeatureBasis(Basis):
 
 def basis_size(features: FeatureSet) -> int:
     """Bound the size of the smaller of the two bases, without building either."""
-    members = {block.members for block in features.design.blocks}
+    members = {block.members for block in features.design.blocks if block.kind == "iprior"}
     return min(sum(map(features.width, members)), features.design.cells)
 
 

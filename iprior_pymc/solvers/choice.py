@@ -1,23 +1,23 @@
-"""Choosing a solver from the structure of a design."""
+"""Choosing a regression's solver: the general one, unless an acceleration is quicker.
 
-from dataclasses import dataclass
+Each is exact for the same features, so the choice changes no answer.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.design.features import FeatureSet
-from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.spectra.knots import is_brownian
-from iprior_pymc.design.truncation import Truncated
+from iprior_pymc.noise.correlation import Given
+from iprior_pymc.noise.estimated import Noise
+from iprior_pymc.noise.observations import Observations
 from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.basis import basis_size, smallest_basis
-from iprior_pymc.solvers.cross_products import Known
+from iprior_pymc.solvers.columns import Columns, Plan
 from iprior_pymc.solvers.dense import Dense, dense_operations
-from iprior_pymc.solvers.elimination import Elimination
-from iprior_pymc.solvers.grouped import Grouped
-from iprior_pymc.solvers.grouping import Grouping
-from iprior_pymc.solvers.sparse import Sparse
 from iprior_pymc.solvers.spectral import Spectral
 from iprior_pymc.solvers.updated import Updated
 
@@ -25,14 +25,11 @@ from iprior_pymc.solvers.updated import Updated
 # any other solver, and to be the default.
 SMALL_EIGH, QUICK_EIGH, PRACTICAL_EIGH = 250, 800, 4000
 PRACTICAL_OPERATIONS = 4e9  # for one likelihood: the inverse of a matrix of order 1,600
-PRACTICAL_LEVELS = 3400  # of factors beside the eliminated one, which no approximation can shrink
 _SMALL_INVERSE = 128  # a matrix of this order is inverted whole as quickly as in parts
-_USUAL_EVALUATIONS = 30  # of the likelihood in one search, to weigh against a pass over the rows
 _LONG_PASS = 2e8  # operations, from which cross-products replace the more precise QR of the rows
 
 
-@dataclass(frozen=True)
-class Plan:
+class Choice(NamedTuple):
     """What the sizes of a design say of its solver, before any work is done.
 
     Attributes
@@ -43,99 +40,80 @@ class Plan:
         Whether it is small enough to be the default.
     quick : bool
         Whether it is so small that no approximation would be faster.
-    split : Grouping, Elimination or None
-        How the design splits around its largest factor, if the solver is to use that.
+    plan : Plan or None
+        That of the general solver, if it is to be used.
     """
 
     size: int
     practical: bool = True
     quick: bool = False
-    split: Grouping | Elimination | None = None
+    plan: Plan | None = None
     banded: bool = False
 
     @classmethod
-    def of(cls, features: FeatureSet, correlated: bool) -> "Plan":
-        """Plan for errors that are independent, or `correlated`."""
-        design, size = features.design, basis_size(features)
-        alone = len(design.variables) == 1 and is_brownian(design.variables[0])
-        if alone and size == design.cells > QUICK_EIGH and not correlated:
+    def of(
+        cls, features: FeatureSet, observations: Observations, noise: Noise, weighted_prior: bool
+    ) -> "Choice":
+        """Weigh the solvers that apply."""
+        design = features.design
+        plan = Plan.of(features, _eliminable(features, observations, noise))
+        practical = plan.operations < PRACTICAL_OPERATIONS / (8 if noise.keys else 1)
+        practical |= plan.is_of_levels
+        general = cls(plan.width, practical, plan.operations < _SMALL_INVERSE**3, plan)
+        is_alike = weighted_prior or (observations.weights == 1).all()
+        if observations.correlation or noise.keys or not (is_alike and design.is_iprior.all()):
+            return general
+        size, alone = basis_size(features), len(design.variables) == 1
+        if alone and is_brownian(design.variables[0]) and size == design.cells > QUICK_EIGH:
             return cls(1, quick=True, banded=True)
         operations = dense_operations(size, len(design.blocks), len(design.shaped))
-        split = None if correlated else _split(features, size, operations)
-        if split:
-            practical = split.operations < PRACTICAL_OPERATIONS
-            if isinstance(split, Elimination) and 10 * split.dense < split.width:
-                practical = split.width <= PRACTICAL_LEVELS
-            return cls(split.width, practical, split.operations < _SMALL_INVERSE**3, split)
+        is_grouped = plan.factor is not None and size > _SMALL_INVERSE
+        if is_grouped and plan.operations < operations and not _may_commute(features, plan):
+            return general
         if not design.shaped and len(design.blocks) == 1:
             return cls(size, size <= PRACTICAL_EIGH, size <= QUICK_EIGH)
         if not design.shaped and _large_block(features) is not None:
             return cls(size, size <= PRACTICAL_EIGH, size <= SMALL_EIGH)
+        if size < design.cells and design.cells * size**2 > _LONG_PASS:
+            return general
         return cls(size, operations < PRACTICAL_OPERATIONS, size <= _SMALL_INVERSE)
 
 
-def _split(features: FeatureSet, size: int, operations: float) -> Grouping | Elimination | None:
-    """Choose a solver that spares the `operations` of one basis of this `size`, if any does."""
-    cells, grouping = features.design.cells, Grouping.of(features)
-    is_large = size > _SMALL_INVERSE
-    if grouping and _truncates_groups(features, grouping):
-        return grouping
-    if grouping and is_large and grouping.operations < operations:
-        size, operations = grouping.width, grouping.operations
-    else:
-        grouping = None
-    elimination = Elimination.of(features)
-    if elimination is None or elimination.dense >= cells:
-        return grouping
-    one_pass = cells * size**2 * (size < cells)
-    is_crossed = elimination.width > elimination.dense and is_large
-    is_long = one_pass > _LONG_PASS and type(features) is FeatureSet
-    # Without a factor to eliminate, one block or one large one is best diagonalised once.
-    is_long &= grouping is not None or (
-        len(features.design.blocks) > 1 and _large_block(features) is None
-    )
-    worth_trying = (
-        is_crossed
-        or is_long
-        or (isinstance(features, Truncated) and len(features.design.blocks) > 1)
-    )
-    saves = elimination.operations < operations + one_pass / _USUAL_EVALUATIONS
-    return elimination if worth_trying and saves else grouping
+def _eliminable(features: FeatureSet, observations: Observations, noise: Noise) -> list[int] | None:
+    """List the factors whose levels have independent errors; None for all."""
+    if isinstance(observations.correlation, Given):
+        return []
+    if not noise.series:
+        return None
+    each = enumerate(variable.codes for variable in features.design.variables)
+    return [k for k, codes in each if (codes == codes[noise.series.previous]).all()]
 
 
-def _truncates_groups(features: FeatureSet, grouping: Grouping) -> bool:
-    """Say whether a basis would share landmarks among groups that can each have them all."""
-    whole = sum(
-        features.width(tuple(sorted((grouping.factor, *part))))
-        for part in grouping.parts[: grouping.crossed]
-    )
-    return whole < grouping.groups * grouping.local and basis_size(features) < features.design.cells
+def choose(
+    features: FeatureSet, observations: Observations, noise: Noise, weighted_prior: bool
+) -> Solver:
+    """Build the cheapest solver."""
+    design, choice = features.design, Choice.of(features, observations, noise, weighted_prior)
+    plan = choice.plan
+    with one_blas_thread(choice.size <= QUICK_EIGH):
+        if choice.banded:
+            return Banded(design, observations.pooled(design))
+        if plan is None:
+            basis = smallest_basis(features, observations.pooled(design))
+            if not design.shaped and (diagonal := basis.diagonalised(design.reference_shape)):
+                return Spectral(diagonal, design.reference_shape)
+            plan = Plan.of(features)
+            if (
+                plan.factor is None
+                or not _may_commute(features, plan)
+                or basis.size <= _SMALL_INVERSE
+            ):
+                large = None if design.shaped else _large_block(features)
+                return Dense(basis) if large is None else Updated(basis, large)
+        from iprior_pymc.solvers.general import General  # it loads Numba
 
-
-def choose(features: FeatureSet, pooled: Pooled, known: Known | None = None) -> Solver:
-    """Build the cheapest solver that is exact for these features.
-
-    Calls with the same rows may share a dict of `known` cross-products.
-    """
-    plan = Plan.of(features, correlated=pooled.root.ndim == 2)
-    with one_blas_thread(plan.size <= QUICK_EIGH):
-        return _build(features, pooled, plan, known)
-
-
-def _build(features: FeatureSet, pooled: Pooled, plan: Plan, known: Known | None) -> Solver:
-    design = features.design
-    if plan.banded:
-        return Banded(design, pooled)
-    if plan.split is None or _may_commute(features):
-        basis = smallest_basis(features, pooled)
-        if not design.shaped and (diagonal := basis.diagonalised(design.reference_shape)):
-            return Spectral(diagonal, design.reference_shape)
-    if isinstance(plan.split, Grouping):
-        return Grouped(features, plan.split, pooled)
-    if isinstance(plan.split, Elimination):
-        return Sparse(features, plan.split, pooled, known)
-    large = None if design.shaped else _large_block(features)
-    return Dense(basis) if large is None else Updated(basis, large)
+        plan.require_room(observations.rows if observations.correlation else design.cells)
+        return General(Columns(features, plan), observations, noise, weighted_prior)
 
 
 def _large_block(features: FeatureSet) -> int | None:
@@ -145,10 +123,10 @@ def _large_block(features: FeatureSet) -> int | None:
     return widths.index(max(widths)) if size > 40 and 0 < rest <= min(size / 4, 400) else None
 
 
-def _may_commute(features: FeatureSet) -> bool:
-    """Say whether a design with factors is small and balanced enough to try the spectral solver."""
-    design, grouping = features.design, Grouping.of(features)
-    if design.shaped or type(features) is not FeatureSet or grouping is None:
+def _may_commute(features: FeatureSet, plan: Plan) -> bool:
+    """Say whether a design with a factor is small and balanced enough to diagonalise."""
+    design = features.design
+    if design.shaped or type(features) is not FeatureSet or plan.factor is None:
         return False
-    balanced = np.ptp(design.variables[grouping.factor].shares) == 0 or len(design.blocks) == 1
+    balanced = np.ptp(design.variables[plan.factor].shares) == 0 or len(design.blocks) == 1
     return balanced and basis_size(features) <= QUICK_EIGH and design.cells <= 5 * QUICK_EIGH

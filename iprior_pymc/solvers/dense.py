@@ -8,9 +8,10 @@ from scipy.linalg import lapack
 
 from iprior_pymc.common.factorisations import low_rank_root
 from iprior_pymc.design.variables import Smooth
-from iprior_pymc.solvers.base import KERNEL_OPERATIONS, Point, Solver, Terms
+from iprior_pymc.solvers.base import KERNEL_OPERATIONS, Point, Terms
 from iprior_pymc.solvers.basis import Basis
 from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
+from iprior_pymc.solvers.shifted import Shifted
 from iprior_pymc.solvers.spectral import Spectral
 
 _MAX_PRODUCT_VALUES = 1e8
@@ -53,12 +54,12 @@ class Dense(BasisSolver):
         return np.linalg.norm(self.blocks(self.design.reference_shape), axis=(1, 2))
 
     @override
-    def resolvent(self, point: Point) -> "_Factorised":
+    def factorise(self, point: Point) -> "_Factorised":
         return _Factorised(self, point)
 
     @override
     def evaluate(self, point: Point) -> Terms:
-        resolvent = self.resolvent(point)
+        resolvent = self.factorise(point)
         point, solved = self.solved(point, resolvent.solve)
         derivatives = list(resolvent.blocks)
         for k in self.design.shaped:
@@ -70,7 +71,7 @@ class Dense(BasisSolver):
         return self._terms(point, solved, resolvent.log_det, traces, forms)
 
     @override
-    def frozen(self, shape: np.ndarray) -> Solver:
+    def frozen(self, shape: np.ndarray) -> Shifted:
         basis = self.basis
         if self.decays and (axes := numerical_range(self.blocks(shape))) is not None:
             basis = basis.rotated(axes)

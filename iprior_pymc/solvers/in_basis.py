@@ -13,12 +13,12 @@ from iprior_pymc.solvers.base import (
     Moments,
     OwnWeight,
     Point,
-    Resolvent,
     Solver,
     Weights,
     joined_moments,
 )
 from iprior_pymc.solvers.basis import Basis
+from iprior_pymc.solvers.shifted import Resolvent, Shifted
 
 
 class BasisResolvent(Resolvent[np.ndarray]):
@@ -65,7 +65,7 @@ class BasisResolvent(Resolvent[np.ndarray]):
         return self.point.coefficients[blocks] @ diagonals - self._real_form(rows)
 
 
-class BasisSolver(Solver):
+class BasisSolver(Shifted):
     """A solver that builds the loadings of some rows once for all points of one shape."""
 
     def __init__(self, basis: Basis) -> None:
@@ -105,7 +105,7 @@ class BasisSolver(Solver):
         effects = np.empty((len(self.design.blocks), len(others), self.size))
         with self.threads():
             for at, point in enumerate(others):
-                weights = self._conditioned(point)[1][:, 0]
+                weights = self.conditioned(point)[1][:, 0]
                 effects[:, at] = np.outer(point.coefficients * blocks, weights)
 
         def means_at(chunk: Inputs) -> np.ndarray:
@@ -126,7 +126,7 @@ class BasisSolver(Solver):
         if any((point.shape != points[0].shape).any() for point in points):
             return super().functions(points, weights, inputs, blocks)
         with self.threads():
-            each = [weights(at, partial(self.resolvent, point)) for at, point in enumerate(points)]
+            each = [weights(at, partial(self.factorise, point)) for at, point in enumerate(points)]
         widths, columns = [own.shape[1] for own in each], np.hstack(each)
         scales = np.repeat([point.coefficients * blocks for point in points], widths, axis=0).T
         values = np.zeros((len(inputs[0]), columns.shape[1]))

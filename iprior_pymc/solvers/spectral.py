@@ -7,9 +7,10 @@ from typing import override
 import numpy as np
 
 from iprior_pymc.design.terms import Inputs, take
-from iprior_pymc.solvers.base import Moments, OwnWeight, Point, Resolvent, Terms
+from iprior_pymc.solvers.base import Moments, OwnWeight, Point, Terms
 from iprior_pymc.solvers.basis import Basis
 from iprior_pymc.solvers.in_basis import BasisResolvent, BasisSolver
+from iprior_pymc.solvers.shifted import Resolvent
 
 
 def diagonal_terms(
@@ -61,7 +62,7 @@ class Spectral(BasisSolver):
         return self.evaluate(point)[:2]
 
     @override
-    def resolvent(self, point: Point) -> Resolvent:
+    def factorise(self, point: Point) -> Resolvent:
         return _Diagonal(self, point)
 
     @override

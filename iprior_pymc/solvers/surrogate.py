@@ -5,13 +5,14 @@ from typing import override
 
 import numpy as np
 
-from iprior_pymc.solvers.base import Point, Resolvent, Solver
+from iprior_pymc.solvers.base import Point
 from iprior_pymc.solvers.dense import Dense
+from iprior_pymc.solvers.shifted import Resolvent, Shifted
 
 REACH = 7.0  # from the reference shape; the default priors have next to no mass beyond it
 
 
-class Surrogate(Solver):
+class Surrogate(Shifted):
     """A quicker `evaluate` where shapes are estimated; everything else is the `exact` solver's."""
 
     def __init__(self, exact: Dense) -> None:
@@ -28,5 +29,5 @@ class Surrogate(Solver):
         return self.evaluate(point)[:2]
 
     @override
-    def resolvent(self, point: Point) -> Resolvent:
-        return self.exact.resolvent(point)
+    def factorise(self, point: Point) -> Resolvent:
+        return self.exact.factorise(point)

@@ -33,12 +33,12 @@ class Updated(BasisSolver):
         self.operations = 3.0 * self.u.size * self.u.shape[1]
 
     @override
-    def resolvent(self, point: Point) -> "_Woodbury":
+    def factorise(self, point: Point) -> "_Woodbury":
         return _Woodbury(self, point)
 
     @override
     def evaluate(self, point: Point) -> Terms:
-        r = self.resolvent(point)
+        r = self.factorise(point)
         point, solved = self.solved(point, r.solve)
         traces = self.owners @ np.einsum("ij,ji->i", r.k, r.damping)
         forms = self.owners @ (solved @ self.u) ** 2

@@ -79,7 +79,9 @@ class GLMSpec(ResponseModel):
 
         weights = self.family.prior_weights(self.trials, shift, counts)
         groups, keys = self.family.groups, self.family.keys
-        self._specify_latent(interactions, nystrom, priors, fixed, weights, groups, keys)
+        self._specify_latent(
+            interactions, nystrom, priors, fixed, weights, groups, keys, self.family.unit
+        )
         units, responses, copies = distinct_rows(self.unit_of_row, self._responses)
         self._likelihood = FamilyLikelihood(
             self.family,

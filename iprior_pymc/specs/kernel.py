@@ -107,32 +107,39 @@ class KernelModel(Model):
         nystrom: bool | int | None,
         priors: Mapping[str, Any] | None,
         fixed: Mapping[str, float] | None,
+        groups: Mapping[str, Group] | None,
+        extra: Sequence[str],
+        *,
         response: ResponseScale | None = None,
         counts: np.ndarray | None = None,
-        groups: Mapping[str, Group] | None = None,
-        extra: Sequence[str] = (),
+        weights: np.ndarray | None = None,
+        unit: float = 1.0,
     ) -> None:
-        """Build the design and its parameters."""
+        """Build the design and its parameters, which document the further arguments."""
         if not isinstance(nystrom, bool | None):
             require_count("nystrom", nystrom, least=2)
             if nystrom > MAX_RANK:
                 raise InputError(f"nystrom can be at most {MAX_RANK:,}; got {nystrom:,}.")
         self.nystrom, self.fixed = nystrom, by_parameter("fixed", fixed)
-        weights = (
-            self._training_values("weights", 1.0)
-            if "weights" in self._row_series and response
-            else None
+        named = [*self.fixed, *(priors := by_parameter("priors", priors))]
+        self.design = Design(
+            self.formula, self.data, interactions, self.fixed, counts, weights, named
         )
-        self.design = Design(self.formula, self.data, interactions, self.fixed, counts, weights)
-        self.parameters = Parameters(self.design, self.fixed, response, groups, extra)
-        self.priors = read_priors(self.parameters, by_parameter("priors", priors))
+        self.parameters = Parameters(self.design, self.fixed, response, groups, extra, unit)
+        self.priors = read_priors(self.parameters, priors)
         if nystrom is False:
             require_size(self.design, self._exact_size(), "Leave nystrom at its default.")
+
+    def _require_proper_prior(self) -> None:
+        if "flat" in self.design.kinds:
+            raise InputError("A flat term has no prior to draw from. Write it outside flat().")
 
     def _name_observed(self, *own: str) -> None:
         """Name the observed variable, avoiding the parameters' names and the model's `own`."""
         groups = self.parameters.groups
-        names = (name for group in groups.values() for name in (group.dim, group.working))
+        names = (
+            name for group in groups.values() for name in (group.dim, group.working, group.stored)
+        )
         self.observed = observed_name(self.formula.response.name, [*groups, *names, "row", *own])
 
     @property

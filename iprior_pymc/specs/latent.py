@@ -10,7 +10,6 @@ from typing import Any, override
 import numpy as np
 import xarray as xr
 
-from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.design.features import FeatureSet
@@ -20,20 +19,18 @@ from iprior_pymc.engines.latent import training
 from iprior_pymc.engines.latent.draws import few_weights, from_prior
 from iprior_pymc.engines.latent.evidence import Start
 from iprior_pymc.engines.latent.function import Sampled
-from iprior_pymc.engines.latent.gaussian import cheaper
-from iprior_pymc.engines.latent.grouped import GroupedSpace, Split
+from iprior_pymc.engines.latent.gaussian import operations
 from iprior_pymc.engines.latent.problem import Intercept, Problem, split_intercepts
 from iprior_pymc.engines.latent.space import Space
 from iprior_pymc.engines.latent.trial import fit_trial
 from iprior_pymc.parameters.definitions import Group
 from iprior_pymc.parameters.priors import Prior, log_priors
-from iprior_pymc.solvers.basis import basis_size
+from iprior_pymc.solvers.columns import MAX_VALUES, Plan
 from iprior_pymc.specs.base import State
 from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel, by_parameter
 
 _EXACT_OPERATIONS = 1.5e10  # in one factorisation, beyond which a fit is never exact by default
 _QUICK_OPERATIONS = 2e7  # below which no approximation would be faster
-MAX_DESIGN_VALUES = 300_000_000  # a fit holds about four such matrices, or 10 GB
 
 
 class LatentModel(KernelModel):
@@ -60,12 +57,15 @@ class LatentModel(KernelModel):
         weights: np.ndarray,
         groups: Mapping[str, Group] | None = None,
         extra: Sequence[str] = (),
+        unit: float = 1.0,
     ) -> None:
         """Build the design, in which each row has these prior `weights`, and find the units."""
         priors = by_parameter("priors", priors)
         self._fixed_intercepts, fixed = split_intercepts(by_parameter("fixed", fixed))
         own = priors.pop("intercept", None)
-        self._specify(interactions, nystrom, priors, fixed, None, weights, groups, extra)
+        self._specify(
+            interactions, nystrom, priors, fixed, groups, extra, counts=weights, unit=unit
+        )
         self.fixed |= self._fixed_intercepts
         self._intercept_prior = None if own is None else Prior.read("intercept", own)
         self.offset = self._training_values("offset", 0.0)
@@ -76,34 +76,19 @@ class LatentModel(KernelModel):
 
     def _read_intercept(self, classes: list[str], centre: float = 0.0) -> None:
         self._classes = classes
-        self._intercept = Intercept.read(
-            self._likelihood.link, classes, self._fixed_intercepts, self._intercept_prior, centre
-        )
+        given = self._fixed_intercepts, self._intercept_prior, centre, "flat" in self.design.kinds
+        self._intercept = Intercept.read(self._likelihood.link, classes, *given)
 
     @property
     @abstractmethod
     def _responses(self) -> np.ndarray:
         """The training responses, as a `Problem` holds them."""
 
-    def _split(self, features: FeatureSet) -> Split | None:
-        has_groups = "grouped_basis" in self.revisions and self._likelihood.link.functions == 1
-        return Split.of(features) if has_groups else None
-
-    def _width(self, features: FeatureSet) -> int:
-        """Bound the numbers that a row of the design holds."""
-        return split.width if (split := self._split(features)) else basis_size(features)
-
     def _problem_on(self, features: FeatureSet) -> Problem:
-        cells, unit = self.design.cell_of_row[self._examples], self._likelihood.link.unit
-        if len(cells) * (width := self._width(features)) > MAX_DESIGN_VALUES:
-            raise InputError(
-                f"{len(cells):,} distinct rows with {width:,} features each are past the limit of "
-                f"{MAX_DESIGN_VALUES:,} values. Use fewer levels or landmarks (nystrom=)."
-            )
-        if split := self._split(features):
-            space: Space = GroupedSpace(features, split, self.parameters, cells, unit)
-        else:
-            space = Space(features, self.parameters, cells, unit)
+        cells, plan = self.design.cell_of_row[self._examples], Plan.of(features)
+        if self._likelihood.link.functions > 1:  # the design is then held whole
+            plan._replace(dense=plan.size).require_room(len(cells))
+        space = Space(features, self.parameters, cells, plan)
         return Problem(
             space,
             self._likelihood,
@@ -122,22 +107,30 @@ class LatentModel(KernelModel):
         features, trial = self.features, self._trial
         return trial[1] if trial and trial[0] is features else self._problem_on(features)
 
+    @cached_property
+    def _exact_plan(self) -> Plan:
+        return Plan.of(FeatureSet(self.design))
+
     @override
     def _exact_size(self) -> int:
-        return self._width(FeatureSet(self.design))
+        return self._exact_plan.width
 
     @override
     def _exact_is_practical(self) -> bool:
-        return cheaper(self._likelihood, self._exact_size())[1] <= _EXACT_OPERATIONS
+        return self._exact_plan.is_of_levels or self._exact_operations <= _EXACT_OPERATIONS
 
     @override
     def _exact_is_quick(self) -> bool:
-        return cheaper(self._likelihood, self._exact_size())[1] <= _QUICK_OPERATIONS
+        return self._exact_operations <= _QUICK_OPERATIONS
+
+    @property
+    def _exact_operations(self) -> float:
+        return operations(self._likelihood, self._exact_plan)
 
     @override
     def _can_afford(self, features: FeatureSet) -> bool:
-        width = self._width(features)
-        return width <= MAX_GROWN_SIZE and width * len(self._examples) <= MAX_DESIGN_VALUES
+        plan = Plan.of(features)
+        return plan.mixed <= MAX_GROWN_SIZE and plan.dense * len(self._examples) <= MAX_VALUES
 
     @override
     def _try_features(self, features: FeatureSet, explore: bool) -> Trial:
@@ -153,6 +146,7 @@ class LatentModel(KernelModel):
 
     @override
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
+        self._require_proper_prior()
         problem = self.problem
         prior = from_prior(problem, draws, rng)
         responses = training.replicates(problem, Sampled(problem, prior), np.arange(draws), rng)
@@ -161,7 +155,7 @@ class LatentModel(KernelModel):
     @override
     def _log_priors(self, draws: xr.Dataset) -> dict[str, np.ndarray]:
         values, prior = self.parameters.from_dataset(draws), self._intercept
-        logs = log_priors(self.parameters, self.problem.space.norms, self.priors, values)
+        logs = log_priors(self.parameters, self.problem.space.sizes, self.priors, values)
         levels = (
             draws["intercept"].to_numpy().reshape(len(values), -1) @ self.problem.link.contrasts
         )
@@ -180,8 +174,8 @@ class LatentModel(KernelModel):
     @override
     def _draw_operations(self) -> float:
         space, classes = self.problem.space, self.problem.link.functions + 1
-        kernels = 80 * space.size**2 * len(self.design.blocks) * bool(self.design.shaped)
-        return kernels + 1200 * len(space.vectors) * classes * (classes > 2)
+        kernels = 80 * space.width**2 * len(self.design.blocks) * bool(self.design.shaped)
+        return kernels + 1200 * len(space.units) * classes * (classes > 2)
 
     @override
     def _facts(self) -> dict[str, str]:

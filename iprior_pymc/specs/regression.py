@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.options import require_choice
 from iprior_pymc.data import table
 from iprior_pymc.data.missing import Gaps, gaps_in
 from iprior_pymc.design.features import FeatureSet
@@ -29,10 +30,8 @@ from iprior_pymc.noise.log_sigma import LogSigma
 from iprior_pymc.noise.observations import Observations, read_correlation, read_weights
 from iprior_pymc.parameters.prior_draws import draw_parameters
 from iprior_pymc.parameters.priors import log_priors
-from iprior_pymc.solvers import varying
 from iprior_pymc.solvers.base import Point, Solver
-from iprior_pymc.solvers.choice import PRACTICAL_EIGH, Plan, choose
-from iprior_pymc.solvers.cross_products import Known
+from iprior_pymc.solvers.choice import PRACTICAL_EIGH, Choice, choose
 from iprior_pymc.specs.base import State
 from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel
 
@@ -50,6 +49,7 @@ class RegressionSpec(KernelModel):
         offset: Any = None,
         error_correlation: Any = None,
         log_sigma: str | None = None,
+        weighted_prior: bool = False,
         nystrom: bool | int | None = None,
         priors: Mapping[str, Any] | None = None,
         fixed: Mapping[str, float] | None = None,
@@ -75,7 +75,11 @@ class RegressionSpec(KernelModel):
         )
         table.warn_of_far_values(pd.Series(self.y, self.index, name=name), self.observations.far)
         scale, noise = self.observations.scale, self.noise
-        self._specify(interactions, nystrom, priors, fixed, scale, None, noise.groups, noise.keys)
+        require_choice("weighted_prior", weighted_prior, (True, False))
+        self.weighted_prior = weighted_prior or "constant_prior" not in self.revisions
+        sizes = precision if self.weighted_prior and weights is not None else None
+        options = interactions, nystrom, priors, fixed, noise.groups, noise.keys
+        self._specify(*options, response=scale, weights=sizes)
         self._name_observed("psi", "f")
         self._trial: TrialFit | None = None
 
@@ -90,13 +94,10 @@ class RegressionSpec(KernelModel):
         features = self.features
         if self._trial is None:
             return self._solver_on(features)
-        self._trial.known.clear()  # the ranks have stopped growing
         return self._trial.problem.solver
 
-    def _solver_on(self, features: FeatureSet, known: Known | None = None) -> Solver:
-        if self.noise.keys:
-            return varying.Varying(features, self.observations, self.noise)
-        return choose(features, self.pooled, known)
+    def _solver_on(self, features: FeatureSet) -> Solver:
+        return choose(features, self.observations, self.noise, self.weighted_prior)
 
     def for_response(self, y: np.ndarray) -> "RegressionSpec":
         """Give the same model of another response, on the same features and priors."""
@@ -117,7 +118,9 @@ class RegressionSpec(KernelModel):
 
     def _problem_on(self, solver: Solver) -> Problem:
         lowers_floor = "noise_floor" in self.revisions
-        return Problem(solver, self.observations, self.parameters, self.priors, lowers_floor)
+        return Problem(
+            solver, self.observations, self.noise, self.parameters, self.priors, lowers_floor
+        )
 
     @cached_property
     def noise_floor(self) -> float:
@@ -135,6 +138,8 @@ class RegressionSpec(KernelModel):
 
         Any `points` stand for the scales in those values.
         """
+        if prior:
+            self._require_proper_prior()
         points = points or [*map(self.problem.point, draws)]
         f = self.solver.draw(points, draws[:, SIGMA], self.design.inputs, rng, prior)
         responses = (draws[:, INTERCEPT, None] + f)[:, self.design.cell_of_row]
@@ -156,13 +161,11 @@ class RegressionSpec(KernelModel):
         values, sizes = self.parameters.from_dataset(draws), self.problem.sizes
         return log_priors(self.parameters, sizes, self.priors, values, self.noise_floor)
 
-    def _plan(self, features: FeatureSet) -> Plan:
-        if self.noise.keys:
-            return varying.plan(features, self.observations, self.noise)
-        return Plan.of(features, self.observations.correlation is not None)
+    def _plan(self, features: FeatureSet) -> Choice:
+        return Choice.of(features, self.observations, self.noise, self.weighted_prior)
 
     @cached_property
-    def _exact_plan(self) -> Plan:
+    def _exact_plan(self) -> Choice:
         return self._plan(FeatureSet(self.design))
 
     def _exact_size(self) -> int:
@@ -177,7 +180,8 @@ class RegressionSpec(KernelModel):
     def _can_afford(self, features: FeatureSet) -> bool:
         plan = self._plan(features)
         return plan.size <= MAX_GROWN_SIZE and (
-            plan.split is not None or super()._can_afford(features)
+            (plan.plan is not None and plan.plan.factor is not None)
+            or super()._can_afford(features)
         )
 
     def _try_features(self, features: FeatureSet, explore: bool) -> Trial:
@@ -187,12 +191,10 @@ class RegressionSpec(KernelModel):
                 f"approximation can shrink; the default's limit is {PRACTICAL_EIGH:,}. Use fewer "
                 "levels, or pass nystrom=False to fit it however long that takes."
             )
-        known = self._trial.known if self._trial else {}
-        solver_on = partial(self._solver_on, known=known)
-        problem = self._problem_on(solver_on(features))
-        self._trial = TrialFit.after(self._trial, problem, known, explore)
+        problem = self._problem_on(self._solver_on(features))
+        self._trial = TrialFit.after(self._trial, problem, explore)
         is_independent = self.observations.correlation is None and not self.noise.keys
-        return self._trial.summary(self.pooled if is_independent else None, solver_on)
+        return self._trial.summary(self.pooled if is_independent else None, self._solver_on)
 
     def _facts(self) -> dict[str, str]:
         errors = ["correlated, as given"] * (self.observations.correlation is not None)
@@ -201,6 +203,10 @@ class RegressionSpec(KernelModel):
             errors.append(f"AR(1){within}, with rho at {series.describe_gap()}")
         if self._log_sigma is not None:
             errors.append(f"log sd follows {self._log_sigma}")
+        is_alike = not errors and "weights" not in self._row_options
+        errors += ["the prior is weighted by their precision"] * (
+            self.weighted_prior and not is_alike
+        )
         return super()._facts() | ({"errors": "; ".join(errors)} if errors else {})
 
     def _gaps(self, new: Any, response: bool, options: list[str]) -> tuple[pd.DataFrame, Gaps]:
@@ -220,6 +226,7 @@ class RegressionSpec(KernelModel):
             state.options["error_correlation"] = asdict(self.noise.series.given)
         if self._log_sigma is not None:
             state.options["log_sigma"] = self._log_sigma
+        state.options["weighted_prior"] = self.weighted_prior
         return state
 
     @classmethod

@@ -1,28 +1,23 @@
 """Every solver against the dense textbook formula."""
 
-from unittest.mock import patch
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from plans import general
 from textbook import Textbook, autoregressive, kernel_matrix, table
 
 import iprior_pymc as ip
 from iprior_pymc.common import revisions
-from iprior_pymc.common.factorisations import SymmetricFactors
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.engines.marginal import loo
 from iprior_pymc.engines.marginal.likelihood import Likelihood
 from iprior_pymc.parameters.definitions import group_of
-from iprior_pymc.solvers import columns, cross_products
 from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import PROFILED
 from iprior_pymc.solvers.basis import CellBasis, FeatureBasis
 from iprior_pymc.solvers.dense import Dense, numerical_range
-from iprior_pymc.solvers.elimination import Elimination
-from iprior_pymc.solvers.grouped import Grouped
-from iprior_pymc.solvers.grouping import Grouping
-from iprior_pymc.solvers.sparse import Sparse
 from iprior_pymc.solvers.spectral import Spectral
 from iprior_pymc.solvers.updated import Updated
 
@@ -40,9 +35,10 @@ def decaying(features, pooled):
     return solver
 
 
-def sparse(features, pooled):
-    with patch.object(columns, "FEW_LEVELS", 4), patch.object(cross_products, "CHUNK_VALUES", 0):
-        return Sparse(features, Elimination.of(features), pooled)
+def build(solver, model):
+    if solver in ("sparse", "grouped", "cells"):
+        return general(model, solver == "grouped", solver == "cells")
+    return SOLVERS[solver](FeatureSet(model.design), model.observations.pooled(model.design))
 
 
 SOLVERS = {
@@ -54,10 +50,8 @@ SOLVERS = {
     "banded": lambda f, pooled: Banded(f.design, pooled),
     "swept": swept,
     "updated": lambda f, pooled: Updated(CellBasis(f.design, pooled), 0),
-    "sparse": sparse,
-    "grouped": lambda f, pooled: Grouped(f, Grouping.of(f), pooled),
 }
-GENERAL = ["dense", "low rank"]
+GENERAL = ["dense", "low rank", "sparse", "cells"]
 DESIGNS = [
     ("fbm(x)", "fbm x", [*GENERAL, "spectral", "banded", "swept"]),
     ("fbm(tied)", "fbm tied", ["spectral", "low spectral", "banded", "swept"]),
@@ -94,10 +88,10 @@ CASES = [
     for formula, terms, solvers in DESIGNS
     for solver in solvers
     for errors in ("plain", "weighted", "correlated")
-    if errors != "correlated" or solver not in ("banded", "swept", "grouped", "sparse")
+    if errors != "correlated" or solver in ("sparse", "cells")
 ]
 BALANCED = "pearson id + fbm day + pearson id * fbm day"
-CASES += [("id * fbm(day)", BALANCED, s, "plain") for s in ("spectral", "low spectral", "grouped")]
+CASES += [("id * fbm(day)", BALANCED, s, "plain") for s in ("spectral", "low spectral", "sparse")]
 RANDOM = [
     ("(1 | g)", "random g", [*GENERAL, "spectral"]),
     ("x + (x | g)", "linear x + random g + linear x * random g", GENERAL),
@@ -138,11 +132,13 @@ def case(request):
     interactions = "product" if request.param % 4 == 0 else "scaled"
     with revisions.only(()):  # saved fits may hold an interaction without its margins
         model = ip.Regression(f"y ~ {formula}", data, interactions=interactions, **options)
-    model.solver = SOLVERS[solver](
-        FeatureSet(model.design), model.observations.pooled(model.design)
-    )
+    model.solver = build(solver, model)
     values = random_values(model.parameters.keys, np.random.default_rng(request.param))
-    return model, np.array(list(values.values())), Textbook(terms, data, values, precision)
+    return (
+        model,
+        np.array(list(values.values())),
+        Textbook(terms, data, values, precision, weighted=True),
+    )
 
 
 def test_likelihood_and_gradient(case):
@@ -157,7 +153,7 @@ def test_likelihood_and_gradient(case):
 
     def dense(position):
         moved = dict(zip(keys, likelihood.values(position, signs, 0.0), strict=True))
-        return Textbook(book.terms, book.data, moved, book.precision).log_likelihood()
+        return replace(book, values=moved).log_likelihood()
 
     direction = np.random.default_rng(0).normal(size=len(free))
     direction /= np.linalg.norm(direction)
@@ -219,13 +215,17 @@ def test_a_new_rows_own_weight(case):
 
 def test_norms_and_em_traces(case):
     model, values, _ = case
+    if model.observations.correlation:
+        return
     dense = Dense(CellBasis(model.design, model.observations.pooled(model.design)))
     point = model.problem.point(values)
     blocks = dense.blocks(point.shape)
     a = np.tensordot(point.coefficients, blocks, 1)
     damping = np.linalg.inv(a @ a + np.eye(len(a)))
-    expected = np.einsum("aij,bij->ab", blocks, blocks @ damping)
-    assert_allclose(model.solver.resolvent(point).traces(), expected, atol=1e-8 * expected.max())
+    images = blocks @ (damping @ a @ dense.residual(point))[:, 0]
+    expected = np.einsum("aij,bij->ab", blocks, blocks @ damping) + images @ images.T
+    found = model.solver.expectations(point, 1.0, 60).quadratic
+    assert_allclose(found, expected, atol=1e-8 * expected.max())
     assert_allclose(model.solver.norms, dense.norms, rtol=1e-8)
 
 
@@ -237,10 +237,10 @@ def test_norms_and_em_traces(case):
 )
 def test_draws_have_the_right_covariance(formula, terms, solver, prior):
     data, rng = table(1, 30), np.random.default_rng(0)
-    model = ip.Regression(f"y ~ {formula}", data, weights="w")
-    built = SOLVERS[solver](FeatureSet(model.design), model.observations.pooled(model.design))
+    model = ip.Regression(f"y ~ {formula}", data, weights="w", weighted_prior=True)
+    built = build(solver, model)
     values = random_values(model.parameters.keys, rng)
-    book, count = Textbook(terms, data, values, np.diag(data["w"])), 1500
+    book, count = Textbook(terms, data, values, np.diag(data["w"]), weighted=True), 1500
     mean, covariance = book.posterior(data[:6])
     if prior:
         mean, covariance = values["intercept"], (book.h @ book.psi @ book.h)[:6, :6]
@@ -263,8 +263,8 @@ def test_draws_have_the_right_covariance(formula, terms, solver, prior):
         ("fbm(x) + a + g", 200, "spectral, with an update"),
         ("x + a", 3000, "low rank"),
         ("se(x)", 100, "dense"),
-        ("x * school", 3000, "grouped"),
-        ("school * fbm(t) + arm", 3000, "grouped"),
+        ("x * school", 3000, "sparse, eliminating school"),
+        ("school * fbm(t) + arm", 3000, "sparse, eliminating school"),
     ],
 )
 def test_solver_follows_structure(formula, rows, name):
@@ -294,12 +294,3 @@ def test_each_terms_part_of_f(case):
         assert_allclose(means[1], h @ gain, rtol=1e-6, atol=1e-8)
         expected = np.diag(h @ np.linalg.solve(book.v, h.T))
         assert_allclose(variances[1] * values[-1] ** 2, expected, rtol=1e-6, atol=1e-8)
-
-
-@pytest.mark.parametrize("size", [7, 300])
-def test_symmetric_factors_with_pivots_of_both_orders(size):
-    matrix = np.random.default_rng(0).normal(size=(size, 2 * size)).view(complex)
-    matrix += matrix.T
-    factors = SymmetricFactors(matrix.copy())
-    assert_allclose(factors.inverse() @ matrix, np.eye(size), atol=1e-10)
-    assert_allclose(factors.log_size, np.linalg.slogdet(matrix)[1])

@@ -28,7 +28,7 @@ DATA = table(0, 120)
     ],
 )
 def test_likelihood_and_gradient(terms, written, kind, monkeypatch):
-    model = ip.Regression(f"y ~ {terms}", DATA, weights="w")
+    model = ip.Regression(f"y ~ {terms}", DATA, weights="w", weighted_prior=True)
     quick, keys, rng = for_sampling(model.solver), model.parameters.keys, np.random.default_rng(0)
     exact = model.solver.evaluate
     monkeypatch.setattr(model.solver, "evaluate", None)  # so that falling back on it fails
@@ -41,7 +41,9 @@ def test_likelihood_and_gradient(terms, written, kind, monkeypatch):
 
     assert isinstance(quick, kind)
     for values, found in results:
-        book = Textbook(written, DATA, dict(zip(keys, values, strict=True)), np.diag(DATA["w"]))
+        book = Textbook(
+            written, DATA, dict(zip(keys, values, strict=True)), np.diag(DATA["w"]), weighted=True
+        )
         value, gradient = gaussian(*found, np.log(values[-1]), len(DATA))
         expected = gaussian(*exact(model.problem.point(values)), np.log(values[-1]), len(DATA))[1]
         value += model.observations.log_det_s

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Operator, OrderedSet, Term
@@ -33,42 +33,49 @@ def expand(
     return products, removed
 
 
+class Bar(NamedTuple):
+    """One grouping of lme4's ``(x | g)``, in aliases. An empty effect is the intercept."""
+
+    group: str
+    effects: list[list[str]]
+    is_correlated: bool
+
+
 def expand_bars(
     pieces: list[str], labels: Mapping[str, str], alias_of_groups: Callable[[list[str]], str]
-) -> list[str]:
-    """Rewrite each of lme4's ``(x | g)`` among an expression's pieces as a sum of products.
+) -> tuple[list[str], list[Bar]]:
+    """Rewrite each bar among an expression's pieces as a sum of products, and list the bars.
 
     `alias_of_groups` names the random factor of some aliases' combined labels.
     """
     done: list[str] = []
     opened: list[int] = []
+    bars: list[Bar] = []
     for piece in pieces:
         done.append(piece)
         if piece == "(":
             opened.append(len(done) - 1)
         elif piece == ")" and opened:
             start = opened.pop()
-            sides = re.split(r"\|\|?", " ".join(done[start + 1 : -1]))
-            if len(sides) == 2:
-                done[start:] = [_random_terms(*sides, labels=labels, name=alias_of_groups)]
-    return done
+            sides = re.split(r"(\|\|?)", " ".join(done[start + 1 : -1]))
+            if len(sides) == 3:
+                effects, groups = _sides(sides[::2], labels)
+                own = [Bar(alias_of_groups(each), effects, sides[1] == "|") for each in groups]
+                terms = (":".join([*effect, bar.group]) for bar in own for effect in effects)
+                done[start:], bars = [f"({' + '.join(terms)})"], bars + own
+    return done, bars
 
 
-def _random_terms(*sides: str, labels: Mapping[str, str], name: Callable[[list[str]], str]) -> str:
+def _sides(sides: list[str], labels: Mapping[str, str]) -> tuple[list[list[str]], list[list[str]]]:
     effects, groups = (_products(side, labels, ())[0] if side.strip() else [] for side in sides)
+    effects = [[] if each == ["1"] else each for each in effects]
     groups = [each for each in groups if each != ["1"]]
-    known = (alias in labels for each in [*effects, *groups] if each != ["1"] for alias in each)
-    if not (effects and groups and all(known)):
+    if not (effects and groups and all(a in labels for each in effects + groups for a in each)):
         raise InputError(
             "A random effect needs terms before its bar and groups after it, as in (1 | g) or "
             "(x | a/b)."
         )
-    terms = (
-        ":".join([*(alias for alias in effect if alias != "1"), name(group)])
-        for group in groups
-        for effect in effects
-    )
-    return f"({' + '.join(terms)})"
+    return sorted(effects, key=len), groups
 
 
 def _products(

@@ -11,9 +11,7 @@ from itertools import combinations
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.design.formulas.expressions import Combination
-from iprior_pymc.design.formulas.parsing import Factor
-
-type Term = tuple[Factor, ...]
+from iprior_pymc.design.formulas.parsing import Factor, Term
 
 MAX_TERMS = 256  # each has a scale to estimate
 

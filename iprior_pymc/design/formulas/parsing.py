@@ -2,13 +2,13 @@
 
 import ast
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from formulaic.errors import FormulaicError
@@ -64,6 +64,8 @@ class Factor:
         The whole factor as written, such as ``fbm(time)``.
     parts : tuple of Factor
         The factors whose labels it combines, if it is a nested one.
+    is_flat : bool
+        Whether it was written in ``flat()``. A `Formula` moves that mark to its terms.
     """
 
     inputs: tuple[Expression, ...]
@@ -73,6 +75,12 @@ class Factor:
     name: str = field(default="", compare=False)
     label: str = field(default="", compare=False)
     parts: tuple["Factor", ...] = field(default=(), compare=False)
+    is_flat: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has the ordinary columns of a linear model: numbers, or levels."""
+        return self.kernel in (None, "linear", "pearson")
 
     @classmethod
     def plain(cls, expression: Expression) -> "Factor":
@@ -93,6 +101,17 @@ class Factor:
         return cls((labels,), "random", name=labels.name, label=label, parts=tuple(parts))
 
 
+type Term = tuple[Factor, ...]
+
+
+class Bar(NamedTuple):
+    """Effects that vary with a random `group`, as in lme4. An empty effect is the intercept."""
+
+    group: Factor
+    effects: tuple[Term, ...]
+    is_correlated: bool
+
+
 @dataclass(frozen=True)
 class Formula:
     """A parsed formula.
@@ -107,6 +126,10 @@ class Formula:
         The labels of the factors of each term that ``-`` took out.
     trials : Expression or None
         For the response ``cbind(events, others)``, their sum.
+    flat : tuple of tuple of Factor
+        Those of the `terms` that are not shrunk.
+    bars : tuple of Bar
+        Each effect of these, times its group, is also among the `terms`.
     """
 
     text: str
@@ -115,6 +138,8 @@ class Formula:
     offsets: tuple[Expression, ...] = ()
     removed: frozenset[frozenset[str]] = frozenset()
     trials: Expression | None = None
+    flat: tuple[Term, ...] = ()
+    bars: tuple[Bar, ...] = ()
 
     @property
     def offset_columns(self) -> list[str]:
@@ -187,7 +212,7 @@ def _response(tree: ast.expr) -> tuple[Expression, Expression | None]:
 
 
 def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula:
-    tokens = list(tokenize(text))
+    tokens, in_flat = zip(*_marked(tokenize(text)), strict=True) if text.strip() else ((), ())
     if len(tokens) < 3 or not tokens[1].token.startswith("~") or not _is_operand(tokens[0]):
         raise InputError(
             f"Cannot read the formula {text!r}: write one response, then ~, then the terms. "
@@ -204,7 +229,7 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
     # formulaic sees only aliases and operators, so it expands terms and evaluates nothing.
     aliases: dict[Factor, str] = {}
     pieces = [tokens[1].token[1:]]
-    for before, token in pairwise(tokens[1:]):
+    for (before, token), is_flat in zip(pairwise(tokens[1:]), in_flat[2:], strict=True):
         if token.token in ("**", "^") and _is_operand(before) and " + " not in pieces[-1]:
             name = before.token
             raise InputError(
@@ -219,6 +244,7 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
                 "Put a name that holds spaces in backticks."
             )
         factors = _factors(_tree(token, frame), free) if _is_operand(token) else _dot(frame, free)
+        factors = [_flat(factor) if is_flat else factor for factor in factors]
         names = [aliases.setdefault(factor, f"v{len(aliases)}") for factor in factors]
         pieces.append(f"({' + '.join(names)})")
     if not is_rebuilding():  # a model keeps no column that its formula only removes
@@ -231,7 +257,8 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
         return aliases.setdefault(groups, f"v{len(aliases)}")
 
     labels = {alias: factor.label for factor, alias in aliases.items()}
-    expression = " ".join(expand_bars(pieces, labels, alias_of_groups))
+    pieces, bars = expand_bars(pieces, labels, alias_of_groups)
+    expression = " ".join(pieces)
     if "|" in expression or "~" in expression or "[" in expression:
         raise InputError(
             f"The formula {text!r} has more than one part. For an effect of x that varies by "
@@ -242,7 +269,13 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
     products, removed = expand(expression, labels, never_terms=taken)
     if any(alias not in factor_of for each in products for alias in each):
         raise InputError(f"The formula {text!r} needs terms, each made of columns.")
-    terms = [tuple(factor_of[alias] for alias in each) for each in products]
+
+    def term_of(names: list[str]) -> Term:
+        return tuple(replace(factor_of[alias], is_flat=False) for alias in names)
+
+    terms, present = list(dict.fromkeys(map(term_of, products))), set(map(frozenset, products))
+    flat = [each for each in products if all(factor_of[alias].is_flat for alias in each)]
+    kept = [[e for e in bar.effects if frozenset([*e, bar.group]) in present] for bar in bars]
     apart = [term for term in terms if any(factor.kernel == "offset" for factor in term)]
     if any(len(term) > 1 for term in apart):
         raise InputError("An offset cannot be in an interaction. Write offset(a * b) instead.")
@@ -255,7 +288,32 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
         tuple(term[0].inputs[0] for term in apart),
         frozenset(frozenset(labels.get(alias, alias) for alias in each) for each in removed),
         trials,
+        tuple(map(term_of, flat)),
+        tuple(
+            Bar(factor_of[bar.group], tuple(map(term_of, effects)), bar.is_correlated)
+            for bar, effects in zip(bars, kept, strict=True)
+        ),
     )
+
+
+def _marked(tokens: Iterable[Token], in_flat: bool = False) -> Iterator[tuple[Token, bool]]:
+    """Turn each ``flat(...)`` into brackets, and say of each token whether it lies in one."""
+    for token in tokens:
+        if token.kind is Token.Kind.PYTHON and token.token.startswith("flat("):
+            yield from _marked(tokenize(token.token.removeprefix("flat")), True)
+        elif in_flat and "|" in token.token and not _is_operand(token):
+            raise InputError("A random effect is shrunk by its nature. Write it outside flat().")
+        else:
+            yield token, in_flat
+
+
+def _flat(factor: Factor) -> Factor:
+    if not factor.is_plain:
+        raise InputError(
+            f"{factor.label} cannot be in flat(), which takes numbers and labels. For a curve "
+            "that is not shrunk, write its columns, as in flat(x + I(x**2))."
+        )
+    return replace(factor, is_flat=True)
 
 
 def _is_operand(token: Token) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from iprior_pymc.engines.latent import ep, laplace
-from iprior_pymc.engines.latent.gaussian import Gaussian, cheaper, condition
+from iprior_pymc.engines.latent.gaussian import Gaussian, condition, operations
 from iprior_pymc.engines.latent.problem import Problem, State
 from iprior_pymc.engines.latent.sites import AnySites, Curvature, Sites
 from iprior_pymc.engines.latent.space import Operator
@@ -57,14 +57,15 @@ def reported(problem: Problem, operator: Operator, state: State) -> Gaussian:
 
 def gradient(problem: Problem, operator: Operator, state: State) -> np.ndarray:
     """Differentiate the log evidence in the parameters' logs."""
-    slope = operator.pullback_mass(state.gaussian)
     if isinstance(state, laplace.Expansion):
-        slope += laplace.further_gradient(problem.at(operator), operator, state)
-    return slope
+        return laplace.gradient(problem.at(operator), operator, state)
+    gaussian = state.gaussian
+    slope = gaussian.design.slope(gaussian.residuals(), gaussian.mean)
+    return operator.in_logs(slope.less(gaussian.determinant_slope()))
 
 
 def affordable_runs(problem: Problem) -> int:
     """Count the approximations that fit in the budget of operations for one report."""
     likelihood = problem.likelihood
     matching = _MATCHING * len(likelihood.units) * problem.link.functions**2
-    return int(_OPERATIONS / (cheaper(likelihood, problem.space.width)[1] + matching))
+    return int(_OPERATIONS / (operations(likelihood, problem.space.columns.plan) + matching))

@@ -1,7 +1,6 @@
 """Each row's density given the other rows, at one value of the scales.
 
 A Gaussian posterior with the row's own sites divided out, its *cavity*, is nearly the posterior
-from iprior_pymc.families.base import log_orders
 from the others. It is not if their sites leaned on that row, as on the one row that keeps two
 classes from being separable. The approximation is then made again without it.
 """
@@ -103,7 +102,7 @@ class FamilyRows(Rows):
         refit = laplace.find_mode(rest, design, state.sites, TOLERANCE, lambda: None)
         unit, extra = self.units[[row]], likelihood.extra
         mean = problem.base[unit] + design[unit] @ refit.gaussian.mean
-        spread = refit.variances[unit, None]
+        spread = refit.gaussian.covariances(design[unit])
         score = quadrature.log_average(problem.link, self.responses[[row]], extra, mean, spread)
         return float(score[0]) if refit.error < TOLERANCE else None
 
@@ -129,13 +128,8 @@ class ClassRows(Rows):
         step, so the sites here are the likelihood's curvature at the mode.
         """
         problem, likelihood = posterior.problem, posterior.problem.likelihood
-        operator = posterior.operator
-        design = operator.design(problem.intercept.sd)
-        mean = (
-            problem.offset
-            + posterior.intercept.mean
-            + problem.space.vectors @ operator.times(posterior.mean[:-1])
-        )
+        design = posterior.operator.design(problem.intercept.sd)
+        mean = problem.offset + posterior.intercept.mean + design @ posterior.mean
         shape = (len(likelihood.units), posterior.link.functions)
         certain = np.zeros((*shape, shape[1]))
         leads = lead_moments(posterior.link, likelihood.labels, mean[likelihood.units], certain)

@@ -4,13 +4,14 @@ import numpy as np
 import xarray as xr
 
 from iprior_pymc.common.progress import progress
-from iprior_pymc.engines.latent import compiled, whitening
+from iprior_pymc.engines.latent import compiled
 from iprior_pymc.engines.latent.compiled import Map, Work
 from iprior_pymc.engines.latent.draws import named
 from iprior_pymc.engines.latent.evidence import Evidence, Start
 from iprior_pymc.engines.latent.problem import Problem
 from iprior_pymc.engines.latent.space import Operator
 from iprior_pymc.engines.latent.tempering import Tempering
+from iprior_pymc.engines.latent.whitening import Whitening
 from iprior_pymc.families.probit import Likelihood
 from iprior_pymc.inference.density import Density
 
@@ -32,11 +33,10 @@ class Posterior:
             evidence.hyperprior,
             evidence.state.sites,
         )
-        operator = self.hyperprior.operator(self.centre)
-        self._axes, self._shape = problem.space.axes(operator, whitening.HEAD), operator.shape
-        self.map = whitening.build(evidence, self.centre, self._axes)
-        self._trends = whitening.tail_trends(self._axes, operator, self.map.tail_blocks)
-        self.units, self.size = self.map.units, len(self.centre) + evidence.state.gaussian.mean.size
+        self.operator, self._whitening = evidence.operator, Whitening(evidence, self.centre)
+        self.map, self._form = self._whitening.map, self._whitening.form
+        self.units, self.growth = self.map.free[1], self.map.free[5]
+        self.size = len(self.centre) + evidence.state.gaussian.mean.size
         values = len(problem.offset) * problem.space.width * problem.link.functions
         self.threads = values > _THREADED_VALUES
 
@@ -45,20 +45,20 @@ class Posterior:
 
     def _forward(self, position: np.ndarray) -> tuple[float, Work, Map, Operator | None]:
         m, operator, work = self.map, None, Work.of(self.map)
-        if len(self._shape) and np.abs(self._free(position) - self.centre).max() < compiled.FAR:
-            operator = self.hyperprior.operator(self._free(position))
-            cores = operator.blocks.reshape(m.cores.shape)
-            leading = np.pad(self._axes.leading, ((0, 0), (1, 0)))
-            m = m._replace(
-                cores=cores,
-                head_blocks=(leading.T @ cores @ leading).reshape(len(cores), -1),
-                tail_blocks=m.tail_blocks * np.exp(self._trends @ (operator.shape - self._shape)),
-            )
+        is_near = np.abs(self._free(position) - self.centre).max(initial=0) < compiled.FAR
+        if self.problem.space.design.shaped and is_near:
+            # The design is then the operator's own, and only the whitening is compiled.
+            operator = self.operator(self._free(position))
+            m = m._replace(shares=self._whitening.shares(operator.shape)[0])
+            value = compiled.forward(m, position, work)
+            weights = self._form.restored(work.columns[2])
+            work.latent[:] = m.base + operator.design(self.problem.intercept.sd) @ weights
+            return value, work, m, operator
         return compiled.forward(m, position, work), work, m, operator
 
     def place(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give the working coordinates, and the weights below the standardised intercepts."""
-        return self._free(position), self._forward(position)[1].columns[2]
+        """Give the working coordinates, and the weights above the standardised intercepts."""
+        return self._free(position), self._form.restored(self._forward(position)[1].columns[2])
 
     def latent(self, position: np.ndarray) -> np.ndarray:
         """Give the latent values of the units."""
@@ -69,7 +69,7 @@ class Posterior:
     ) -> tuple[float, np.ndarray]:
         """Give the log-density, up to a constant, and its gradient."""
         value, work, m, operator = self._forward(position)
-        gradient, in_logs = np.zeros(self.size), np.zeros(len(m.log_shift))
+        gradient, in_logs = np.zeros(self.size), np.zeros(len(m.to_logs))
         if not value > -np.inf:
             return -np.inf, gradient
 
@@ -81,12 +81,16 @@ class Posterior:
         else:
             extra = self.problem.parameters.extra
             more, scores, in_logs[extra] = likelihood.terms(work.latent, work.parameters[extra])
+        if operator:
+            design = operator.design(self.problem.intercept.sd)
+            in_logs += operator.in_logs(design.slope(scores, self._form.restored(work.columns[2])))
+            gradient[count:] = self._form.turned(design.project(scores)).ravel()
         compiled.backward(m, position, work, scores, in_logs, gradient)
-
         if in_free is not None:
             gradient[:count] += self.units * in_free
         if operator:
-            in_shape = self._in_shape(operator, m, work)
+            in_shape, slopes = np.zeros(len(in_logs)), self._whitening.shares(operator.shape)[1]
+            self.problem.parameters.shape(in_shape)[: slopes.shape[1]] = work.in_shares @ slopes
             gradient[:count] += self.units * self.hyperprior.pullback(
                 self._free(position), in_shape
             )
@@ -94,17 +98,6 @@ class Posterior:
             prior, in_free = self.hyperprior.given_logp(self._free(position))
             value, gradient[:count] = value + prior, gradient[:count] + self.units * in_free
         return value + more, gradient
-
-    def _in_shape(self, operator: Operator, m: Map, work: Work) -> np.ndarray:
-        """Give the gradient in the parameters' logs that comes through the kernels' shapes."""
-        leading, sharpness = self._axes.leading, work.parameters[-1]
-        slope = work.columns[3, 1:] @ work.columns[2, 1:].T
-        slope += sharpness * leading @ work.head[3, 1:, 1:] @ leading.T
-        parts = sharpness * operator.coefficients[:, None] * m.tail_blocks
-        in_logs, shape = np.zeros(len(operator.logs)), self.problem.parameters.shape
-        shape(in_logs)[:] = shape(operator.pullback(slope))
-        shape(in_logs)[:] += np.tensordot(parts * work.tail[1], self._trends)
-        return in_logs
 
     def expand(self, positions: np.ndarray) -> xr.Dataset:
         """Name draws of shape (chain, draw, size) as `to_pymc`'s variables are named."""

@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from iprior_pymc.engines.latent.function import Mixture
-from iprior_pymc.engines.latent.hyperprior import Hyperprior
 from iprior_pymc.engines.latent.problem import Problem
 from iprior_pymc.inference.groups import APPROXIMATE_SHAPE
+from iprior_pymc.parameters.hyperprior import Hyperprior
 from iprior_pymc.parameters.prior_draws import draw_given, draw_parameters
 
 MAX_SCALARS = 40  # the most panels that ArviZ draws
@@ -27,11 +27,7 @@ def few_weights(problem: Problem, draws: xr.Dataset) -> xr.Dataset:
     natural = len(parameters.keys) + len(link.contrasts)
     if working + natural + space.size * link.functions <= MAX_SCALARS:
         return draws
-    # Those of the largest eigenvalues say most, where the basis has any.
-    blocks = space.blocks(None) if space.diagonal else np.ones((1, space.size))
-    sizes = (blocks / np.maximum(blocks.max(axis=1, keepdims=True), 1e-300)).sum(axis=0)
-    count = max(SHOWN_WEIGHTS // link.functions, 1)
-    return draws.isel(basis=np.sort(np.argsort(-sizes, kind="stable")[:count]))
+    return draws.isel(basis=slice(-max(SHOWN_WEIGHTS // link.functions, 1), None))
 
 
 def set_weights_apart(problem: Problem, results: xr.DataTree) -> xr.DataTree:
@@ -51,7 +47,7 @@ def set_weights_apart(problem: Problem, results: xr.DataTree) -> xr.DataTree:
 def from_prior(problem: Problem, draws: int, rng: np.random.Generator) -> xr.Dataset:
     """Draw one chain of all the parameters and weights from the prior."""
     space, intercept, functions = problem.space, problem.intercept, problem.link.functions
-    values = draw_parameters(problem.parameters, space.norms, problem.priors, draws, rng)
+    values = draw_parameters(problem.parameters, space.sizes, problem.priors, draws, rng)
     if intercept.other:
         intercepts = draw_given(intercept.other, draws, rng)[:, None]
     else:
@@ -63,11 +59,13 @@ def from_prior(problem: Problem, draws: int, rng: np.random.Generator) -> xr.Dat
 def named(
     hyperprior: Hyperprior, problem: Problem, free: np.ndarray, weights: np.ndarray
 ) -> xr.Dataset:
-    """Name draws as `to_pymc`'s variables are named. The first weight is the standard intercept."""
-    intercepts = problem.intercept.mean + problem.intercept.sd * weights[:, :, 0]
-    posterior = problem.to_dataset(hyperprior.values(free), intercepts, weights[:, :, 1:])
+    """Name draws as `to_pymc`'s variables are named. The last weight is the standard intercept."""
+    intercepts = problem.intercept.mean + problem.intercept.sd * weights[:, :, -1]
+    posterior = problem.to_dataset(hyperprior.values(free), intercepts, weights[:, :, :-1])
     if problem.intercept.sd:
-        standard = xr.DataArray(weights[:, :, 0], dims=("chain", "draw", "contrast"))
+        standard = xr.DataArray(
+            problem.intercept.spread * weights[:, :, -1], dims=("chain", "draw", "contrast")
+        )
         posterior["standard_intercept"] = (
             standard[..., 0] if problem.link.functions == 1 else standard
         )
@@ -79,6 +77,5 @@ def from_mixture(mixture: Mixture, hyperprior: Hyperprior, rng: np.random.Genera
     chosen, weights = mixture.draw(prod(APPROXIMATE_SHAPE), rng)
     logs = mixture.problem.parameters.split(mixture.values)[0]
     free = np.array([hyperprior.coordinates.locate(each) for each in logs])[chosen]
-    parts = free, np.roll(weights, 1, axis=1)
-    free, weights = (each.reshape(*APPROXIMATE_SHAPE, *each.shape[1:]) for each in parts)
+    free, weights = (each.reshape(*APPROXIMATE_SHAPE, *each.shape[1:]) for each in (free, weights))
     return named(hyperprior, mixture.problem, free, weights)

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from iprior_pymc.engines.latent.blocked import Matrix
 from iprior_pymc.engines.latent.gaussian import condition
 from iprior_pymc.engines.latent.problem import Problem, State
 from iprior_pymc.engines.latent.sites import Sites, lead_moments
+from iprior_pymc.solvers.loadings import Matrix
 
 MAX_SWEEPS = 200
 _MEMORY = 5  # the sweeps that Anderson's method combines
@@ -31,7 +31,7 @@ def propagate(
     damping, previous = 1.0, np.inf
     for sweep in range(1, MAX_SWEEPS + 1):
         gaussian = condition(design, problem.base, likelihood, sites)
-        latent = problem.base + design @ gaussian.mean
+        latent = problem.base + gaussian.fitted
         moments = latent[units], gaussian.covariances(design)[units]
         mean, covariance = sites.margins(*lead_moments(problem.link, likelihood.labels, *moments))
         matched = sites.matched(mean.copy(), covariance.copy())

@@ -3,8 +3,9 @@
 The intercept is one more weight, and is integrated out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,15 +13,22 @@ import xarray as xr
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_count
 from iprior_pymc.common.progress import progress
+from iprior_pymc.data import table
 from iprior_pymc.design.terms import take
-from iprior_pymc.engines.latent import approximation, laplace, search
-from iprior_pymc.engines.latent.hyperprior import Hyperprior
+from iprior_pymc.engines.latent import approximation, laplace
 from iprior_pymc.engines.latent.problem import Problem, State
 from iprior_pymc.engines.latent.sites import AnySites, Curvature, Sites
+from iprior_pymc.engines.latent.space import Operator
+from iprior_pymc.inference.ascent import Maximum, ValueAndGradient, ascend, curvature
 from iprior_pymc.inference.output import results
+from iprior_pymc.parameters.definitions import group_of
+from iprior_pymc.parameters.hyperprior import Hyperprior
 
 TOLERANCE = 3e-3  # of the sites, in posterior sds
 GRADIENT_TOLERANCE = 0.02
+_LIMITS = -30.0, 30.0
+_OTHER_LENGTHS = (-1.5, 0.0), (1.0, 2.0)  # moves in the log lengthscale and the log amplitudes
+_UNBOUNDED = 0.02  # a flat weight's posterior sd, as a share of its prior's
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Evidence:
         self, problem: Problem, start: Start | None, advance: Callable[[], object]
     ) -> None:
         self.problem, self.advance = problem, advance
-        self.hyperprior = Hyperprior(problem.space, problem.priors)
+        self.hyperprior = problem.hyperprior()
         self.path = [start or Start(self.hyperprior.start, approximation.first_sites(problem))]
         self.steepness, self._calls = np.inf if start is None or start.inverse is None else 0.0, 0
 
@@ -65,9 +73,13 @@ class Evidence:
         )
         return Sites(np.minimum(precisions, 1), shifts)
 
+    def operator(self, free: np.ndarray) -> Operator:
+        """Give the function at a position."""
+        return self.problem.space.at(self.hyperprior.coordinates.logs(free), self.hyperprior.signs)
+
     def __call__(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the value and its gradient."""
-        problem, operator = self.problem, self.hyperprior.operator(free)
+        problem, operator = self.problem, self.operator(free)
         sites = self._guess(free)
         while True:
             tolerance = np.clip(0.01 * self.steepness, TOLERANCE, 1.0)
@@ -83,14 +95,78 @@ class Evidence:
         self.path, self._calls = [self.path[-1], Start(free, sites)], self._calls + 1
         return value + self.state.evidence, gradient
 
-    def maximise(self, max_iter: int = 100) -> search.Maximum:
-        """Climb to the mode, and stay there."""
-        start = self.path[-1]
-        maximum = search.ascend(self, start.free, GRADIENT_TOLERANCE, max_iter, start.inverse)
-        if self.state.error > TOLERANCE:
+    def maximise(self, max_iter: int = 100) -> Maximum:
+        """Climb to the highest mode, and stay there."""
+        first, best = self.path[-1], None
+        for start in self._starts(first):
+            options: Any = {"inverse": first.inverse, "rival": best.value if best else -np.inf}
+            found = ascend(
+                self,
+                start,
+                GRADIENT_TOLERANCE / (1 + 4 * self.problem.is_classical),
+                limits=_LIMITS,
+                max_iter=max_iter,
+                **options,
+            )
+            if is_best := best is None or found.value > best.value + GRADIENT_TOLERANCE:
+                best = found
+            self.path, self._calls, self.steepness = self.path[-1:], 0, np.inf
+        assert best is not None
+        if not is_best or self.state.error > TOLERANCE:
             self.steepness = 0.0
-            self(maximum.position)
-        return maximum
+            self(best.position)
+        self._refuse_separation()
+        return best
+
+    def _starts(self, first: Start) -> Iterator[np.ndarray]:
+        """Yield the first, and then one for a shorter and for a longer value of each lengthscale.
+
+        A rough function of small amplitude and a smooth one of large amplitude are separate modes.
+        """
+        yield first.free
+        groups = np.array([group_of(key) for key in self.hyperprior.coordinates.keys])
+        for at in np.flatnonzero(groups == "lengthscale") if first.inverse is None else ():
+            for length, amplitude in _OTHER_LENGTHS:
+                yield (
+                    first.free
+                    + length * (np.arange(len(groups)) == at)
+                    + amplitude * (groups == "lambda")
+                )
+
+    def _refuse_separation(self) -> None:
+        """Refuse flat terms that the data leave about as uncertain as their prior does."""
+        space = self.problem.space
+        if space.flat.stop == space.flat.start:
+            return
+        drawn = self.state.gaussian.deviations(np.random.default_rng(0), 20)[:, space.flat]
+        if (unbounded := drawn.std(axis=(0, 2)) > _UNBOUNDED).any():
+            design = space.design
+            at = 1 + space.flat_columns[unbounded]
+            owners = dict.fromkeys(np.abs(space.owners[1][at]).argmax(axis=1))
+            names = [design.label(design.terms[design.term_of_block[b]]) for b in owners]
+            raise InputError(
+                f"The flat term {table.listing(names)} has no finite estimate: it separates the "
+                "classes, or has a level whose responses are all at a limit, such as counts of 0. "
+                "Write it outside flat(), so that its prior bounds it."
+            )
+
+
+def standard_errors(
+    function: ValueAndGradient, maximum: Maximum, hyperprior: Hyperprior
+) -> np.ndarray:
+    """Give the sd of each parameter's log (or Hurst index), from the curvature at the maximum."""
+    steps = np.clip(0.2 * np.sqrt(np.diag(maximum.inverse)), 0.01, 0.1)
+    precision = curvature(function, maximum.position, steps, maximum.gradient)
+    curvatures, axes = np.linalg.eigh(precision)
+    logs = np.eye(len(hyperprior.signs))
+    slopes = (
+        np.reshape(
+            [hyperprior.pullback(maximum.position, each) for each in logs], (len(logs), len(axes))
+        )
+        @ axes
+    )
+    errors = np.sqrt(slopes**2 @ (1 / np.maximum(curvatures, 1e-4)))
+    return np.where(errors < 5, errors, np.nan)  # wider, and the parameter is at an edge
 
 
 def estimate(
@@ -126,14 +202,14 @@ def estimate(
             f"{method} needs a normal prior on the intercept. Use one, or fit by nuts."
         )
     with progress("Maximising the evidence", enabled=progressbar) as advance:
-        evidence = Evidence(problem, start, advance)
+        evidence = Evidence(problem := problem.for_estimate, start, advance)
         maximum = evidence.maximise(max_iter)
         state, hyperprior = evidence.state, evidence.hyperprior
-        errors = search.standard_errors(evidence, maximum, hyperprior)
+        errors = standard_errors(evidence, maximum, hyperprior)
 
     notes = [] if state.error < TOLERANCE else ["The sites were still moving."]
     notes += [] if maximum.reached else ["The evidence was still rising."]
-    space, operator = problem.space, hyperprior.operator(maximum.position)
+    space, operator = problem.space, evidence.operator(maximum.position)
     if isinstance(state, laplace.Expansion):
         notes += laplace.doubts(problem.at(operator), state)
     weights = approximation.reported(problem, operator, state).mean

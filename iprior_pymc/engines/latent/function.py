@@ -14,13 +14,13 @@ from iprior_pymc.design.terms import Inputs
 from iprior_pymc.engines.function import FunctionPosterior, Part, as_joint
 from iprior_pymc.engines.latent import quadrature
 from iprior_pymc.engines.latent.augmented import NewWeights
-from iprior_pymc.engines.latent.blocked import Matrix
 from iprior_pymc.engines.latent.marginals import MANY_POINTS, Marginals
 from iprior_pymc.engines.latent.problem import Intercept, Problem
-from iprior_pymc.engines.latent.space import times
+from iprior_pymc.engines.latent.vem import Design
 from iprior_pymc.inference.groups import require_room
 from iprior_pymc.inference.thinning import PREDICTION_DRAWS
 from iprior_pymc.solvers.augmentation import Augmentation
+from iprior_pymc.solvers.loadings import Matrix
 
 DRAWS = 1000
 
@@ -197,16 +197,12 @@ class Sampled(LatentFunction):
     def at_units(self, draws: np.ndarray) -> np.ndarray:
         """Give the latent values of these draws, offset included, as (draws, units, functions)."""
         space, logs, signs = self.space, self.logs[draws], self.signs[draws]
-        weights = self.weights[draws]
-        if space.design.shaped:
-            matrices = (space.at(*each).matrix for each in zip(logs, signs, strict=True))
-            inside = np.stack([*map(times, matrices, weights)], axis=1)
-        else:
-            inside, stacked = np.zeros((space.size, *weights.shape[::2])), _side_by_side(weights)
-            coefficients = space.parameters.coefficients(logs, signs)
-            for image, each in zip(space.images(logs[0], stacked), coefficients.T, strict=True):
-                inside += image.reshape(inside.shape) * each[:, None]
-        latent = _apply(space.vectors, inside.swapaxes(0, 1)) + self.intercepts[draws]
+        coefficients, shapes = (
+            space.parameters.coefficients(logs, signs),
+            space.parameters.shape(logs),
+        )
+        latent = space.values(space.design.inputs, coefficients, shapes, self.weights[draws])
+        latent = latent[space.cell_of_unit] + self.intercepts[draws]
         return (latent + self.problem.offset[:, None]).swapaxes(0, 1)
 
 
@@ -296,7 +292,7 @@ class Mixture(LatentFunction):
 class Variational(Mixture):
     """Variational EM's own posterior, whose mean and variance give the thesis's probabilities.
 
-    The weights of each function have covariance ``inv(I + A A)``, and there is none between them.
+    The weights of each function have covariance ``inv(I + X'N X)``, and there is none between them.
     """
 
     def __init__(
@@ -309,13 +305,11 @@ class Variational(Mixture):
             np.pad(weights[0], ((0, 1), (0, 0))),
         )
         self.operator = self.space.at(*problem.parameters.split(values[0]))
-        eigenvalues, axes = self.operator.spectrum()
-        self._root = axes / np.sqrt(1 + eigenvalues**2)
+        self._precision = Design(problem, self.operator).precision
 
     def covariances(self, rows: Matrix) -> np.ndarray:
         """Give the covariance of each row of ``rows @ W``."""
-        rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
-        variances = (times(self._root.T, rows[:, :-1].T) ** 2).sum(axis=0)
+        variances = (self._precision.whiten(rows.array[:, :-1].T) ** 2).sum(axis=0)
         return variances[:, None, None] * np.eye(self.link.functions)
 
     @override

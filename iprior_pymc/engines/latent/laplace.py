@@ -6,19 +6,22 @@ With W the rows' information, X the design and S the weights' covariance ``inv(I
 
 The posterior is skewed, and its mean lies about ``S X' t`` from the mode, where t is the gradient
 of the last term in f. The Gaussian is moved there, which mends most of the method's bias.
+
+A *classical* model has only flat terms and bars. There S is that of the bars' weights alone, so
+that the flat ones are maximised over, as ``glm`` and ``glmer`` do, and not integrated out.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from iprior_pymc.engines.latent.blocked import Matrix
-from iprior_pymc.engines.latent.gaussian import condition
+from iprior_pymc.engines.latent.gaussian import Gaussian, condition
 from iprior_pymc.engines.latent.problem import Problem, State
 from iprior_pymc.engines.latent.sites import Curvature
 from iprior_pymc.engines.latent.space import Operator
 from iprior_pymc.families.pooled import FamilyLikelihood
+from iprior_pymc.solvers.loadings import Matrix
 
 MAX_STEPS = 200
 MAX_SKEWNESS = 0.45  # past this, intervals were up to a third narrower than those of NUTS
@@ -31,12 +34,17 @@ _NUDGE = 1e-5  # for differences in a latent value or a log parameter
 
 @dataclass(frozen=True)
 class Expansion(State):
-    """A `State` with the units' latent values at the mode, their variances, t and the move."""
+    """A `State` with the units' latent values at the mode, their variances, t and the move.
+
+    Those are under the Gaussian of the weights that are `integrated` out, about this `base`.
+    """
 
     mode: np.ndarray
     variances: np.ndarray
     tilt: np.ndarray
     move: np.ndarray
+    integrated: Gaussian
+    base: np.ndarray
 
 
 def _expanded(likelihood: FamilyLikelihood, latent: np.ndarray) -> Curvature:
@@ -55,7 +63,34 @@ def find_mode(
 ) -> Expansion:
     """Take Newton steps from the mean under `sites`, until one is under `tolerance` sds."""
     likelihood, base = problem.likelihood, problem.base
-    assert isinstance(likelihood, FamilyLikelihood)
+    found = _newton(likelihood, design, base, sites, tolerance, advance)
+    if not problem.is_classical:
+        return _expansion(likelihood, base, *found)
+    # From the joint mode, the flat weights take Newton steps on the evidence itself.
+    (sites, whole), loadings = found[:2], design.loadings
+    bars = Matrix(design.rows, replace(loadings, dense=0 * loadings.dense))
+    for _ in range(MAX_STEPS):
+        shifted = base + whole.fitted - bars @ whole.mean
+        found = _newton(likelihood, bars, shifted, sites, tolerance, advance)
+        state, sites = _expansion(likelihood, shifted, *found), found[0]
+        whole = condition(design, base, likelihood, state.sites)
+        step = base + whole.fitted - bars @ whole.mean - shifted
+        gain = max(np.vdot(state.integrated.residuals(), step), 0)
+        if not gain**0.5 >= tolerance:
+            break
+    error = max(state.error, gain**0.5)
+    return replace(state, gaussian=whole, evidence=state.evidence + gain / 2, error=error)
+
+
+def _newton(
+    likelihood: FamilyLikelihood,
+    design: Matrix,
+    base: np.ndarray,
+    sites: Curvature,
+    tolerance: float,
+    advance: Callable[[], object],
+) -> tuple[Curvature, Gaussian, np.ndarray, float, float]:
+    """Give the sites, Gaussian, latent values and log-density at the mode, and the step left."""
 
     def height(weights: np.ndarray) -> tuple[float, np.ndarray]:
         latent = base + design @ weights
@@ -70,7 +105,7 @@ def find_mode(
         sites = _expanded(likelihood, latent)
         gaussian = condition(design, base, likelihood, sites)
         step = gaussian.mean - weights
-        moved = design @ step
+        moved = base + gaussian.fitted - latent
         error = np.sqrt(np.vdot(step, step) + gaussian.precisions.ravel() @ moved.ravel() ** 2)
         advance()
         if error < tolerance:
@@ -83,24 +118,41 @@ def find_mode(
             step /= 2
         else:
             break
+    return sites, gaussian, latent, value, float(error)
 
-    evidence = value + 0.5 * (error**2 - gaussian.log_determinant)
-    variances, nudge = gaussian.covariances(design)[:, 0], _NUDGE * likelihood.link.unit
+
+def _expansion(
+    likelihood: FamilyLikelihood,
+    base: np.ndarray,
+    sites: Curvature,
+    gaussian: Gaussian,
+    latent: np.ndarray,
+    value: float,
+    error: float,
+) -> Expansion:
+    evidence, nudge = (
+        value + 0.5 * (error**2 - gaussian.log_determinant),
+        _NUDGE * likelihood.link.unit,
+    )
+    variances = gaussian.covariances(gaussian.design)[:, 0]
     slopes = likelihood.of_rows(likelihood.link.information, latent + nudge)[:, None]
     tilts = variances[likelihood.units] * (sites.precisions - slopes) / (2 * nudge)
     tilt = likelihood.by_unit(tilts[:, 0])[:, None]
     move = gaussian.tilt(tilt)
     sites = Curvature(sites.precisions, sites.shifts + tilts, tilts)
-    return Expansion(sites, gaussian, evidence, float(error), latent, variances, tilt, move)
+    return Expansion(
+        sites, gaussian, evidence, error, latent, variances, tilt, move, gaussian, base
+    )
 
 
-def further_gradient(problem: Problem, operator: Operator, state: Expansion) -> np.ndarray:
-    """Give what the gradient of the log evidence has beyond that of the moved Gaussian's mass."""
-    likelihood, gaussian = problem.likelihood, state.gaussian
+def gradient(problem: Problem, operator: Operator, state: Expansion) -> np.ndarray:
+    """Differentiate the log evidence in the parameters' logs."""
+    likelihood, gaussian = problem.likelihood, state.integrated
     assert isinstance(likelihood, FamilyLikelihood)
-    moved = gaussian.design @ state.move
-    left = state.tilt - gaussian.precisions[:, 0] * moved
-    gradient = -operator.pullback_product(operator.space.vectors.T @ left, state.move[:-1])
+    moved, residuals = gaussian.design @ state.move, gaussian.residuals()
+    scores = residuals - state.tilt + gaussian.precisions[:, 0] * moved
+    pairs = np.hstack([residuals, scores]), np.hstack([gaussian.mean - state.move, state.move])
+    gradient = operator.in_logs(gaussian.design.slope(*pairs).less(gaussian.determinant_slope()))
 
     def determinant_and_move(extra: np.ndarray) -> float:
         other, units = likelihood.at(extra), likelihood.units
@@ -116,7 +168,7 @@ def further_gradient(problem: Problem, operator: Operator, state: Expansion) -> 
         ]
         indirect = (np.array(nudged) - determinant_and_move(likelihood.extra)) / _NUDGE
         # The last Newton step, which was not taken, matters to first order here.
-        maximum = problem.base + gaussian.design @ gaussian.mean - moved
+        maximum = state.base + gaussian.fitted - moved
         gradient[problem.parameters.extra] += likelihood.extra_gradient(maximum) + indirect
     return gradient
 
@@ -126,8 +178,7 @@ def skewness(state: Expansion) -> float:
 
     One level without events is skewed however many other rows there are.
     """
-    moved = state.gaussian.design @ state.move
-    squares = moved**2 / np.maximum(state.variances, 1e-300)
+    squares = (state.integrated.design @ state.move) ** 2 / np.maximum(state.variances, 1e-300)
     return float(np.sqrt(max(squares.mean(), _WORST_SHARE**2 * squares.max())))
 
 

@@ -16,7 +16,6 @@ from iprior_pymc.common.progress import progress
 from iprior_pymc.engines.latent import approximation
 from iprior_pymc.engines.latent.cavities import TOLERANCE, ClassRows, rows_of
 from iprior_pymc.engines.latent.function import Mixture, Sampled, Variational
-from iprior_pymc.engines.latent.hyperprior import Hyperprior
 from iprior_pymc.engines.latent.problem import Intercept, Problem, State
 from iprior_pymc.engines.latent.uncertainty import Run, Uncertainty
 from iprior_pymc.inference import laplace, loo
@@ -31,10 +30,10 @@ _UNLIKELY = 12.0  # in log prior density, below every posterior draw's
 
 def elpd_of_estimate(posterior: Mixture, uncertainty: Uncertainty, labels: np.ndarray) -> Any:
     """Estimate the expected log predictive density of each row after a point estimate."""
-    rows, hyperprior = rows_of(posterior.problem), uncertainty.hyperprior
+    rows = rows_of(posterior.problem)
 
     def conditions(run: Run) -> tuple[Problem, State]:
-        return posterior.problem.at(hyperprior.operator(run.free)), run.state
+        return posterior.problem.at(uncertainty.operator(run.free)), run.state
 
     mode = conditions(uncertainty.mode)
     within, at_mode = rows.densities(*mode)
@@ -81,7 +80,7 @@ class OverScales:
 
     def _by_size(self, logs: np.ndarray, signs: np.ndarray) -> np.ndarray:
         """Order draws so that each run starts from sites near its own."""
-        sizes = np.abs(self.problem.parameters.coefficients(logs, signs)) @ self.problem.space.norms
+        sizes = np.abs(self.problem.parameters.coefficients(logs, signs)) @ self.problem.space.sizes
         return np.argsort(sizes, kind="stable")
 
     def _run(self, logs: np.ndarray, at: int) -> tuple[Problem, State]:
@@ -126,7 +125,7 @@ class OverScales:
 
         Without some row, the scales may go where no posterior draw has been.
         """
-        hyperprior, count = Hyperprior(self.problem.space, self.problem.priors), len(self.logs)
+        hyperprior, count = self.problem.hyperprior(), len(self.logs)
         free = np.array([hyperprior.coordinates.locate(each) for each in self.logs])
         spread = _WIDENING**2 * (np.cov(free.T) + 1e-6 * np.eye(free.shape[1]))
         wide = stats.multivariate_t(free.mean(axis=0), spread, _DEGREES, seed=0)

@@ -13,10 +13,11 @@ from iprior_pymc.data import table
 from iprior_pymc.design.variables import require_in_range
 from iprior_pymc.engines.latent.gaussian import Gaussian
 from iprior_pymc.engines.latent.sites import AnySites
-from iprior_pymc.engines.latent.space import Operator, Space
+from iprior_pymc.engines.latent.space import FLAT_SD, Operator, Space
 from iprior_pymc.families.base import Family
 from iprior_pymc.families.probit import Link
 from iprior_pymc.parameters.definitions import GROUPS, Parameters, group_of
+from iprior_pymc.parameters.hyperprior import Hyperprior
 from iprior_pymc.parameters.priors import Prior
 
 
@@ -31,11 +32,14 @@ class Intercept:
         0 if the intercepts are fixed.
     other : Prior, optional
         A prior that is not normal, and replaces `mean` and `sd`.
+    spread : float
+        What a posterior's standardised intercept is multiplied by, as a flat weight is.
     """
 
     mean: np.ndarray
     sd: float
     other: Prior | None = None
+    spread: float = 1.0
 
     @classmethod
     def read(
@@ -45,6 +49,7 @@ class Intercept:
         fixed: Mapping[str, float],
         prior: Any,
         centre: float = 0.0,
+        is_flat: bool = False,
     ) -> "Intercept":
         """Check the intercepts' ``fixed=`` and ``priors=``. The default prior has this `centre`."""
         zero, keys = np.zeros(link.functions), intercept_keys(classes)
@@ -63,7 +68,8 @@ class Intercept:
                 f"{table.listing(keys)}, or give {{'intercept': 0}}."
             )
         if prior is None:
-            return cls(zero + centre, sd)
+            flat = cls(zero + centre, FLAT_SD * link.unit, spread=FLAT_SD)
+            return flat if is_flat else cls(zero + centre, sd)
         prior = Prior.read("intercept", prior)
         if prior.family == "Normal" and (binary or prior.parameters[0] == 0):
             return cls(zero + prior.parameters[0], prior.parameters[1])
@@ -117,6 +123,20 @@ class Problem:
     responses: np.ndarray
     frequencies: np.ndarray
 
+    is_classical: bool = False
+
+    @property
+    def for_estimate(self) -> "Problem":
+        """The problem that ``laplace`` solves: with only flat terms and bars, the classical one."""
+        is_classical = self.space.design.is_classical and isinstance(self.link, Family)
+        return replace(self, is_classical=is_classical)
+
+    def hyperprior(self) -> Hyperprior:
+        """Give the free parameters with their priors. A classical problem has only the user's."""
+        found = Hyperprior(self.parameters, self.space.sizes, self.priors)
+        found.precisions *= not self.is_classical
+        return found
+
     @property
     def parameters(self) -> Parameters:
         """The design's parameters."""
@@ -145,6 +165,7 @@ class Problem:
         `values` are natural parameters, and the others' last axis runs over the latent functions.
         """
         draws, means = ("chain", "draw"), intercepts @ self.link.contrasts.T
+        weights = weights * self.space.spreads[:, None]
         coords: dict[str, Any] = {"basis": np.arange(self.space.size)}
         own: dict[str, Any] = {
             "intercept": (draws, means[..., 0]),
@@ -175,7 +196,7 @@ class Problem:
         values = self.parameters.from_dataset(posterior)
         intercepts = posterior["intercept"].to_numpy().reshape(len(values), -1)
         weights = posterior["w"].to_numpy().reshape(len(values), -1, self.link.functions)
-        return values, intercepts @ self.link.contrasts, weights
+        return values, intercepts @ self.link.contrasts, weights / self.space.spreads[:, None]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import xarray as xr
 
 from iprior_pymc.engines.latent import density, separable
 from iprior_pymc.engines.latent.evidence import Start
-from iprior_pymc.engines.latent.hyperprior import Hyperprior
 from iprior_pymc.engines.latent.problem import Problem
 from iprior_pymc.engines.latent.tempering import Tempering
 from iprior_pymc.families.base import Family
@@ -32,7 +31,7 @@ def tempering_of(
         posterior.problem.likelihood,
         lambda shift, z: form.latent(np.concatenate([shift / units, z])),
         np.array([group_of(key) in ("lambda", "tau") for key in keys], dtype=bool),
-        posterior.size - len(units),
+        len(form.density().start) - len(units),
     )
 
 
@@ -49,7 +48,7 @@ def checked_variables(problem: Problem) -> list[str]:
 
 def needs_graph(problem: Problem) -> bool:
     """Say whether the user's priors are such that only the compiled PyMC model covers them."""
-    return bool(problem.intercept.other) or not Hyperprior(problem.space, problem.priors).is_whole
+    return bool(problem.intercept.other) or not problem.hyperprior().is_whole
 
 
 def sample(
@@ -66,7 +65,7 @@ def sample(
     if not tempering.is_needed:
         return nuts.sample(target, checked, **options)
     target = replace(target, envelope=partial(form.logp, tempering=tempering))
-    first = _LARGE_SEPARABLE if posterior.size > 1000 else _SEPARABLE
+    first = _LARGE_SEPARABLE if len(target.start) > 1000 else _SEPARABLE
     if problem.link.functions > 1:  # quadrature makes each step slow
         target, first = replace(target, threads=True), first._replace(is_long=True)
     return nuts.sample(target, checked, first=first, **options)

@@ -22,23 +22,37 @@ from iprior_pymc.engines.latent.density import Posterior
 from iprior_pymc.engines.latent.draws import named
 from iprior_pymc.engines.latent.products import combine, project
 from iprior_pymc.engines.latent.sites import Sites
-from iprior_pymc.engines.latent.space import times
+from iprior_pymc.engines.latent.space import Space
 from iprior_pymc.engines.latent.tempering import Tempering
-from iprior_pymc.engines.latent.whitening import most_mixed, whitener
 from iprior_pymc.inference.density import Density
+from iprior_pymc.solvers.loadings import Matrix
 
 _MAX_TRIES = 1 << 20
+_MIXED = 512  # the most weights that are whitened together
+
+
+def _spectrum(space: Space) -> tuple[np.ndarray, np.ndarray]:
+    """Give the kernel's eigenvalues and vectors among the rows, but for the constant's."""
+    values, vectors = linalg.eigh(space.design.gram(space.design.reference_shape)[0], driver="evd")
+    return values[1:], vectors[:, 1:]
+
+
+def times(diagonal: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Multiply columns by a diagonal matrix."""
+    return diagonal[:, None] * values
 
 
 def suits(posterior: Posterior) -> bool:
     """Say whether the classes are separable, and each row has a latent value of its own."""
     problem, space = posterior.problem, posterior.problem.space
-    if not (space.diagonal and len(space.norms) == len(posterior.centre) == 1):
+    design, is_alone = space.design, len(space.norms) == len(posterior.centre) == 1
+    if not (
+        is_alone and space.columns.plan.on_cells and not design.shaped and posterior.growth[0] > 0.5
+    ):
         return False
-    values = space.blocks(None)[0]
+    values = _spectrum(space)[0]
     return bool(
-        posterior.map.growth[0] > 0.5
-        and space.size + 1 == problem.likelihood.totals.sum()
+        space.size == problem.likelihood.totals.sum()
         and values.min() > 1e-5 * values.max()
         and problem.intercept.sd
         and posterior.hyperprior.signs.min() > 0
@@ -52,20 +66,20 @@ class Collapsed:
     def __init__(self, posterior: Posterior) -> None:
         self.posterior, self.problem = posterior, posterior.problem
         self.hyperprior, space = posterior.hyperprior, posterior.problem.space
-        self._values = space.blocks(None)[0]
+        self._values, self._vectors = _spectrum(space)
 
         # D is each row's variance given the others, shrunk until K can spare it.
-        root = 1 / np.linalg.norm(space.vectors / self._values, axis=1)
+        root = 1 / np.linalg.norm(self._vectors / self._values, axis=1)
         self._null = root / np.linalg.norm(root)
         rest = 1 / root - self._null * (self._null @ (1 / root))
         self._tilt = rest / (self._null @ (1 / root))  # r / u
         spared = np.column_stack([np.eye(len(root)) - np.outer(self._null, self._null), self._tilt])
-        root /= 1.01 * np.linalg.norm(((space.vectors / self._values).T * root) @ spared, 2)
+        root /= 1.01 * np.linalg.norm(((self._vectors / self._values).T * root) @ spared, 2)
         self._noise, self._most = (
             root**2,
             (self.problem.intercept.sd * self._null @ (1 / root)) ** 2,
         )
-        factor = space.vectors * self._values / root[:, None]
+        factor = self._vectors * self._values / root[:, None]
         spectrum, axes = linalg.eigh(factor @ factor.T - np.outer(self._tilt, self._tilt))
         self._spectrum, self._axes = spectrum[:0:-1], np.ascontiguousarray(axes[:, :0:-1])
 
@@ -74,18 +88,30 @@ class Collapsed:
         design = times(gains, np.column_stack([first, self._axes * amplitudes]))
         sites = posterior.sites
         assert isinstance(sites, Sites)
-        gaussian = ep.propagate(self.problem, design, sites, 0.3, lambda: None).gaussian
+        gaussian = ep.propagate(self.problem, Matrix.of(design), sites, 0.3, lambda: None).gaussian
         self._mean, self._mixed = (
             gaussian.mean,
-            min(most_mixed(self.problem.link.functions), len(design)),
+            min(_MIXED // self.problem.link.functions, _MIXED // 8, len(design)),
         )
         self._sds = 1 / np.sqrt(1 + (design**2).T @ np.einsum("iaa->ia", gaussian.precisions))
         self._sds[: self._mixed] = 1
-        self._mixing = whitener(np.eye(self._mixed), design[:, : self._mixed], gaussian.precisions)
+        leading = design[:, : self._mixed]
+        curvature = np.einsum(
+            "ui,uab,uj->iajb", leading, gaussian.precisions, leading, optimize=True
+        )
+        precision = curvature.reshape(2 * (self._mixed * self.problem.link.functions,))
+        self._mixing = np.linalg.inv(np.linalg.cholesky(precision + np.eye(len(precision)))).T
 
     def _parts(self, free: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray, np.ndarray]:
         """Give c squared, t, b, the amplitudes along U, and the gains that shrink the rows."""
-        square = float(self.hyperprior.operator(free).coefficients[0]) ** 2
+        square = (
+            float(
+                self.problem.parameters.coefficients(
+                    self.hyperprior.coordinates.logs(free), self.hyperprior.signs
+                )[0]
+            )
+            ** 2
+        )
         t = square * self._most / (square + self._most)
         sd = self._most / np.sqrt(square + self._most)  # the root of v
         first = self._null * sd + self._tilt * (self._most / sd)
@@ -154,20 +180,28 @@ class Collapsed:
     def expand(self, positions: np.ndarray) -> xr.Dataset:
         """Draw the noise, and recover the model's own intercepts and weights."""
         rng = np.random.default_rng(positions[0, 0, :4].copy().view(np.uint64))
-        draws, vectors = positions.shape[:2], self.problem.space.vectors
-        free, weights = np.empty((*draws, 1)), np.empty((*draws, *self._mean.shape))
+        draws, vectors = positions.shape[:2], self._vectors
+        free, weights = (
+            np.empty((*draws, 1)),
+            np.empty((*draws, len(vectors) + 1, self._mean.shape[1])),
+        )
         for at in np.ndindex(draws):
             free[at], remainder = self._split(positions[at])
             square, t, *parts = self._parts(free[at])
             latent, total = self._latent(remainder, *parts), 1 + t * self._noise
             values = times(np.sqrt(total), latent + times(1 - 1 / total, self._errors(latent, rng)))
             values += times(np.sqrt(1 - 1 / total), rng.standard_normal(latent.shape))
-            weights[at][0] = values.mean(axis=0) / self.problem.intercept.sd
-            weights[at][1:] = times(square**-0.5 / self._values, vectors.T @ values)
+            weights[at][-1] = values.mean(axis=0) / self.problem.intercept.sd
+            idle = rng.standard_normal(latent.shape[1]) / np.sqrt(
+                len(vectors)
+            )  # the kernel is centred
+            weights[at][:-1] = (
+                vectors @ times(square**-0.5 / self._values, vectors.T @ values) + idle
+            )
         return named(self.hyperprior, self.problem, free, weights)
 
     def density(self) -> Density:
         """Wrap for the sampler."""
         return Density(
-            self.logp, np.zeros(self.posterior.size), self.expand, 1.5, self.posterior.threads
+            self.logp, np.zeros(1 + self._mean.size), self.expand, 1.5, self.posterior.threads
         )

@@ -33,7 +33,7 @@ def fit_trial(
         state = approximation.approximate(other, other.space.at(logs, signs), sites, SETTLED_SDS)
         return state.gaussian.design[units] @ state.gaussian.mean
 
-    operator, rows = hyperprior.operator(maximum.position), gaussian.design[units]
+    operator, rows = evidence.operator(maximum.position), gaussian.design[units]
     information = np.einsum("iaa->", gaussian.precisions) / problem.link.functions
     variances = np.einsum("iaa->ia", gaussian.covariances(rows))
     trial = Trial(

@@ -11,10 +11,11 @@ from scipy import linalg
 from scipy.special import ndtri, softmax
 
 from iprior_pymc.common.progress import progress
-from iprior_pymc.engines.latent import approximation, search
+from iprior_pymc.engines.latent import approximation
 from iprior_pymc.engines.latent.evidence import Evidence, Start
 from iprior_pymc.engines.latent.problem import Problem, State
 from iprior_pymc.engines.latent.sites import AnySites
+from iprior_pymc.inference.ascent import curvature
 from iprior_pymc.inference.laplace import Normal
 from iprior_pymc.parameters.definitions import GROUPS, group_of
 
@@ -44,11 +45,12 @@ class Uncertainty:
     def __init__(self, problem: Problem, estimate: np.ndarray, sites: AnySites | None) -> None:
         self.problem, self._evidence = problem, Evidence(problem, None, lambda: None)
         evidence, self.hyperprior = self._evidence, self._evidence.hyperprior
+        self.operator = evidence.operator
         logs, signs = problem.parameters.split(estimate)
         self.hyperprior.signs, free = signs, self.hyperprior.coordinates.locate(logs)
         if sites is None:
             keys = self.hyperprior.coordinates.keys
-            is_amplitude = np.isin([*map(group_of, keys)], ["lambda", "tau"])
+            is_amplitude = np.isin([*map(group_of, keys)], ["lambda", "tau", "sd"])
             widest = 2 * self.hyperprior.widths
             near = np.clip(free, self.hyperprior.start - widest, self.hyperprior.start + widest)
             start = np.where(is_amplitude, np.maximum(near, _FAINTEST), near)
@@ -63,14 +65,14 @@ class Uncertainty:
     def normal(self) -> Normal:
         """The normal approximation at the mode."""
         free = self.mode.free
-        precision = search.curvature(self._evidence, free, self._gradient, np.full(len(free), 0.1))
+        precision = curvature(self._evidence, free, np.full(len(free), 0.1), self._gradient)
         return Normal.at(free, precision, GROUPS["lambda"].prior_sd)
 
     def runs(self, positions: np.ndarray) -> Iterator[Run | None]:
         """Approximate at each position; None where the scales are so large that it fails."""
         with progress("Fitting at other scales", len(positions)) as advance:
             for free in positions:
-                run, operator = None, self.hyperprior.operator(free)
+                run, operator = None, self.operator(free)
                 with suppress(np.linalg.LinAlgError):
                     sites = self.mode.state.sites
                     state = approximation.approximate(self.problem, operator, sites, TOLERANCE)
@@ -79,7 +81,7 @@ class Uncertainty:
                 advance()
 
     def _reported(self, run: Run) -> Run:
-        operator = self.hyperprior.operator(run.free)
+        operator = self.operator(run.free)
         gaussian = approximation.reported(self.problem, operator, run.state)
         return Run(run.free, replace(run.state, gaussian=gaussian))
 

@@ -1,52 +1,49 @@
-"""Coordinates in which the weights are nearly standard normal, whatever the scales.
+"""Coordinates in which the weights are nearly standard normal, whatever the parameters.
 
-If the likelihood of ``g = A w`` were ``exp(pull' g - g' K g / 2)``, the weights would be::
+If the likelihood of some weights w were that of observing ``p ~ N(N w, I)``, they would be::
 
-    w = inv(Q) A pull + inv(L)' z,        Q = I + A K A = L L',        z ~ N(0, I)
+    w = inv(Q) N'p + inv(L)' z,        Q = I + N'N = L L',        z ~ N(0, I)
 
 Sampling z removes the funnel between scales and weights, whether the data are weak or strong. The
-Gaussian approximation supplies K and the pull, which affect only the efficiency. The *head* applies
-the formula to the intercept and the directions that the blocks share most; the *tail* takes the
-rest one by one.
+Gaussian approximation supplies p and N, which is linear in the design's terms. They affect only the
+efficiency. The formula is applied to each level of a factor, to a *head* of the weights that the
+blocks share most, and to each of the rest alone. A fixed mixing of z then allows for the strongest
+correlations between those groups.
 
-Separable classes say less of g as the scales grow. So the pull is multiplied by a *sharpness*, and
-K by its square, whose inverse is a constant plus a part that grows with each scale squared. A
-group that holds both classes says as much at any scale, so its part of them is *steady*.
+Separable classes say less as the scales grow. So N is multiplied by a *sharpness*, whose inverse
+square is a constant plus a part that grows with each scale squared.
 """
 
 import numpy as np
+from scipy import linalg
 
 from iprior_pymc.engines.latent import approximation
-from iprior_pymc.engines.latent.compiled import Map, Work, forward
+from iprior_pymc.engines.latent.compiled import Map
 from iprior_pymc.engines.latent.evidence import Evidence
-from iprior_pymc.engines.latent.gaussian import Gaussian
-from iprior_pymc.engines.latent.problem import Problem
-from iprior_pymc.engines.latent.space import Axes, Operator, times
+from iprior_pymc.engines.latent.linear_form import Batch, LinearForm
 from iprior_pymc.parameters.definitions import group_of
+from iprior_pymc.solvers.loadings import Loadings
+from iprior_pymc.solvers.rows import Coefficients, flat
 
-HEAD = 64
-_MIXED = 512  # the most entries of z that are whitened together
+HEAD = 32
+_MIXED = 512  # the most entries of z that are mixed together
 _UNIT = 0.3  # a typical posterior sd of a working coordinate
+_NEGLIGIBLE = 0.05  # a correlation that is not worth mixing for
+_SHAPE_STEPS = {"hurst": 0.12, "lengthscale": 0.4}  # between the shapes at which N is found
 
 
-def steady_units(problem: Problem, axes: Axes) -> np.ndarray:
-    """Mark the units with two different responses, if the head can hold all of one function."""
-    size = problem.space.size
-    fits = size <= HEAD if problem.space.diagonal else axes.count == size
-    return (np.bincount(problem.likelihood.units) > 1) & (fits and problem.link.functions == 1)
-
-
-def growth(evidence: Evidence, centre: np.ndarray, steady: np.ndarray) -> np.ndarray:
-    """Measure the share of the other sites' variance that grows with each free parameter.
+def growth(evidence: Evidence, centre: np.ndarray) -> np.ndarray:
+    """Measure the share of the sites' variance that grows with each free parameter.
 
     It is near 0 for noisy classes. For separable ones, whose data fix only the function's signs, it
     is near 1 for the scale, and the whitening then comes close to the non-centred form.
     """
     problem, state, shares = evidence.problem, evidence.state, np.zeros(len(centre))
-    covariances = state.gaussian.covariances(state.gaussian.design) * ~steady[:, None, None]
+    covariances = state.gaussian.covariances(state.gaussian.design)
     for at, nudge in enumerate(np.eye(len(centre))):
-        if group_of(evidence.hyperprior.coordinates.keys[at]) in ("lambda", "tau"):
-            operator = evidence.hyperprior.operator(centre + nudge)
+        is_scale = group_of(evidence.hyperprior.coordinates.keys[at]) in ("lambda", "tau")
+        if is_scale and evidence.hyperprior.widths[at] >= 1:
+            operator = evidence.operator(centre + nudge)
             nudged = approximation.approximate(problem, operator, state.sites, 0.05).gaussian
             before, after = (np.vdot(g.precisions, covariances) for g in (state.gaussian, nudged))
             shares[at] = (before / (after + 1e-300) - 1) / np.expm1(2)
@@ -54,122 +51,273 @@ def growth(evidence: Evidence, centre: np.ndarray, steady: np.ndarray) -> np.nda
     return shares / max(1, 1.001 * shares.sum())
 
 
-def _joint_curvature(latent: np.ndarray, precisions: np.ndarray) -> np.ndarray:
-    """Give K among every function's copy of some directions, from their latent values."""
-    functions = precisions.shape[1]
-    curvature = np.empty(2 * (latent.shape[1] * functions,))
-    for a, b in np.ndindex(functions, functions):
-        curvature[a::functions, b::functions] = (latent.T * precisions[:, a, b]) @ latent
-    return curvature
+def _roots(grams: np.ndarray, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Give R with ``R R' = gram`` and the transpose of its pseudo-inverse, for a stack too."""
+    squares, axes = (each[..., ::-1][..., :most] for each in np.linalg.eigh(grams))
+    is_spanned = squares > 1e-14 * squares[..., :1]
+    roots = np.sqrt(np.where(is_spanned, squares, 1.0))
+    return axes * (is_spanned * roots)[..., None, :], axes * (is_spanned / roots)[..., None, :]
 
 
-def is_joint(axes: Axes, functions: int) -> bool:
-    """Say whether the head can take all the classes together, some of which may be separable."""
-    return (axes.count + 1) * functions <= HEAD and not axes.space.design.shaped
+class Whitening:
+    """The `map` about the `centre` at which an evidence was last evaluated.
+
+    Attributes
+    ----------
+    form : LinearForm
+    map : Map
+    """
+
+    def __init__(self, evidence: Evidence, centre: np.ndarray) -> None:
+        problem, hyperprior, gaussian = (
+            evidence.problem,
+            evidence.hyperprior,
+            evidence.state.gaussian,
+        )
+        self._space, self._shape = space, shape = problem.space, evidence.operator(centre).shape
+        self.form = form = LinearForm(space, hyperprior.signs, problem.intercept.sd, shape)
+        self._terms = terms = form.loadings(shape)
+        self._sources, self._nodes = self._add_shapes(shape)
+        self._precisions, functions = gaussian.precisions, problem.link.functions
+        self._products = space.units.cross_products(
+            np.einsum("iaa->i", gaussian.precisions) / functions
+        )
+        self._scores, self._mean = (
+            space.units.project(gaussian.residuals()),
+            form.turned(gaussian.mean),
+        )
+        coordinates, units = hyperprior.coordinates, np.minimum(_UNIT, hyperprior.widths)
+        free = centre, units, hyperprior.means, hyperprior.precisions, coordinates.is_bounded
+        fields = form.design(terms[: len(form.factors)]) | {
+            "free": np.array([*free, growth(evidence, centre)]),
+            "to_logs": np.column_stack([coordinates.matrix, coordinates.shift]),
+            "factors": form.factors,
+            "powers": form.powers,
+            "base": problem.base,
+        }
+        logs = coordinates.logs(centre)
+        values = (
+            form.factors * np.exp(form.powers[0] @ logs) * np.prod(logs ** form.powers[2], axis=1)
+        )
+        values *= np.prod(np.abs(1 - logs**2) ** (form.powers[1] / 2), axis=1)
+        self._values = values[self._sources]
+        self._now = self._values * (self._nodes == 0)
+        batches = [*self._batches()]
+        self._used = np.concatenate([batch.sources for batch in batches])
+        fields |= self._packed(batches) | self._mixing(batches, _total(terms, self._now))
+        self.map = Map(**{name: np.ascontiguousarray(each) for name, each in fields.items()})
+
+    def _add_shapes(self, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Add the I-prior's loadings to each side of each shape, and list terms and nodes."""
+        design, sources = self._space.design, [*range(len(self._terms))]
+        groups = [group_of(str(design.variables[k].shape_key)) for k in design.shaped]
+        self._steps, nodes = np.array([_SHAPE_STEPS[name] for name in groups]), [0] * len(sources)
+        self._steps = (
+            np.where(
+                np.equal(groups, "hurst"),
+                np.minimum(self._steps, np.minimum(shape, 1 - shape)[: len(groups)] / 2),
+                self._steps,
+            )
+            if groups
+            else self._steps
+        )
+        centres = self._terms[: design.is_iprior.sum()]
+        for at, step in enumerate(np.eye(len(groups), len(shape)) * self._steps[:, None]):
+            up, down = (self.form.loadings(shape + sign * step, True) for sign in (1, -1))
+            for b, three in enumerate(zip(up, centres, down, strict=True)):
+                if design.shaped[at] in design.blocks[np.flatnonzero(design.is_iprior)[b]].members:
+                    self._terms += [_total(three, [0.5, 0, -0.5]), _total(three, [0.5, -1, 0.5])]
+                    sources, nodes = [*sources, b, b], [*nodes, 2 * at + 1, 2 * at + 2]
+        return np.array(sources), np.array(nodes)
+
+    def shares(self, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the map's `shares` at a shape, and their gradient in the kernels' shapes.
+
+        They follow a parabola through three shapes, along a coordinate that levels off beyond them.
+        """
+        count = len(self._steps)
+        t = 1.5 * np.tanh((shape - self._shape)[:count] / (1.5 * self._steps))
+        rates, slopes = (1 - (t / 1.5) ** 2) / self._steps, np.zeros((1 + 2 * count, count))
+        slopes[1::2], slopes[2::2] = np.diag(rates), np.diag(2 * t * rates)
+        nodes = self._nodes[self._used]
+        return np.r_[1, np.column_stack([t, t**2]).ravel()][nodes], slopes[nodes]
+
+    def _batch(self, members: np.ndarray, matrices: np.ndarray, residuals: np.ndarray) -> Batch:
+        """Complete a batch, whose pull is N times the mean plus the whitened `residuals`."""
+        used = np.flatnonzero(matrices.any(axis=(1, 2, 3)))
+        fitted = self._mean[members].mT @ np.tensordot(self._now, matrices, 1)
+        return Batch(members, used, matrices[used], fitted + residuals.mT)
+
+    def _batches(self) -> "list[Batch]":
+        space, terms, products, scores = self._space, self._terms, self._products, self._scores
+        found, first, (levels, _, size) = [], space.own_size, terms[0].local.shape
+        loose = [np.arange(space.size, space.iprior.stop - 1, -1)]
+        by_level = [(0, [e.local for e in terms], products.local, scores.local)] * bool(levels)
+        column = len(terms[0].dense)
+        for at, (matrix, count) in enumerate(terms[0].bars):
+            own = column + np.arange(count * len(matrix)).reshape(count, -1)
+            stacks = [np.broadcast_to(e.bars[at][0], (count, *matrix.shape)) for e in terms]
+            by_level.append(
+                (first, stacks, products.shared[own[..., None], own[:, None]], scores.shared[own])
+            )
+            first, column = first + count * matrix.shape[1], column + own.size
+        for start, stacks, grams, pulls in by_level:
+            count, _, size = stacks[0].shape
+            members = start + np.arange(count * size).reshape(count, size)
+            # A few groups share so much with the intercept that they join it in the head.
+            if sum(map(len, loose)) + members.size <= HEAD * 3 // 4:
+                loose.append(members.ravel())
+            else:
+                lengths = np.sqrt(np.einsum("gii->i", grams)).clip(1e-300)
+                roots, inverses = _roots(grams / lengths / lengths[:, None])
+                matrices = np.array(stacks).mT @ (lengths[:, None] * roots)
+                found.append(
+                    self._batch(members, matrices, (inverses / lengths[:, None]).mT @ pulls)
+                )
+        order = np.concatenate([*loose, np.arange(space.iprior.start, space.iprior.stop)])
+        tail = [self._tail(order[HEAD:])] if len(order) > HEAD else []
+        return [self._head(order[:HEAD]), *found, *tail]
+
+    def _images(self, members: np.ndarray) -> list[Coefficients]:
+        picks = np.zeros((self._space.size + 1, len(members)))
+        picks[members, np.arange(len(members))] = 1
+        return [each.times(picks) for each in self._terms]
+
+    def _head(self, members: np.ndarray) -> Batch:
+        sizes = np.abs(self._values).clip(1e-3 * np.abs(self._values).max())
+        images = Coefficients(
+            *(np.concatenate(e, axis=-1) for e in zip(*self._images(members), strict=True))
+        )
+        gram = images.dot(self._products.times(images))
+        scales = np.repeat(
+            np.where(self._nodes == 0, np.abs(self._values), sizes), len(members)
+        ).clip(1e-100)
+        lengths = np.sqrt(gram.diagonal().clip(0)) * scales
+        used = np.flatnonzero(lengths)
+        scales = scales[used] / np.sqrt(1 + lengths[used] ** 2)
+        roots, inverses = _roots(gram[np.ix_(used, used)] * np.outer(scales, scales), 2 * HEAD)
+        depth = max(int(roots.any(axis=0).sum()), 1)
+        matrices = np.zeros((len(gram), depth))
+        matrices[used] = roots[:, :depth] / scales[:, None]
+        residuals = inverses[:, :depth].T @ (scales[:, None] * images.dot(self._scores)[used])
+        return self._batch(
+            members[None], matrices.reshape(-1, 1, len(members), depth), residuals[None]
+        )
+
+    def _tail(self, members: np.ndarray) -> Batch:
+        """Treat each weight's images under the terms as parallel."""
+        images = self._images(members)
+        whole = Coefficients(*(np.tensordot(self._now, e, 1) for e in zip(*images, strict=True)))
+        weighted = self._products.times(whole)
+
+        def along(each: Coefficients) -> np.ndarray:
+            return (flat(each.local) * flat(weighted.local)).sum(axis=0) + (
+                each.shared * weighted.shared
+            ).sum(axis=0)
+
+        lengths = np.sqrt(along(whole).clip(1e-200))
+        matrices = np.array([along(each) / lengths for each in images])[..., None, None]
+        return self._batch(
+            members[:, None], matrices, (whole.dot(self._scores) / lengths[:, None])[:, None]
+        )
+
+    def _packed(self, batches: list[Batch]) -> dict[str, np.ndarray]:
+        shapes = [(*batch.matrices.shape[1:], len(batch.sources)) for batch in batches]
+        sizes = [
+            [*(part.size for part in batch), count * size * (depth + size)]
+            for batch, (count, size, depth, _) in zip(batches, shapes, strict=True)
+        ]
+        units = self._space.units
+        last = (units.dense.shape[1] + units.slots.width + units.local.width, 0, 0, 0)
+        starts = np.cumulative_sum(sizes, axis=0, include_initial=True)
+        members, _, matrices, pulls = (
+            np.concatenate([*map(np.ravel, each)]) for each in zip(*batches, strict=True)
+        )
+        return {
+            "batches": np.hstack([[*shapes, last], starts]),
+            "members": members,
+            "sources": self._sources[self._used],
+            "shares": 1.0 * (self._nodes[self._used] == 0),
+            "matrices": matrices,
+            "pulls": pulls,
+        }
+
+    def _mixing(self, batches: list[Batch], loadings: Loadings) -> dict[str, np.ndarray]:
+        """Whiten z together along the strongest shared weights, and their levels' parts."""
+        size, functions, inverses = len(self._mean), self._mean.shape[1], []
+        strengths = np.full(size, -np.inf)
+        for at, batch in enumerate(batches):
+            n = np.tensordot(self._now[batch.sources], batch.matrices, 1)
+            inverses.append(np.linalg.inv(np.linalg.cholesky(n @ n.mT + np.eye(n.shape[1]))))
+            if not at or batch.members[0, 0] >= self._space.iprior.start:
+                strengths[batch.members] = (n**2).sum(axis=2) if at else np.inf
+
+        def whitened(vectors: np.ndarray, transposed: bool) -> np.ndarray:
+            result = np.empty_like(vectors)
+            for batch, inverse in zip(batches, inverses, strict=True):
+                result[batch.members] = (inverse if transposed else inverse.mT) @ vectors[
+                    batch.members
+                ]
+            return result
+
+        most = _MIXED // functions
+        shared = np.argsort(-strengths, kind="stable")[
+            : min(most // 2, 3 * HEAD, np.sum(strengths > _NEGLIGIBLE))
+        ]
+        directions = np.zeros((size, len(shared)))
+        directions[shared, np.arange(len(shared))] = 1
+        weights = whitened(directions, False)
+        coupled = whitened(loadings.project(self._products.times(loadings.times(weights))), True)
+        if loadings.ties:  # what is left of z says nothing along the shared directions
+            idle = np.pad(
+                flat(loadings.ties.shares)[:, :HEAD], ((0, size - self._space.own_size), (0, 0))
+            )
+            coupled = np.hstack(
+                [
+                    coupled,
+                    whitened(idle, True)
+                    / np.linalg.norm(whitened(idle, True), axis=0).clip(1e-300)
+                    * np.linalg.norm(idle, axis=0),
+                ]
+            )
+        for members in (
+            b.members.ravel() for b in batches if np.isneginf(strengths[b.members[0, 0]])
+        ):
+            axes, values, _ = linalg.svd(coupled[members], full_matrices=False)
+            more = np.zeros((size, min(np.sum(values > _NEGLIGIBLE), most - directions.shape[1])))
+            more[members] = axes[:, : more.shape[1]]
+            directions = np.hstack([directions, more])
+        weights = whitened(directions, False)
+        images, count = loadings.times(weights), directions.shape[1]
+        precision = np.kron(weights.T @ weights, np.eye(functions))
+        for a, b in zip(*np.triu_indices(functions), strict=True):
+            block = images.dot(
+                self._space.units.cross_products(self._precisions[:, a, b]).times(images)
+            )
+            precision[a::functions, b::functions] += block
+            precision[b::functions, a::functions] += block * (a != b)
+        squares, axes = np.linalg.eigh(precision)
+        mixing = axes * (squares.clip(1e-12) ** -0.5 - 1) @ axes.T
+        if np.abs(mixing).max(initial=0) < _NEGLIGIBLE:
+            count = 0
+        return {
+            "directions": directions.T[:count],
+            "mixing": mixing[: count * functions, : count * functions],
+        }
 
 
-def whitener(weights: np.ndarray, latent: np.ndarray, precisions: np.ndarray) -> np.ndarray:
-    """Give a root of the covariance among directions, from their weights and latent values."""
-    precision = np.kron(weights.T @ weights, np.eye(precisions.shape[1]))
-    precision += _joint_curvature(latent, precisions)
-    return np.linalg.inv(np.linalg.cholesky(precision)).T
+def _total(
+    terms: "list[Loadings] | tuple[Loadings, ...]", values: "np.ndarray | list[float]"
+) -> Loadings:
+    """Add up some terms' loadings, each times a value."""
 
+    def combined(arrays: list[np.ndarray]) -> np.ndarray:
+        return np.tensordot(values, arrays, 1)
 
-def most_mixed(functions: int) -> int:
-    """Count the rows of z that are whitened together."""
-    return min(_MIXED // functions, 64)
-
-
-def head_blocks(axes: Axes, logs: np.ndarray) -> np.ndarray:
-    """Give each block among the intercept and the leading axes."""
-    blocks = [axes.leading.T @ image for image in axes.space.images(logs, axes.leading)]
-    return np.pad(blocks, ((0, 0), (1, 0), (1, 0)))
-
-
-def tail_trends(axes: Axes, operator: Operator, diagonals: np.ndarray) -> np.ndarray:
-    """Give the slope of the log of each block's `diagonals` in each shape."""
-    trends = np.zeros((*diagonals.shape, len(operator.shape)))
-    for at, k in enumerate(axes.space.design.shaped):
-        matters = diagonals > 1e-6 * np.linalg.norm(operator.blocks, axis=1, keepdims=True)
-        trends[matters, at] = axes.block_diagonals(operator.logs, k)[matters] / diagonals[matters]
-    return trends
-
-
-def build(evidence: Evidence, centre: np.ndarray, axes: Axes) -> Map:
-    """Make the map, about the `centre` at which the evidence was last evaluated."""
-    problem, hyperprior, gaussian = evidence.problem, evidence.hyperprior, evidence.state.gaussian
-    space, operator, steady = (
-        problem.space,
-        hyperprior.operator(centre),
-        steady_units(problem, axes),
+    bars = [
+        (combined([e.bars[at][0] for e in terms]), count)
+        for at, (_, count) in enumerate(terms[0].bars)
+    ]
+    return Loadings(
+        combined([e.local for e in terms]), combined([e.dense for e in terms]), bars, terms[0].ties
     )
-    shares = growth(evidence, centre, steady)
-    steady &= shares.any()
-    axes = Axes(operator, HEAD, all_lead=True) if steady.any() and space.diagonal else axes
-    split = axes.count + 1
-    precisions = np.einsum("iaa->i", gaussian.precisions) / problem.link.functions
-    vectors = np.column_stack([np.ones(len(precisions)), space.vectors @ axes.leading])
-    full, diagonal = (vectors.T * precisions) @ vectors, axes.information(precisions)
-    fitted = axes.along(operator.times(gaussian.mean[:-1]))
-    fitted, residuals = (
-        np.vstack([problem.intercept.sd * gaussian.mean[-1], fitted]),
-        gaussian.residuals(),
-    )
-    pull = np.vstack([residuals.sum(axis=0), axes.along(space.vectors.T @ residuals)])
-
-    coordinates, diagonals = hyperprior.coordinates, axes.block_diagonals(operator.logs)
-    heads, head_pull = head_blocks(axes, operator.logs), pull[:split] + full @ fitted[:split]
-    if is_joint(axes, functions := problem.link.functions):
-        full = _joint_curvature(vectors, gaussian.precisions)
-        head_pull = (pull[:split].ravel() + full @ fitted[:split].ravel())[:, None]
-        heads = np.kron(heads, np.eye(functions))
-    steady_curvature, steady_pull = full[:0], pull[:0]
-    if steady.any():
-        steady_curvature = (vectors[steady].T * precisions[steady]) @ vectors[steady]
-        steady_pull = vectors[steady].T @ residuals[steady] + steady_curvature @ fitted
-    numbers = {
-        "centre": centre,
-        "units": np.minimum(_UNIT, hyperprior.widths),
-        "prior_means": hyperprior.means,
-        "prior_precisions": hyperprior.precisions,
-        "is_bounded": coordinates.is_bounded,
-        "to_logs": coordinates.matrix,
-        "log_shift": coordinates.shift,
-        "exponents": 1.0 * problem.parameters.exponents,
-        "factors": problem.parameters.block_factors(hyperprior.signs),
-        "growth": shares,
-        "mixed": np.zeros(1, dtype=int),
-        "mixing": np.eye(problem.link.functions),
-        "head_blocks": heads.reshape(len(heads), -1),
-        "head_curvature": full,
-        "head_pull": head_pull,
-        "steady_curvature": steady_curvature,
-        "steady_pull": steady_pull,
-        "tail_blocks": diagonals,
-        "tail_curvature": diagonal,
-        "tail_pull": pull[split:] + times(diagonal, fitted[split:]),
-        "base": problem.base,
-        **axes.arrays(),
-        **space.arrays(operator.logs),
-    }
-    arrays = {name: np.ascontiguousarray(each) for name, each in numbers.items()}
-    strengths = diagonal * (operator.coefficients @ diagonals) ** 2
-    strongest = np.append(np.arange(split), split + np.argsort(-strengths, kind="stable"))
-    plain = Map(intercept_sd=float(problem.intercept.sd), **arrays)
-    return _with_mixing(plain, strongest[: most_mixed(problem.link.functions)], gaussian)
-
-
-def _with_mixing(plain: Map, rows: np.ndarray, gaussian: Gaussian) -> Map:
-    """Whiten these rows of z together, and across the classes, which the formula treats alike."""
-    work, count = Work.of(plain), len(plain.centre)
-
-    def weights(row: int | None) -> np.ndarray:
-        position = np.zeros(count + gaussian.mean.size)
-        if row is not None:
-            position[count + row * gaussian.mean.shape[1]] = 1
-        forward(plain, position, work)
-        return np.roll(work.columns[2, :, 0], -1)
-
-    moves = np.transpose([*map(weights, rows)]) - weights(None)[:, None]
-    mixing = whitener(moves, gaussian.design @ moves, gaussian.precisions)
-    return plain._replace(mixed=rows, mixing=np.ascontiguousarray(mixing))

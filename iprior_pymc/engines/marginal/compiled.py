@@ -23,6 +23,7 @@ from iprior_pymc.engines.marginal.likelihood import (
 from iprior_pymc.inference.native import LOGP_SIGNATURE
 from iprior_pymc.parameters.definitions import bounded
 from iprior_pymc.parameters.priors import default_logp
+from iprior_pymc.solvers.shifted import Shifted
 from iprior_pymc.solvers.spectral import diagonal_terms
 
 for function in (bounded, default_logp, diagonal_terms, gaussian, log_density, place, pull_back):
@@ -40,6 +41,7 @@ def pack(
 ) -> np.ndarray:
     """Lay out the data of `spectral_logp`: where each array starts and ends, then the arrays."""
     solver = likelihood.solver
+    assert isinstance(solver, Shifted)
     parts: list[Any] = [
         *transform,
         solver.spectrum,

@@ -7,8 +7,7 @@ expected complete log-likelihood is
     q_b = r' M_b w~,    T_ab = trace(M_a M_b W).
 
 Each scale, and then psi, moves to its conditional maximum, and the intercept to that of the
-likelihood itself. The solver front-loads the products of
-blocks, so T costs no matrix product. Shapes take a numerical step on the likelihood itself.
+likelihood itself. Shapes and bars take a numerical step on that likelihood too.
 """
 
 from collections.abc import Iterator
@@ -20,11 +19,13 @@ import xarray as xr
 from iprior_pymc.common.options import require_count
 from iprior_pymc.common.progress import progress
 from iprior_pymc.engines.marginal import ml
-from iprior_pymc.engines.marginal.ascents import NO_NOISE
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
+from iprior_pymc.engines.marginal.modes import FINE, NO_NOISE
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import Search
 from iprior_pymc.inference.conditional import maximise_monomials
+from iprior_pymc.parameters.definitions import group_of
+from iprior_pymc.solvers.base import PROFILED
 
 STEPS_BEFORE_HANDOVER = 20
 MAX_STEPS_ALONE = 2000
@@ -34,18 +35,14 @@ def step(problem: Problem, values: np.ndarray) -> np.ndarray:
     """Take one ECM step in the scales, offsets, tau and psi."""
     solver, parameters, rows = problem.solver, problem.parameters, problem.observations.rows
     point, psi = problem.point(values), values[SIGMA] ** -2
-    resolvent, residual = solver.resolvent(point), solver.residual(point)
-    w = psi * resolvent.solve(residual)[:, 0].real
-    images, traces = resolvent.images(w), resolvent.traces()
-    q, t = images @ residual[:, 0], psi * traces + images @ images.T
-
-    values = maximise_monomials(parameters, values, q, t)
+    is_integrated = solver.is_restricted and "intercept" not in parameters.fixed
+    found = solver.expectations(
+        point._replace(intercept=PROFILED) if is_integrated else point, psi, rows
+    )
+    values = maximise_monomials(parameters, values, found.linear, found.quadratic)
     if "sigma" not in parameters.fixed:
-        trace_w = psi * (rows - point.coefficients @ traces @ point.coefficients) + w @ w
-        c = problem.point(values).coefficients / psi
-        rest = solver.outside @ [1, -point.intercept]
-        misfit = np.sum((residual[:, 0] - c @ images) ** 2) + rest @ rest + psi * c @ traces @ c
-        values[SIGMA] = (misfit / trace_w) ** 0.25
+        c = problem.point(values).coefficients / np.where(problem.design.is_iprior, psi, 1.0)
+        values[SIGMA] = (found.misfit(c) / found.squares) ** 0.25
     if "intercept" not in parameters.fixed:
         values[INTERCEPT] = (
             problem.observations.scale.centre + solver.intercept(problem.point(values))[0]
@@ -101,17 +98,17 @@ def _steps(
 ) -> Iterator[ml.Estimate]:
     """Yield the start and then each step, until the likelihood is stationary."""
     likelihood, rising = search.likelihood, "The likelihood was still rising at the last step."
-    free = search.ray(np.zeros(len(likelihood.keys)), signs)[0]
+    free = search.ray(ml.origins(problem, likelihood)[0], signs)[0]
     values = likelihood.values(free, signs, likelihood.value(free, likelihood.transform(signs))[1])
-    search.moving = search.is_shape
-    score, recent = problem.log_likelihood(values), [values]
+    search.moving = ~np.isin(search.groups, ["lambda", "tau", "offset", "sigma"])
+    score, recent = _score(problem, values), [values]
     while True:
         yield ml.Estimate(values, score, rising)
         values = step(problem, values)
-        if search.is_shape.any():
-            mode = search.ascend(*likelihood.locate(values))
+        if search.moving.any():
+            mode = search.ascend(*likelihood.locate(values), FINE)
             values = likelihood.values(mode.free, mode.signs, mode.log_noise)
-        previous, score = score, problem.log_likelihood(values)
+        previous, score = score, _score(problem, values)
         recent.append(values)
         if len(recent) == 3:
             values, score = _extrapolate(problem, recent, score) if accelerate else (values, score)
@@ -129,6 +126,10 @@ def _steps(
             return
 
 
+def _score(problem: Problem, values: np.ndarray) -> float:
+    return problem.log_likelihood(values, "intercept" not in problem.parameters.fixed)
+
+
 def _extrapolate(
     problem: Problem, recent: list[np.ndarray], score: float
 ) -> tuple[np.ndarray, float]:
@@ -139,11 +140,15 @@ def _extrapolate(
     while length > 1.5:
         leap = 2 * length * change + length**2 * bend
         length /= 3
-        shapes = problem.parameters.shape(first + leap)[
-            ~problem.parameters.shape(problem.parameters.logged)
+        bounds = [
+            problem.parameters.groups[group_of(key)].bounds for key in problem.parameters.keys
         ]
-        if np.abs(leap).max() < 3 and ((shapes > 1e-3) & (shapes < 1 - 1e-3)).all():
+        low, high = np.transpose([each or (-np.inf, np.inf) for each in bounds])
+        if (
+            np.abs(leap).max() < 3
+            and ((first + leap > low + 1e-3) & (first + leap < high - 1e-3)).all()
+        ):
             values = problem.parameters.values(first + leap, signs)
-            if (higher := problem.log_likelihood(values)) > score:
+            if (higher := _score(problem, values)) > score:
                 return values, higher
     return recent[-1], score

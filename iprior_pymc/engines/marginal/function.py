@@ -20,7 +20,7 @@ from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.inference.laplace import SIDE_WEIGHT
 from iprior_pymc.solvers.augmentation import Augmentation
-from iprior_pymc.solvers.base import Moments, OwnWeight, Resolvent
+from iprior_pymc.solvers.base import Conditioned, Moments, OwnWeight
 
 _ROOT_COLUMNS = 1000  # with more, a random root stands in for the exact one, to 2% in an sd
 _LARGE_SIZE = 5000  # a solver from this size takes a quarter of those columns, for 4% in an sd
@@ -83,10 +83,10 @@ class Conditional:
     def deviations(
         self, inputs: Inputs, blocks: np.ndarray | bool, normals: Callable[[], np.ndarray]
     ) -> np.ndarray:
-        """Turn each point's complex `normals`, as (size, draws), into draws of f less its mean."""
+        """Turn each point's `normals` into draws of f less its mean."""
 
-        def weights(at: int, factorise: Callable[[], Resolvent]) -> np.ndarray:
-            return self.sigmas[at] * factorise().solve(normals()).real
+        def weights(at: int, factorise: Callable[[], Conditioned]) -> np.ndarray:
+            return self.sigmas[at] * factorise().deviations(normals())
 
         return self.solver.functions(self.points, weights, inputs, blocks).T
 
@@ -98,11 +98,15 @@ class Conditional:
         weights = []
         with solver.threads():
             for point, sigma in zip(self.points, self.sigmas, strict=True):
-                if count == 1 and 2 * solver.size <= columns:
-                    normals = np.hstack([np.eye(solver.size), 1j * np.eye(solver.size)])
+                if count == 1 and solver.normals <= columns:
+                    normals = np.eye(solver.normals)
                 else:
                     normals = self.normals(columns, rng) / np.sqrt(columns * count)
-                weights.append(sigma * solver.resolvent(point).solve(normals).real)
+                if count == 1 and solver.normals > columns and solver.flat:
+                    # The flat columns' weights come from the last normals, so those are exact.
+                    exact = np.eye(solver.normals, min(solver.normals, 2 * solver.flat + 1))[::-1]
+                    normals = np.hstack([normals * ~exact.any(axis=1, keepdims=True), exact])
+                weights.append(sigma * solver.factorise(point).deviations(normals))
         return weights
 
     def root(self, inputs: Inputs, blocks: np.ndarray | bool) -> np.ndarray:
@@ -111,8 +115,8 @@ class Conditional:
         return self.solver.functions(self.points, lambda at, _: weights[at], inputs, blocks).T
 
     def normals(self, draws: int, rng: np.random.Generator) -> np.ndarray:
-        """Draw z for `deviations`: with standard normal parts, Re(R z) has covariance inv(V)."""
-        return rng.standard_normal((self.solver.size, 2 * draws)).view(complex)
+        """Draw those of `deviations`."""
+        return rng.standard_normal((self.solver.normals, draws))
 
 
 class Normals(NamedTuple):
@@ -248,11 +252,13 @@ class AroundEstimate(RegressionFunction):
     def __init__(self, estimate: np.ndarray, uncertainty: Uncertainty) -> None:
         problem = uncertainty.problem
         self.design, self.dof = problem.design, uncertainty.dof
-        sides = uncertainty.sides(only_uncertain_scales=True)
-        is_close = np.isclose(uncertainty.mode, estimate, _CLOSE_SCALES, 0)
-        is_close[SIGMA] = np.isclose(uncertainty.mode[SIGMA], estimate[SIGMA], _CLOSE_SIGMAS, 0)
+        mode, sides = estimate, np.empty((0, len(estimate)))
+        if self.design.is_iprior.any():  # otherwise the errors are the classical ones
+            mode, sides = uncertainty.mode, uncertainty.sides(only_uncertain_scales=True)
+        is_close = np.isclose(mode, estimate, _CLOSE_SCALES, 0)
+        is_close[SIGMA] = np.isclose(mode[SIGMA], estimate[SIGMA], _CLOSE_SIGMAS, 0)
         is_close[INTERCEPT] = True
-        centres = np.array([estimate] if is_close.all() else [uncertainty.mode, estimate])
+        centres = np.array([estimate] if is_close.all() else [mode, estimate])
         self._mode, self._sides = Conditional(problem, centres[:1]), Conditional(problem, sides)
         self._mode_and_estimate = Conditional(problem, centres)
         self._sides_and_estimate = Conditional(problem, np.vstack([sides, estimate]))

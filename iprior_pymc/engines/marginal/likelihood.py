@@ -9,7 +9,7 @@ import numpy as np
 
 from iprior_pymc.kernels import Array
 from iprior_pymc.noise.observations import Observations
-from iprior_pymc.parameters.definitions import Coordinates, Parameters, bounded
+from iprior_pymc.parameters.definitions import Coordinates, Parameters, bounded, group_of
 from iprior_pymc.solvers.base import PROFILED, Point, Solver, Terms
 
 INTERCEPT, SIGMA = -2, -1  # their places among the natural values, and in what `place` gives
@@ -67,11 +67,6 @@ def pull_back(
     return (gradient @ transform.matrix) * slopes
 
 
-def noise_dof(rows: int, coefficients: np.ndarray, log_det_gradient: np.ndarray) -> Array:
-    """Give ``trace(inv(V))``, the degrees of freedom that f leaves to the noise."""
-    return rows - np.vecdot(coefficients, log_det_gradient[..., : coefficients.shape[-1]]) / 2
-
-
 def unpack(packed: np.ndarray, blocks: int) -> Point:
     """Split what `place` gives, dropping log sigma."""
     return Point(packed[:blocks], packed[blocks:INTERCEPT], packed[INTERCEPT])
@@ -107,25 +102,31 @@ class Likelihood:
         least_squares: bool = False,
     ) -> None:
         self.solver, self.parameters, self.coordinates = solver, parameters, coordinates
-        self.rows, self.unit = observations.rows, observations.scale.whitened_sd
+        self.rows = solver.rows_left(observations.rows, least_squares)
+        self.unit = observations.scale.whitened_sd
         self._known: dict[bytes, Terms] = {}
         self.unit_shift = self.rows * np.log(self.unit)
         self.offset = observations.log_det_s - self.unit_shift
-        pick = np.vstack(
-            [parameters.exponents, np.eye(len(parameters.keys))[parameters.monomials :]]
-        )
-        matrix, shift = pick @ coordinates.matrix, pick @ coordinates.shift
+        matrix, shift = (parameters.to_point @ each for each in coordinates[1:3])
         self.centre, self.least_squares = observations.scale.centre, least_squares
         shift[INTERCEPT] = PROFILED if least_squares else shift[INTERCEPT] - self.centre
         self.profiled = (
             profile and coordinates.keys[-1:] == ["sigma"] and np.allclose(matrix[:-1, -1], 0)
         )
         self.keys = coordinates.keys[: len(coordinates.keys) - self.profiled]
+        self._groups = np.array([group_of(key) for key in self.keys], dtype=str)
+        is_sd = [group_of(key) == "sd" for key in parameters.keys[parameters.monomials : -1]]
+        self._is_sd = np.r_[np.zeros(len(parameters.exponents), bool), is_sd]
         self._map = (
             np.ascontiguousarray(matrix[:, : len(self.keys)]),
             shift,
             coordinates.is_bounded[: len(self.keys)],
         )
+
+    @property
+    def penalties(self) -> np.ndarray:
+        """The precisions of the priors that smooth a varying sd, in a point estimate too."""
+        return 1.0 * (self._groups == "log_sigma")
 
     def transform(self, signs: np.ndarray) -> Transform:
         """Give the map for parameters with these signs."""
@@ -155,6 +156,8 @@ class Likelihood:
         """Give the value and its gradient."""
         packed, slopes = place(free, transform)
         terms = self._terms(packed, len(transform.factors))
+        if not np.isfinite(terms.log_det):
+            return -np.inf, np.zeros(len(free))
         value, gradient = gaussian(*terms, self.log_sigma(packed, terms.quadratic), self.rows)
         return value + self.unit_shift, pull_back(gradient, packed, slopes, transform)
 
@@ -167,7 +170,17 @@ class Likelihood:
         packed, slopes = place(free, transform)
         gradient = self._terms(packed, len(transform.factors)).log_det_gradient
         information = np.abs(pull_back(np.append(gradient, 0.0), packed, slopes, transform))
-        return (1 + information + 2 * self.rows * transform.matrix[SIGMA] ** 2) ** -0.5
+        information += 2 * self.rows * transform.matrix[SIGMA] ** 2
+        if (
+            len(self.parameters.keys)
+            > self.parameters.monomials + len(self.solver.design.shaped) + 2
+        ):
+            information[self._groups == "cor"] = (
+                information[self._groups == "sd"].mean() / 8 if "sd" in self._groups else 0
+            )
+            information[self._groups == "rho"] = self.rows / 4
+            information[self._groups == "log_sigma"] = self.rows**0.8
+        return (1 + information) ** -0.5
 
     def fixed_point_step(self, free: np.ndarray, transform: Transform) -> np.ndarray:
         """Give MacKay's step in log amplitudes, which needs no curvature and is good from afar.
@@ -182,13 +195,15 @@ class Likelihood:
         ratio = 1 + slope / np.maximum(np.abs(dof), 1e-300)
         return np.log(np.clip(ratio, 1 / _MAX_RATIO, _MAX_RATIO)) / 2
 
-    def leaves_under(self, dof: float, free: np.ndarray, transform: Transform) -> bool:
-        """Say whether f leaves the noise fewer degrees of freedom than this."""
-        if self.rows - self.solver.size >= dof:
-            return False
+    def noise_dof(self, free: np.ndarray, transform: Transform) -> float:
+        """Give ``trace(inv(V))``, the degrees of freedom that f leaves to the noise."""
         packed, blocks = place(free, transform)[0], len(transform.factors)
         gradient = self._terms(packed, blocks).log_det_gradient
-        return noise_dof(self.rows, packed[:blocks], gradient) < dof
+        return self.rows - (packed[:blocks] @ gradient[:blocks] + gradient @ self._is_sd) / 2
+
+    def leaves_under(self, dof: float, free: np.ndarray, transform: Transform) -> bool:
+        """Say whether that is less than this."""
+        return self.rows - self.solver.size < dof and self.noise_dof(free, transform) < dof
 
     def value(self, free: np.ndarray, transform: Transform) -> tuple[float, float]:
         """Give the value alone, and the log of sigma over the spread of y."""
@@ -197,6 +212,8 @@ class Likelihood:
             log_det, quadratic = terms[:2]
         else:
             log_det, quadratic = self.solver.value(unpack(packed, len(transform.factors)))
+        if not np.isfinite(log_det):
+            return -np.inf, -np.inf
         log_sigma = self.log_sigma(packed, quadratic)
         value = log_density(log_det, quadratic, log_sigma, self.rows)
         return value + self.unit_shift, log_sigma - np.log(self.unit)

@@ -16,13 +16,6 @@ from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.engines.mixtures import log_density, summarise
 from iprior_pymc.inference import laplace, loo
-from iprior_pymc.solvers.varying import Varying
-
-_ROOT_COLUMNS = 1000
-
-
-def _random_root(size: int) -> np.ndarray:
-    return np.random.default_rng(0).choice([-1.0, 1.0], (size, _ROOT_COLUMNS)) / _ROOT_COLUMNS**0.5
 
 
 def conditionals(
@@ -33,41 +26,21 @@ def conditionals(
     With `free_intercept`, each draw's intercept is its best one, and is integrated out too.
     """
     observations, design, solver = problem.observations, problem.design, problem.solver
-    if isinstance(solver, Varying):
-        extra = problem.parameters.extra
-        held = ((problem.held(each[extra]), np.delete(each, extra)[None]) for each in draws)
-        residuals, variances = np.hstack([conditionals(*e, rows, free_intercept) for e in held])
-        return residuals, variances
     points = [problem.point(values) for values in draws]
-    intercepts = np.array([[point.intercept] for point in points])
     spreads = np.array([[1 / solver.intercept(p)[1] if free_intercept else 0.0] for p in points])
-    if observations.correlation is None:
+    if observations.correlation or problem.noise.keys:
+        pairs = zip(points, spreads[:, 0], strict=True)
+        g, d = np.swapaxes([solver.left_out(point, rows, spread) for point, spread in pairs], 0, 1)
+    else:
         cells, weights = design.cell_of_row[rows], observations.weights[rows]
         if design.cells <= len(cells):
             found = solver.moments(points, design.inputs)[0]
             means, variances, of_ones = (each[:, cells] for each in found)
         else:
             means, variances, of_ones = solver.moments(points, take(design.inputs, cells))[0]
-        g = weights * (observations.centred[rows] - intercepts - means)
+        g = weights * (observations.centred[rows] - [[p.intercept] for p in points] - means)
         variances += spreads * (1 - of_ones) ** 2
         d = weights * np.maximum(1 - weights * variances, 1e-15)
-    else:
-        whitener = observations.correlation.whitener * np.sqrt(observations.weights)
-        whitener = whitener if isinstance(whitener, np.ndarray) else whitener.tocsc()
-        precision = whitener.T[rows] @ whitener
-        g, d = np.empty((2, len(points), precision.shape[0]))
-        # Random columns give what f explains, which is the smaller part of d, to within 5%.
-        columns = np.eye(solver.size) if solver.size <= _ROOT_COLUMNS else _random_root(solver.size)
-        for at, point in enumerate(points):
-            resolvent = solver.resolvent(point)
-            solved = resolvent.solve(
-                np.hstack([solver.residual(point), solver.targets[:, 1:], columns])
-            )
-            values = resolvent.function(solved, resolvent.rows(design.inputs))[design.cell_of_row]
-            g[at] = precision @ (observations.centred - point.intercept - values[:, 0].real)
-            explained = (np.abs(precision @ values[:, 2:]) ** 2).sum(axis=1)
-            explained += spreads[at] * (precision @ (1 - values[:, 1].real)) ** 2
-            d[at] = (whitener[:, rows] ** 2).sum(axis=0) - explained
     return g / d, draws[:, SIGMA, None] ** 2 / d
 
 

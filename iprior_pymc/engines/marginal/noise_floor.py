@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from iprior_pymc.engines.marginal.ascents import NO_NOISE, Mode
 from iprior_pymc.engines.marginal.likelihood import SCANT_NOISE_DOF
+from iprior_pymc.engines.marginal.modes import NO_NOISE, Mode
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import Search
 from iprior_pymc.parameters.priors import NOISE_FLOOR
@@ -24,9 +24,10 @@ def noise_floor(problem: Problem, searched: Callable[[], Search]) -> float:
     if not problem.lowers_floor or given & {"sigma", "psi"}:
         return NOISE_FLOOR
     # What no function of the terms can fit is a lower bound on the residuals.
-    y, ones = problem.solver.outside.T
-    unfitted = y - ones * (ones @ y) / max(ones @ ones, np.finfo(float).tiny)
-    if _SHARE * np.linalg.norm(unfitted) > NOISE_FLOOR * problem.observations.scale.whitened_sd:
+    if (
+        _SHARE * problem.solver.least_residual
+        > NOISE_FLOOR * problem.observations.scale.whitened_sd
+    ):
         return NOISE_FLOOR
     search = searched()
     return min(NOISE_FLOOR, _SHARE * float(np.exp(_log_noise(search, search.best))))
@@ -44,7 +45,7 @@ def _log_noise(search: Search, mode: Mode) -> float:
         return 0.0 if repeats else max(mode.log_noise, NO_NOISE)
     # The fit interpolates. The data speak of sigma only until the noise has few degrees of freedom.
     while likelihood.leaves_under(SCANT_NOISE_DOF, free, transform):
-        if free[search.is_amplitude].max(initial=search.least_amplitude) <= search.least_amplitude:
+        if free[search.is_size].max(initial=search.least_amplitude) <= search.least_amplitude:
             return 0.0
-        free = free - _STEP * search.is_amplitude
+        free = free - _STEP * search.is_size
     return max(likelihood.value(free, transform)[1], NO_NOISE)

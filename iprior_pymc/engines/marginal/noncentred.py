@@ -1,7 +1,7 @@
 """Measuring the intercept from its own conditional posterior, which is normal.
 
-A polynomial kernel has a constant block, which competes with the intercept. The intercept's sd
-then follows that block's amplitude over orders of magnitude, in a funnel that NUTS cannot enter.
+A polynomial kernel has a constant block, and a bar's groups have a mean, which compete with the
+intercept. Its sd then follows their size, in a funnel that NUTS cannot enter.
 """
 
 from dataclasses import replace
@@ -12,7 +12,6 @@ import xarray as xr
 
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, Likelihood, place, unpack
 from iprior_pymc.inference.density import Density
-from iprior_pymc.parameters import priors
 
 _REMEMBERED = 2**16  # positions, so that reporting the draws need not factorise again
 
@@ -25,7 +24,7 @@ def noncentred(density: Density, likelihood: Likelihood) -> Density:
     )
     unit = transform.matrix[INTERCEPT, at]
     prior_mean, prior_precision = (
-        each[at] for each in priors.normal_priors(likelihood.keys, likelihood.parameters.groups)
+        each[at] for each in likelihood.parameters.normal_priors(likelihood.keys)
     )
 
     def with_intercept(free: np.ndarray, value: float) -> np.ndarray:

@@ -15,12 +15,14 @@ import xarray as xr
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.engines.marginal.likelihood import Likelihood
-from iprior_pymc.engines.marginal.ml import objective
+from iprior_pymc.engines.marginal.ml import objective, origins
+from iprior_pymc.engines.marginal.modes import NO_NOISE
 from iprior_pymc.engines.marginal.noise_floor import noise_floor
 from iprior_pymc.engines.marginal.noncentred import noncentred
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import Search
-from iprior_pymc.inference.density import Density, local_maximum
+from iprior_pymc.inference.ascent import ascend
+from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.nuts import Run
 from iprior_pymc.parameters import priors
 from iprior_pymc.solvers.banded import Banded
@@ -57,10 +59,10 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
     coordinates = parameters.coordinates(problem.sizes)
     likelihood = Likelihood(solver, problem.observations, parameters, coordinates)
     transform = likelihood.transform(parameters.signs)
-    searches = [(e, positive_search(problem.held(e))) for e in problem.noise_starts()]
-    floor = noise_floor(problem, lambda: searches[0][1])
+    search = positive_search(problem)
+    floor = noise_floor(problem, lambda: search)
     prior = (
-        *priors.normal_priors(coordinates.keys, parameters.groups),
+        *parameters.normal_priors(coordinates.keys),
         floor * ("sigma" in coordinates.keys),
     )
     # The intercept is known in proportion to sigma, so a lower floor calls for finer steps in it.
@@ -84,14 +86,10 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
             priors.working_dataset(coordinates.keys, free, parameters.groups)
         )
 
-    start = min(
-        (
-            local_maximum(logp, each, widths=lambda _: widths, gtol=1e-2)
-            for extra, search in searches
-            for each in _starts(search, likelihood, floor, extra)
-        ),
-        key=lambda top: top.fun,
-    ).x
+    tops = (
+        ascend(logp, each, 1e-2, lambda _: widths) for each in _starts(search, likelihood, floor)
+    )
+    start = max(tops, key=lambda top: top.value).position
 
     def native(mode: np.ndarray, root: np.ndarray) -> tuple[Any, np.ndarray]:
         from iprior_pymc.engines.marginal import compiled
@@ -104,7 +102,8 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
     blocks = transform.matrix[: len(transform.factors)]
     axes = np.vstack([np.eye(len(start)), blocks[np.abs(blocks).max(axis=1) > 1e-9]])
     found = Density(logp, start, expand, threads=threads, axes=axes, value=value)
-    if "intercept" in likelihood.keys and any(not block.members for block in problem.design.blocks):
+    has_constant = any(not each.members or each.kind == "bar" for each in problem.design.blocks)
+    if "intercept" in likelihood.keys and has_constant:
         return noncentred(found, likelihood).whitened()
     return found.whitened(widths)
 
@@ -144,23 +143,20 @@ def approximation(problem: Problem, results: xr.DataTree) -> str:
 
 def positive_search(problem: Problem) -> Search:
     """Search the likelihood among positive scales, to which the default priors keep."""
-    search = Search(objective(problem.held(problem.noise_starts()[0])), lambda: None)
+    search = Search(objective(problem), lambda: None)
     search.signed = []
-    search.run()
+    search.run(origins(problem, search.likelihood))
     return search
 
 
-def _starts(
-    search: Search, likelihood: Likelihood, floor: float, extra: np.ndarray
-) -> list[np.ndarray]:
+def _starts(search: Search, likelihood: Likelihood, floor: float) -> list[np.ndarray]:
     """Give the modes that a search found, from which to look for the posterior's."""
     modes = [search.best, *(mode for mode in search.modes if not mode.bounded)][:2]
     values = (
-        search.likelihood.values(search.detectable(m.free), m.signs, m.log_noise) for m in modes
+        search.likelihood.values(search.detectable(m.free), m.signs, max(m.log_noise, NO_NOISE))
+        for m in modes
     )
-    starts = [
-        likelihood.locate(np.insert(v, likelihood.parameters.extra.start, extra))[0] for v in values
-    ]
+    starts = [likelihood.locate(each)[0] for each in values]
     if "sigma" in likelihood.keys:
         for start in starts:
             start[-1] = max(start[-1], np.log(floor) - 4)

@@ -1,7 +1,7 @@
 """All that a method needs of a regression, in numbers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,11 +9,11 @@ import numpy as np
 from iprior_pymc.design.neighbours import Neighbours
 from iprior_pymc.design.terms import Design
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, log_density
+from iprior_pymc.noise.estimated import Noise
 from iprior_pymc.noise.observations import Observations
 from iprior_pymc.parameters.definitions import Parameters
 from iprior_pymc.parameters.priors import Prior
-from iprior_pymc.solvers.base import Point, Solver
-from iprior_pymc.solvers.varying import Varying
+from iprior_pymc.solvers.base import PROFILED, Point, Solver
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Problem:
 
     solver: Solver
     observations: Observations
+    noise: Noise
     parameters: Parameters
     priors: Mapping[str, Prior]
     lowers_floor: bool = True  # whether the default prior on sigma makes room for a very small one
@@ -44,36 +45,17 @@ class Problem:
     def point(self, values: np.ndarray) -> Point:
         """Turn natural values, in the order of ``parameters.keys``, into a solver's point."""
         logs, signs = self.parameters.split(values)
-        coefficients, shape = self.parameters.coefficients(logs, signs), self.parameters.shape(logs)
-        shape = np.append(shape, values[self.parameters.extra])
+        coefficients = self.parameters.coefficients(logs, signs)
+        shape = self.parameters.to_point[len(coefficients) : INTERCEPT] @ logs
         return Point(coefficients, shape, values[INTERCEPT] - self.observations.scale.centre)
 
     def errors(self, values: np.ndarray) -> Observations:
         """Give the observations with the errors that these natural values give them."""
-        if not isinstance(self.solver, Varying):
-            return self.observations
-        return self.solver.noise.at(self.observations, values[self.parameters.extra])
+        return self.noise.at(self.observations, values[self.parameters.extra])
 
-    def held(self, extra: np.ndarray) -> "Problem":
-        """Give the problem without the errors' own parameters, which are held at `extra`."""
-        if not isinstance(self.solver, Varying):
-            return self
-        (observations, solver), every = self.solver.at(extra), self.parameters
-        fixed = {
-            key: each for key, each in every.fixed.items() if key not in self.solver.noise.keys
-        }
-        parameters = Parameters(self.design, fixed, every.response)
-        return replace(self, solver=solver, observations=observations, parameters=parameters)
-
-    def noise_starts(self) -> list[np.ndarray]:
-        """Give values of the errors' own parameters from which to search."""
-        starts = self.solver.noise.starts() if isinstance(self.solver, Varying) else [np.zeros(0)]
-        keys, fixed = self.parameters.keys[self.parameters.extra], self.parameters.fixed
-        distinct = {tuple(map(fixed.get, keys, each)): None for each in starts}
-        return [np.array(each, dtype=float) for each in distinct]
-
-    def log_likelihood(self, values: np.ndarray) -> float:
-        """Give the marginal log-likelihood at natural values."""
-        terms = self.solver.value(self.point(values))
-        value = log_density(*terms, np.log(values[SIGMA]), self.observations.rows)
-        return float(value + self.observations.log_det_s)
+    def log_likelihood(self, values: np.ndarray, profiled: bool = False) -> float:
+        """Give the marginal log-likelihood at natural values, or at their best intercept."""
+        point = self.point(values)
+        terms = self.solver.value(point._replace(intercept=PROFILED) if profiled else point)
+        rows = self.solver.rows_left(self.observations.rows, profiled)
+        return float(log_density(*terms, np.log(values[SIGMA]), rows) + self.observations.log_det_s)

@@ -1,74 +1,57 @@
-"""A deterministic search for the highest interior mode of the likelihood.
+"""A deterministic search for the highest interior mode of the likelihood: a list of starts.
 
 Each pattern of signs of the scales is a region of its own, and one region can hold several modes.
-Unless `search_separately` serves, the search ascends from the peaks along the ray on which all
-amplitudes are equal. Where likelihoods are cheap, a `MultiStart` then looks further. Otherwise it
-ascends from other sign patterns, then from peaks along each axis through the best mode, until
-nothing improves. How much it tries depends on the solver's operations, never on the clock.
+The first starts are the peaks along the ray on which all amplitudes are equal. The next differ from
+the best mode in one term: its sign, or its size. Where those end in rival modes, kernels overlap
+and there may be many more, so scattered starts follow. How far the search goes depends on what it
+finds, and never on the size or the cost of the model.
 """
 
+from collections.abc import Iterator
 from copy import copy
 from itertools import islice
 
 import numpy as np
 
-from iprior_pymc.engines.marginal.ascents import (
-    LARGE,
-    MEDIUM,
-    NO_NOISE,
-    SMALL,
-    TINY,
-    Ascents,
-    Mode,
-)
-from iprior_pymc.engines.marginal.bfgs import MIN_LOG_NOISE
-from iprior_pymc.engines.marginal.likelihood import (
-    Transform,
-    place,
-    unpack,
-)
-from iprior_pymc.engines.marginal.multistart import MultiStart
-from iprior_pymc.engines.marginal.separate import fixed_point, search_separately
-from iprior_pymc.engines.marginal.stacked import Together
+from iprior_pymc.design.variables import Smooth
+from iprior_pymc.engines.marginal.likelihood import Transform, place, unpack
+from iprior_pymc.engines.marginal.modes import FINE, NO_NOISE, Mode, Modes
+from iprior_pymc.engines.marginal.scattering import Scattering
 
-_SHOULDER = 0.01  # a polish that gains more did not start at a maximum
-
-
-_RUGGED_ROWS = 2000  # more rows smooth out the modes within a pattern of signs
-_FEW_SCALES = 4  # with more, many starts cannot be relied on to try each single change
-
-
+_STILL_RISING = 0.01  # a polish that gains more did not start at a maximum
+_MATTERS = 0.1  # a gain after which the other terms are varied again
+_ROUGHER = (2.5, 5.0)  # rises in log amplitude, for 3.5 and 12 times the degrees of freedom
+_NEAR, _APART = 4.0, 1.0  # a rival is so little below the best, and so far off in a log amplitude
+_STARTS_EACH, _MOST_RIVALS = 12, 8  # scattered starts without a gain, for each rival
 _SHAPE_GRIDS = {
     "hurst": (0.0, -1.5, 0.8, 1.6, 3.0),
     "lengthscale": (-0.5, -1.5, -2.5, -3.5, 0.5, 1.5, -4.5),
 }
 
 
-class Search(Ascents):
+class Search(Modes):
     """The whole search on one `Likelihood`."""
 
-    def run(self) -> Mode:
-        """Search, and polish the best mode."""
-        if self.is_shape.any():
-            self._search_shapes()
-        elif not (self.has_separate_scales and search_separately(self)):
-            self._search_scales(np.zeros(len(self.groups)))
+    def run(self, origins: list[np.ndarray]) -> Mode:
+        """Search from some `origins`, whose amplitudes are not used, and polish the best."""
+        for origin in origins:
+            if self.is_shape.any():
+                self._from_shapes(origin)
+            else:
+                self._from_ray(origin)
+        self._vary()
+        self._scatter()
         return self.polished()
 
-    def follow(self, free: np.ndarray, signs: np.ndarray, polish: bool) -> Mode:
+    def follow(self, free: np.ndarray, signs: np.ndarray) -> Mode:
         """Ascend from an estimate found elsewhere, giving vanished terms another chance."""
-        free = self.detectable(free)
-        if self.has_separate_scales:
-            free = fixed_point(self, free, signs, 0.0)
-        return self.ascend(free, signs, polish)
+        return self.ascend(self.approached(self.detectable(free), signs), signs)
 
     def polished(self) -> Mode:
-        """Finish the ascent to the best mode, or to the next best if it was only a shoulder."""
+        """Finish the ascent to the best mode, or to the next best if that one was no maximum."""
         path = [self.best]
-        if path[0].is_polished and path[0].bounded and self.has_separate_scales:
-            return self._plainest(path[0])
-        while len(path) == 1 or (path[-1].bounded and path[-1].value > path[-2].value + _SHOULDER):
-            path.append(self.ascend(path[-1].free, path[-1].signs, polish=True))
+        while len(path) == 1 or (path[-1].bounded and path[-1].beats(path[-2], _STILL_RISING)):
+            path.append(self.ascend(path[-1].free, path[-1].signs, FINE, path[-1].inverse))
         if path[-1].bounded or not path[0].bounded:
             return self._plainest(path[-1])
         self.modes = [
@@ -79,53 +62,44 @@ class Search(Ascents):
 
     def _plainest(self, mode: Mode) -> Mode:
         """Report negative scales only where the sign matters: in a balanced design it may not."""
-        if self.has_separate_scales and self.likelihood.solver.operations > TINY:
-            return mode  # its signs were changed only for a gain
-        for signs in islice(self.patterns(self.likelihood.parameters.signs), 64):
-            if (signs == mode.signs).all():
-                break
-            if (
-                self.likelihood.value(mode.free, self.likelihood.transform(signs))[0]
-                > mode.value - 1e-7
-            ):
+        likelihood = self.likelihood
+
+        def value(signs: np.ndarray) -> float:
+            return likelihood.value(mode.free, likelihood.transform(signs))[0]
+
+        plain, least = likelihood.parameters.signs, value(mode.signs) - 1e-6
+        for signs in islice(self.patterns(plain), 1 + 2 * len(self.signed)):
+            if (signs == mode.signs).all() or value(signs) > least:
                 return mode._replace(signs=signs)
         return mode
 
-    def _search_shapes(self) -> None:
+    def _from_shapes(self, origin: np.ndarray) -> None:
         """Search the scales at a grid of fixed shapes, then ascend from the best in everything."""
-        solver, transform = (
-            self.likelihood.solver,
-            self.likelihood.transform(self.likelihood.parameters.signs),
-        )
+        likelihood, start = self.likelihood, origin.copy()
+        transform = likelihood.transform(likelihood.parameters.signs)
         grids = [_SHAPE_GRIDS[group] for group in self.groups[self.is_shape]]
-        start = np.zeros(len(self.groups))
-        found: list[Mode] = []
         start[self.is_shape] = [grid[0] for grid in grids]
+        found: list[Mode] = []
         for axis, grid in zip(np.flatnonzero(self.is_shape), grids, strict=True):
             for shape in grid[bool(found) :]:
-                start[axis] = shape
-                inner = Search(copy(self.likelihood), self.advance)
-                inner.likelihood.solver = solver.frozen(
-                    unpack(place(start, transform)[0], len(transform.factors)).shape
-                )
+                start[axis], inner = shape, Search(copy(likelihood), self.advance)
+                point = unpack(place(start, transform)[0], len(transform.factors))
+                inner.likelihood.solver = likelihood.solver.frozen(point.shape)
                 inner.likelihood.forget()
                 inner.moving = ~self.is_shape
-                inner._search_scales(start, thorough=False)
+                inner._from_ray(start)
                 found.append(inner.best)
             found.sort(key=lambda mode: (mode.bounded, mode.value), reverse=True)
             start[self.is_shape] = found[0].free[self.is_shape]
-        wanted = 2 if solver.operations < LARGE else 1
+        wanted = 2
         for mode in found:
             if wanted and (mode.bounded or not self.modes):
                 wanted -= self.ascend(mode.free, mode.signs).bounded
-        self._explore()
 
-    def _search_scales(self, start: np.ndarray, thorough: bool = True) -> None:
+    def _from_ray(self, origin: np.ndarray) -> None:
         signs = self.likelihood.parameters.signs
-        for peak in self.ray(start, signs):
-            self.ascend(peak, signs)
-        if thorough:
-            self._explore()
+        for peak in self.ray(origin, signs):
+            self.ascend(self.approached(peak, signs), signs)
 
     def ray(self, start: np.ndarray, signs: np.ndarray) -> list[np.ndarray]:
         """Find the peaks, highest first, along the ray on which all amplitudes are equal."""
@@ -133,73 +107,104 @@ class Search(Ascents):
 
     def _peaks(self, start: np.ndarray, signs: np.ndarray, along: np.ndarray) -> list[np.ndarray]:
         """Scan the amplitudes marked by `along` together, and return up to three peaks."""
-        transform, operations = self.likelihood.transform(signs), self.likelihood.solver.operations
-        alone = self.is_amplitude.sum() == 1 and operations < SMALL
-        step = 2.5 if operations > MEDIUM else 0.5 if alone else 1.5
-        points, values = [], []
+        transform, step = self.likelihood.transform(signs), 0.5 if len(start) == 1 else 1.5
+        points, values = [], list[float]()
         for level in np.arange(self.least_amplitude, self.greatest_amplitude, step):
             self.advance()
             point = np.where(along, level, start)
             value, log_noise = self.likelihood.value(point, transform)
             if self.groups[-1] == "sigma":  # it cannot be profiled, so it follows the scan
                 value, point = self._best_noise(point, transform)
-            points.append(point)
-            values.append(value)
+            if np.isfinite(value) or not values:
+                points.append(point)
+                values.append(value)
             if log_noise < NO_NOISE:
                 break
         padded = np.array([-np.inf, *values, -np.inf])
-        tops = np.flatnonzero((padded[1:-1] >= padded[:-2]) & (padded[1:-1] > padded[2:]))
+        tops = np.flatnonzero((padded[1:-1] >= padded[:-2]) & (padded[1:-1] >= padded[2:]))
         peaks = sorted(tops, key=lambda at: (at == len(values) - 1, -values[at]))
-        top = values[peaks[0]]
-        return [
-            points[at] for at in peaks[:3] if values[at] > top - 50 - 0.2 * abs(top - values[0])
-        ]
+        least = values[peaks[0]] - 50 - 0.2 * abs(values[peaks[0]] - values[0])
+        return [points[at] for at in peaks[:3] if not values[at] < least]
 
     def _best_noise(self, point: np.ndarray, transform: Transform) -> tuple[float, np.ndarray]:
         trials = [np.append(point[:-1], level) for level in {point[-1], -0.5, -2.0, -4.0}]
         values = [self.likelihood.value(trial, transform)[0] for trial in trials]
         return max(values), trials[int(np.argmax(values))]
 
-    def _explore(self) -> None:
-        """Look beyond the best mode so far, when several parameters compete."""
-        competing = (self.is_amplitude | (self.groups == "offset")).sum()
-        patterns = list(islice(self.patterns(self.best.signs), 8))
-        if competing < 2 and len(patterns) < 2:
-            return
-        origin, solver = self.best, self.likelihood.solver
-        rugged = self.likelihood.rows <= _RUGGED_ROWS or (
-            Together.suits(solver) and solver.operations < TINY
-        )
-        precise = origin.bounded and origin.log_noise < MIN_LOG_NOISE + 2
-        if rugged and not precise and solver.operations < SMALL:
-            maxima = MultiStart(self).run()
-            for value, free, signs in islice(zip(*maxima, strict=True), 3):
-                if not self.best.bounded or value > self.best.value - 0.1:
-                    self.ascend(free, signs)
-            if len(self.signed) <= _FEW_SCALES or not self.best.bounded:
-                return
-        else:
-            for signs in patterns[1 : 8 if solver.operations < MEDIUM else 4]:
-                self.ascend(self.detectable(origin.free), signs)
-        for _ in range(20):
-            origin = self.best
-            self._try_neighbours()
-            if not (self.best.bounded and self.best.beats(origin)):
+    def _vary(self) -> None:
+        """Ascend from each variation of the best mode, for as long as any gains much."""
+        for _ in range(20 if len(self.groups) > 1 or len(self.signed) == 1 else 0):
+            before = self.best
+            for free, signs in self._variations():
+                self.ascend(free, signs)
+            if not (self.best.bounded and self.best.beats(before, _MATTERS)):
                 break
 
-    def _try_neighbours(self) -> None:
-        keys = self.likelihood.parameters.keys
-        for axis in np.flatnonzero(self.is_amplitude):
-            best, at = self.best, keys.index(self.likelihood.keys[axis])
-            options = [best.signs]
-            if at in self.signed:
-                options.append(np.where(np.arange(len(keys)) == at, -best.signs, best.signs))
-                if len(self.signed) > 2:
-                    self.ascend(self.detectable(best.free), options[1])
-            if best.free[axis] > self.least_amplitude and self.likelihood.solver.operations > TINY:
-                continue
-            for signs in options:
-                for peak in self._peaks(best.free, signs, np.arange(len(self.groups)) == axis):
-                    known = signs is best.signs and abs(peak[axis] - best.free[axis]) < 1.5
-                    if not known and peak[axis] > self.least_amplitude:
-                        self.ascend(peak, signs)
+    def _variations(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield starts, each of which changes one thing in what is by then the best mode."""
+        keys, first = self.likelihood.parameters.keys, self.best.signs
+        for signs in islice(self.patterns(first), 1, max(1 + len(self.signed), 4)):
+            yield self.detectable(self.best.free), signs * first * self.best.signs
+        best = self.best
+        if (lifted := self.detectable(best.free) != best.free).any():
+            yield (
+                np.where(lifted & (self.groups == "cor"), 0, self.detectable(best.free)),
+                best.signs,
+            )
+        design = self.likelihood.solver.design
+        for axis in np.flatnonzero(self.is_amplitude) if len(self.groups) > 1 else ():
+            best, blocks = self.best, design.blocks_of_scale.get(self.likelihood.keys[axis], [])
+            variables = [design.variables[k] for b in blocks for k in design.blocks[b].members]
+            # A far value gives its term one mode for its own row, and another for all the others.
+            if any(each.far.any() for each in variables):
+                along, at = (
+                    np.arange(len(self.groups)) == axis,
+                    keys.index(self.likelihood.keys[axis]),
+                )
+                for signs in (best.signs, np.where(np.arange(len(keys)) == at, -1, 1) * best.signs):
+                    peaks = (
+                        self._peaks(best.free, signs, along)
+                        if at in self.signed or signs is best.signs
+                        else []
+                    )
+                    yield from (
+                        (each, signs) for each in peaks if abs(each - best.free)[axis] > 1.5
+                    )
+            elif any(isinstance(each, Smooth) for each in variables):
+                yield from self._rougher(best, int(axis))
+
+    def _rougher(self, mode: Mode, axis: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Look for a mode at which a smooth term follows a faster oscillation."""
+        free, last = mode.free.copy(), mode.value - 1
+        for rise in _ROUGHER:
+            free[axis] = max(mode.free[axis], -1) + rise
+            value = self.likelihood.value(free, self.likelihood.transform(mode.signs))[0]
+            if value > last:
+                yield free, mode.signs
+                return
+            last = value
+
+    def _rivals(self) -> list[Mode]:
+        """List the best mode, and then the distinct ones that are nearly as high."""
+        found, sizes = [], list[np.ndarray]()
+        for mode in sorted(self.modes, key=lambda mode: -mode.value):
+            if mode.bounded and mode.value > self.best.value - _NEAR:
+                own = self.detectable(mode.free).clip(min=self.least_amplitude + 2)[
+                    self.is_amplitude | self.is_shape
+                ]
+                if all(np.abs(own - each).max(initial=0) > _APART for each in sizes):
+                    found.append(mode)
+                    sizes.append(own)
+        return found
+
+    def _scatter(self) -> None:
+        """Ascend from scattered starts, until more have gained nothing than the rivals call for."""
+        if len(self.signed) < 2:
+            return
+        starts, idle = Scattering(self), 0
+        while True:
+            before, rivals = self.best, self._rivals()
+            if idle >= _STARTS_EACH * min(len(rivals) - 1 if rivals else 1, _MOST_RIVALS):
+                return
+            self.ascend(*starts.draw(rivals))
+            idle = 0 if self.best.beats(before, _MATTERS / 5) and self.best.bounded else idle + 1

@@ -13,7 +13,6 @@ from iprior_pymc.engines.marginal.likelihood import SIGMA
 from iprior_pymc.engines.marginal.ml import Estimate, maximise
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.solvers.base import Solver
-from iprior_pymc.solvers.cross_products import Known
 
 
 class TrialFit(NamedTuple):
@@ -21,17 +20,14 @@ class TrialFit(NamedTuple):
 
     problem: Problem
     estimate: Estimate
-    known: Known
 
     @classmethod
-    def after(
-        cls, last: "TrialFit | None", problem: Problem, known: Known, explore: bool
-    ) -> "TrialFit":
+    def after(cls, last: "TrialFit | None", problem: Problem, explore: bool) -> "TrialFit":
         """Fit, following the `last` one's mode unless that failed or it is to `explore`."""
         explore = explore or not last or bool(last.estimate.failure)
         with problem.solver.threads():
             estimate = maximise(problem, last.estimate.values if last else None, explore)
-        return cls(problem, estimate, known)
+        return cls(problem, estimate)
 
     def summary(self, pooled: Pooled | None, solver_on: Callable[[FeatureSet], Solver]) -> Trial:
         """Describe the fit, with its residuals if it has independent rows that are `pooled`."""

@@ -1,4 +1,4 @@
-"""An approximate posterior of the parameters around a maximum likelihood estimate.
+"""An approximate posterior of the parameters: the method ``laplace``, and the errors of ``ml``.
 
 The estimate of a scale is often 0, where the likelihood's curvature says nothing of how large the
 scale may be. So the approximation is centred on a posterior mode, found from the estimate, with
@@ -8,14 +8,23 @@ the default priors on the scales and flat ones on the intercept and log sigma.
 from functools import cached_property, partial
 
 import numpy as np
+import xarray as xr
 
-from iprior_pymc.engines.marginal.likelihood import SIGMA, Likelihood, noise_dof
+from iprior_pymc.common.errors import InputError
+from iprior_pymc.engines.marginal import ml
+from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, Likelihood
+from iprior_pymc.engines.marginal.modes import NO_NOISE
+from iprior_pymc.engines.marginal.posterior import positive_search
 from iprior_pymc.engines.marginal.problem import Problem
-from iprior_pymc.inference.density import hessian, local_maximum
-from iprior_pymc.inference.laplace import Normal, drawn_in
-from iprior_pymc.parameters import priors
+from iprior_pymc.inference.ascent import ascend, curvature
+from iprior_pymc.inference.groups import APPROXIMATE_SHAPE
+from iprior_pymc.inference.laplace import REACH, Normal, split_normal_sides
+from iprior_pymc.inference.output import results
 from iprior_pymc.parameters.definitions import GROUPS, group_of
+from iprior_pymc.parameters.hyperprior import Hyperprior
+from iprior_pymc.parameters.priors import working_dataset
 
+_NO_MODE = "The function leaves the errors too little for a normal approximation. Fit by nuts."
 _SIGMA_REACH = 1.0  # in logs; further down, the likelihood may rise without bound
 
 
@@ -43,38 +52,43 @@ class Uncertainty:
         self, problem: Problem, estimate: np.ndarray, interpolates: bool, cautious: bool
     ) -> None:
         self.problem, scale = problem, problem.observations.scale
-        fixed = problem.parameters.fixed | ({"sigma": estimate[SIGMA]} if interpolates else {})
-        self.has_intercept = "intercept" not in fixed
-        parameters = problem.parameters.with_fixed({"intercept": scale.centre} | fixed)
-        coordinates = parameters.coordinates(problem.sizes)
-        self._likelihood = likelihood = Likelihood(
-            problem.solver, problem.observations, parameters, coordinates, False, self.has_intercept
-        )
+        self.has_intercept = "intercept" not in problem.parameters.fixed
+        held = {"intercept": scale.centre} | ({"sigma": estimate[SIGMA]} if interpolates else {})
+        parameters = problem.parameters.with_fixed(held)
+        self._prior = Hyperprior(parameters, problem.sizes, {} if cautious else problem.priors)
+        rows = problem.solver, problem.observations, parameters, self._prior.coordinates
+        self._likelihood = likelihood = Likelihood(*rows, False, self.has_intercept)
         free, self._signs = likelihood.locate(estimate)
-        self._transform, groups = (
-            likelihood.transform(self._signs),
-            [*map(group_of, likelihood.keys)],
-        )
-        is_amplitude, self._is_sigma = np.isin(groups, ["lambda", "tau"]), np.isin(groups, "sigma")
-        self._prior = priors.normal_priors(likelihood.keys, parameters.groups)
+        self._transform = likelihood.transform(self._signs)
+        groups = np.array([*map(group_of, likelihood.keys)], dtype=str)
+        is_amplitude, self._is_sigma = np.isin(groups, ["lambda", "tau"]), groups == "sigma"
         # Integrating the intercept out takes one degree of freedom from sigma.
-        self._tilt = 1.0 * (is_amplitude & cautious | self._is_sigma & self.has_intercept)
+        is_profiled = self.has_intercept and not problem.solver.is_restricted
+        self._tilt = 1.0 * (is_amplitude & cautious | self._is_sigma & is_profiled)
         noise = np.log(estimate[SIGMA] / scale.whitened_sd) - np.log(likelihood.rows) / 2
-        free = np.where(is_amplitude, np.maximum(free, noise), free)
-        if len(free):
-            reach = np.where(self._is_sigma, _SIGMA_REACH, np.inf)
-            widths = partial(likelihood.widths, transform=self._transform)
-            with problem.solver.threads():
-                free = local_maximum(
-                    self._logp, free, 2.0, (free - reach, free + reach), widths, gtol=3e-3
-                ).x
-        self._free, self.mode = free, self._values(free)
+        is_size = (is_amplitude | (groups == "sd")) & (self._prior.precisions > 0)
+        free = np.where(
+            is_size, np.maximum(free, noise), np.where(groups == "cor", free.clip(-3, 3), free)
+        )
+        reach, widths = (
+            np.where(
+                self._is_sigma & interpolates
+                | self._is_sigma
+                & likelihood.leaves_under(likelihood.rows / 2, free, self._transform),
+                _SIGMA_REACH,
+                np.inf,
+            ),
+            partial(likelihood.widths, transform=self._transform),
+        )
+        with problem.solver.threads():
+            top = ascend(self._logp, free, 3e-3, widths, (free - reach, free + reach))
+        self._free, self._top, self.mode = top.position, top, self._values(top.position)
+        self.reached = top.reached and bool((np.abs(top.position - free) < reach).all())
 
     def _logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self._likelihood(free, self._transform)
-        means, precisions = self._prior
-        pull = precisions * (means - free)
-        return value + (self._tilt + pull / 2) @ (free - means), gradient + self._tilt + pull
+        prior, pull = self._prior.logp(free)
+        return value + prior + self._tilt @ free, gradient + pull + self._tilt
 
     def _values(self, free: np.ndarray) -> np.ndarray:
         return self._likelihood.values(free, self._signs, 0.0)
@@ -82,27 +96,73 @@ class Uncertainty:
     @cached_property
     def _normal(self) -> Normal:
         with self.problem.solver.threads():
-            precision = -hessian(self._logp, self._free)
+            precision = curvature(self._logp, self._free, gradient=self._top.gradient)
         return Normal.at(self._free, precision, GROUPS["lambda"].prior_sd)
 
     def sides(self, only_uncertain_scales: bool = False) -> np.ndarray:
         """Give the natural values at `Normal.sides`, each with its best intercept."""
-        points = self._normal.sides(~self._is_sigma if only_uncertain_scales else None)
-        with self.problem.solver.threads():
-            heights = np.array([self._logp(each)[0] for each in (self._free, *points)])
-        points = drawn_in(points, self._free, heights[0] - heights[1:])
+        points = self._sides(~self._is_sigma if only_uncertain_scales else None)
         return np.reshape([*map(self._values, points)], (len(points), len(self.mode)))
 
-    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Draw natural values, each with the intercept of the mode."""
-        free = self._free + rng.standard_normal((count, len(self._free))) @ self._normal.root
-        return np.array([*map(self._values, free)])
+    def _sides(self, uncertain_among: np.ndarray | None = None) -> np.ndarray:
+        points = self._normal.sides(uncertain_among)
+        with self.problem.solver.threads():
+            heights = np.array([self._logp(each)[0] for each in points])
+        return split_normal_sides(points, self._free, self._top.value - heights)
+
+    def draw(self, rng: np.random.Generator) -> xr.Dataset:
+        """Draw from a split normal along each axis, laid out as a posterior."""
+        problem, size = self.problem, len(self._free)
+        steps = (self._sides() - self._free).reshape(size, 2, size) / REACH
+        normals = rng.standard_normal((*APPROXIMATE_SHAPE, size))
+        free = self._free + normals.clip(0) @ steps[:, 0] - normals.clip(max=0) @ steps[:, 1]
+        values = problem.parameters.values(self._prior.coordinates.logs(free), self._signs)
+        if self.has_intercept:
+            # Its sd follows the groups' and the errors', so it is found to each side too.
+            points = np.vstack([self.mode, self.sides()])
+            logs = np.log(
+                [e[SIGMA] / problem.solver.intercept(problem.point(e))[1] ** 0.5 for e in points]
+            )
+            moves = (logs[1:] - logs[0]).reshape(size, 2) / REACH
+            sds = np.exp(
+                logs[0] + normals.clip(0) @ moves[:, 0] - normals.clip(max=0) @ moves[:, 1]
+            )
+            values[..., INTERCEPT] = self.mode[INTERCEPT] + sds * rng.standard_normal(sds.shape)
+        draws, parameters = problem.parameters.to_dataset(values), problem.parameters
+        if problem.priors or (self._signs < parameters.signs).any():
+            return draws  # the PyMC model's free variables cannot express these
+        coordinates = parameters.coordinates(problem.sizes)
+        free = coordinates.locate(parameters.split(values.reshape(-1, len(self.mode)))[0])
+        free = free.reshape(*APPROXIMATE_SHAPE, len(coordinates.keys))
+        return (
+            draws.merge(working_dataset(coordinates.keys, free, parameters.groups))
+            if coordinates.keys
+            else draws
+        )
 
     @cached_property
     def dof(self) -> float:
         """The degrees of freedom with which sigma is estimated."""
         if not self._is_sigma.any():
             return np.inf
-        point, rows = self.problem.point(self.mode), self._likelihood.rows
-        gradient = self.problem.solver.evaluate(point).log_det_gradient
-        return max(float(noise_dof(rows, point.coefficients, gradient)) - self.has_intercept, 1.0)
+        left = self._likelihood.noise_dof(self._free, self._transform)
+        return max(
+            float(left) - (self.has_intercept and not self.problem.solver.is_restricted), 1.0
+        )
+
+
+def fit(problem: Problem, *, seed: int | None = None, progressbar: bool = True) -> xr.DataTree:
+    """Find the posterior's mode, about which `Uncertainty` approximates it. No `seed` is needed."""
+    if "intercept" in problem.priors:
+        raise InputError("laplace needs the default prior on the intercept. Fit by nuts.")
+    if problem.design.is_classical and not problem.priors:
+        return ml.report(problem, ml.maximise(problem), "laplace")
+    search = positive_search(problem)
+    best = search.best
+    start = search.likelihood.values(
+        search.detectable(best.free), best.signs, max(best.log_noise, NO_NOISE)
+    )
+    found = Uncertainty(problem, start, False, cautious=False)
+    notes = [] if found.reached and best.bounded else [_NO_MODE]
+    posterior = problem.parameters.to_dataset(found.mode[None, None])
+    return results({"posterior": posterior}, "laplace", not notes, notes)

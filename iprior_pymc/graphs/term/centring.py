@@ -10,7 +10,7 @@ pin down, it is the function (centred). Either way its posterior sd is between 1
 the scales, so there is no funnel. K affects only the efficiency.
 
 If A is not diagonal, the formula is applied in full to a *head* of leading directions, and with
-A's diagonal to the *tail*.
+A's diagonal to the *tail*, which also holds the weights of bars and flat terms.
 """
 
 from copy import copy
@@ -23,6 +23,7 @@ from pymc.logprob.transforms import Transform
 from scipy import linalg
 
 from iprior_pymc.engines.latent.space import Space
+from iprior_pymc.graphs.function import blocks
 from iprior_pymc.kernels import Array
 
 HEAD = 64
@@ -34,6 +35,7 @@ class Centring(Transform):
     Parameters
     ----------
     space : Space
+        It is turned to the axes of z.
     strength : float
         ``sqrt(K)``.
     """
@@ -43,19 +45,24 @@ class Centring(Transform):
 
     def __init__(self, space: Space, strength: float) -> None:
         self.space, self.strength = space, strength
-        self._axes: np.ndarray | None = None
-        self._head = 0 if space.diagonal else space.size
-        if space.design.shaped:
+        design, first = space.design, space.iprior.start
+        size, self._own = space.root.shape[1], np.flatnonzero(design.is_iprior)
+        self._head, self._rows, self._diagonals = slice(first, first + size), None, None
+        if design.shaped or not size:
             return  # no fixed axes suit every shape
-        blocks = self._diagonals = self._rows = space.blocks(None)
-        if self._head > HEAD:
-            # Unequal shares keep apart the directions of blocks that nearly commute.
-            shares = np.geomspace(1, 0.3, len(blocks)) / np.where(space.norms > 0, space.norms, 1)
-            axes = linalg.eigh(np.tensordot(shares, blocks, 1), driver="evd")[1]
-            self._axes, self._head = np.ascontiguousarray(axes[:, ::-1]), HEAD
-            turned = self._axes.T @ blocks @ self._axes
-            self._rows = turned[:, :HEAD].copy()
-            self._diagonals = np.einsum("bii->bi", turned)[:, HEAD:].clip(0)
+        matrices = blocks(space, design.reference_shape)
+        # Unequal shares keep apart the directions of blocks that nearly commute.
+        norms = np.linalg.norm(matrices, axis=(1, 2))
+        shares = np.geomspace(1, 0.3, len(matrices)) / np.where(norms > 0, norms, 1)
+        axes = linalg.eigh(np.tensordot(shares, matrices, 1), driver="evd")[1][:, ::-1]
+        axes = axes * np.sign(np.geomspace(1, 0.3, size) @ axes)  # the same on every machine
+        space.turn(axes)
+        matrices = axes.T @ matrices @ axes
+        self._diagonals = np.einsum("bii->bi", matrices).clip(0)
+        is_diagonal = np.allclose(np.linalg.norm(self._diagonals, axis=1), norms, 1e-6, 0)
+        head = 0 if is_diagonal else min(size, HEAD)
+        self._head, self._rows = slice(first, first + head), matrices[:, :head].copy()
+        self._diagonals[:, :head] = 0
 
     def current_strength(self) -> Array:
         """Give ``sqrt(K)``."""
@@ -84,49 +91,48 @@ class Centring(Transform):
         )
 
     def _parts(self, inputs: tuple[Any, ...], strength: Array) -> tuple[Array, Array]:
-        """Give the head's rows and tail's diagonal of ``strength * A``, with positive scales."""
-        logs, parameters = inputs[1], self.space.parameters
-        sizes = strength * parameters.coefficients(logs, np.abs(parameters.signs))
-        if not self._head:
-            return None, pt.dot(sizes, self._diagonals)
-        rows = self.space.blocks(logs) if self.space.design.shaped else self._rows
-        tail = None if self._axes is None else pt.dot(sizes, self._diagonals)
-        return pt.tensordot(sizes, rows, 1), tail
+        """Give the head's rows and the other weights' diagonal of ``strength * A``."""
+        space, logs, parameters = self.space, inputs[1], self.space.parameters
+        design, tail = space.design, np.zeros(space.size)
+        tail[space.flat] = space.flat_sd * np.sqrt(design.counts.sum())
+        tail, rows = pt.as_tensor(tail), None
+        for bar, own, at in zip(design.bars, parameters.bars, space.bar_weights, strict=True):
+            rows_of = np.bincount(design.variables[bar.factor].codes, minlength=len(at))
+            sds = pt.exp(logs[own][: len(bar.names)]) * bar.sizes
+            tail = tail[at.ravel()].set((np.sqrt(rows_of)[:, None] * sds).ravel())
+        sizes = parameters.coefficients(logs, np.abs(parameters.signs))[self._own]
+        if self._diagonals is not None:
+            tail = tail[space.iprior].set(pt.dot(sizes, self._diagonals))
+        if self._head.stop > self._head.start:
+            rows = blocks(space, parameters.shape(logs)) if design.shaped else self._rows
+            rows = strength * pt.tensordot(sizes, rows, 1)
+        return rows, strength * tail
 
     def _root(self, rows: Array) -> Array:
-        return pt.linalg.cholesky(np.eye(self._head) + rows[:, : self._head])
-
-    def turned(self, w: Array) -> Array:
-        """Give the weights along the axes of z."""
-        return w if self._axes is None else pt.dot(w, self._axes)
+        size = self._head.stop - self._head.start
+        return pt.linalg.cholesky(np.eye(size) + rows[:, :size])
 
     def slope(self, w: Array, *inputs: Any) -> Array:
         """Give the derivative of z in ``sqrt(K)``, in which it is linear."""
-        (rows, tail), w = self._parts(inputs, 1.0), self.turned(w)
-        head = [] if rows is None else [pt.dot(rows, w)]
-        return pt.concatenate(head + ([] if tail is None else [tail * w[self._head :]]))
+        rows, tail = self._parts(inputs, 1.0)
+        return tail * w if rows is None else (tail * w)[self._head].set(rows @ w[self.space.iprior])
 
     def forward(self, value: Array, *inputs: Any) -> Array:
         """Map the weights to z."""
-        z = self.turned(value) + self.current_strength() * self.slope(value, *inputs)
+        z = value + self.current_strength() * self.slope(value, *inputs)
         return pt.specify_shape(z, self.space.size)
 
     def backward(self, value: Array, *inputs: Any) -> Array:
         """Map z to the weights."""
         (rows, tail), head = self._parts(inputs, self.current_strength()), self._head
-        if rows is None:
-            w = value / (1 + tail)
-        elif tail is None:
-            w = pt.linalg.cho_solve((self._root(rows), True), value)
-        else:
-            rest = value[head:] / (1 + tail)
-            free = value[:head] - pt.dot(rows[:, head:], rest)
-            leading = pt.linalg.cho_solve((self._root(rows), True), free)
-            w = pt.dot(self._axes, pt.concatenate([leading, rest]))
+        w = value / (1 + tail)
+        if rows is not None:
+            free = value[head] - pt.dot(rows, w[head].set(0)[self.space.iprior])
+            w = w[head].set(pt.linalg.cho_solve((self._root(rows), True), free))
         return pt.specify_shape(w, self.space.size)
 
     def log_jac_det(self, value: Array, *inputs: Any) -> Array:
         """Give the log determinant of `backward`."""
         rows, tail = self._parts(inputs, self.current_strength())
         head = 0.0 if rows is None else 2 * pt.log(pt.diagonal(self._root(rows))).sum()
-        return -head - (0.0 if tail is None else pt.log1p(tail).sum())
+        return -head - pt.log1p(tail).sum()

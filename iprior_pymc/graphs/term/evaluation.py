@@ -15,6 +15,7 @@ from iprior_pymc.design.nesting import completed
 from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.engines.function import FunctionPosterior, Part, as_joint
 from iprior_pymc.engines.latent.space import Space
+from iprior_pymc.graphs.function import function
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.definitions import group_of
 from iprior_pymc.results.term_effects import TermEffects
@@ -32,11 +33,7 @@ class Draws(NamedTuple):
 
     def values(self, space: Space, inputs: Inputs) -> np.ndarray:
         """Give f as (draws, rows), at inputs with no unseen level."""
-        if not space.design.shaped:
-            pairs = zip(self.coefficients.T, space.loadings(inputs, self.shapes[0]), strict=True)
-            return np.sum([(c[:, None] * self.w) @ each.T for c, each in pairs], axis=0)
-        each_draw = zip(self.coefficients, self.shapes, self.w, strict=True)
-        return np.array([c @ (space.loadings(inputs, shape) @ w) for c, shape, w in each_draw])
+        return space.values(inputs, self.coefficients, self.shapes, self.w[..., None])[..., 0].T
 
 
 class OverTrace(FunctionPosterior):
@@ -92,7 +89,8 @@ def read(space: Space, name: str, trace: Any) -> Draws:
     if isinstance(trace, xr.DataTree):
         trace = (trace["posterior"] if "posterior" in trace.children else trace).to_dataset()
     parameters = space.parameters
-    needed = [f"{name}::{each}" for each in dict.fromkeys(["w", *map(group_of, parameters.keys)])]
+    stored = (parameters.groups[each].stored or each for each in map(group_of, parameters.keys))
+    needed = [f"{name}::{each}" for each in dict.fromkeys(["w", *stored])]
     if missing := [each for each in needed if each not in trace]:
         raise InputError(
             f"The trace lacks {', '.join(missing)}. Give the draws of the model that holds the "
@@ -133,7 +131,7 @@ def in_chunks(
     """
     draws = draws._replace(coefficients=draws.coefficients * blocks)
     count, unseen = len(draws.w), new_groups.unseen(space.design, inputs)
-    width = max(count, space.size) * len(blocks) // 4
+    width = max(count, space.width) * len(blocks) // 4
     seen, new = np.flatnonzero(~unseen), np.flatnonzero(unseen)
     for part in chunks(len(seen), width):
         yield seen[part], draws.values(space, take(inputs, seen[part]))
@@ -151,9 +149,5 @@ def tensor(space: Space, inputs: Inputs, logs: Array, coefficients: Array, w: Ar
     rows, owners, weights = len(inputs[0]), None, None
     if new_groups.unseen(space.design, inputs).any():
         inputs, owners, weights = new_groups.Substitutes(space.design).expand(inputs)
-    if space.design.shaped:
-        loadings = space.basis.loadings(inputs, space.parameters.shape(logs))
-    else:
-        loadings = list(space.loadings(inputs, space.design.reference_shape))
-    values = pt.dot(coefficients, pt.stack([pt.dot(each, w) for each in loadings]))
+    values = function(space, coefficients, space.parameters.shape(logs), w[:, None], inputs)[:, 0]
     return values if owners is None else pt.zeros(rows)[owners].inc(weights * values)

@@ -95,7 +95,7 @@ def _functions(
         logs, f = model.replace_rvs_by_values([w.owner.inputs[1], f])
         zs.append(z := plain.type(plain.name))
         w = centring.backward(z, None, logs)
-        swaps[plain] = centring.turned(w)
+        swaps[plain] = w
         jacobians.append(centring.log_jac_det(z, None, logs))
         shown += [w, f, centring.slope(w, None, logs), logs]
     free = [*zs, *(each for each in model.continuous_value_vars if each not in swaps)]

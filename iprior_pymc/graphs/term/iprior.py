@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 
 from iprior_pymc.common import display
@@ -20,6 +19,7 @@ from iprior_pymc.design.approximation import Approximation
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.design.variables import require_in_range
 from iprior_pymc.families.base import amplitude_priors
+from iprior_pymc.graphs.function import function
 from iprior_pymc.graphs.priors import declare
 from iprior_pymc.graphs.term import evaluation
 from iprior_pymc.graphs.term.centring import Centring
@@ -105,9 +105,8 @@ class IPrior(display.Displayed):
         require_in_range("information", 1 if information is None else information)
         self.name, self.formula = model.name_for(name), read_formula(formula, frame)
         self.data = frame[self.formula.predictors]
-        space, self._features = build_space(
-            self.formula, frame, interactions, nystrom, fixed or {}, groups
-        )
+        named = [*(fixed := fixed or {}), *(priors or {})]
+        space = build_space(self.formula, frame, interactions, nystrom, fixed, named, groups, scale)
         self._space, design = space, space.design
         self.terms = [design.label(term) for term in design.terms]
         own_priors = read_priors(space.parameters, priors)
@@ -119,20 +118,16 @@ class IPrior(display.Displayed):
             else Centring(space, information**0.5)
         )
         with pm.Model(name) as inner:
-            self._logs, signs = declare(space.parameters, space.norms / scale, own_priors)
+            self._logs, signs = declare(space.parameters, space.sizes, own_priors)
             inner.add_coord(basis := inner.name_for("basis"), np.arange(space.size))
             self._w = centring.declare(self._logs, basis)
         self._coefficients = space.parameters.coefficients(self._logs, signs)
-        blocks = space.blocks(self._logs)
-        if not space.diagonal:  # applying each block is cheaper than adding them up
-            flat = blocks.reshape((-1, space.size))
-            blocks = pt.dot(flat, self._w).reshape((-1, space.size))
-        inside = pt.dot(self._coefficients, blocks) * (self._w if space.diagonal else 1)
-        values = pt.dot(space.vectors, inside)[design.cell_of_row]
+        shape = space.parameters.shape(self._logs)
+        values = function(space, self._coefficients, shape, self._w[:, None])[design.cell_of_row, 0]
         self.f = pm.Deterministic(name, values, dims=dims)
         if isinstance(centring, MeasuredCentring):
             centring.watched = model.root, self._w, self.f
-            centring.review = partial(warn_if_coarse, space, self._features)
+            centring.review = partial(warn_if_coarse, space)
 
     def at(
         self,
@@ -372,7 +367,7 @@ class IPrior(display.Displayed):
         return comparisons.contrast(x, level, reference, by)
 
     def _facts(self) -> dict[str, str]:
-        space, features, kind = self._space, self._features, "exact"
+        space, features, kind = self._space, self._space.features, "exact"
         if isinstance(features, Approximation) and features.approximate:
             kind = features.describe()
         return {

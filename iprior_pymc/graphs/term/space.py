@@ -1,7 +1,7 @@
 """From a formula's right-hand side and a table to a basis, with no response to guide it."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,11 @@ from iprior_pymc.design.nystrom import NystromSet
 from iprior_pymc.design.terms import Design
 from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.engines.latent.space import Space
+from iprior_pymc.graphs.function import blocks
 from iprior_pymc.inference.groups import MAX_VALUES
 from iprior_pymc.parameters.definitions import Group, Parameters
 from iprior_pymc.solvers.basis import basis_size
+from iprior_pymc.solvers.columns import Plan
 
 # Every gradient multiplies by a matrix of the basis's size and, if a shape moves, factorises one.
 EXACT_SIZE = 700
@@ -50,9 +52,11 @@ def build_space(
     interactions: str,
     nystrom: bool | int | None,
     fixed: Mapping[str, float],
+    named: Sequence[str],
     groups: Mapping[str, Group],
-) -> tuple[Space, FeatureSet]:
-    """Build the smallest basis, whose units are the distinct inputs."""
+    unit: float,
+) -> Space:
+    """Build the space, whose units are the distinct inputs."""
     if len(frame) < 2:
         raise InputError(f"The data have {len(frame)} row(s); a term needs at least 2.")
     formula.refuse_offsets("Add it to the term's f yourself.")
@@ -61,8 +65,8 @@ def build_space(
     refuse_incomplete(frame, formula)
     if not isinstance(nystrom, bool | None):
         require_count("nystrom", nystrom, least=2)
-    design = Design(formula, frame, interactions, fixed)
-    parameters, features = Parameters(design, fixed, groups=groups), FeatureSet(design)
+    design = Design(formula, frame, interactions, fixed, named=named)
+    parameters, features = Parameters(design, fixed, groups=groups, unit=unit), FeatureSet(design)
     largest = EXACT_SHAPED_SIZE if design.shaped else EXACT_SIZE
     if not isinstance(nystrom, bool | None):
         first = NystromSet(design, int(nystrom))
@@ -74,7 +78,15 @@ def build_space(
             f"{design.cells:,} distinct inputs in a basis of {size:,} are past the limit of "
             f"{MAX_VALUES:,} values. Round the inputs, or use fewer levels or landmarks (nystrom=)."
         )
-    return Space(features, parameters, np.arange(design.cells)), features
+    return _space(features, parameters)
+
+
+def _space(features: FeatureSet, parameters: Parameters) -> Space:
+    """Leave all the I-prior's weights shared, since `centring` mixes them."""
+    design = features.design
+    used = {k for block in design.blocks if block.kind == "iprior" for k in block.members}
+    plan = Plan.of(features, {bar.factor for bar in design.bars} - used)
+    return Space(features, parameters, np.arange(design.cells), plan)
 
 
 def refuse_incomplete(frame: pd.DataFrame, formula: Formula) -> None:
@@ -89,15 +101,16 @@ def refuse_incomplete(frame: pd.DataFrame, formula: Formula) -> None:
         )
 
 
-def warn_if_coarse(space: Space, features: FeatureSet, logs: np.ndarray, strength: float) -> None:
+def warn_if_coarse(space: Space, logs: np.ndarray, strength: float) -> None:
     """Warn if the data inform half of the directions that an approximation keeps."""
-    if not isinstance(features, Approximation):
+    if not isinstance(features := space.features, Approximation):
         return
     design, parameters = space.design, space.parameters
     sizes = strength * parameters.coefficients(logs, parameters.signs)
-    for at, (block, matrix) in enumerate(zip(design.blocks, space.blocks(logs), strict=True)):
-        if features[block.members].approximate:
-            ratios = (sizes[at] * (matrix if space.diagonal else np.linalg.eigvalsh(matrix))) ** 2
+    matrices = blocks(space, parameters.shape(logs))
+    for at, matrix in zip(np.flatnonzero(design.is_iprior), matrices, strict=True):
+        if features[(block := design.blocks[at]).members].approximate:
+            ratios = (sizes[at] * np.linalg.eigvalsh(matrix)) ** 2
             if (ratios / (1 + ratios)).sum() > features.width(block.members) / 2:
                 warnings.warn(
                     f"The data hold more detail about "

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from iprior_pymc.engines.latent.hyperprior import Hyperprior
 from scipy import special, stats
 
 import iprior_pymc as ip
 from iprior_pymc.engines.latent import separable, whitening
 from iprior_pymc.engines.latent.density import Posterior
-from iprior_pymc.engines.latent.hyperprior import Hyperprior
 from iprior_pymc.inference import nuts
 from iprior_pymc.kernels import Linear
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from iprior_pymc.engines.marginal.stacked import OneByOne, StackedLikelihood, Together
 from numpy.testing import assert_allclose
 from pytest import approx
 from textbook import Textbook, table
@@ -7,7 +8,6 @@ from validation.random_designs import formula, random_design, textbook_terms
 
 import iprior_pymc as ip
 from iprior_pymc.engines.marginal import ascents, ml
-from iprior_pymc.engines.marginal.stacked import OneByOne, StackedLikelihood, Together
 
 
 @pytest.mark.parametrize(

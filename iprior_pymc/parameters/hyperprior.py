@@ -6,9 +6,8 @@ import numpy as np
 import xarray as xr
 from scipy import interpolate, special
 
-from iprior_pymc.engines.latent.space import Operator, Space
-from iprior_pymc.parameters.definitions import bounded, group_of
-from iprior_pymc.parameters.priors import Prior, default_logp, normal_priors, working_dataset
+from iprior_pymc.parameters.definitions import Parameters, bounded, group_of
+from iprior_pymc.parameters.priors import Prior, default_logp, working_dataset
 
 
 class Hyperprior:
@@ -28,30 +27,37 @@ class Hyperprior:
         Whether positions cover the priors, which then have neither two signs nor an edge.
     """
 
-    def __init__(self, space: Space, priors: Mapping[str, Prior] | None = None) -> None:
-        self.space, self.signs = space, space.parameters.signs.copy()
-        self.coordinates = space.parameters.coordinates(space.norms, natural=list(priors or {}))
-        self.means, self.precisions = normal_priors(self.coordinates.keys, space.parameters.groups)
-        self.start, self.widths, self._own = self.means.copy(), self.precisions**-0.5, {}
-        for key, prior in (priors or {}).items():
+    def __init__(
+        self, parameters: Parameters, sizes: np.ndarray, priors: Mapping[str, Prior] | None = None
+    ) -> None:
+        self.parameters, self.signs = parameters, parameters.signs.copy()
+        named = {
+            "sigma" if key == "psi" else key: (key, each) for key, each in (priors or {}).items()
+        }
+        self.coordinates = parameters.coordinates(sizes, natural=list(named))
+        self.means, self.precisions = parameters.normal_priors(self.coordinates.keys)
+        self.start, self.widths, self._own = (
+            self.means.copy(),
+            np.maximum(self.precisions, 0.01) ** -0.5,
+            {},
+        )
+        for key, (name, prior) in named.items():
             at = self.coordinates.keys.index(key)
-            own = self._own[at] = _Tabulated(prior, group_of(key) == "hurst")
+            own = self._own[at] = _Tabulated(
+                prior, self.coordinates.is_bounded[at], -2 if name == "psi" else 1
+            )
             self.start[at], self.widths[at], self.precisions[at] = own.median, own.width, 0.0
-            self.signs[space.parameters.keys.index(key)] = own.sign
+            self.signs[self.parameters.keys.index(key)] = own.sign
         self.is_whole = all(own.is_whole for own in self._own.values())
-
-    def operator(self, free: np.ndarray) -> Operator:
-        """Give A at a position."""
-        return self.space.at(self.coordinates.logs(free), self.signs)
 
     def values(self, free: np.ndarray) -> np.ndarray:
         """Map positions, along the last axis, to natural parameters."""
-        return self.space.parameters.values(self.coordinates.logs(free), self.signs)
+        return self.parameters.values(self.coordinates.logs(free), self.signs)
 
     def free_variables(self, free: np.ndarray) -> xr.Dataset:
         """Name draws of positions as the free variables of `to_pymc` are named."""
-        keys, natural = self.coordinates.keys, self.space.parameters.keys
-        groups = self.space.parameters.groups
+        keys, natural = self.coordinates.keys, self.parameters.keys
+        groups = self.parameters.groups
         default = [at for at in range(len(keys)) if at not in self._own]
         named = xr.Dataset()
         if default:
@@ -90,9 +96,9 @@ class _Tabulated:
     It describes the `sign` that has most of the mass.
     """
 
-    def __init__(self, prior: Prior, is_bounded: bool) -> None:
+    def __init__(self, prior: Prior, is_bounded: bool, power: int) -> None:
         def log_density(grid: np.ndarray, sign: float) -> np.ndarray:
-            values = special.expit(grid) if is_bounded else np.exp(grid)
+            values = special.expit(grid) if is_bounded else np.exp(power * grid)
             with np.errstate(all="ignore"):
                 logp = prior.log_density(sign * values)
                 return np.nan_to_num(logp + np.log(values * (1 - values * is_bounded)), nan=-np.inf)
