@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc.common.factorisations import triangle
+from iprior_pymc.design.overlap import outside_bars
 from iprior_pymc.design.terms import Design
 from iprior_pymc.design.variables import Labels
 
@@ -24,11 +25,12 @@ class Collinear(NamedTuple):
 def find(design: Design, held: dict[int, list[int]]) -> list[Collinear]:
     """List the dependencies among the main effects, but for those that `held` accounts for."""
     variables = design.variables if design.terms else []
-    factors = [k for k, each in enumerate(variables) if isinstance(each, Labels)]
+    used = sorted(outside_bars(design)) if variables else []
+    factors = [k for k in used if isinstance(variables[k], Labels)]
     in_groups = {j for k in factors for j in held[k]}
     largest = max(factors, key=lambda k: len(variables[k].values), default=None)
     checked: list[tuple[int, int]] = []
-    for k, variable in enumerate(variables):
+    for k, variable in ((k, variables[k]) for k in used):
         if k in factors:
             fits = k != largest and k not in in_groups and len(variable.values) <= _MOST_LEVELS
             checked += [(k, level) for level in range(1, len(variable.values))] * fits

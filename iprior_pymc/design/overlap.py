@@ -27,7 +27,19 @@ _COLLINEAR = 1e-9
 
 def held_by(design: Design, k: int) -> list[int]:
     """List the variables whose functions are all functions that variable k's kernel can fit."""
-    return [] if type(design.variables[k]) is Numbers else determined_by(design, k)
+    if type(design.variables[k]) is Numbers:
+        return []
+    return sorted(outside_bars(design).intersection(determined_by(design, k)))
+
+
+def outside_bars(design: Design) -> set[int]:
+    """Give the variables of the terms that are no bar's. A bar's effects overlap nothing."""
+    return {k for block in design.blocks if block.kind != "bar" for k in block.members}
+
+
+def bar_blocks(design: Design, factor: int) -> np.ndarray:
+    """Mark the blocks of the bars whose groups are the levels of this variable."""
+    return np.array([each.kind == "bar" and factor in each.members for each in design.blocks])
 
 
 def indistinguishable(design: Design, first: int, second: int) -> InputError:
@@ -65,7 +77,7 @@ class Overlap:
         found = {
             at: tuple(k for k in each if k not in self.rest)
             for at, each in enumerate(design.terms)
-            if set(self.rest) < set(each) <= inside
+            if set(self.rest) < set(each) <= inside and design.kinds[at] != "bar"
         }
         # What lies within one of those terms reaches it through that term's own projection.
         deeper = {j for members in found.values() if len(members) == 1 for j in held[members[0]]}

@@ -53,6 +53,10 @@ class FunctionPosterior(ABC):
         """Turn a linear combination of `joint` results into its draws, along the second axis."""
         return joint[:, :1] + np.sqrt(joint.shape[1] - 1) * joint[:, 1:]
 
+    def strata(self, root: np.ndarray) -> list[tuple[float, np.ndarray]]:
+        """Split the variances that a root gives, by the degrees of freedom of their estimates."""
+        return [(self.dof or np.inf, (root**2).sum(axis=1))]
+
     def sample(
         self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator
     ) -> np.ndarray:

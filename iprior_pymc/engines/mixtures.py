@@ -22,12 +22,16 @@ def summarise(
     means: np.ndarray,
     variances: np.ndarray,
     prob: float,
-    dof: float | None = None,
+    dof: np.ndarray | float | None = None,
     shares: np.ndarray | None = None,
 ) -> np.ndarray:
     """Give the mean, sd and central interval. A lone component may be Student's t with `dof`."""
     if len(means) == 1:
-        mean, sd, reach = means[0], np.sqrt(variances[0]), stdtrit(dof or np.inf, (1 + prob) / 2)
+        mean, sd, reach = (
+            means[0],
+            np.sqrt(variances[0]),
+            stdtrit(np.inf if dof is None else dof, (1 + prob) / 2),
+        )
         return np.array([mean, sd, mean - reach * sd, mean + reach * sd])
     smoothing = _SMOOTHING * (shares is None)  # weighted components are no sample, and keep a skew
     shares = np.full(len(means), 1 / len(means)) if shares is None else shares
@@ -52,6 +56,25 @@ def deviations(
         half *= np.sqrt(dof / rng.chisquare(dof, half.shape[1]))
     drawn = np.tensordot(root, half, (1, 0)).swapaxes(1, 2)
     return np.stack([drawn, -drawn], axis=2).reshape(len(root), -1, root.shape[2])[:, :draws]
+
+
+def satterthwaite(strata: list[tuple[float, np.ndarray]]) -> np.ndarray:
+    """Give the degrees of freedom of a sum of variances, each estimated with its own."""
+    with np.errstate(all="ignore"):
+        total = sum(each for _, each in strata)
+        return np.fmax(1 / np.nan_to_num(sum((each / total) ** 2 / dof for dof, each in strata)), 1)
+
+
+def root_normals(size: int, flat: int, columns: int, rng: np.random.Generator) -> np.ndarray:
+    """Give a root of the identity: itself, or past so many `columns` a random one.
+
+    The weights of `flat` columns come from the last normals, so their part is always exact.
+    """
+    if size <= columns:
+        return np.eye(size)
+    exact = np.eye(size, min(size, 2 * flat + 1))[::-1]
+    drawn = rng.standard_normal((size, columns)) / np.sqrt(columns)
+    return np.hstack([drawn * ~exact.any(axis=1, keepdims=True), exact])
 
 
 def _quantile(centres: np.ndarray, slopes: np.ndarray, shares: np.ndarray, z: float) -> np.ndarray:

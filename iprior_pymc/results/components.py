@@ -9,6 +9,7 @@ from scipy.special import chdtri
 
 from iprior_pymc.design.averaging import Sample, at_rows, distinct_inputs, evenly
 from iprior_pymc.design.terms import Inputs, take
+from iprior_pymc.design.unshrunk import coded, coded_width
 from iprior_pymc.design.variables import Labels, Numbers, Variable
 from iprior_pymc.engines.function import FunctionPosterior, Part
 from iprior_pymc.results.term_effects import TermEffects, Values
@@ -95,6 +96,35 @@ class Components:
         left, right = (self._weighted(each[:, 1:], rows, latent) for each in (part, f))
         # Terms that overlap can have a negative covariance, which is no share of anything.
         return max(float(self._shares @ (left * right).sum(axis=(1, 2))) * len(self._offset), 0.0)
+
+    def of_bar(
+        self, at: int, places: list[slice], logs: np.ndarray, estimates: np.ndarray, prob: float
+    ) -> Component:
+        """Measure a bar's term in the groups' population.
+
+        `logs` are draws of the parameters' logs, among which each bar's have their `places`. The
+        sd is its mean over the `estimates`.
+        """
+        design, term = self.design, set(self.design.terms[at])
+        inputs, variances = (
+            at_rows(design, np.arange(len(design.counts))),
+            np.zeros(len(logs) + len(estimates)),
+        )
+        for bar, own in zip(design.bars, places, strict=True):
+            if bar.factor in term and (part := tuple(sorted(term - {bar.factor}))) in bar.parts:
+                columns = coded(design.variables, part, inputs)
+                start = sum(
+                    coded_width(design.variables, each)
+                    for each in bar.parts[: bar.parts.index(part)]
+                )
+                roots = bar.loadings[start : start + columns.shape[1]] @ bar.triangle(
+                    np.vstack([logs, estimates])[:, own]
+                )
+                moments = columns.T * design.counts @ columns / design.counts.sum()
+                variances += (roots * (moments @ roots)).sum(axis=(1, 2))
+        variance = np.sqrt(variances[len(logs) :]).mean() ** 2
+        lower, upper = np.quantile(variances[: len(logs)], [(1 - prob) / 2, (1 + prob) / 2])
+        return Component(self._term_edf(at), variance, min(lower, variance), max(upper, variance))
 
     def term(self, at: int, prob: float) -> Component:
         """Measure one term.

@@ -245,12 +245,23 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
         pandas.DataFrame
             A row for each term and ``"residual"``. ``edf`` is its effective degrees of freedom.
             ``sd`` is that of its `effect` over the training rows, on the link's scale, between
-            ``lower`` and ``upper``; for a sample of groups it is that of their population.
+            ``lower`` and ``upper``; for a bar or a sample of groups it is that of their population.
             ``share`` is its part of the rows' summed variances: for a random intercept, the ICC.
         """
         require_probability("prob", prob)
         parts, terms, noise = self._components, self.model.terms, self._residual_variance()
-        rows = [parts.term(at, prob) for at in range(len(terms))]
+        parameters, kinds = self.model.parameters, self.model.design.kinds
+        if "bar" in kinds:
+            drawn = self._parameter_draws() if self._is_point else self._fitted
+            logs, own = (
+                parameters.split(parameters.from_dataset(each))[0] for each in (drawn, self._fitted)
+            )
+        rows = [
+            parts.of_bar(at, parameters.bars, logs, own, prob)
+            if kind == "bar"
+            else parts.term(at, prob)
+            for at, kind in enumerate(kinds)
+        ]
         ends = [np.nan, np.nan]
         if "sigma" in self.estimates:
             sigma = self.summary(prob).loc["sigma"]
@@ -294,7 +305,9 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
                 }, tables
             if np.isfinite(self.r_squared):
                 facts["R\N{SUPERSCRIPT TWO}"] = f"{self.r_squared:.3f}"
-            if others := [at for at in range(len(design.terms)) if at not in plain]:
+            if others := [
+                at for at, kind in enumerate(design.kinds) if kind != "bar" and at not in plain
+            ]:
                 tables[f"Smooth terms and groups, with {level} of each sd"] = (
                     self.components().iloc[[*others, -1], :-1]
                 )

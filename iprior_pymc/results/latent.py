@@ -15,6 +15,7 @@ from iprior_pymc.engines.latent.draws import few_weights, from_mixture, with_wei
 from iprior_pymc.engines.latent.function import (
     LatentFunction,
     Mixture,
+    Normal,
     Sampled,
     Variational,
 )
@@ -38,7 +39,13 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
     def _function(self) -> LatentFunction:
         if not self._is_point:
             return Sampled(self.model.problem, self._fitted, self._get_new_weights)
-        return self._estimate if self.model.problem.for_estimate.is_classical else self._mixture
+        problem = self.model.problem
+        # Cutpoints and extra zeros go with f, so holding them would understate its errors.
+        if self.method == "vem" or not (
+            problem.for_estimate.is_classical and problem.link.is_monotone
+        ):
+            return self._mixture
+        return Normal(problem, self._values, self._estimate.gaussians, np.ones(1), None)
 
     @cached_property
     def _mixture(self) -> Mixture:

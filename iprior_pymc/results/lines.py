@@ -122,7 +122,13 @@ def term_slopes(
         return None
     effects.require_identified([at], by_column=True)
     index = pd.Index(unit_steps(design, k)[0], name="input")
-    return tabulate(effects, average_slopes(design, k), index, prob, classes)
+    part = average_slopes(design, k)
+    found = effects.summary(*part, prob)
+    if design.bars and effects.function.dof:  # only a root shows how much is from the groups
+        mean, sd, _, upper = effects.values(*part).summary(effects.function, prob)
+        reach = found[1] * (upper - mean) / np.where(sd > 0, sd, 1)
+        found[2:] = found[0] - reach, found[0] + reach
+    return tables.tabulate(found, index, classes)
 
 
 def slopes(effects: TermEffects, prob: float, classes: list[Any] | None) -> pd.DataFrame:

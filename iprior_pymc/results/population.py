@@ -1,8 +1,9 @@
 """The mean of f over the population, with some columns set.
 
-The other variables are averaged over the training rows. The groups of a random factor, or of one
-that is nested in another variable, are a sample: their part of f is regressed on whatever is
-constant within a group, each group counting once, and what is left gives the sampling variance.
+The other variables are averaged over the training rows, and a bar's effects have mean 0. The groups
+of ``random(g)``, or of a factor that is nested in another variable, are a sample: their part of f
+is regressed on whatever is constant within a group, each group counting once, and what is left
+gives the sampling variance.
 """
 
 from collections.abc import Collection, Iterator
@@ -14,7 +15,7 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.averaging import Sample, Setting, at_rows, distinct_inputs, empty_cells
 from iprior_pymc.design.nesting import at_values
-from iprior_pymc.design.overlap import Members, Overlap
+from iprior_pymc.design.overlap import Members, Overlap, bar_blocks, outside_bars
 from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.design.variables import Labels, Numbers
 from iprior_pymc.engines.function import Part
@@ -51,7 +52,11 @@ class Population:
         self._samples = self._find_samples()
         # A block goes with the finest sample that it holds, or with None.
         owners = [next((k for k in self._samples if k in each), None) for each in self._members]
-        self._blocks = {k: np.array([k == o for o in owners]) for k in (None, *self._samples)}
+        self._groups_left = {bar.factor for bar in self.design.bars} - setting.known
+        self._bars = np.zeros(len(owners), dtype=bool)
+        for k in self._groups_left:
+            self._bars |= bar_blocks(self.design, k)
+        self._blocks = {k: ~self._bars & [k == o for o in owners] for k in (None, *self._samples)}
         varying = {
             j
             for k in self._samples
@@ -77,7 +82,7 @@ class Population:
         for k, variable in sorted(
             enumerate(self.design.variables), key=lambda v: -len(v[1].values)
         ):
-            if isinstance(variable, Labels) and k not in known:
+            if isinstance(variable, Labels) and k in outside_bars(self.design) - known:
                 overlap = Overlap(self.design, None, k, self._held)
                 try:
                     if (variable.is_random or self._held[k]) and overlap.dof:
@@ -214,7 +219,11 @@ class Population:
 
     def idle_columns(self) -> list[str]:
         """List the set columns that only samples read, which no mean can depend on."""
-        variables = (v for k, v in enumerate(self.design.variables) if k not in self._samples)
+        variables = (
+            v
+            for k, v in enumerate(self.design.variables)
+            if k not in {*self._samples, *self._groups_left}
+        )
         read = {name for v in variables for each in v.factor.inputs for name in each.columns}
         return [name for name in self.setting.given if name not in read]
 
@@ -238,9 +247,15 @@ class Population:
         is_set = [not (setting.known | setting.partial).isdisjoint(each) for each in self._members]
         shape = draws(self.means.joint[:1]).shape[1:]
 
+        def centre(drawn: np.ndarray) -> np.ndarray:
+            return np.tensordot(weights / weights.sum(), drawn, (0, 1))[:, None]
+
         def at_settings(at: np.ndarray, marked: np.ndarray) -> np.ndarray:
-            total = np.zeros((len(at), len(rows), *shape))
-            for k, own in self._blocks.items():
+            total, seen = (
+                np.zeros((len(at), len(rows), *shape)),
+                np.zeros((len(at), 1, 1, shape[1])),
+            )
+            for k, own in [(None, self._bars), *self._blocks.items()]:
                 kept = setting.known.difference(self._held[k] if k is not None else ())
                 if (
                     blocks := own & marked & [not kept.issuperset(each) for each in self._members]
@@ -252,8 +267,11 @@ class Population:
                     )
                     some, place = distinct_inputs(inputs, used)
                     joint = self.function.joint(take(inputs, some), Part(blocks, intercept=False))
-                    total += draws(joint)[place].reshape(total.shape)
-            return total
+                    drawn = draws(joint)[place].reshape(total.shape)
+                    total += drawn
+                    if own is self._bars:  # the means leave out these rows' mean effect
+                        seen[:] = centre(drawn).mean(axis=2, keepdims=True)
+            return total - (centre(total) - seen)
 
         common = at_settings(self._all[:1], ~np.array(is_set))
         for at in chunks(len(self._all), common.size):
@@ -261,8 +279,9 @@ class Population:
             for each in (each for each in self._fitted if setting.known.intersection(each.members)):
                 own = each.weights[:, self._place[at]]
                 drawn = draws(own.reshape(-1, *own.shape[2:])).reshape(*own.shape[:2], *shape)
-                total -= each._replace(weights=drawn).at(at_rows(self.design, rows)).swapaxes(0, 1)
-            yield at, total - np.tensordot(weights / weights.sum(), total, (0, 1))[:, None]
+                drawn = each._replace(weights=drawn).at(at_rows(self.design, rows)).swapaxes(0, 1)
+                total -= drawn - centre(drawn)
+            yield at, total
 
 
 def _cross_products(values: np.ndarray) -> np.ndarray:

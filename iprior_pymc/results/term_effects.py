@@ -13,7 +13,7 @@ from iprior_pymc.data import table
 from iprior_pymc.design import collinearity
 from iprior_pymc.design.averaging import distinct_inputs, empty_cells
 from iprior_pymc.design.nesting import at_values, completed
-from iprior_pymc.design.overlap import Overlap, held_by
+from iprior_pymc.design.overlap import Overlap, held_by, outside_bars
 from iprior_pymc.design.terms import Design, Inputs, take
 from iprior_pymc.design.variables import Labels, Numbers
 from iprior_pymc.engines import mixtures
@@ -65,11 +65,10 @@ class Values(NamedTuple):
 
         The interval is that of the draws or, if there is one, of Satterthwaite's t.
         """
-        parts = [
-            (function.dof, self.joint[:, 1:]),
-            *((k and k.dof, v) for k, v in self.sampling.items()),
+        variances = function.strata(self.joint[:, 1:])
+        variances += [
+            (k.dof if k else np.inf, (v**2).sum(axis=1)) for k, v in self.sampling.items()
         ]
-        variances = [(dof or np.inf, (root**2).sum(axis=1)) for dof, root in parts]
         mean, variance = self.joint[:, 0], sum(each for _, each in variances)
         sd = np.sqrt(variance)
         if function.dof is None:
@@ -77,9 +76,7 @@ class Values(NamedTuple):
             ends, chance = summarise(drawn, prob)[2:], (drawn * mean[:, None] > 0).mean(axis=1)
         else:
             with np.errstate(all="ignore"):
-                dofs = 1 / np.nan_to_num(
-                    sum((each / variance) ** 2 / dof for dof, each in variances)
-                )
+                dofs = mixtures.satterthwaite(variances)
                 reach, chance = stdtrit(dofs, (1 + prob) / 2) * sd, stdtr(dofs, abs(mean) / sd)
             ends = np.array([mean - reach, mean + reach])
         return np.array([mean, sd, *ends, *[chance] * sign])
@@ -102,15 +99,16 @@ class TermEffects:
             design,
             {k: held_by(design, k) for k in range(len(design.variables))},
         )
-        self._position = {frozenset(term): at for at, term in enumerate(design.terms)}
+        own = [at for at, kind in enumerate(design.kinds) if kind != "bar"]
+        self._position = {frozenset(design.terms[at]): at for at in own}
         self._position[frozenset()] = INTERCEPT
         # A term such as rat:diet is no more than the term rat, which takes its blocks.
         self._owners = np.array(
-            [self._owner(at) if design.terms else at for at in design.term_of_block]
+            [self._owner(at) if at in own else at for at in design.term_of_block]
         )
         self._overlaps = [
             overlap
-            for at in dict.fromkeys(self._owners.tolist() if design.terms else [])
+            for at in dict.fromkeys(at for at in self._owners.tolist() if at in own)
             for k in sorted(design.terms[at], key=lambda k: isinstance(design.variables[k], Labels))
             if (self.held[k] or design.variables[k].factor.kernel == "random")
             and ((overlap := Overlap(design, at, k, self.held)).smaller or overlap.is_sample)
@@ -163,6 +161,7 @@ class TermEffects:
                 own < set(design.terms[at])
                 and set() < own.intersection(factors) < set(factors)
                 and self.sample_of(at) is None
+                and design.kinds[at] != "bar"
                 and empty_cells(design, factors, own, design.inputs).any()
             ):
                 advise(
@@ -282,6 +281,6 @@ def _inseparable(found: collinearity.Collinear) -> InputError:
 
 def overlaps_another(design: Design, at: int) -> bool:
     """Say whether a term has a variable that holds another, or that another holds."""
-    own = set(design.terms[at])
-    held = {k: held_by(design, k) for k in range(len(design.variables))}
+    own = set(design.terms[at]) if design.kinds[at] != "bar" else set()
+    held = {k: held_by(design, k) for k in outside_bars(design)}
     return any(own.intersection([k, *inner]) for k, inner in held.items() if inner)

@@ -13,9 +13,11 @@ from scipy.special import ndtri
 from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_count, require_probability
-from iprior_pymc.data import missing
+from iprior_pymc.common.rows import distinct
+from iprior_pymc.data import missing, table
 from iprior_pymc.design.new_groups import Assignment
-from iprior_pymc.design.terms import Inputs
+from iprior_pymc.design.overlap import bar_blocks
+from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.design.variables import Labels
 from iprior_pymc.engines.function import FunctionPosterior, Part
 from iprior_pymc.inference.groups import require_room
@@ -24,6 +26,8 @@ from iprior_pymc.results import lines
 from iprior_pymc.results.base import DEFAULT_PROB, Fit, summarise_draws
 from iprior_pymc.results.term_effects import TermEffects
 from iprior_pymc.specs.kernel import KernelModel
+
+_POOL = 500  # draws of a new group's effects, from which each such group takes its own
 
 
 class TermsFit[M: KernelModel](Fit[M]):
@@ -140,7 +144,8 @@ class TermsFit[M: KernelModel](Fit[M]):
         draws : int
         seed : int, optional
         new_groups : {"error", "average"}
-            With ``"average"``, in each draw an unseen level takes the place of a seen one.
+            With ``"average"``, in each draw an unseen level takes the place of a seen one, and
+            each unseen group of a bar has effects of its own.
         offset, augment
             As in `predict`.
 
@@ -160,7 +165,28 @@ class TermsFit[M: KernelModel](Fit[M]):
             self._classes or [],
         )
         require_room(draws, len(assigned.owners) * max(len(classes) - 1, 1))
-        drawn = self._function.sample(assigned.inputs, Part.whole(augment), draws, rng)
+        function, design, shared = self._function, self.model.design, rng.integers(2**63)
+        drawn = function.sample(
+            assigned.inputs, Part.whole(augment), draws, np.random.default_rng(shared)
+        )
+        for k in {bar.factor for bar in design.bars}:
+            # A bar's unseen groups all have one spare level, so each needs effects of its own.
+            if len(new_rows := np.flatnonzero(assigned.inputs[k] < 0)):
+                column = design.variables[k].factor.inputs[0](frame)
+                groups = distinct([table.labels(column)[0][assigned.owners[new_rows]]])[1]
+                if groups.any():
+                    rows, part = (
+                        take(assigned.inputs, new_rows),
+                        Part(bar_blocks(design, k), False, False),
+                    )
+                    drawn[new_rows] -= function.sample(
+                        rows, part, draws, np.random.default_rng(shared)
+                    )
+                    pool = function.sample(rows, part, max(2 * draws, _POOL), rng)
+                    picks = np.array(
+                        [rng.choice(pool.shape[1], draws, False) for _ in range(groups.max() + 1)]
+                    )
+                    drawn[new_rows] += np.take_along_axis(pool, picks[groups, :, None], axis=1)
         drawn = assigned.pick(drawn) + shift[:, None, None]
         if drawn.shape[2] == 1:
             return pd.DataFrame(drawn[..., 0], frame.index)

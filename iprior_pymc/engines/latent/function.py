@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from copy import copy
-from typing import Any, Self, override
+from functools import cached_property
+from typing import Any, override
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,8 @@ import xarray as xr
 from iprior_pymc.common.progress import progress
 from iprior_pymc.design import new_groups
 from iprior_pymc.design.terms import Inputs
+from iprior_pymc.design.unshrunk import coded_width
+from iprior_pymc.engines import mixtures
 from iprior_pymc.engines.function import FunctionPosterior, Part, as_joint
 from iprior_pymc.engines.latent import quadrature
 from iprior_pymc.engines.latent.augmented import NewWeights
@@ -62,7 +65,7 @@ class LatentFunction(FunctionPosterior):
     def extra_draws(self, draws: int) -> np.ndarray:
         """Give the family's parameters that go with the fixed `functions`, as (keys, draws)."""
 
-    def with_draws(self, draws: int) -> Self:
+    def with_draws(self, draws: int) -> "LatentFunction":
         """Give the same posterior, with so many draws behind `joint`."""
         other = copy(self)
         other.joint_draws = draws
@@ -287,6 +290,38 @@ class Mixture(LatentFunction):
     @override
     def extra_draws(self, draws: int) -> np.ndarray:
         return self.values[self._components(draws, None)][:, self.problem.parameters.extra].T
+
+
+class Normal(Mixture):
+    """One Gaussian of one function, whose linear reports need no draws."""
+
+    dof = np.inf
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        factor, design = self.gaussians[0].factor, self.design
+        flat = sum(
+            coded_width(design.variables, b.members) for b in design.blocks if b.kind == "flat"
+        )
+        normals = mixtures.root_normals(factor.normals, flat, DRAWS, np.random.default_rng(0))
+        return np.hstack([self.gaussians[0].mean, factor.deviations(normals)])
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        joint = (next(self._rows(inputs, part)) @ self._root)[..., None]
+        joint[:, 0] += self.intercept.mean * part.intercept
+        return joint
+
+    @override
+    def draws(self, joint: np.ndarray) -> np.ndarray:
+        rng = np.random.default_rng(0)
+        return joint[:, :1] + mixtures.deviations(joint[:, 1:], None, self.joint_draws, rng)
+
+    @override
+    def with_draws(self, draws: int) -> LatentFunction:
+        return Mixture(self.problem, self.values, self.gaussians, self.shares, None).with_draws(
+            draws
+        )
 
 
 class Variational(Mixture):

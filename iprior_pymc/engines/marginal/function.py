@@ -6,13 +6,16 @@ from functools import cached_property, partial
 from typing import NamedTuple, override
 
 import numpy as np
+from scipy import linalg
 from scipy.special import logsumexp
 
 from iprior_pymc.common.progress import progress
 from iprior_pymc.common.rows import chunks, distinct
 from iprior_pymc.design import new_groups
 from iprior_pymc.design.neighbours import Neighbours
+from iprior_pymc.design.overlap import bar_blocks
 from iprior_pymc.design.terms import Inputs, take
+from iprior_pymc.design.unshrunk import coded
 from iprior_pymc.engines import mixtures
 from iprior_pymc.engines.function import FunctionPosterior, Part
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
@@ -26,6 +29,8 @@ _ROOT_COLUMNS = 1000  # with more, a random root stands in for the exact one, to
 _LARGE_SIZE = 5000  # a solver from this size takes a quarter of those columns, for 4% in an sd
 _AUGMENTED_COLUMNS = 200
 _DRAWS = 2000
+_FEW_GROUPS = 200  # with more, Student's t is normal
+_NEGLIGIBLE = 1e-4  # a bar's sd, over the largest
 # With so many rows that the mode is this near the estimate, one stands for both, to 1% in an sd.
 _CLOSE_SCALES, _CLOSE_SIGMAS = 0.05, 1e-5
 _REPEATS_SEEN = 2000  # rows, among which repeats show whether sorting them all would pay
@@ -98,14 +103,10 @@ class Conditional:
         weights = []
         with solver.threads():
             for point, sigma in zip(self.points, self.sigmas, strict=True):
-                if count == 1 and solver.normals <= columns:
-                    normals = np.eye(solver.normals)
+                if count == 1:
+                    normals = mixtures.root_normals(solver.normals, solver.flat, columns, rng)
                 else:
                     normals = self.normals(columns, rng) / np.sqrt(columns * count)
-                if count == 1 and solver.normals > columns and solver.flat:
-                    # The flat columns' weights come from the last normals, so those are exact.
-                    exact = np.eye(solver.normals, min(solver.normals, 2 * solver.flat + 1))[::-1]
-                    normals = np.hstack([normals * ~exact.any(axis=1, keepdims=True), exact])
                 weights.append(sigma * solver.factorise(point).deviations(normals))
         return weights
 
@@ -145,6 +146,10 @@ class RegressionFunction(FunctionPosterior):
     def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """Give the components' means and variances at rows whose levels were all seen."""
 
+    def _dofs(self, inputs: Inputs, variances: np.ndarray) -> np.ndarray | float | None:
+        """Give the degrees of freedom of these variances at single rows."""
+        return self.dof
+
     def _once_for_each(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, ...]:
         """Give `_components`, working only on the distinct rows if the first rows repeat often."""
         columns = [column for each in inputs for column in each.reshape(len(each), -1).T]
@@ -176,7 +181,8 @@ class RegressionFunction(FunctionPosterior):
         noise = np.zeros(len(inputs[0])) if noise is None else noise
         summary = np.empty((4, noise.shape[-1]))
         for rows, means, variances in self._mixtures(inputs, part, noise):
-            summary[:, rows] = mixtures.summarise(means, variances, prob, self.dof)
+            dof = self._dofs(take(inputs, rows), variances[0])
+            summary[:, rows] = mixtures.summarise(means, variances, prob, dof)
         return summary[..., None]
 
     def log_density(
@@ -322,3 +328,56 @@ class AroundEstimate(RegressionFunction):
     def draws(self, joint: np.ndarray) -> np.ndarray:
         rng = np.random.default_rng(0)
         return joint[:, :1] + mixtures.deviations(joint[:, 1:], self.dof, _DRAWS, rng)
+
+    @cached_property
+    def _bars(self) -> dict[int, tuple[float, np.ndarray]]:
+        """For each factor of few groups, its variance's degrees of freedom and a root of C.
+
+        C is the posterior covariance of its standardised effects. The information about the log of
+        their variance is half the squared norm of ``I - C``, shared among a group's effects.
+        """
+        design, found = self.design, {}
+        for k in {bar.factor for bar in design.bars}:
+            if (groups := len(design.variables[k].values)) > _FEW_GROUPS:
+                continue
+            # Rows at which the effects' columns are independent tell a group's effects apart.
+            parts = {part for bar in design.bars if bar.factor == k for part in bar.parts}
+            columns = np.hstack(
+                [coded(design.variables, part, design.inputs) for part in sorted(parts)]
+            )
+            rows = linalg.qr(columns.T, mode="r", pivoting=True)[1][: columns.shape[1]]
+            inputs = list(take(design.inputs, np.tile(rows, groups + 1)))
+            inputs[k] = np.arange(-1, groups).repeat(len(rows))  # a new group has the prior
+            part = Part(bar_blocks(design, k), False, False)
+            roots = self.joint(tuple(inputs), part)[:, 1:, 0].reshape(groups + 1, len(rows), -1)
+            axes, sds, _ = np.linalg.svd(roots[0], full_matrices=False)
+            if (kept := sds > _NEGLIGIBLE * max(sds[0], self.sigmas.item())).any():
+                root = ((axes[:, kept] / sds[kept]).T @ roots[1:]).reshape(-1, roots.shape[2])
+                found[k] = ((np.eye(len(root)) - root @ root.T) ** 2).sum() / kept.sum(), root
+        return found
+
+    def _split(self, total: np.ndarray, parts: list[np.ndarray]) -> list[tuple[float, np.ndarray]]:
+        strata = [(dof, each) for (dof, _), each in zip(self._bars.values(), parts, strict=True)]
+        return [*strata, (self.dof or np.inf, total - sum(parts))]
+
+    @override
+    def strata(self, root: np.ndarray) -> list[tuple[float, np.ndarray]]:
+        # The slope of a variance in the log of a bar's is its squared covariance with the effects.
+        parts = [((own @ root) ** 2).sum(axis=1) for _, own in self._bars.values()]
+        return self._split((root**2).sum(axis=1), parts)
+
+    @override
+    def _dofs(self, inputs: Inputs, variances: np.ndarray) -> np.ndarray | float | None:
+        if not any((inputs[bar.factor] < 0).any() for bar in self.design.bars):
+            return self.dof
+        parts = [np.zeros(len(variances)) for _ in self._bars]
+        for k, own in zip(self._bars, parts, strict=True):
+            if (new := inputs[k] < 0).any():
+                seen = (
+                    each.clip(0) if j != k and each.ndim == 1 else each
+                    for j, each in enumerate(take(inputs, new))
+                )
+                own[new] = self._components(
+                    tuple(seen), Part(bar_blocks(self.design, k), False, False)
+                )[1][0]
+        return mixtures.satterthwaite(self._split(variances, parts))
