@@ -138,7 +138,7 @@ def nystrom():
     exact, grown = (fit_ml("y ~ fbm(u, v)", data, nystrom=each) for each in (False, True))
     errors = [np.sqrt(np.mean((f.predict(new)["mean"] - new["f"]) ** 2)) for f in (exact, grown)]
     gap = abs(grown.log_likelihood - exact.log_likelihood)
-    report(f"3,000 rows in 2-D, rank {grown.model.features.rank}: log-likelihood gap", gap, "", "1")
+    report("3,000 rows in 2-D, approximated: log-likelihood gap", gap, "", "1")
     report(
         "  error against the true function, over exact", 100 * (errors[1] / errors[0] - 1), "%", "3"
     )

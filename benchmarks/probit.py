@@ -80,13 +80,13 @@ def time_large(rows):
     assert fit.converged
     predicted, predicting = timed(fit.predict)
     error = np.sqrt(np.mean((predicted[True] - truth) ** 2))
-    return seconds, predicting, fit.model.features.rank, error, peak_gb()
+    return seconds, predicting, fit.model.features.describe(), error, peak_gb()
 
 
 def large():
     for rows, target in ((10_000, ""), (100_000, "about 60")):
         seconds, predicting, rank, error, memory = in_new_process(time_large, rows)
-        report(f"{rows:,} rows: ep, growing Nystrom to {rank} landmarks", seconds, "s", target)
+        report(f"{rows:,} rows: ep, {rank}", seconds, "s", target)
         report(f"{rows:,} rows: predict", predicting, "s")
         report(f"{rows:,} rows: root mean square error of the probability", error)
         report(f"{rows:,} rows: peak memory", memory, "GB")

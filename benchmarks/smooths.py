@@ -83,7 +83,7 @@ CASES = {  # the table, our terms and mgcv's
         "fbm(u, v) + fbm(area) + fbm(year)",
         "s(u, v, k=100) + s(area) + s(year)",
     ),
-    **{f"product, {n:,}": (partial(simulated, n), *PRODUCT) for n in (600, 25_000)},
+    **{f"product, {n:,}": (partial(simulated, n), *PRODUCT) for n in (600, 25_000, 1_250_000)},
     **{f"surface, {n:,}": (partial(simulated, n), *SURFACE) for n in (600, 25_000)},
     "se, 2,500": (partial(simulated, 2500), "se(a, c) + se(b)", SURFACE[1]),
     "matern, 2,500": (partial(simulated, 2500), "matern(a, c) + matern(b)", SURFACE[1]),
@@ -128,7 +128,9 @@ if __name__ == "__main__":
         print(f"{name:<22} {seconds:6.2f} s, error {error:.4g}; {solver}", flush=True)
         family = "poisson" if is_count else "gaussian"
         for kind, option in (("gam", "method='REML'"), ("bam", "discrete=TRUE")):
-            if "--alone" not in sys.argv and not (kind == "gam" and "groups" in name):
+            if "--alone" not in sys.argv and (
+                kind == "bam" or ("groups" not in name and len(rows) < 1e5)
+            ):
                 call = f"{kind}(y ~ {peer}, {family}, data, {option})"
                 own, error = theirs(call, rows.assign(held=1 * held))
                 print(

@@ -3,14 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from math import prod
 from operator import mul
 from typing import override
 
 import numpy as np
 
 from iprior_pymc.common.rows import CHUNK_VALUES, chunks
-from iprior_pymc.design.features import Cells, Features, Slots, row_products
+from iprior_pymc.design.features import Cells, Features, Slots
 from iprior_pymc.design.spectra.base import Spectrum
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.kernels import Array
@@ -118,15 +117,6 @@ class LeadingProducts(Anchored):
     @override
     def right(self, cells: Cells) -> np.ndarray:
         return reduce(mul, (part.right(cells).take(at, axis=1) for part, at in self._pairs))
-
-    @override
-    def sparse(self) -> tuple[Slots, np.ndarray] | None:
-        found = [(*own, at) for part, at in self._pairs if (own := part.sparse())]
-        nodes, rows = prod(slots.width for slots, _, _ in found), self.design.cells
-        if len(found) < len(self._pairs) or 2 * nodes > rows or nodes * self.width > _MAX_TABLE:
-            return None
-        slots = reduce(Slots.row_products, (slots for slots, _, _ in found))
-        return slots, row_products([table[:, at].T for _, table, at in found], self.width).T
 
     @override
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:

@@ -1,7 +1,7 @@
 """Blocks of H in factored form, ``M = F core F'``, which low-rank solvers use in place of M."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import mul
 from typing import NamedTuple, override
@@ -211,12 +211,9 @@ class FeatureSet:
         """Bound the number of features of a product, without building them."""
         return exact_width(self.design, members)
 
-    def sparse_key(self, members: tuple[int, ...]) -> Hashable:
-        """Give what sets a product's `Features.sparse` matrix, among the sets of one design.
-
-        None means that no other set has the same.
-        """
-        return members
+    def slots_each(self, members: tuple[int, ...]) -> int:
+        """Bound the numbers in a row of a product's features, in their `sparse` form if any."""
+        return self.width(members)
 
     def diagonals(self, inputs: Inputs, shape: np.ndarray, blocks: np.ndarray) -> np.ndarray:
         """Give each marked block's kernel between each of `inputs` and itself."""

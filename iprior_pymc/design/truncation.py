@@ -6,7 +6,7 @@ eigenvalue in A passes 1, and those well below that can go. A product's eigenval
 the products of its factors'. Factors of labels, and linear kernels, are always whole.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from math import prod
 from typing import Any, Self, override
 
@@ -81,8 +81,7 @@ class Truncated(Approximation):
         if k not in self._spectra:
             variable, rank = self.design.smooth(k), self.ranks[(k,)]
             count = _nodes(variable, rank)[0]
-            is_sparse = is_brownian(variable) or isinstance(variable, Periodic)
-            room = _ROOM if is_sparse and self.design.cells > _MANY_CELLS else 1
+            room = _ROOM if _has_knots(variable) and self.design.cells > _MANY_CELLS else 1
             self._spectra[k] = _spectrum(self.design, k, room * count, self.anchor)
         return self._spectra[k]
 
@@ -170,12 +169,12 @@ class Truncated(Approximation):
         return rest * (self.ranks.get(key) or prod(each))
 
     @override
-    def sparse_key(self, members: Members) -> Hashable:
-        spectra = [self._spectrum(k) for k in members if self.rank_of(k)]
-        # Only the knots of one kernel make the same slots at every rank and anchor.
-        if len(spectra) > 1 or not all(each.at_cells for each in spectra):
-            return None
-        return members, *(each.count for each in spectra)
+    def slots_each(self, members: Members) -> int:
+        key, variables = _smooth_part(self.design, members), self.design.variables
+        if len(key) != 1 or key not in self.ranks or not _has_knots(variables[key[0]]):
+            return self.width(members)
+        numbers = [k for k in members if k not in key and not isinstance(variables[k], Labels)]
+        return 2 * exact_width(self.design, numbers)
 
     @override
     def _diagonal(self, k: int, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
@@ -205,6 +204,10 @@ def _spectrum(design: Design, k: int, count: int, anchor: np.ndarray) -> Spectru
     if isinstance(variable, Periodic) and len(variable.values) > count:
         return Harmonics(design, k, count)
     return Principal(design, k, count, anchor)
+
+
+def _has_knots(variable: Variable) -> bool:
+    return is_brownian(variable) or isinstance(variable, Periodic)
 
 
 def _nodes(variable: Smooth, rank: float) -> tuple[int, float]:

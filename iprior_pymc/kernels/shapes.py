@@ -50,10 +50,6 @@ class Shape(ABC):
     def position(self, shape: float, log_radius: float) -> tuple[float, float]:
         """Invert `at`, and give the derivative of that."""
 
-    @abstractmethod
-    def grid(self, low: float, high: float, log_radius: float) -> np.ndarray:
-        """Give shapes that cover these positions, and between which a kernel is smooth."""
-
 
 class Hurst(Shape):
     """The index of a self-similar kernel, between 0 and 1."""
@@ -76,10 +72,6 @@ class Hurst(Shape):
     def position(self, shape: float, log_radius: float) -> tuple[float, float]:
         return logit(shape), 1 / (shape * (1 - shape))
 
-    @override
-    def grid(self, low: float, high: float, log_radius: float) -> np.ndarray:
-        return np.linspace(0, 1, 24)
-
 
 class Lengthscale(Shape):
     """The distance by which a stationary kernel divides its inputs."""
@@ -101,7 +93,3 @@ class Lengthscale(Shape):
     @override
     def position(self, shape: float, log_radius: float) -> tuple[float, float]:
         return shape - log_radius, 1.0
-
-    @override
-    def grid(self, low: float, high: float, log_radius: float) -> np.ndarray:
-        return np.linspace(low, high, 66) + log_radius

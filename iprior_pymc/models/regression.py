@@ -111,7 +111,7 @@ class Regression(RegressionSpec):
         ):
             approximation = ""
             if method == "ml":
-                found = self._trial.estimate if self._trial else None
+                found = self._trial[1] if self._trial else None
                 idata = ml.fit(self.problem, found, **options)
             elif method in ("em", "laplace"):
                 idata = _METHODS[method](self.problem, **options)

@@ -144,20 +144,6 @@ class CellBasis(Basis):
         super().__init__(FeatureSet(design), pooled.targets, pooled.outside)
         self._root = pooled.root
 
-    @property
-    def is_diagonal(self) -> bool:
-        """Whether each coordinate belongs to one cell."""
-        return self._root.ndim == 1
-
-    def without_shapes(self) -> np.ndarray:
-        """Stack the blocks less their kernels of estimated shape, if the basis `is_diagonal`."""
-        design = self.design
-        blocks = np.tile(np.outer(self._root, self._root), (len(design.blocks), 1, 1))
-        for matrix, block in zip(blocks, design.blocks, strict=True):
-            for k in (k for k in block.members if k not in design.shaped):
-                matrix *= design.variables[k].cross(design.inputs[k])[:, design.cell_codes[k]]
-        return blocks
-
     @override
     def matrices(self, shape: Array, slope_of: int | None = None) -> list[Array]:
         return [

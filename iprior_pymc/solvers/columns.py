@@ -42,6 +42,8 @@ class Plan(NamedTuple):
         The number of shared columns, of those that are not indicators, and of the I-prior's.
     is_paired : bool
         Whether the I-prior has local columns, which its shared ones are then tied to.
+    spared : int
+        The values of a row that tables of knots spare, where rows are very many.
     """
 
     factor: int | None
@@ -52,6 +54,7 @@ class Plan(NamedTuple):
     dense: int
     mixed: int
     is_paired: bool
+    spared: int = 0
 
     @property
     def size(self) -> int:
@@ -88,13 +91,14 @@ class Plan(NamedTuple):
 
     @classmethod
     def _for(cls, features: FeatureSet, factor: int | None, on_cells: bool) -> "Plan":
-        design, dense, each = features.design, 1, {factor: 0}
+        design, dense, spared, each = features.design, 1, 0, {factor: 0}
         for block in design.blocks:
             if block.kind == "flat":
                 dense += coded_width(design.variables, block.members)
             elif block.kind == "iprior" and not on_cells:
                 k, rest = _split(design, block.members, factor)
                 width = features.width(rest)
+                spared += (width - features.slots_each(rest)) * (k is None)
                 dense += width * (1 if k is None else 1 + design.variables[k].is_random)
                 each[k] = each.get(k, 0) + width * (k is not None)
         is_paired = each[factor] > 0
@@ -110,13 +114,27 @@ class Plan(NamedTuple):
         for bar in design.bars:
             each[bar.factor] = each.get(bar.factor, 0) + bar.width
         return cls(
-            factor, on_cells, levels(factor), each[factor], shared(), dense, mixed, is_paired
+            factor,
+            on_cells,
+            levels(factor),
+            each[factor],
+            shared(),
+            dense,
+            mixed,
+            is_paired,
+            spared,
         )
+
+    def values(self, rows: int) -> int:
+        """Count the numbers in the largest matrix that a fit of so many `rows` holds."""
+        most = max(
+            rows * (self.dense - self.spared + self.local), self.levels * self.local * self.width
+        )
+        return max(most, 3 * self.width**2)
 
     def require_room(self, rows: int) -> None:
         """Refuse columns that would not fit in memory."""
-        most = max(rows * (self.dense + self.local), self.levels * self.local * self.width)
-        if max(most, 3 * self.width**2) > MAX_VALUES:
+        if self.values(rows) > MAX_VALUES:
             raise InputError(
                 f"This model has {self.size:,} columns for {rows:,} "
                 f"rows, which is past the limit of {MAX_VALUES:,} values. Use fewer levels, "
@@ -245,7 +263,11 @@ class Columns:
         if strip.factor is not None or self.design.cells * strip.each < _LOOKED_UP:
             return None
         found = strip.part.sparse() if strip.part else None
-        return found if found and 4 * found[0].values.shape[1] <= strip.each else None
+        if not found or 4 * found[0].values.shape[1] > strip.each:
+            return None
+        # The slots' cross-products are held whole, and mixed some 30 times slower than by BLAS.
+        values = self.design.cells * strip.each
+        return found if min(30 * found[0].width ** 2, MAX_VALUES / 10) <= values else None
 
     def _is_tabulated(self, strip: Strip) -> bool:
         return strip.factor is None and id(strip.part) in self._tables

@@ -24,7 +24,7 @@ from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.parameters.definitions import Group, Parameters, ResponseScale
 from iprior_pymc.parameters.priors import Prior, read_priors
-from iprior_pymc.solvers.basis import basis_size, require_size
+from iprior_pymc.solvers.basis import require_size
 from iprior_pymc.specs.base import Model, State, observed_name
 
 MAX_GROWN_SIZE = MAX_RANK + 200  # the largest rank, with room for low-rank terms beside it
@@ -162,19 +162,19 @@ class KernelModel(Model):
 
     @abstractmethod
     def _exact_is_practical(self) -> bool:
-        """Say whether the default is an exact fit."""
+        """Say whether the default may be an exact fit, if no approximation would save work."""
 
     @abstractmethod
     def _try_features(self, features: FeatureSet, explore: bool) -> Trial:
         """Fit on trial features, for `growth.grow`."""
 
+    @abstractmethod
     def _can_afford(self, features: FeatureSet) -> bool:
         """Say whether an automatic rank may grow this far."""
-        return basis_size(features) <= MAX_GROWN_SIZE
 
+    @abstractmethod
     def _exact_is_quick(self) -> bool:
         """Say whether an exact fit is the default even where kernels could be truncated."""
-        return self._exact_is_practical()
 
     @cached_property
     def features(self) -> FeatureSet:
@@ -186,9 +186,9 @@ class KernelModel(Model):
             return anchor_at_estimate(NystromSet(design, int(self.nystrom)), fit)
         can_be_exact = self.nystrom is None and self._exact_is_practical()
         first: Approximation | None = Truncated.first(design, keep_far=can_be_exact)
-        if not (first and self._can_afford(first.doubled())):
-            if can_be_exact:
-                return exact
+        if can_be_exact and not (first and self._can_afford(first.doubled())):
+            return exact
+        if not (first and self._can_afford(first)):
             first = NystromSet.first(design, self._can_afford)  # as for a very wide linear kernel
         return grow(first, fit, self._can_afford, exact if can_be_exact else None)
 

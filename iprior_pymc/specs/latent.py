@@ -10,19 +10,19 @@ from typing import Any, override
 import numpy as np
 import xarray as xr
 
+from iprior_pymc.common.progress import progress
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.design.features import FeatureSet
-from iprior_pymc.design.growth import Trial
+from iprior_pymc.design.growth import RESIDUALS, SETTLED_SDS, Trial, sample
 from iprior_pymc.design.truncation import Truncated
-from iprior_pymc.engines.latent import training
+from iprior_pymc.engines.latent import approximation, training
 from iprior_pymc.engines.latent.draws import few_weights, from_prior
-from iprior_pymc.engines.latent.evidence import Start
+from iprior_pymc.engines.latent.evidence import Evidence, Start
 from iprior_pymc.engines.latent.function import Sampled
 from iprior_pymc.engines.latent.gaussian import operations
 from iprior_pymc.engines.latent.problem import Intercept, Problem, split_intercepts
 from iprior_pymc.engines.latent.space import Space
-from iprior_pymc.engines.latent.trial import fit_trial
 from iprior_pymc.parameters.definitions import Group
 from iprior_pymc.parameters.priors import Prior, log_priors
 from iprior_pymc.solvers.columns import MAX_VALUES, Plan
@@ -31,6 +31,7 @@ from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel, by_parameter
 
 _EXACT_OPERATIONS = 1.5e10  # in one factorisation, beyond which a fit is never exact by default
 _QUICK_OPERATIONS = 2e7  # below which no approximation would be faster
+_NEGLIGIBLE = 0.17  # of the link's unit: a tolerance's worth moves no probability by over 0.01
 
 
 class LatentModel(KernelModel):
@@ -87,7 +88,7 @@ class LatentModel(KernelModel):
     def _problem_on(self, features: FeatureSet) -> Problem:
         cells, plan = self.design.cell_of_row[self._examples], Plan.of(features)
         if self._likelihood.link.functions > 1:  # the design is then held whole
-            plan._replace(dense=plan.size).require_room(len(cells))
+            plan._replace(dense=plan.size, spared=0).require_room(len(cells))
         space = Space(features, self.parameters, cells, plan)
         return Problem(
             space,
@@ -130,15 +131,38 @@ class LatentModel(KernelModel):
     @override
     def _can_afford(self, features: FeatureSet) -> bool:
         plan = Plan.of(features)
-        return plan.mixed <= MAX_GROWN_SIZE and plan.dense * len(self._examples) <= MAX_VALUES
+        return plan.mixed <= MAX_GROWN_SIZE and plan.values(len(self._examples)) <= MAX_VALUES
 
     @override
     def _try_features(self, features: FeatureSet, explore: bool) -> Trial:
         self._trial = None  # frees the last basis before the next is built
-        self._trial = features, self._problem_on(features)
-        cells = self.design.cell_of_row[self._examples]
-        trial, self._start = fit_trial(self._trial[1], cells, self._start, self._problem_on)
-        return trial
+        problem, cells = self._problem_on(features), self.design.cell_of_row[self._examples]
+        with progress(f"Fitting in a basis of {problem.space.size}") as advance:
+            evidence = Evidence(problem, self._start, advance)
+            maximum = evidence.maximise()
+        gaussian, sites, prior = evidence.state.gaussian, evidence.state.sites, evidence.hyperprior
+        self._trial = features, problem
+        self._start = Start(maximum.position, sites, maximum.inverse)
+        units, more = sample(len(cells)), sample(len(cells), RESIDUALS)
+
+        def check(other: FeatureSet) -> np.ndarray:
+            wider = self._problem_on(other)
+            operator = wider.space.at(prior.coordinates.logs(maximum.position), prior.signs)
+            found = approximation.approximate(wider, operator, sites, SETTLED_SDS).gaussian
+            return found.design[units] @ found.mean
+
+        operator, rows = evidence.operator(maximum.position), gaussian.design[units]
+        information = np.einsum("iaa->", gaussian.precisions) / problem.link.functions
+        variances = np.einsum("iaa->ia", gaussian.covariances(rows))
+        return Trial(
+            np.abs(operator.coefficients) * np.sqrt(information * self.design.counts.sum()),
+            operator.shape,
+            rows @ gaussian.mean,
+            np.sqrt(variances + (_NEGLIGIBLE * problem.link.unit) ** 2),
+            check,
+            cells[more],
+            gaussian.residuals()[more],
+        )
 
     def _threads(self) -> AbstractContextManager[Any]:
         """Keep BLAS to one thread for a small model, within a ``with`` block."""

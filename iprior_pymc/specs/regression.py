@@ -16,13 +16,14 @@ from iprior_pymc.data import table
 from iprior_pymc.data.missing import Gaps, gaps_in
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.formulas.parsing import Formula, parse
-from iprior_pymc.design.growth import Trial
+from iprior_pymc.design.growth import RESIDUALS, Trial, sample
 from iprior_pymc.design.pooled import Pooled
+from iprior_pymc.design.terms import take
 from iprior_pymc.engines.marginal import posterior
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
+from iprior_pymc.engines.marginal.ml import Estimate, maximise
 from iprior_pymc.engines.marginal.noise_floor import noise_floor
 from iprior_pymc.engines.marginal.problem import Problem
-from iprior_pymc.engines.marginal.trial import TrialFit
 from iprior_pymc.noise.ar1 import AR1, Series
 from iprior_pymc.noise.correlation import Given
 from iprior_pymc.noise.estimated import Noise
@@ -32,6 +33,7 @@ from iprior_pymc.parameters.prior_draws import draw_parameters
 from iprior_pymc.parameters.priors import log_priors
 from iprior_pymc.solvers.base import Point, Solver
 from iprior_pymc.solvers.choice import PRACTICAL_EIGH, Choice, choose
+from iprior_pymc.solvers.columns import MAX_VALUES
 from iprior_pymc.specs.base import State
 from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel
 
@@ -81,7 +83,7 @@ class RegressionSpec(KernelModel):
         options = interactions, nystrom, priors, fixed, noise.groups, noise.keys
         self._specify(*options, response=scale, weights=sizes)
         self._name_observed("psi", "f")
-        self._trial: TrialFit | None = None
+        self._trial: tuple[Problem, Estimate] | None = None
 
     @cached_property
     def pooled(self) -> Pooled:
@@ -92,9 +94,7 @@ class RegressionSpec(KernelModel):
     def solver(self) -> Solver:
         """The solver, chosen from the design on first use."""
         features = self.features
-        if self._trial is None:
-            return self._solver_on(features)
-        return self._trial.problem.solver
+        return self._trial[0].solver if self._trial else self._solver_on(features)
 
     def _solver_on(self, features: FeatureSet) -> Solver:
         return choose(features, self.observations, self.noise, self.weighted_prior)
@@ -178,10 +178,9 @@ class RegressionSpec(KernelModel):
         return self._exact_plan.quick
 
     def _can_afford(self, features: FeatureSet) -> bool:
-        plan = self._plan(features)
-        return plan.size <= MAX_GROWN_SIZE and (
-            (plan.plan is not None and plan.plan.factor is not None)
-            or super()._can_afford(features)
+        choice = self._plan(features)
+        return choice.size <= MAX_GROWN_SIZE and not (
+            choice.plan and choice.plan.values(self.design.cells) > MAX_VALUES
         )
 
     def _try_features(self, features: FeatureSet, explore: bool) -> Trial:
@@ -191,10 +190,29 @@ class RegressionSpec(KernelModel):
                 f"approximation can shrink; the default's limit is {PRACTICAL_EIGH:,}. Use fewer "
                 "levels, or pass nystrom=False to fit it however long that takes."
             )
-        problem = self._problem_on(self._solver_on(features))
-        self._trial = TrialFit.after(self._trial, problem, explore)
-        is_independent = self.observations.correlation is None and not self.noise.keys
-        return self._trial.summary(self.pooled if is_independent else None, self._solver_on)
+        last, self._trial = self._trial and self._trial[1], None  # frees the last solver
+        problem, inputs = self._problem_on(self._solver_on(features)), self.design.inputs
+        solver, compared = problem.solver, take(inputs, sample(self.design.cells))
+        with solver.threads():
+            explore = explore or not last or bool(last.failure)
+            estimate = maximise(problem, last.values if last else None, explore)
+            point, total = problem.point(estimate.values), self.observations.weights.sum()
+            (means,), (variances,) = solver.predict([point], compared)
+        self._trial = problem, estimate
+        trial = Trial(
+            np.abs(point.coefficients) * total,
+            point.shape[: len(self.design.shaped)],
+            means,
+            estimate.values[SIGMA] * np.sqrt(variances + 1 / total),
+            lambda other: self._solver_on(other).means([point], compared)[0],
+        )
+        if self.observations.correlation is not None or self.noise.keys:
+            return trial  # its residuals have patterns of their own
+        cells, pooled = sample(self.design.cells, RESIDUALS), self.pooled
+        if len(cells) > len(means):
+            means = solver.means([point], take(inputs, cells))[0]
+        residuals = pooled.targets[cells, 0] - pooled.root[cells] * (point.intercept + means)
+        return trial._replace(cells=cells, residuals=residuals[:, None])
 
     def _facts(self) -> dict[str, str]:
         errors = ["correlated, as given"] * (self.observations.correlation is not None)

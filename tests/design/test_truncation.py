@@ -60,12 +60,10 @@ def test_a_product_keeps_the_largest_products_of_eigenvalues():
     assert_allclose(values, spectra[0][i] * spectra[1][j] * spectra[2][k])
 
 
-def test_a_products_sparse_form_and_its_factors_are_those_of_its_features():
+def test_a_factor_multiplies_the_kernel_of_the_other_members():
     design = ip.Regression("y ~ g * fbm(x) * periodic(a, period=3)", table(0, 2000)).design
     features = Truncated(design, {(1,): 5, (2,): 6, (1, 2): 14})
     product, labels = features[(1, 2)], design.variables[0]
-    slots, mix = product.sparse()
-    assert_allclose(slots.times(mix), product.right(slice(None)), atol=1e-12)
     own, whole = product.right(slice(50, None, 40)), features[(0, 1, 2)].right(slice(50, None, 40))
     levels = design.inputs[0][50::40]
     assert_allclose(

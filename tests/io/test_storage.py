@@ -199,7 +199,7 @@ def test_version_1_keeps_every_group_and_gains_row_labels(old, tmp_path):
     written = xr.load_datatree(old, engine="h5netcdf")
     for fit in (ip.load(old), ip.load(tmp_path / "again.nc")):
         now, then = fit.idata["point_estimate"].to_dataset(), written["posterior"].to_dataset()
-    xr.testing.assert_equal(*(each.drop_dims("basis", errors="ignore") for each in (now, then)))
+        xr.testing.assert_equal(*(each.drop_dims("basis", errors="ignore") for each in (now, then)))
         assert fit.idata["posterior"].sizes["draw"] > 1
         for group in ("log_likelihood", "posterior_predictive"):
             found = fit.idata[group].to_dataset()
