@@ -156,7 +156,7 @@ class LatentModel(KernelModel):
         variances = np.einsum("iaa->ia", gaussian.covariances(rows))
         return Trial(
             np.abs(operator.coefficients) * np.sqrt(information * self.design.counts.sum()),
-            operator.shape,
+            operator.shape[: len(self.design.shaped)],
             rows @ gaussian.mean,
             np.sqrt(variances + (_NEGLIGIBLE * problem.link.unit) ** 2),
             check,

@@ -58,6 +58,16 @@ def test_a_latent_fit_ignores_the_unit_and_is_saved(tmp_path):
     assert_allclose(loaded.predict(), fits[0].predict())
 
 
+def test_a_latent_fit_finds_its_eigenvectors_beside_a_random_effect():
+    data = table(0, 500).assign(k=lambda d: np.round(np.exp(d["y"] / 3)))
+    fit = ip.GLM("k ~ matern(x) + (1 | g)", data, "poisson").fit("laplace")
+    fixed = {key: fit.estimates[key] for key in ("lambda[x]", "lengthscale[x]", "sd[1 | g]")}
+    exact = ip.GLM("k ~ matern(x) + (1 | g)", data, "poisson", nystrom=False, fixed=fixed)
+    expected = exact.fit("laplace").predict()
+    assert fit.model.features.approximate
+    assert ((fit.predict()["mean"] - expected["mean"]).abs() < 0.5 * expected["sd"]).all()
+
+
 def test_bad_options_are_refused_and_defaults_are_one_variable():
     with pytest.raises(ip.InputError, match=r"matern\(x, nu=2\): nu must be 0.5, 1.5 or 2.5"):
         ip.Regression("y ~ matern(x, nu=2)", table(0))
