@@ -364,6 +364,8 @@ class Parameters:
         named = dict(zip(self.keys, np.moveaxis(values, 2, 0), strict=True))
         if self.response:
             named = {"intercept": named["intercept"], **named, "psi": named["sigma"] ** -2.0}
+        if not named:
+            return xr.Dataset(coords={"chain": range(len(values)), "draw": range(values.shape[1])})
         found = grouped(named, {n: (g.stored or n, g.dim) for n, g in self.groups.items()})
         derived = self.of_bars(self.split(values)[0]).items()
         return found.assign({n: (("chain", "draw", self.groups[n].dim), v) for n, v in derived})
@@ -380,7 +382,8 @@ class Parameters:
             group = self.groups[group_of(key)]
             variable, dim = posterior[group.stored or group_of(key)], group.dim
             columns.append((variable.sel({dim: label_of(key)}) if dim else variable).to_numpy())
-        return np.stack(columns, axis=-1).reshape(-1, len(columns))
+        draws = posterior.sizes["chain"] * posterior.sizes["draw"]
+        return np.reshape(columns, (len(columns), draws)).T
 
 
 def grouped(

@@ -18,6 +18,7 @@ from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.basis import basis_size, smallest_basis
 from iprior_pymc.solvers.columns import Columns, Plan
 from iprior_pymc.solvers.dense import Dense, dense_operations
+from iprior_pymc.solvers.general import General
 from iprior_pymc.solvers.spectral import Spectral
 from iprior_pymc.solvers.updated import Updated
 
@@ -110,8 +111,6 @@ def choose(
             ):
                 large = None if design.shaped else _large_block(features)
                 return Dense(basis) if large is None else Updated(basis, large)
-        from iprior_pymc.solvers.general import General  # it loads Numba
-
         plan.require_room(observations.rows if observations.correlation else design.cells)
         return General(Columns(features, plan), observations, noise, weighted_prior)
 

@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from iprior_pymc.solvers import loops
 from iprior_pymc.solvers.loadings import Loadings, Matrix, Slope
-from iprior_pymc.solvers.rows import Coefficients, Products, flat
+from iprior_pymc.solvers.rows import Coefficients, Products, flat, loops
 
 
 class Cholesky:
@@ -42,8 +41,9 @@ class Cholesky:
     def inverse(self) -> np.ndarray:
         """The inverse."""
         lower = lapack.dpotri(self.lower, lower=True)[0]
-        loops.mirror(lower.T)
-        return lower.T
+        inverse = lower.T + lower
+        inverse.flat[:: len(inverse) + 1] /= 2
+        return inverse
 
 
 class Factor:
@@ -59,7 +59,7 @@ class Factor:
         self.loadings, self.products, j = loadings, products, loadings.local
         self._weighted = products.local @ j
         self._roots = np.empty((len(j), j.shape[2], j.shape[2]))
-        self.log_det = loops.invert_roots(j.mT @ self._weighted, self._roots)
+        self.log_det = loops().invert_roots(j.mT @ self._weighted, self._roots) if j.size else 0.0
         self._inverses = self._roots.mT @ self._roots
         self._gains = j @ self._inverses
         self._left = products.less_across(self._gains @ j.mT)

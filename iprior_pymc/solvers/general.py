@@ -103,7 +103,9 @@ class General(Solver):
         return self._recent(np.asarray(extra, dtype=float).tobytes())
 
     def _mixed(self, mixing: Slots) -> Rows:
-        return self.cells.combined(mixing._replace(columns=self.design.cell_of_row[mixing.columns]))
+        return self.cells.combined(
+            Slots(self.design.cell_of_row[mixing.columns], mixing.values, self.design.cells)
+        )
 
     @cached_property
     def _rows(self) -> Rows:

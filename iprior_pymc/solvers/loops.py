@@ -106,13 +106,3 @@ def add_within(
                     for f in range(starts[g * size + b], starts[g * size + b + 1]):
                         total += row[columns[f]] * values[f]
                     out[g, a, b] += values[e] * total
-
-
-@_compile
-def mirror(matrix: np.ndarray) -> None:
-    """Copy the upper triangle to the lower, in tiles that stay in the cache."""
-    for top in range(0, len(matrix), 32):
-        for left in range(0, top + 1, 32):
-            for i in range(top, min(top + 32, len(matrix))):
-                for j in range(left, min(left + 32, i)):
-                    matrix[i, j] = matrix[j, i]

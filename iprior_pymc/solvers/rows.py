@@ -9,6 +9,7 @@ cross-products have a small block for each level, a border, and a dense corner:
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import import_module
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,11 +18,15 @@ from scipy import sparse
 from iprior_pymc.common.factorisations import quadratic_forms
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import Slots
-from iprior_pymc.solvers import loops
 
 _SPARSE_SHARE = 0.1  # of a border's entries; with more, BLAS is quicker than skipping the zeros
 _DENSE_VALUES = 20_000  # SciPy's set-up would take longer than a product with so few
 _DENSE = np.empty((0, 0), dtype=np.int32)
+
+
+def loops() -> Any:
+    """Give the compiled loops. Numba is slow to load, and a model without factors needs none."""
+    return import_module("iprior_pymc.solvers.loops")
 
 
 class Coefficients(NamedTuple):
@@ -65,7 +70,7 @@ class Products(NamedTuple):
         """Give ``shared - border' blockdiag(stack) border``."""
         if not isinstance(border := self.border, np.ndarray):
             left = self.shared.copy()
-            loops.subtract_across(border.indptr, border.indices, border.data, stack, left)
+            loops().subtract_across(border.indptr, border.indices, border.data, stack, left)
             return left
         if not border.size:
             return self.shared
@@ -75,7 +80,7 @@ class Products(NamedTuple):
         """Give the diagonal blocks of ``border matrix border'``."""
         if not isinstance(border := self.border, np.ndarray):
             blocks = np.zeros(self.local.shape)
-            loops.add_within(border.indptr, border.indices, border.data, matrix, blocks)
+            loops().add_within(border.indptr, border.indices, border.data, matrix, blocks)
             return blocks
         return self.by_level(matrix) @ border.reshape(*self.local.shape[:2], len(matrix)).mT
 
@@ -200,7 +205,7 @@ class Rows:
         border: Any = np.zeros((self.local.width, width))
         shared = np.zeros((width, width))
         for table, left, right, _ in self._tables(blocks, border, shared):
-            loops.add_products(weights, *left, *right, table)
+            loops().add_products(weights, *left, *right, table)
         shared[:split, split:] = shared[split:, :split].T
         for some in chunks(len(self), 4 * split, 1024):
             shared[:split, :split] += self.dense[some].T @ (weights[some, None] * self.dense[some])
@@ -237,7 +242,7 @@ class Rows:
         forms = quadratic_forms(values, shared[np.ix_(used, used)])
         tables = map(np.ascontiguousarray, (flat(blocks), border, shared))
         for table, left, right, copies in self._tables(*tables):
-            loops.add_forms(forms, *left, *right, table, copies)
+            loops().add_forms(forms, *left, *right, table, copies)
         return forms
 
     def toarray(self) -> np.ndarray:

@@ -17,22 +17,20 @@ DATA = table(0).assign(event=lambda frame: frame["y"] > 3.5)
 
 
 @pytest.mark.parametrize(
-    ("written", "terms"),
+    ("written", "effects"),
     [
-        ("(1 | g)", ["random(g)"]),
-        ("x + (x | g)", ["x", "random(g)", "x:random(g)"]),
-        ("x + (1 + x || g)", ["x", "random(g)", "x:random(g)"]),
-        ("(0 + x | g)", ["x", "x:random(g)"]),
-        ("(0 + arm | g)", ["arm", "random(g)", "arm:random(g)"]),
-        ("(1 | g/arm)", ["random(g)", "random(g, arm)"]),
-        ("(1|g:arm)+(1|day)", ["random(g, arm)", "random(day)"]),
+        ("(1 | g)", ["sd[1 | g]"]),
+        ("x + (x | g)", ["sd[1 | g]", "sd[x | g]", "cor[1, x | g]"]),
+        ("x + (1 + x || g)", ["sd[1 | g]", "sd[x | g]"]),
+        ("(0 + x | g)", ["sd[x | g]"]),
+        ("(arm | g)", ["sd[1 | g]", "sd[arm[treated] | g]", "cor[1, arm[treated] | g]"]),
+        ("(1 | g/arm)", ["sd[1 | g]", "sd[1 | g:arm]"]),
+        ("(1|g:arm)+(1|day)", ["sd[1 | g:arm]", "sd[1 | day]"]),
     ],
 )
-def test_each_random_term_has_a_scale_of_its_own(written, terms):
-    model = ip.Regression(f"y ~ {written}", DATA)
-    assert model.terms == terms
-    assert [list(block.powers.values()) for block in model.design.blocks] == [[1]] * len(terms)
-    assert len({key for block in model.design.blocks for key in block.powers}) == len(terms)
+def test_bars_have_the_parameters_of_lme4(written, effects):
+    estimates = ip.Regression(f"y ~ {written}", DATA).fit("ml").estimates
+    assert [key for key in estimates.index if "|" in key] == effects
 
 
 def unbalanced(seed, groups=40):
@@ -128,7 +126,7 @@ def test_the_intercept_alone_gives_the_share_of_events(method):
 
 
 def test_a_population_prediction_needs_no_group_column():
-    fit, new = ip.Regression("y ~ x + (x | g)", DATA).fit("ml"), DATA[["x"]][:3]
+    fit, new = ip.Regression("y ~ x * random(g)", DATA).fit("ml"), DATA[["x"]][:3]
     each = [fit.predict(new.assign(g=level))["mean"] for level in DATA["g"].unique()]
     assert_allclose(fit.predict(new, new_groups="average")["mean"], np.mean(each, axis=0))
     with pytest.raises(ip.InputError, match=r"'g' is not in the data.*new_groups"):

@@ -10,7 +10,6 @@ from textbook import table
 import iprior_pymc as ip
 from iprior_pymc.design.nystrom import NystromSet
 from iprior_pymc.engines.marginal.likelihood import Likelihood
-from iprior_pymc.solvers.choice import choose
 
 
 def surface(rows, seed=0):
@@ -55,7 +54,7 @@ def test_automatic_rank_matches_the_exact_fit(terms):
 def test_gradient_on_nystrom_features(terms):
     model = ip.Regression(f"y ~ {terms}", table(0, 200))
     features = NystromSet(model.design, 8)
-    solver = choose(features, model.observations.pooled(model.design))
+    solver = model._solver_on(features)
     coordinates = model.parameters.coordinates(solver.norms / np.sqrt(200))
     likelihood = Likelihood(solver, model.observations, model.parameters, coordinates)
     transform, free = (

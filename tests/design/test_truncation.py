@@ -12,8 +12,7 @@ from iprior_pymc.design import growth
 from iprior_pymc.design.eigenvectors import leading_products
 from iprior_pymc.design.spectra.harmonics import Harmonics
 from iprior_pymc.design.truncation import Truncated
-from iprior_pymc.solvers import cross_products
-from iprior_pymc.solvers.choice import choose
+from iprior_pymc.solvers import columns
 
 
 @pytest.mark.parametrize(
@@ -83,10 +82,11 @@ def test_the_slope_of_a_core_is_its_derivative(terms):
 
 def test_tables_of_knots_give_the_same_likelihood_as_dense_features(monkeypatch):
     model = ip.Regression("y ~ arm * fbm(x) + b * fbm(a) + t", table(0, 1500), weights="w")
-    features, values = Truncated(model.design, {(1,): 6, (3,): 5}), np.full(8, 0.7)
-    point = model._problem_on(dense := choose(features, model.pooled)).point(values)
-    monkeypatch.setattr(cross_products, "CHUNK_VALUES", 0)
-    found = choose(features, model.pooled).evaluate(point)
+    features, values = Truncated(model.design, {(1,): 30, (3,): 25}), np.full(8, 0.7)
+    point = model._problem_on(dense := model._solver_on(features)).point(values)
+    monkeypatch.setattr(columns, "_LOOKED_UP", 0)
+    found = model._solver_on(features).evaluate(point)
+    assert model._solver_on(features).cells.mix is not None
     assert_allclose(np.hstack(found), np.hstack(dense.evaluate(point)), rtol=1e-7, atol=1e-7)
 
 

@@ -83,7 +83,7 @@ def test_a_forecast_conditions_on_the_residuals_of_its_series():
     rows = pd.concat([new, data])
     errors = 0.7**2 * correlation(rows, 0.7, gap)
     h = kernel_matrix("linear x + pearson id", VALUES, rows, data)
-    v = h @ np.linalg.solve(errors[3:, 3:], h.T) + errors
+    v = h @ h.T / 0.7**2 + errors
     gain = np.linalg.solve(v[3:, 3:], v[3:, :3]).T
     assert_allclose(found["mean"], 3 + gain @ (data["y"] - 3), rtol=1e-6)
     assert_allclose(found["sd"] ** 2, np.diag(v[:3, :3] - gain @ v[3:, :3]), rtol=0.03)

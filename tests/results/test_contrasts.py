@@ -181,7 +181,7 @@ def test_degrees_of_freedom_are_the_trace_of_the_hat_matrix(correlation):
     root = np.diag(np.sqrt(DATA["w"]))
     precision = root @ (root if correlation is None else np.linalg.solve(correlation, root))
     book = Textbook("fbm x + pearson g", DATA, fixed, precision)
-    expected = np.trace(book.posterior(DATA)[1] @ book.psi)
+    expected = np.trace(book.posterior(DATA)[1] @ precision) / 0.6**2
     assert fit.components()["edf"].iloc[-1] == approx(len(DATA) - expected)
 
 

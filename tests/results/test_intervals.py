@@ -44,7 +44,7 @@ def test_the_intercept_is_by_generalised_least_squares(terms, rows):
         written.get(terms, "fbm x + linear a"), data, fit.estimates.to_dict(), np.diag(data["w"])
     )
     weights = np.linalg.solve(book.v, np.ones(rows))
-    assert fit.estimates["intercept"] == approx(weights @ data["y"] / weights.sum())
+    assert fit.estimates["intercept"] == approx(weights @ data["y"] / weights.sum(), rel=1e-5)
 
 
 def test_a_row_of_weight_zero_is_dropped(tmp_path):

@@ -1,18 +1,16 @@
 """I-priors, bars and flat terms together, under every kind of error, against the dense formula."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from plans import general
+from plans import book_at, general
 from textbook import Textbook, autoregressive, table
 
 import iprior_pymc as ip
 from iprior_pymc.engines.marginal import loo
 from iprior_pymc.engines.marginal.likelihood import Likelihood
-from iprior_pymc.inference.output import scalars
 from iprior_pymc.parameters.definitions import group_of
 
 MODELS = [  # the formula, and then its I-prior, flat terms and bars for the textbook
@@ -37,23 +35,6 @@ CASES = [
     not in [("given", "grouped"), *product(ERRORS[1:5:3], ["grouped"]), ("ar1", "sparse")]
     and (solver != "cells" or (model[1] and errors in ERRORS[::5]))
 ]
-
-
-def book_at(model, values, book):
-    values = dict(scalars(model.parameters.to_dataset(values[None, None])))
-    values, data = {key: each.item() for key, each in values.items()}, book.data
-    sds, correlation = np.ones(len(data)), np.eye(len(data))
-    if "weights" in model._row_options:
-        sds = data["w"].to_numpy() ** -0.5
-    if model.noise.spread:
-        slopes = [each for key, each in values.items() if group_of(key) == "log_sigma"]
-        sds = sds * np.exp(model.noise.spread.columns @ slopes)
-    if model.noise.series:
-        steps, g = data["step"].to_numpy(), data["g"].to_numpy()
-        correlation = values["rho"] ** abs(steps[:, None] - steps) * (g[:, None] == g)
-    elif model.observations.correlation:
-        correlation = autoregressive(len(data))
-    return replace(book, values=values, precision=np.linalg.inv(correlation * np.outer(sds, sds)))
 
 
 @pytest.fixture(params=range(len(CASES)), ids=[" | ".join((c[0], *c[4:])) for c in CASES])

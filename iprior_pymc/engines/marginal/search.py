@@ -53,12 +53,24 @@ class Search(Modes):
         while len(path) == 1 or (path[-1].bounded and path[-1].beats(path[-2], _STILL_RISING)):
             path.append(self.ascend(path[-1].free, path[-1].signs, FINE, path[-1].inverse))
         if path[-1].bounded or not path[0].bounded:
-            return self._plainest(path[-1])
+            return self._at_boundary(self._plainest(path[-1]))
         self.modes = [
             mode._replace(bounded=False) if any(mode is each for each in path) else mode
             for mode in self.modes
         ]
         return self.polished()
+
+    def _at_boundary(self, mode: Mode) -> Mode:
+        """Take a bar's sd to nothing, if the ascent stopped on the plateau that leads there."""
+        transform = self.likelihood.transform(mode.signs)
+        for at in np.flatnonzero((self.groups == "sd") & (mode.free < self.least_amplitude)):
+            free = np.where(np.arange(len(mode.free)) == at, self.limits[0], mode.free)
+            (before, _), (after, noise) = (
+                self.likelihood.value(e, transform) for e in (mode.free, free)
+            )
+            if after >= before:
+                mode = mode._replace(value=mode.value + after - before, free=free, log_noise=noise)
+        return mode
 
     def _plainest(self, mode: Mode) -> Mode:
         """Report negative scales only where the sign matters: in a balanced design it may not."""
@@ -201,10 +213,17 @@ class Search(Modes):
         """Ascend from scattered starts, until more have gained nothing than the rivals call for."""
         if len(self.signed) < 2:
             return
-        starts, idle = Scattering(self), 0
+        starts, idle, parameters = Scattering(self), 0, self.likelihood.parameters
+        # A scale that has vanished takes its interactions with it, which hides their own mode.
+        products = parameters.exponents[
+            np.count_nonzero(parameters.exponents[:, self.signed], axis=1) > 1
+        ]
+        in_products = products[:, [*map(parameters.keys.index, self.likelihood.keys)]].any(axis=0)
+        may_hide = in_products & (self.groups == "lambda")
         while True:
             before, rivals = self.best, self._rivals()
-            if idle >= _STARTS_EACH * min(len(rivals) - 1 if rivals else 1, _MOST_RIVALS):
+            hides = (before.free[may_hide] < self.least_amplitude + 1).any()
+            if idle >= _STARTS_EACH * min(len(rivals) - 1 + hides if rivals else 1, _MOST_RIVALS):
                 return
             self.ascend(*starts.draw(rivals))
             idle = 0 if self.best.beats(before, _MATTERS / 5) and self.best.bounded else idle + 1

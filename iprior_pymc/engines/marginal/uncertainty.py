@@ -81,7 +81,7 @@ class Uncertainty:
             partial(likelihood.widths, transform=self._transform),
         )
         with problem.solver.threads():
-            top = ascend(self._logp, free, 3e-3, widths, (free - reach, free + reach))
+            top = ascend(self._logp, free, 3e-4, widths, (free - reach, free + reach))
         self._free, self._top, self.mode = top.position, top, self._values(top.position)
         self.reached = top.reached and bool((np.abs(top.position - free) < reach).all())
 

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from iprior_pymc.engines.latent.hyperprior import Hyperprior
 from scipy import special, stats
 
 import iprior_pymc as ip
@@ -20,6 +19,8 @@ CASES = [
     ("c ~ poly(x)", {}),
     ('c ~ fbm(t, hurst="estimate") * g', {}),
     ("t ~ fbm(x) + g", {"trials": 5, "nystrom": 8}),
+    ("y ~ flat(z) + (x | g)", {}),
+    ("c ~ fbm(x) + (1 | g)", {}),
     ("y ~ x + z", {"priors": {"lambda[z]": pm.HalfCauchy.dist(0.1)}}),
     (
         'y ~ fbm(t, hurst="estimate") * g',
@@ -58,7 +59,7 @@ def test_the_density_is_the_pymc_model_in_other_coordinates(toy, formula, option
         moved = position + np.vstack([np.zeros(posterior.size), np.eye(posterior.size)[free:]])
         weights = np.array([posterior.place(each)[1].ravel() for each in moved])
         jacobian = np.linalg.slogdet(weights[1:] - weights[0])[1]
-        idle = weights[0, 0] ** 2 / 2 if "fixed" in options else 0
+        idle = weights[0, -1] ** 2 / 2 if "fixed" in options else 0
         named = point_of(built, posterior.expand(position[None, None]))
         gaps.append(value + idle - jacobian - logp(named))
     assert np.ptp(gaps) < 1e-6
@@ -121,7 +122,9 @@ def test_nuts_matches_quadrature_with_a_free_scale(toy):
     logs, w = np.meshgrid(np.linspace(-10, 10, 400), np.sinh(np.linspace(-9, 9, 1200)) / 500)
     f = (np.exp(logs) * w)[..., None] * stats.zscore(data.z.to_numpy())
     signs = 2 * (data.y == "yes").to_numpy() - 1
-    density = np.exp(special.log_ndtr(signs * f).sum(axis=2) - w**2 / 2 - logs**2 / 8)
+    density = np.exp(
+        special.log_ndtr(signs * f).sum(axis=2) - w**2 / 2 - ((logs - np.log(1.25)) / 0.5) ** 2 / 2
+    )
     density *= np.gradient(w, axis=0)
     drawn = fit.idata["posterior"]["log_amplitude"]
     assert fit.converged
@@ -147,7 +150,8 @@ def test_collapsing_keeps_the_prior_covariance_and_has_its_gradient(classes):
             np.column_stack([first, collapsed._axes * amplitudes])
             * np.sqrt(collapsed._noise)[:, None]
         )
-        design = space.vectors * posterior.hyperprior.operator(free).matrix
+        hyperprior = posterior.hyperprior
+        design = space.at(hyperprior.coordinates.logs(free), hyperprior.signs).design(0.0).array
         expected = design @ design.T + 2.5**2
         assert root @ root.T + np.diag(t * collapsed._noise) == pytest.approx(expected, rel=1e-6)
     position, steps = np.random.default_rng(0).normal(size=posterior.size), np.eye(posterior.size)
@@ -202,7 +206,7 @@ def test_user_priors_are_sampled(toy, method):
 )
 def test_only_priors_with_two_signs_or_an_edge_need_the_compiled_model(toy, prior, whole):
     problem = ip.Probit("y ~ x", toy, priors={"lambda[x]": prior}).problem
-    assert Hyperprior(problem.space, problem.priors).is_whole == whole
+    assert problem.hyperprior().is_whole == whole
 
 
 @pytest.mark.validation

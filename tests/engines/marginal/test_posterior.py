@@ -143,7 +143,7 @@ def test_every_method_runs_on_the_linear_time_solvers(method, terms):
     data = data.assign(school=school.astype(str), y=signal + 0.5 * rng.normal(size=6000))
     fit = ip.Regression(f"y ~ {terms}", data.astype({"school": "category"})).fit(method, seed=2)
     assert fit.converged
-    assert fit.model.solver.name.startswith(("banded", "grouped"))
+    assert fit.model.solver.name.startswith(("banded", "sparse"))
     assert fit.estimates["sigma"] == approx(0.5, abs=0.02)
     predicted = fit.predict()
     assert np.mean((predicted["lower"] < signal) & (signal < predicted["upper"])) > 0.8

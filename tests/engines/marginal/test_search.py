@@ -1,36 +1,14 @@
 import numpy as np
+import pandas as pd
 import pytest
-from iprior_pymc.engines.marginal.stacked import OneByOne, StackedLikelihood, Together
-from numpy.testing import assert_allclose
-from pytest import approx
 from textbook import Textbook, table
 from validation.random_designs import formula, random_design, textbook_terms
 
 import iprior_pymc as ip
-from iprior_pymc.engines.marginal import ascents, ml
+from iprior_pymc.engines.marginal import ml
+from iprior_pymc.engines.marginal.search import Search
 
-
-@pytest.mark.parametrize(
-    ("terms", "options", "kind"),
-    [
-        ("x * g", {"interactions": "product"}, Together),
-        ("poly(x) * arm + fbm(a)", {"fixed": {"sigma": 0.5, "intercept": 1}}, Together),
-        ("se(x) * fbm(a, hurst='estimate') + g", {"weights": "w"}, Together),
-        ("se(t) + arm", {}, OneByOne),
-    ],
-)
-def test_the_stacked_likelihood_is_the_plain_one(terms, options, kind):
-    model = ip.Regression(f"y ~ {terms}", table(0, 30), **options)
-    plain = ml.objective(model.problem)
-    stacked, rng = StackedLikelihood(plain), np.random.default_rng(0)
-    free, signs = rng.normal(0, 0.7, (3, len(plain.keys))), np.tile(model.parameters.signs, (3, 1))
-    signs[1, 0] = -1
-    values, gradients, _, _ = stacked(free, model.parameters.block_factors(signs))
-    assert isinstance(stacked.terms, kind)
-    for at in range(3):
-        value, gradient = plain(free[at], plain.transform(signs[at]))
-        assert values[at] == approx(value, abs=1e-3)
-        assert_allclose(gradients[at], gradient, atol=1e-2)
+LONG = pytest.mark.validation
 
 
 @pytest.mark.parametrize("method", ["ml", "em"])
@@ -63,10 +41,14 @@ def test_a_shoulder_on_the_way_to_interpolation_gives_way_to_a_true_maximum():
     assert ip.Regression(formula(terms), data).fit("ml").converged
 
 
-@pytest.mark.parametrize("terms", ["x + a + g", "x * g", "t + fbm(t) + a", "(1 | g/arm) + x"])
-def test_separate_scales_reach_the_mode_of_the_full_search(terms, monkeypatch):
-    data = table(2, 150).assign(a=lambda frame: frame["a"] + 3 * frame["x"])
-    quick = ip.Regression(f"y ~ {terms}", data).fit("ml")
-    monkeypatch.setattr(ascents, "_FEW_ROWS", np.inf)
-    full = ip.Regression(f"y ~ {terms}", data).fit("ml")
-    assert quick.log_likelihood == approx(full.log_likelihood, abs=1e-3)
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(s, marks=LONG) for s in range(4, 60))])
+def test_correlated_predictors_reach_the_best_of_many_random_starts(seed):
+    rng = np.random.default_rng(seed)
+    x = 0.95 * rng.normal(size=(100, 1)) + 0.31 * rng.normal(size=(100, 4))
+    data = pd.DataFrame(x, columns=[*"abcd"]).assign(y=rng.normal(x @ rng.normal(0, 0.7, 4)))
+    model = ip.Regression("y ~ a + b + c + d", data)
+    found, other = model.fit("ml"), Search(ml.objective(model.problem), lambda: None)
+    for _ in range(100):
+        signs = np.r_[rng.choice([-1.0, 1.0], 4), 1, 1]
+        other.ascend(rng.normal(-0.5, 1.5, 4), signs, 1e-3)
+    assert found.log_likelihood > other.best.value + other.likelihood.offset - 0.01
