@@ -213,17 +213,12 @@ class Search(Modes):
         """Ascend from scattered starts, until more have gained nothing than the rivals call for."""
         if len(self.signed) < 2:
             return
-        starts, idle, parameters = Scattering(self), 0, self.likelihood.parameters
-        # A scale that has vanished takes its interactions with it, which hides their own mode.
-        products = parameters.exponents[
-            np.count_nonzero(parameters.exponents[:, self.signed], axis=1) > 1
-        ]
-        in_products = products[:, [*map(parameters.keys.index, self.likelihood.keys)]].any(axis=0)
-        may_hide = in_products & (self.groups == "lambda")
+        starts, idle = Scattering(self), 0
+        # Blocks that share their scales compete for them, and each may have a mode of its own.
+        compete = self.likelihood.solver.design.is_iprior.sum() > self.is_amplitude.sum()
         while True:
             before, rivals = self.best, self._rivals()
-            hides = (before.free[may_hide] < self.least_amplitude + 1).any()
-            if idle >= _STARTS_EACH * min(len(rivals) - 1 + hides if rivals else 1, _MOST_RIVALS):
+            if idle >= _STARTS_EACH * min(len(rivals) - 1 + compete if rivals else 1, _MOST_RIVALS):
                 return
             self.ascend(*starts.draw(rivals))
             idle = 0 if self.best.beats(before, _MATTERS / 5) and self.best.bounded else idle + 1
