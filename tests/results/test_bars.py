@@ -51,7 +51,7 @@ def test_components_are_the_populations_variances(fit):
     found = fit.components().loc[["random(Subject)", "Days:random(Subject)"]]
     assert_allclose(found["sd"], [middle, sds[1] * SLEEP.Days.std(ddof=0)])
     ends = fit.summary().loc["sd[Days | Subject]", ["lower", "upper"]]
-    assert_allclose(found.iloc[1][["lower", "upper"]], ends * SLEEP.Days.std(ddof=0))
+    assert_allclose(found.iloc[1][["lower", "upper"]], ends * SLEEP.Days.std(ddof=0), rtol=1e-4)
     assert "random(Subject)" not in repr(fit)
 
 

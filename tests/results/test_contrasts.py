@@ -32,16 +32,17 @@ def test_diets_differ_as_lme4_says(terms, method):
     fit = ip.Regression(f"weight ~ {terms}", RATS).fit(method, seed=0)
     found = fit.contrast("diet", 2, 1, by={"time": [0, 64]})
     assert_allclose(found["mean"], [200.7, 239.4], atol=0.5 * 22.7)
-    assert_allclose(found["sd"], [22.7, 23.3], rtol=0.1)
+    assert_allclose(found["sd"], [22.7, 23.3], rtol=0.1 if method == "ml" else 0.2)  # a posterior sd is t's
     if "time" in fit.model.terms:
-        assert fit.slopes().loc["time", "sd"] == approx(0.0645, rel=0.1)
+        assert fit.slopes().loc["time", "sd"] == approx(0.0645, rel=0.1 if method == "ml" else 0.2)
 
 
-def test_a_contrast_of_animals_is_the_t_test_of_their_means():
+@pytest.mark.parametrize("terms", ["flat(diet + time) + (1 | rat)", "diet + time + random(rat)"])
+def test_a_contrast_of_animals_is_the_t_test_of_their_means(terms):
     two = RATS[RATS["diet"] != 3]
     means = two.groupby(["diet", "rat"], observed=True)["weight"].mean()
     expected = stats.ttest_ind(means[2], means[1]).confidence_interval(0.9)
-    found = ip.Regression("weight ~ diet + time + (1 | rat)", two).fit("ml").contrast("diet", 2, 1)
+    found = ip.Regression(f"weight ~ {terms}", two).fit("ml").contrast("diet", 2, 1)
     assert_allclose(found.loc["2 - 1", ["lower", "upper"]], expected, atol=0.3)
 
 
@@ -51,7 +52,7 @@ def test_a_split_plot_compares_each_treatment_within_its_own_stratum():
     y = 3 * rng.normal(size=8)[block] + rng.normal(size=(8, 2))[block, plot] + 2 * plot + dose
     data = pd.DataFrame({"block": block, "plot": plot, "dose": dose, "sown": plot == 1})
     data["y"] = y + 0.3 * rng.normal(size=len(y))
-    fit = ip.Regression("y ~ sown + dose + (1 | block/plot)", data).fit("ml")
+    fit = ip.Regression("y ~ flat(sown + dose) + (1 | block/plot)", data).fit("ml")
     means = data.groupby(["block", "plot"])["y"].mean().unstack()
     assert fit.contrast("sown", True, False)["sd"].item() == approx(
         (means[1] - means[0]).sem(), 0.03
@@ -176,7 +177,7 @@ def test_components_are_lme4s(name, formula, sds):
 @pytest.mark.parametrize("correlation", [None, autoregressive(len(DATA))])
 def test_degrees_of_freedom_are_the_trace_of_the_hat_matrix(correlation):
     fixed = {"lambda[x]": 0.2, "lambda[g]": 0.03, "sigma": 0.6, "intercept": 3.5}
-    options = {"weights": "w", "error_correlation": correlation, "fixed": fixed}
+    options = {"weights": "w", "error_correlation": correlation, "fixed": fixed, "weighted_prior": True}
     fit = ip.Regression("y ~ fbm(x) + g", DATA, **options).fit("ml")
     root = np.diag(np.sqrt(DATA["w"]))
     precision = root @ (root if correlation is None else np.linalg.solve(correlation, root))
@@ -200,9 +201,9 @@ def test_a_large_fit_is_measured_on_some_of_its_rows():
 
 
 def test_the_display_leads_with_what_goes_in_a_paper():
-    fit = ip.Regression("weight ~ diet * time + (time | rat)", RATS).fit("ml")
+    fit = ip.Regression("weight ~ diet * time + fbm(time) + (time | rat)", RATS).fit("ml")
     for text in (repr(fit), fit._repr_html_()):
-        parts = ("converged", "R\N{SUPERSCRIPT TWO}", "diet[2]:time", "groups, with", "sigma")
+        parts = ("converged", "R\N{SUPERSCRIPT TWO}", "diet[2]:time", "Smooth terms", "sd[1 | rat]")
         assert [text.index(part) for part in parts] == sorted(text.index(part) for part in parts)
     assert "collinear" in repr(ip.Regression("y ~ a + I(2 * a)", DATA).fit("ml"))
     assert "lambda" not in text

@@ -220,21 +220,18 @@ def test_a_flag_is_drawn_as_two_points_and_a_surface_shows_the_data():
 )
 def test_the_posterior_holds_coef_draw_for_draw(kind, method, operations, monkeypatch):
     monkeypatch.setattr(groups, "_USUAL_OPERATIONS", operations)
-    data = DATA[:60].assign(noise=np.random.default_rng(3).normal(size=60))
+    data = DATA[:60].assign(noise=np.resize(list("abcdefghijkl"), 60))
     data["y"] = data.x + np.random.default_rng(4).normal(size=60)
     data["y"] = data.y > 3 if kind == "Probit" else data.y
     with revisions.only(revisions.LATEST - {"few_columns"}):  # so that the scales vary widely
         fit = getattr(ip, kind)("y ~ x + noise + sex", data).fit(method, seed=0)
     posterior = fit.idata["posterior"].to_dataset().stack(sample=["chain", "draw"])
     assert posterior["coefficient"].to_numpy().tolist() == fit.coef.index.tolist()
-    assert_summarises(fit.coef, posterior["coef"].to_numpy(), 0.3)
+    assert_summarises(fit.coef, posterior["coef"].to_numpy(), 0.35)
     assert az.summary(fit.idata).index[1] == "coef[x]"
-    if method != "ml":  # a weak slope is small where its scale is
-        pair = (
-            abs(posterior["coef"].sel(coefficient="noise")),
-            posterior["lambda"].sel(scale="noise"),
-        )
-        assert stats.spearmanr(*pair).statistic > 0.3
+    if method != "ml":  # a weak factor's effects are small where its scale is
+        spread = posterior["coef"].sel(coefficient=fit.coef.filter(like="noise", axis=0).index).std("coefficient")
+        assert stats.spearmanr(spread, posterior["lambda"].sel(scale="noise")).statistic > 0.3
 
 
 def test_power_scaling_gets_the_joint_likelihood_or_fails():

@@ -26,7 +26,7 @@ from iprior_pymc.solvers.loadings import Matrix
 MAX_STEPS = 200
 MAX_SKEWNESS = 0.45  # past this, intervals were up to a third narrower than those of NUTS
 MAX_MISFIT = 0.25  # past this, the sd of some row was always off by half or more
-_WORST_SHARE = 0.6
+_WORST_SHARE = 0.8  # a level with no events has a move of 0.6 sd or more
 _HALVINGS = 40
 _LEAST_SHARE = 0.01  # of a row's expected information, since a site's precision must be positive
 _NUDGE = 1e-5  # for differences in a latent value or a log parameter
