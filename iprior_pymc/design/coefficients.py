@@ -16,6 +16,7 @@ from scipy import sparse
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.design import grids
+from iprior_pymc.design.overlap import held_by
 from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.variables import Labels, Numbers, Variable
 
@@ -42,6 +43,16 @@ def _steps(variable: Variable, data: pd.DataFrame) -> tuple[Any, list[_Step]]:
     moved = base + (size := variable.radius or 1.0) * np.eye(len(base))
     inputs = variable.factor.inputs[int(variable.factor.curve) :]
     return base, [*map(_Step, (each.name for each in inputs), moved, size * variable._scale)]
+
+
+def plain_terms(design: Design) -> list[int]:
+    """List the terms that have coefficients: those of linear numbers and fixed factors alone."""
+    plain = {
+        k
+        for k, v in enumerate(design.variables)
+        if type(v) is Numbers or (isinstance(v, Labels) and not (v.is_random or held_by(design, k)))
+    }
+    return [at for at, term in enumerate(design.terms) if plain.issuperset(term)]
 
 
 def count(design: Design, terms: Sequence[int]) -> int:

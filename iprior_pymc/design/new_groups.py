@@ -9,6 +9,7 @@ import pandas as pd
 from iprior_pymc.common.rows import chunks, distinct
 from iprior_pymc.data import table
 from iprior_pymc.design.grids import UNSEEN, Columns
+from iprior_pymc.design.overlap import bar_blocks
 from iprior_pymc.design.terms import Design, Inputs, take
 from iprior_pymc.design.variables import Labels, Smooth
 
@@ -20,6 +21,20 @@ def unseen(design: Design, inputs: Inputs) -> np.ndarray:
     """Mark the rows with any unseen level."""
     marks = [inputs[k] < 0 for k in _factors(design)]
     return np.any(marks, axis=0) if marks else np.zeros(len(inputs[0]), dtype=bool)
+
+
+def unseen_in_bars(
+    design: Design, frame: pd.DataFrame, inputs: Inputs
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield a factor's bars' blocks, the rows of its unseen groups, and those groups' numbers.
+
+    Those all read as one spare level, so a joint draw must give each effects of its own.
+    """
+    for k in sorted({bar.factor for bar in design.bars}):
+        if len(rows := np.flatnonzero(inputs[k] < 0)):
+            groups = table.labels(design.variables[k].factor.inputs[0](frame.iloc[rows]))[0]
+            if groups.any():
+                yield bar_blocks(design, k), rows, groups
 
 
 def fill_absent(design: Design, frame: pd.DataFrame, groups: str | None) -> pd.DataFrame:

@@ -13,9 +13,8 @@ from iprior_pymc.common.errors import InputError, advise, rebuilding
 from iprior_pymc.common.options import require_choice, require_probability
 from iprior_pymc.design import effects
 from iprior_pymc.design.averaging import empty_cells
-from iprior_pymc.design.coefficients import Corners, count
-from iprior_pymc.design.overlap import held_by
-from iprior_pymc.design.variables import Labels, Numbers
+from iprior_pymc.design.coefficients import Corners, count, plain_terms
+from iprior_pymc.design.variables import Labels
 from iprior_pymc.engines.function import FunctionPosterior
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.term_effects import INTERCEPT, TermEffects, Values, combined
@@ -31,15 +30,7 @@ class CoefficientsFit[M: KernelModel](TermsFit[M]):
 
     @cached_property
     def _coefficient_terms(self) -> list[int]:
-        """The terms of linear numbers and fixed factors alone."""
-        design = self.model.design
-        plain = {
-            k
-            for k, v in enumerate(design.variables)
-            if type(v) is Numbers
-            or (isinstance(v, Labels) and not (v.is_random or held_by(design, k)))
-        }
-        return [at for at, term in enumerate(design.terms) if plain.issuperset(term)]
+        return plain_terms(self.model.design)
 
     @cached_property
     def _corners(self) -> Corners:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, override
 
 import numpy as np
@@ -13,10 +13,8 @@ from scipy.special import ndtri
 from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_count, require_probability
-from iprior_pymc.common.rows import distinct
-from iprior_pymc.data import missing, table
-from iprior_pymc.design.new_groups import Assignment
-from iprior_pymc.design.overlap import bar_blocks
+from iprior_pymc.data import missing
+from iprior_pymc.design.new_groups import Assignment, unseen_in_bars
 from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.design.variables import Labels
 from iprior_pymc.engines.function import FunctionPosterior, Part
@@ -169,24 +167,16 @@ class TermsFit[M: KernelModel](Fit[M]):
         drawn = function.sample(
             assigned.inputs, Part.whole(augment), draws, np.random.default_rng(shared)
         )
-        for k in {bar.factor for bar in design.bars}:
-            # A bar's unseen groups all have one spare level, so each needs effects of its own.
-            if len(new_rows := np.flatnonzero(assigned.inputs[k] < 0)):
-                column = design.variables[k].factor.inputs[0](frame)
-                groups = distinct([table.labels(column)[0][assigned.owners[new_rows]]])[1]
-                if groups.any():
-                    rows, part = (
-                        take(assigned.inputs, new_rows),
-                        Part(bar_blocks(design, k), False, False),
-                    )
-                    drawn[new_rows] -= function.sample(
-                        rows, part, draws, np.random.default_rng(shared)
-                    )
-                    pool = function.sample(rows, part, max(2 * draws, _POOL), rng)
-                    picks = np.array(
-                        [rng.choice(pool.shape[1], draws, False) for _ in range(groups.max() + 1)]
-                    )
-                    drawn[new_rows] += np.take_along_axis(pool, picks[groups, :, None], axis=1)
+        for blocks, at, groups in unseen_in_bars(
+            design, frame.iloc[assigned.owners], assigned.inputs
+        ):
+            of_bars = partial(
+                function.sample, take(assigned.inputs, at), Part(blocks, False, False)
+            )
+            pool = of_bars(size := max(2 * draws, _POOL), rng)
+            picks = np.array([rng.choice(size, draws, False) for _ in range(groups.max() + 1)])
+            drawn[at] -= of_bars(draws, np.random.default_rng(shared))
+            drawn[at] += np.take_along_axis(pool, picks[groups, :, None], axis=1)
         drawn = assigned.pick(drawn) + shift[:, None, None]
         if drawn.shape[2] == 1:
             return pd.DataFrame(drawn[..., 0], frame.index)

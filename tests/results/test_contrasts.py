@@ -32,9 +32,10 @@ def test_diets_differ_as_lme4_says(terms, method):
     fit = ip.Regression(f"weight ~ {terms}", RATS).fit(method, seed=0)
     found = fit.contrast("diet", 2, 1, by={"time": [0, 64]})
     assert_allclose(found["mean"], [200.7, 239.4], atol=0.5 * 22.7)
-    assert_allclose(found["sd"], [22.7, 23.3], rtol=0.1 if method == "ml" else 0.2)  # a posterior sd is t's
+    tolerance = 0.1 if method == "ml" else 0.2  # the posterior has the sd of Student's t, or more
+    assert_allclose(found["sd"], [22.7, 23.3], rtol=tolerance)
     if "time" in fit.model.terms:
-        assert fit.slopes().loc["time", "sd"] == approx(0.0645, rel=0.1 if method == "ml" else 0.2)
+        assert fit.slopes().loc["time", "sd"] == approx(0.0645, rel=tolerance)
 
 
 @pytest.mark.parametrize("terms", ["flat(diet + time) + (1 | rat)", "diet + time + random(rat)"])
@@ -177,12 +178,12 @@ def test_components_are_lme4s(name, formula, sds):
 @pytest.mark.parametrize("correlation", [None, autoregressive(len(DATA))])
 def test_degrees_of_freedom_are_the_trace_of_the_hat_matrix(correlation):
     fixed = {"lambda[x]": 0.2, "lambda[g]": 0.03, "sigma": 0.6, "intercept": 3.5}
-    options = {"weights": "w", "error_correlation": correlation, "fixed": fixed, "weighted_prior": True}
+    options = {"weights": "w", "error_correlation": correlation, "fixed": fixed}
     fit = ip.Regression("y ~ fbm(x) + g", DATA, **options).fit("ml")
     root = np.diag(np.sqrt(DATA["w"]))
     precision = root @ (root if correlation is None else np.linalg.solve(correlation, root))
     book = Textbook("fbm x + pearson g", DATA, fixed, precision)
-    expected = np.trace(book.posterior(DATA)[1] @ precision) / 0.6**2
+    expected = np.trace(book.posterior(DATA)[1] @ precision) / fixed["sigma"] ** 2
     assert fit.components()["edf"].iloc[-1] == approx(len(DATA) - expected)
 
 

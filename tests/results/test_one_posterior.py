@@ -230,7 +230,11 @@ def test_the_posterior_holds_coef_draw_for_draw(kind, method, operations, monkey
     assert_summarises(fit.coef, posterior["coef"].to_numpy(), 0.35)
     assert az.summary(fit.idata).index[1] == "coef[x]"
     if method != "ml":  # a weak factor's effects are small where its scale is
-        spread = posterior["coef"].sel(coefficient=fit.coef.filter(like="noise", axis=0).index).std("coefficient")
+        spread = (
+            posterior["coef"]
+            .sel(coefficient=fit.coef.filter(like="noise", axis=0).index)
+            .std("coefficient")
+        )
         assert stats.spearmanr(spread, posterior["lambda"].sel(scale="noise")).statistic > 0.3
 
 

@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 import xarray as xr
 
+from iprior_pymc.design import coefficients
 from iprior_pymc.engines.latent.function import Mixture
 from iprior_pymc.engines.latent.problem import Problem
 from iprior_pymc.inference.groups import APPROXIMATE_SHAPE
@@ -24,7 +25,8 @@ def few_weights(problem: Problem, draws: xr.Dataset) -> xr.Dataset:
     """Keep only a few weights, if a posterior with all would be too many scalars to plot."""
     space, link, parameters = problem.space, problem.link, problem.parameters
     working = len(parameters.keys) - len(parameters.fixed) + link.functions
-    natural = len(parameters.keys) + len(link.contrasts)
+    coef = coefficients.count(space.design, coefficients.plain_terms(space.design))
+    natural = len(parameters.keys) + len(link.contrasts) * (1 + coef)
     if working + natural + space.size * link.functions <= MAX_SCALARS:
         return draws
     return draws.isel(basis=slice(-max(SHOWN_WEIGHTS // link.functions, 1), None))

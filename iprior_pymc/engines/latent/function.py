@@ -282,7 +282,8 @@ class Mixture(LatentFunction):
         def evaluate(inputs: Inputs) -> np.ndarray:
             latent = np.empty((len(inputs[0]), draws, self.link.functions))
             for at, rows in enumerate(self._rows(inputs, part)):
-                latent[:, chosen == at] = _apply(rows, weights[chosen == at])
+                if (own := chosen == at).any():
+                    latent[:, own] = _apply(rows, weights[own])
             return latent + base
 
         return self._augmented(evaluate, part, rng)

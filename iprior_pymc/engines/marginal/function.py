@@ -380,5 +380,7 @@ class AroundEstimate(RegressionFunction):
                 own[new] = self._components(
                     tuple(seen), Part(bar_blocks(self.design, k), False, False)
                 )[1][0]
-            own *= 1 + 1 / len(self.design.variables[k].values)  # with the error of the groups' mean
+            own *= 1 + 1 / len(
+                self.design.variables[k].values
+            )  # with the error of the groups' mean
         return mixtures.satterthwaite(self._split(variances, parts))

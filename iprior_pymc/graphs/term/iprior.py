@@ -16,7 +16,7 @@ from iprior_pymc.data import missing, table
 from iprior_pymc.design import effects
 from iprior_pymc.design import new_groups as unseen_groups
 from iprior_pymc.design.approximation import Approximation
-from iprior_pymc.design.terms import Inputs
+from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.design.variables import require_in_range
 from iprior_pymc.families.base import amplitude_priors
 from iprior_pymc.graphs.function import function
@@ -239,6 +239,18 @@ class IPrior(display.Displayed):
         values = np.full((len(draws.w), len(frame)), np.nan)
         for rows, f in self._values(draws, frame, term, new_groups):
             values[:, rows] = f
+        complete, rng = np.flatnonzero(~np.isnan(values[0])), np.random.default_rng(0)
+        inputs = self._inputs(known := frame.iloc[complete], new_groups, term)
+        design = self._space.design
+        wanted = True if term is None else np.equal(design.term_of_block, self._position(term))
+        for blocks, at, groups in unseen_groups.unseen_in_bars(design, known, inputs):
+            orders = np.array([rng.permutation(len(values)) for _ in range(groups.max() + 1)]).T
+            for rows, f in evaluation.in_chunks(
+                self._space, take(inputs, at), draws, blocks & wanted
+            ):
+                values[:, complete[at[rows]]] += (
+                    np.take_along_axis(f, orders[:, groups[rows]], 0) - f
+                )
         coords = draws.coords | {"row": row_labels(frame.index)}
         shape = [len(each) for each in coords.values()]
         return xr.DataArray(values.reshape(shape), coords, list(coords), self.name)
