@@ -123,11 +123,11 @@ def term_slopes(
     effects.require_identified([at], by_column=True)
     index = pd.Index(unit_steps(design, k)[0], name="input")
     part = average_slopes(design, k)
-    found = effects.summary(*part, prob)
-    if design.bars and effects.function.dof:  # only a root shows how much is from the groups
-        mean, sd, _, upper = effects.values(*part).summary(effects.function, prob)
-        reach = found[1] * (upper - mean) / np.where(sd > 0, sd, 1)
-        found[2:] = found[0] - reach, found[0] + reach
+    found = effects.values(*part).summary(effects.function, prob)
+    if effects.function.dof:  # a large root is random, but it does give the degrees of freedom
+        mean, sd = effects.summary(*part, prob)[:2]
+        reach = sd * (found[3] - found[0]) / np.where(found[1] > 0, found[1], 1)
+        found = np.array([mean, sd, mean - reach, mean + reach])
     return tables.tabulate(found, index, classes)
 
 

@@ -12,7 +12,6 @@ from scipy import special, stats
 from textbook import Textbook
 
 import iprior_pymc as ip
-from iprior_pymc.common import revisions
 from iprior_pymc.inference import groups
 from iprior_pymc.results import averages
 
@@ -57,8 +56,7 @@ def test_an_arm_with_no_events_keeps_its_skew():
 def test_a_level_of_zeros_is_not_overdispersion_and_laplace_doubts_it():
     data = DATA[:106].assign(flag=np.arange(106) < 6)
     data["count"] = RNG.poisson(5 * ~data.flag)
-    with revisions.only(revisions.LATEST - {"few_columns"}):  # a wide prior leaves a long tail
-        model = ip.GLM("count ~ x + flag", data, "poisson")
+    model = ip.GLM("count ~ x + flag", data, "poisson")
     with pytest.warns(ip.ConvergenceWarning, match="too skewed"):
         fit = model.fit("laplace")
     assert len(fit.notes) == 1
@@ -74,7 +72,7 @@ def test_a_fast_fit_predicts_the_mean_of_its_draws(family):
     fit = model.fit("laplace" if family else "ep")
     assert_summarises(fit.predict(kind="link"), fit.sample_f(draws=40_000, seed=0).to_numpy())
     slope, contrast = fit.slopes().loc["flag"], fit.contrast("flag", 1, 0).iloc[0]
-    assert_allclose(slope, contrast, atol=0.15 * slope["sd"])
+    assert_allclose(slope, contrast)
 
 
 def test_a_sampled_regression_keeps_the_shape_of_a_weak_effect():
@@ -223,8 +221,7 @@ def test_the_posterior_holds_coef_draw_for_draw(kind, method, operations, monkey
     data = DATA[:60].assign(noise=np.resize(list("abcdefghijkl"), 60))
     data["y"] = data.x + np.random.default_rng(4).normal(size=60)
     data["y"] = data.y > 3 if kind == "Probit" else data.y
-    with revisions.only(revisions.LATEST - {"few_columns"}):  # so that the scales vary widely
-        fit = getattr(ip, kind)("y ~ x + noise + sex", data).fit(method, seed=0)
+    fit = getattr(ip, kind)("y ~ x + noise + sex", data).fit(method, seed=0)
     posterior = fit.idata["posterior"].to_dataset().stack(sample=["chain", "draw"])
     assert posterior["coefficient"].to_numpy().tolist() == fit.coef.index.tolist()
     assert_summarises(fit.coef, posterior["coef"].to_numpy(), 0.35)
