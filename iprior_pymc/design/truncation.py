@@ -91,11 +91,9 @@ class Truncated(Approximation):
         for k, own in self._spectra.items():
             if self.design.shape_of(k, anchor) != self.design.shape_of(k, self.anchor):
                 continue
-            # If rounding error ends the spectrum, or it has every input, more nodes add nothing.
-            is_whole = 2 * len(own.eigenvalues) < own.count or own.count >= len(own.variable.values)
-            if is_whole:
+            if own.is_whole:
                 ranks[(k,)] = min(ranks[(k,)], len(own.eigenvalues))
-            if is_whole or own.count >= _nodes(own.variable, ranks[(k,)] / thrift)[1]:
+            if own.is_whole or own.count >= _nodes(own.variable, ranks[(k,)] / thrift)[1]:
                 kept[k] = own
         return type(self)(self.design, ranks, anchor, kept)
 

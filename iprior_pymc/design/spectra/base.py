@@ -29,6 +29,11 @@ class Spectrum(ABC):
     def __init__(self, design: Design, k: int, count: int) -> None:
         self.design, self.k, self.count, self.variable = design, k, count, design.smooth(k)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether more nodes would add nothing: it has every input, or rounding error ends it."""
+        return self.count >= len(self.variable.values) or 2 * len(self.eigenvalues) < self.count
+
     @abstractmethod
     def table(self, rank: int) -> np.ndarray:
         """Give the matrix that takes weights to the first `rank` features."""

@@ -27,6 +27,11 @@ class Harmonics(Spectrum):
         self._masses = np.bincount(columns.ravel(), masses.ravel(), count)
         self.eigenvalues = self.sizes(design.reference_shape)
 
+    @property
+    @override
+    def is_whole(self) -> bool:
+        return False
+
     def _row(self, shape: Array, slope_of: int | None = None) -> Array:
         own = self.design.shape_of(self.k, shape)
         return self.variable.raw(self._squared, own, slope_of == self.k)
