@@ -27,6 +27,7 @@ FEW_LEVELS = 16  # an I-prior's factor of no more has dense columns, like any ot
 MAX_VALUES = 300_000_000  # in the rows or in the border; a fit holds a few such matrices
 PRACTICAL_LEVELS = 3400  # of factors beside the eliminated one
 _LOOKED_UP = 400_000  # values in a strip, from which tables of its knots are quicker
+_SLOWER_MIX = 30  # a sparse product against BLAS
 
 
 class Plan(NamedTuple):
@@ -265,9 +266,9 @@ class Columns:
         found = strip.part.sparse() if strip.part else None
         if not found or 4 * found[0].values.shape[1] > strip.each:
             return None
-        # The slots' cross-products are held whole, and mixed some 30 times slower than by BLAS.
+        # The slots' cross-products are held whole, and then mixed.
         values = self.design.cells * strip.each
-        return found if min(30 * found[0].width ** 2, MAX_VALUES / 10) <= values else None
+        return found if min(_SLOWER_MIX * found[0].width ** 2, MAX_VALUES / 10) <= values else None
 
     def _is_tabulated(self, strip: Strip) -> bool:
         return strip.factor is None and id(strip.part) in self._tables

@@ -196,6 +196,8 @@ class RegressionSpec(KernelModel):
         with solver.threads():
             explore = explore or not last or bool(last.failure)
             estimate = maximise(problem, last.values if last else None, explore)
+            if estimate.failure and not explore:  # the last mode may not be one on these features
+                estimate = maximise(problem, estimate.values)
             point, total = problem.point(estimate.values), self.observations.weights.sum()
             (means,), (variances,) = solver.predict([point], compared)
         self._trial = problem, estimate

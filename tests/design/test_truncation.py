@@ -85,6 +85,7 @@ def test_tables_of_knots_give_the_same_likelihood_as_dense_features(monkeypatch)
     features, values = Truncated(model.design, {(1,): 30, (3,): 25}), np.full(8, 0.7)
     point = model._problem_on(dense := model._solver_on(features)).point(values)
     monkeypatch.setattr(columns, "_LOOKED_UP", 0)
+    monkeypatch.setattr(columns, "_SLOWER_MIX", 0)
     found = model._solver_on(features).evaluate(point)
     assert model._solver_on(features).cells.mix is not None
     assert_allclose(np.hstack(found), np.hstack(dense.evaluate(point)), rtol=1e-7, atol=1e-7)
@@ -101,7 +102,7 @@ SIGNALS = {
     ("terms", "written", "signal"),
     [
         *(("fbm(x) + fbm(a) + b", "fbm x + fbm a + linear b", signal) for signal in SIGNALS),
-        ("fbm(x) + fbm(a) + (1 | school)", "fbm x + fbm a + random school", "smooth"),
+        ("fbm(x) + fbm(a) + random(school)", "fbm x + fbm a + random school", "smooth"),
         ("school * fbm(x)", "pearson school + fbm x + pearson school * fbm x", "smooth"),
     ],
 )
