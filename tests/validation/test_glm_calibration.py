@@ -13,6 +13,7 @@ from textbook import kernel_matrix
 from validation.calibration import Ranks, report
 
 import iprior_pymc as ip
+from iprior_pymc.common import revisions
 from iprior_pymc.families import student_t
 
 pytestmark = [
@@ -96,7 +97,8 @@ def test_ranks_are_uniform(family, monkeypatch):
     options |= {"zeros": "1"} if family.endswith("zeros") else {}
     for seed in range(REPLICATES):
         data, truths, latent = simulate(family, rng)
-        model = ip.GLM("y ~ x + g", data, family.split()[0], **options)
+        with revisions.only(revisions.LATEST - {"few_columns"}):  # the prior that is simulated
+            model = ip.GLM("y ~ x + g", data, family.split()[0], **options)
         fit = model.fit(seed=seed, chains=1, tune=150, draws=200, progressbar=False)
         posterior, f = fit.idata["posterior"], fit.sample_f(draws=KEPT, seed=seed).to_numpy()
         draws = {name: posterior[name] for name in truths if name in posterior}
