@@ -13,3 +13,12 @@ def close_figures():
 
     yield
     plt.close("all")
+
+
+@pytest.fixture
+def wide_priors():
+    """Give a term of a few columns the prior of a large one, under which its scale varies widely."""
+    from iprior_pymc.common import revisions
+
+    with revisions.only(revisions.LATEST - {"few_columns"}):
+        yield

@@ -4,13 +4,14 @@ An amplitude is the root mean square prior sd that a term gives f.
 """
 
 from collections.abc import Collection, Mapping
+from math import prod
 
 import numpy as np
 
 from iprior_pymc import kernels
 from iprior_pymc.design.terms import Block, Design
 from iprior_pymc.design.unshrunk import coded, coded_width
-from iprior_pymc.design.variables import Labels, Smooth
+from iprior_pymc.design.variables import Labels, Smooth, Variable
 
 _SAMPLED_CELLS = 1000  # of each kind: a prior as wide as a factor of 7 needs no more
 FEW_COLUMNS = 8
@@ -23,21 +24,22 @@ def scale_priors(
     usual: Mapping[str, tuple[float, float]],
     lengthscales: Collection[str],
     has_link: bool,
+    is_wide: bool,
 ) -> dict[str, tuple[float, float]]:
-    """Give the mean and sd of each scale's log amplitude, given the `usual` ones.
+    """Give the mean and sd of each scale's log amplitude, given the `usual`, wide ones.
 
     A few columns say little about their own scale, so a wide prior on it would act as a spike at 0
     and shrink their effects away. A long lengthscale needs a large amplitude, and denying it that
     adds a false, rough mode.
     """
-    if "few_columns" not in design.revisions:
+    if is_wide:
         wide = [key for key in design.blocks_of_scale if lengthscales and key != "tau"]
         return {key: (usual[key][0], _WIDE_SD) for key in wide}
     found, few = {}, {}
     for key, own in design.blocks_of_scale.items():
         blocks = [design.blocks[b] for b in own]
         variables = [design.variables[k] for block in blocks for k in block.members]
-        widths = [coded_width(design.variables, block.members) for block in blocks]
+        widths = [prod(_width(design.variables[k]) for k in block.members) for block in blocks]
         if any(variable.shape_key in lengthscales for variable in variables):
             found[key] = usual[key][0], _WIDE_SD
         elif all(each.factor.is_plain for each in variables) and max(widths) <= FEW_COLUMNS:
@@ -50,6 +52,12 @@ def scale_priors(
             medians = np.minimum(medians, [_most_for_rare_values(design, b) for b in blocks])
         found[key] = float(np.log(medians).mean()), _FEW_SD / np.sqrt(max(widths))
     return found
+
+
+def _width(variable: Variable) -> int:
+    """Count a variable's columns that are not constant."""
+    values = variable.values
+    return len(values) - 1 if values.ndim == 1 else int(np.ptp(values, axis=0).astype(bool).sum())
 
 
 def _most_for_rare_values(design: Design, block: Block) -> float:

@@ -225,11 +225,20 @@ class Parameters:
 
     @cached_property
     def _default_priors(self) -> dict[str, tuple[float, float]]:
+        return self._priors("few_columns" not in self.design.revisions)
+
+    def _priors(self, is_wide: bool) -> dict[str, tuple[float, float]]:
         groups = {key: group_of(key) for key in self.keys}
         own = {key: self.groups["lambda" if name == "sd" else name] for key, name in groups.items()}
         usual = {key: (group.prior_mean, group.prior_sd) for key, group in own.items()}
         lengthscales = [key for key, name in groups.items() if name == "lengthscale"]
-        return usual | scale_priors(self.design, usual, lengthscales, self.response is None)
+        return usual | scale_priors(self.design, usual, lengthscales, not self.response, is_wide)
+
+    def wide(self) -> "Parameters":
+        """Give the same with wide priors on all scales, which stay near an unpenalised estimate."""
+        other = copy(self)
+        other._default_priors = self._priors(True)
+        return other
 
     def require_keys(self, option: str, given: Collection[str], also: Collection[str] = ()) -> None:
         """Refuse keys that name no parameter."""

@@ -49,7 +49,10 @@ class Predictor(KernelFit["RegressionSpec"]):
 
     @cached_property
     def _posterior_mode(self) -> Uncertainty:
-        return Uncertainty(self.model.problem, self._draws[0], self.interpolates, cautious=False)
+        problem = self.model.problem
+        if self.method != "laplace":
+            problem = replace(problem, parameters=problem.parameters.wide())
+        return Uncertainty(problem, self._draws[0], self.interpolates, cautious=False)
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:

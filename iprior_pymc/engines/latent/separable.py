@@ -93,6 +93,7 @@ class Collapsed:
             gaussian.mean,
             min(_MIXED // self.problem.link.functions, _MIXED // 8, len(design)),
         )
+        self.size = 1 + self._mean.size
         self._sds = 1 / np.sqrt(1 + (design**2).T @ np.einsum("iaa->ia", gaussian.precisions))
         self._sds[: self._mixed] = 1
         leading = design[:, : self._mixed]

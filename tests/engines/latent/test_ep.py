@@ -11,6 +11,7 @@ from iprior_pymc.engines.latent.gaussian import Joint, Nested
 from iprior_pymc.engines.latent.sites import Sites
 from iprior_pymc.families.probit import Likelihood, Link
 from iprior_pymc.kernels import FBM
+from iprior_pymc.solvers.loadings import Matrix
 
 FORMULAS = [
     "y ~ fbm(x)",
@@ -27,14 +28,14 @@ def test_the_nested_form_equals_the_joint_one():
     likelihood = Likelihood(rng.poisson(0.7, (9, 4)) + np.eye(4)[rng.integers(4, size=9)])
     sites = Sites(*rng.uniform(0, 1, (2, len(likelihood.units), 3)))
     design, base, rows = rng.normal(size=(9, 5)), rng.normal(size=(9, 3)), rng.normal(size=(4, 5))
+    design, rows = Matrix.of(design), Matrix.of(rows)
     joint, nested = (form(design, base, likelihood, sites) for form in (Joint, Nested))
     assert nested.log_mass == pytest.approx(joint.log_mass)
     assert nested.mean == pytest.approx(joint.mean)
     assert nested.covariances(rows) == pytest.approx(joint.covariances(rows))
-    assert nested.variances() == pytest.approx(joint.variances())
-    assert nested.slope() == pytest.approx(joint.slope())
+    assert nested.determinant_slope().dense == pytest.approx(joint.determinant_slope().dense)
     for form in (joint, nested):
-        drawn = np.cov((rows[0] @ form.deviations(rng, 50_000)).T)
+        drawn = np.cov((rows.array[0] @ form.deviations(rng, 50_000)).T)
         assert drawn == pytest.approx(joint.covariances(rows)[0], abs=0.03 * drawn.max())
 
 

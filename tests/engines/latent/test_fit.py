@@ -6,10 +6,11 @@ import pandas as pd
 import pytest
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy import linalg, stats
+from scipy import stats
 from sklearn import metrics
 
 import iprior_pymc as ip
+from iprior_pymc.solvers import space
 
 CASES = {
     "binary ep": ("y ~ fbm(x, z) + g", "ep", {"offset": "z", "event": "no"}),
@@ -99,19 +100,13 @@ def test_saving_keeps_everything(fit, toy, tmp_path):
 
 
 def test_a_saved_fit_survives_another_choice_of_eigenvectors(toy, tmp_path, monkeypatch):
-    fit = ip.Probit("c ~ g", toy).fit("vem")  # the Pearson kernel's eigenvalues are all equal
-    expected = fit.predict()
+    fit = ip.Probit("c ~ g", toy).fit("vem")
+    expected, roots = fit.predict(), space._shared_roots
     fit.save(tmp_path / "fit.nc")
-    eigh = linalg.eigh
-
-    def flipped(matrix, **options):
-        values, vectors = eigh(matrix, **options)
-        vectors[:, -2:] = vectors[:, -2:] @ [[0.6, 0.8], [0.8, -0.6]]
-        return values, vectors
-
-    monkeypatch.setattr(linalg, "eigh", flipped)
+    turn = np.array([[0.6, 0.8], [0.8, -0.6]])
+    monkeypatch.setattr(space, "_shared_roots", lambda gram: [e @ turn for e in roots(gram)])
     loaded = ip.load(tmp_path / "fit.nc")
-    assert not np.allclose(loaded.model.problem.space.vectors, fit.model.problem.space.vectors)
+    assert not np.allclose(loaded.model.problem.space.root, fit.model.problem.space.root)
     pd.testing.assert_frame_equal(loaded.predict(), expected)
 
 

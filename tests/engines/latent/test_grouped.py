@@ -37,7 +37,7 @@ TERMS = [
 def build(kind, terms, eliminates):
     def plan(features, allowed=None):
         names = [variable.name for variable in features.design.variables]
-        on_cells = not eliminates and features.design.is_iprior.any()
+        on_cells = not eliminates and bool(features.design.is_iprior.any())
         return columns.Plan._for(features, names.index("g") if eliminates else None, on_cells)
 
     if kind == "probit":

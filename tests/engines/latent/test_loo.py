@@ -84,6 +84,7 @@ def arms_evidence(events, amplitudes, log_prior):
 
 
 @pytest.mark.parametrize("method", ["nuts", "ep"])
+@pytest.mark.usefixtures("wide_priors")
 def test_rows_of_many_trials_match_refits(method):
     fit = ip.Probit("k ~ g", ARMS, trials=TRIALS).fit(method, seed=0, **QUICK[method])
     logs = np.linspace(-4, 2, 30)
@@ -97,6 +98,7 @@ def test_rows_of_many_trials_match_refits(method):
     assert result.p == pytest.approx(fit.log_predictive(ARMS).sum() - result.elpd, abs=0.2)
 
 
+@pytest.mark.usefixtures("wide_priors")
 def test_an_estimated_scale_does_not_flatter_ep():
     fit, logs = ip.Probit("k ~ g", ARMS, trials=TRIALS).fit("ep"), np.linspace(-4, 2, 30)
     events, prior = ARMS.k.to_numpy(), (np.exp(logs), -(logs**2) / 8)

@@ -45,7 +45,7 @@ def test_counts_equal_their_rows_and_cost_what_the_cells_cost(method):
     rows = rows.assign(quit=(rows.groupby(level=0).cumcount() < rows.quit).astype(int))
     pooled = ip.Probit("quit ~ group * study", table, trials="total").fit(method)
     expanded = ip.Probit("quit ~ group * study", rows).fit(method)
-    assert len(expanded.model.problem.space.vectors) == 54
+    assert len(expanded.model.problem.space.units) == 54
     pd.testing.assert_frame_equal(expanded.predict(table), pooled.predict(), atol=1e-6)
     pd.testing.assert_series_equal(expanded.score(), pooled.score(), atol=1e-6)
     pd.testing.assert_frame_equal(expanded.confusion_matrix(), pooled.confusion_matrix())

@@ -154,7 +154,7 @@ def test_collapsing_keeps_the_prior_covariance_and_has_its_gradient(classes):
         design = space.at(hyperprior.coordinates.logs(free), hyperprior.signs).design(0.0).array
         expected = design @ design.T + 2.5**2
         assert root @ root.T + np.diag(t * collapsed._noise) == pytest.approx(expected, rel=1e-6)
-    position, steps = np.random.default_rng(0).normal(size=posterior.size), np.eye(posterior.size)
+    position, steps = np.random.default_rng(0).normal(size=collapsed.size), np.eye(collapsed.size)
     slopes = [
         collapsed.logp(position + h)[0] - collapsed.logp(position - h)[0] for h in 1e-5 * steps
     ]

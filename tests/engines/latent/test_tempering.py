@@ -37,13 +37,14 @@ IRIS = load_iris(as_frame=True).frame.set_axis(["x0", "x1", "x2", "x3", "y"], ax
     ("formula", "form"),
     [("y ~ far + g", None), ("three ~ fbm(x)", None), ("three ~ fbm(x)", Collapsed)],
 )
+@pytest.mark.usefixtures("wide_priors")
 def test_the_envelope_is_above_the_posterior_and_has_its_gradient(formula, form):
     posterior = Posterior(ip.Probit(formula, LINE.head(20)).problem, None)
     form = form(posterior) if form else posterior
-    tempering, steps = tempering_of(posterior, form), 1e-6 * np.eye(posterior.size)
+    tempering, steps = tempering_of(posterior, form), 1e-6 * np.eye(form.size)
     assert tempering.is_needed
     gaps = []
-    for position in 3 * np.random.default_rng(0).normal(size=(4, posterior.size)):
+    for position in 3 * np.random.default_rng(0).normal(size=(4, form.size)):
         value, gradient = form.logp(position, tempering)
         slopes = [form.logp(position + h, tempering)[0] - value for h in steps]
         assert gradient == pytest.approx(np.array(slopes) / 1e-6, abs=2e-3, rel=1e-3)
@@ -115,6 +116,7 @@ def test_nuts_gives_the_posterior_whatever_the_envelope(sd):
     assert float(idata["posterior"]["x"].std()) == pytest.approx(1, abs=0.07)
 
 
+@pytest.mark.usefixtures("wide_priors")
 def test_separated_classes_match_quadrature_and_repeat_with_their_seed():
     """With one linear term, f is the amplitude times one normal weight times standardised x."""
     model = ip.Probit("y ~ far", LINE.head(12), fixed={"intercept": 0})
