@@ -22,8 +22,8 @@ from sklearn.utils.validation import (
 import iprior_pymc as ip
 from iprior_pymc.common.errors import InputError, advise
 from iprior_pymc.common.options import require_choice, require_probability
-from iprior_pymc.comparing.refits import default_method
 from iprior_pymc.data import table
+from iprior_pymc.specs.refits import default_method
 
 __all__ = ["IPriorClassifier", "IPriorRegressor", "IPriorSelector"]
 

@@ -27,6 +27,8 @@ class Evidence(NamedTuple):
     log_likelihood: float
     parameters: int
     observations: int
+    restricted: float | None = None  # the likelihood with the intercept integrated out
+    treatment: Any = None  # of the flat terms and the intercept, which comparable fits share
 
 
 def interpolates(fit: Any) -> bool:
@@ -54,14 +56,32 @@ def evidence(fit: Any) -> Evidence:
     if not hasattr(model, "parameters"):
         return Evidence(fit.log_evidence, [model.sigma_b, model.sigma].count(None), len(model.y))
     free = len(model.parameters.keys) - len(model.parameters.fixed)
+    design = model.design
+    flat = sorted(
+        design.label(t) for t, k in zip(design.terms, design.kinds, strict=True) if k == "flat"
+    )
     if isinstance(model, LatentModel):
-        return Evidence(fit.log_evidence, free, round(model.design.counts.sum()))
-    return Evidence(fit.log_likelihood, free, len(model.y))
+        space, rows = model.problem.space, round(design.counts.sum())
+        if model.problem.for_estimate.is_classical:
+            count = free + 1 + len(space.flat_columns)
+            return Evidence(fit.log_evidence, count, rows, None, "maximised")
+        return Evidence(fit.log_evidence, free, rows, None, tuple(flat))
+    value = fit.log_likelihood
+    restricted = value if model.solver.is_restricted else model.problem.integrated(fit._draws[0])
+    return Evidence(value, free, len(model.y), restricted, tuple(flat))
 
 
 def rank_by_evidence(found: Mapping[Any, Evidence], by: str) -> pd.DataFrame:
     """Rank by ``"bic"``, ``"aic"`` or ``"likelihood"``."""
     table = pd.DataFrame(list(found.values()), pd.Index(list(found), tupleize_cols=False))
+    if len(kinds := table.pop("treatment").drop_duplicates()) > 1:
+        raise InputError(
+            f"{kinds.index[0]!r} and {kinds.index[1]!r} integrate out different flat terms, so "
+            'their likelihoods are not comparable. Use by="loo", or fit.anova().'
+        )
+    restricted = table.pop("restricted")
+    if (restricted == table["log_likelihood"]).any():  # REML's can be set only beside its like
+        table["log_likelihood"] = restricted
     deviance = -2 * table["log_likelihood"]
     table["aic"] = deviance + 2 * table["parameters"]
     table["bic"] = deviance + np.log(table.pop("observations")) * table["parameters"]

@@ -11,13 +11,13 @@ import pandas as pd
 from iprior_pymc.common.display import Displayed
 from iprior_pymc.common.errors import ConvergenceWarning, InputError, InputWarning
 from iprior_pymc.common.options import require_probability
-from iprior_pymc.comparing import refits
 from iprior_pymc.comparing.folds import Folds, make_folds
-from iprior_pymc.comparing.submodels import with_terms
 from iprior_pymc.data import table
 from iprior_pymc.results.base import DEFAULT_PROB, Fit
+from iprior_pymc.specs import refits
 from iprior_pymc.specs.base import Model
 from iprior_pymc.specs.kernel import KernelModel
+from iprior_pymc.specs.submodels import with_terms
 
 
 class _Scored(NamedTuple):

@@ -11,12 +11,13 @@ import xarray as xr
 from iprior_pymc.common.display import Displayed
 from iprior_pymc.common.errors import ConvergenceWarning, InputError
 from iprior_pymc.common.options import require_choice
-from iprior_pymc.comparing import criteria, refits
-from iprior_pymc.comparing.submodels import Term, with_terms, write_formula
+from iprior_pymc.comparing import criteria
 from iprior_pymc.data import table
 from iprior_pymc.models.regression import Regression
+from iprior_pymc.specs import refits
 from iprior_pymc.specs.base import State, kind_of
 from iprior_pymc.specs.kernel import KernelModel
+from iprior_pymc.specs.submodels import Term, with_terms, write_formula
 
 MAX_MODELS = 500
 

@@ -89,6 +89,7 @@ class RandomEffects:
         has_intercept: bool,
         named: Sequence[str] = (),
     ) -> None:
+        self.effects, self.is_correlated = effects, is_correlated
         self.factor, group = factor, variables[factor].factor.name
         self.parts = sorted({m for each in effects for m in margins_of(each)}, key=_by_order)
         self.width = sum(coded_width(variables, each) for each in self.parts)

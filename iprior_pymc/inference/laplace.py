@@ -1,15 +1,17 @@
 """A normal approximation to the posterior of a few parameters, and averages under it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, ndtri, softmax
 
 # The three-point Gauss-Hermite rule: the mode, and so many sds to each side with this weight.
 REACH, SIDE_WEIGHT = np.sqrt(3), 1 / 6
 _FALL = REACH**2 / 2
 # A log scale whose sd is below this adds under a few percent to any variance of f.
 _KNOWN_SD = 0.15
+_TAILS = 6  # the degrees of freedom of a proposal
 
 
 class Normal(NamedTuple):
@@ -52,3 +54,31 @@ def left_out(at_mode: np.ndarray, at_sides: np.ndarray) -> np.ndarray:
     pairs = at_mode - at_sides.reshape(len(at_sides) // 2, 2, len(at_mode))
     sides = logsumexp(pairs, axis=1) + np.log(SIDE_WEIGHT)
     return at_mode - np.logaddexp(np.log1p(-2 * SIDE_WEIGHT), sides).sum(axis=0)
+
+
+def log_integral(logp: Callable[[np.ndarray], float], normal: Normal, count: int) -> float:
+    """Integrate a density by importance sampling at so many evenly spread points.
+
+    Half come from Student's t about the mode, and half from one with the moments that those give,
+    since the posterior of a log scale can have a long shelf to one side.
+    """
+    from scipy import stats
+
+    if not (size := len(normal.mode)):
+        return logp(normal.mode)
+    cube = stats.qmc.Sobol(size + 1, seed=0).random(count // 4)
+    steps = ndtri(cube[:, 1:]) / np.sqrt(stats.chi2.ppf(cube[:, :1], _TAILS) / _TAILS)
+    centre, spread, proposals = normal.mode, normal.root @ normal.root, []
+    points, heights = np.empty((0, size)), np.empty(0)
+    for _ in range(2):
+        proposals.append(stats.multivariate_t(centre, spread, _TAILS, allow_singular=True))
+        more = centre + np.vstack([steps, -steps]) @ np.linalg.cholesky(spread).T
+        points, heights = np.vstack([points, more]), np.r_[heights, [*map(logp, more)]]
+        mixture = logsumexp(
+            [each.logpdf(points) for each in proposals], axis=0, b=1 / len(proposals)
+        )
+        weights = softmax(logs := np.nan_to_num(heights, nan=-np.inf) - mixture)
+        centre = weights @ points
+        spread = 0.3 * spread + 0.7 * (points - centre).T * weights @ (points - centre)
+        steps = steps[::-1] @ np.roll(np.eye(size), 1, axis=0)
+    return float(logsumexp(logs, b=1 / len(logs)))

@@ -3,6 +3,8 @@
 from typing import Any
 
 from iprior_pymc.common.options import require_choice
+from iprior_pymc.specs.base import Model, kind_of
+from iprior_pymc.specs.refits import FAST_METHODS
 
 BACKENDS = ("native", "pymc")
 
@@ -15,8 +17,10 @@ def uses_pymc(backend: str, method: str, methods: tuple[str, ...] = ("advi", "nu
     return backend == "pymc"
 
 
-def own_name(method: str, backend: str, options: dict[str, Any]) -> str:
-    """Give ``advi`` for PyMC's ``fullrank_advi``, which moves to the `options` of ``pm.fit``."""
+def own_name(model: Model, method: str, backend: str, options: dict[str, Any]) -> str:
+    """Resolve ``fast``, and PyMC's ``fullrank_advi``, which moves to the `options` of ``pm.fit``."""
+    if method == "fast":
+        return FAST_METHODS[kind_of(model)]
     if backend == "pymc" and method == "fullrank_advi":
         options["method"] = method
         return "advi"

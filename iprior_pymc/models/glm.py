@@ -70,7 +70,7 @@ class GLM(GLMSpec, FittedByLatentEngine):
 
         Parameters
         ----------
-        method : {"nuts", "advi", "laplace"}
+        method : {"nuts", "advi", "laplace", "fast"}
             ``laplace`` is fast, and reports that it has not converged if the posterior is too
             skewed for it.
         seed : int, optional

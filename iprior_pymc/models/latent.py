@@ -50,7 +50,7 @@ class FittedByLatentEngine(LatentModel):
         return build(self.problem, self._observed_data()[self.observed], dense)
 
     def _run(self, method: str, backend: str, options: dict[str, Any]) -> Any:
-        method = own_name(method, backend, options)
+        method = own_name(self, method, backend, options)
         require_choice("method", method, self._METHODS)
         if not (in_pymc := uses_pymc(backend, method)):
             require_options(method, self._METHODS[method], options)

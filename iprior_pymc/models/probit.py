@@ -67,7 +67,7 @@ class Probit(ProbitSpec, FittedByLatentEngine):
 
         Parameters
         ----------
-        method : {"nuts", "advi", "ep", "vem"}
+        method : {"nuts", "advi", "ep", "vem", "fast"}
             ``ep`` is fast and accurate. ``vem`` is the thesis's method, which shrinks too far.
         seed : int, optional
         backend : {"native", "pymc"}

@@ -79,9 +79,9 @@ class Regression(RegressionSpec):
 
         Parameters
         ----------
-        method : {"nuts", "advi", "laplace", "ml", "em"}
+        method : {"nuts", "advi", "laplace", "ml", "em", "fast"}
             Sampling, two Gaussian approximations, or maximum likelihood directly or by EM. With
-            bars or flat terms, that is REML.
+            bars or flat terms, that is REML. ``fast`` is ``laplace``.
         backend : {"native", "pymc"}
             With "pymc", ``nuts`` and ``advi`` run ``pm.sample`` and ``pm.fit`` on `to_pymc`, and
             the options are theirs.
@@ -95,7 +95,7 @@ class Regression(RegressionSpec):
         -------
         RegressionFit
         """
-        method = own_name(method, backend, options)
+        method = own_name(self, method, backend, options)
         require_choice("method", method, _METHODS)
         if method == "em" and self.noise.keys:
             raise InputError("em cannot estimate AR1 or log_sigma. Use another method.")

@@ -59,7 +59,7 @@ class Ridge(RidgeSpec):
 
         Parameters
         ----------
-        method : {"cavi", "exact", "advi", "nuts"}
+        method : {"cavi", "exact", "advi", "nuts", "fast"}
             The first three hold `sigma_b` and `sigma` at their estimates from the exact evidence.
             ``nuts`` averages over them.
         seed : int, optional
@@ -77,7 +77,7 @@ class Ridge(RidgeSpec):
         -------
         RidgeFit
         """
-        method = own_name(method, backend, options)
+        method = own_name(self, method, backend, options)
         require_choice("method", method, METHODS)
         options["seed"] = seed
         if uses_pymc(backend, method):

@@ -9,7 +9,7 @@ import xarray as xr
 
 from iprior_pymc.common.options import require_choice, require_options
 from iprior_pymc.engines.selection import posterior
-from iprior_pymc.models.backends import uses_pymc
+from iprior_pymc.models.backends import own_name, uses_pymc
 from iprior_pymc.results.probit_selection import ProbitSelectionFit
 from iprior_pymc.results.selection import SelectionFit
 from iprior_pymc.specs.selection import SelectionSpec
@@ -82,7 +82,7 @@ class Selection(SelectionSpec):
 
         Parameters
         ----------
-        method : {"gibbs", "exact"}
+        method : {"gibbs", "exact", "fast"}
             The collapsed Gibbs sampler, or enumeration of up to 20 free terms of a linear model.
         seed : int, optional
         two_stage : bool
@@ -98,6 +98,7 @@ class Selection(SelectionSpec):
         -------
         SelectionFit
         """
+        method = own_name(self, method, backend, options)
         require_choice("method", method, ("gibbs", "exact"))
         require_choice("two_stage", two_stage, (True, False))
         run = self._method(method, backend, options)

@@ -47,7 +47,7 @@ def scale_priors(
     # Many such terms share the room that a few would have.
     room = min(FEW_COLUMNS / max(sum(sum(widths) for _, widths in few.values()), 1), 1)
     for key, (blocks, widths) in few.items():
-        medians = _EACH_COLUMN * np.sqrt(room * np.array(widths))
+        medians = _EACH_COLUMN * np.exp(usual[key][0]) * np.sqrt(room * np.array(widths))
         if has_link:
             medians = np.minimum(medians, [_most_for_rare_values(design, b) for b in blocks])
         found[key] = float(np.log(medians).mean()), _FEW_SD / np.sqrt(max(widths))

@@ -81,6 +81,11 @@ class Hyperprior:
         given, in_given = self.given_logp(free)
         return value + given, gradient + in_given
 
+    @property
+    def log_constant(self) -> float:
+        """What `logp` lacks, if any flat priors have a density of 1."""
+        return float(np.log(self.precisions[self.precisions > 0] / (2 * np.pi)).sum() / 2)
+
     def given_logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the same for the priors that the user gave."""
         value, gradient = 0.0, np.zeros(len(free))

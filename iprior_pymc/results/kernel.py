@@ -1,19 +1,21 @@
 """The fit of any kernel model, with the reports that go in a paper."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from iprior_pymc.common.display import Tables, interval_name
 from iprior_pymc.common.errors import InputError, rebuilding
-from iprior_pymc.common.options import require_choice, require_probability
+from iprior_pymc.common.options import require_choice, require_count, require_probability
 from iprior_pymc.design import coefficients
 from iprior_pymc.design.grids import Columns
 from iprior_pymc.engines.function import FunctionPosterior
+from iprior_pymc.results import anova, simulation
 from iprior_pymc.results.averages import Rows
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.coefficients import CoefficientsFit
@@ -272,6 +274,78 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
         sds = np.sqrt(found[["variance", "lower", "upper"]]).rename(columns={"variance": "sd"})
         share = found["variance"] / found["variance"].sum()
         return pd.concat([found["edf"], sds, share.rename("share")], axis=1)
+
+    def anova(self) -> pd.DataFrame:
+        """Say whether each term matters, by its Bayes factor against the model without it.
+
+        Both models leave out the interactions that contain the term, but keep the groups' own
+        slopes. A flat term has no prior, so in its own row it takes the default one. The models are
+        fitted by the fast method, whichever made this fit.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each term, with its natural ``log_bayes_factor``, and the ``probability``
+            that it is needed if that was 0.5 beforehand.
+        """
+        return anova.anova(self.model)
+
+    @abstractmethod
+    def _integrated_evidence(self) -> float:
+        """Give the log-density of the responses with every parameter integrated out."""
+
+    def check(
+        self,
+        report: Callable[[Any], pd.DataFrame],
+        replicates: int = 200,
+        *,
+        data: pd.DataFrame | None = None,
+        null: float = 0.0,
+        seed: int | None = 0,
+        n_jobs: int | None = None,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """Find by simulation how far a report can be trusted on this design, or on another.
+
+        Each replicate draws a function from the posterior, new effects for the groups of bars, and
+        new responses. It fits those by this fit's method, or by the fast one in place of a sampler.
+        This cannot show that the model itself is wrong.
+
+        Parameters
+        ----------
+        report : callable
+            From a fit to a table of intervals, as in ``lambda fit: fit.contrast("arm")``.
+        replicates : int
+        data : pandas.DataFrame, optional
+            Another design, which needs no response. The truth still averages over the training rows.
+        null : float
+            The value that an interval must exclude to count towards power: 1 for a ratio.
+        seed : int, optional
+        n_jobs : int, optional
+            The number of joblib workers, as in `cross_validate`.
+        progressbar : bool
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each row of the report, the mean ``truth``, and the ``bias``, ``coverage`` and
+            ``power`` with their Monte Carlo errors.
+        """
+        require_count("replicates", replicates, least=2)
+        options = {"method": self.method if self._is_point else "fast"}
+        running = {"total": replicates, "n_jobs": n_jobs, "progressbar": progressbar}
+        rng = np.random.default_rng(seed)
+        return simulation.check(self, report, data, null, rng, options, **running)
+
+    @abstractmethod
+    def _one_draw(self, rng: np.random.Generator) -> Self:
+        """Give a fit that is sure of one posterior draw, with new effects for the bars' groups."""
+
+    @abstractmethod
+    def _responses_at(
+        self, frame: pd.DataFrame, f: np.ndarray, arrays: dict[str, Any], rng: np.random.Generator
+    ) -> tuple[Any, dict[str, np.ndarray]]:
+        """Draw a response column given `_one_draw`'s f, and any arrays that a model of it needs."""
 
     @property
     def r_squared(self) -> float:

@@ -22,6 +22,7 @@ from iprior_pymc.engines.latent.function import (
 from iprior_pymc.engines.latent.sites import Curvature, Sites
 from iprior_pymc.engines.latent.uncertainty import FEWEST_RUNS, TOLERANCE, Uncertainty
 from iprior_pymc.inference.groups import require_room
+from iprior_pymc.inference.output import results
 from iprior_pymc.results import checks
 from iprior_pymc.results.averages import Rows, response_draws
 from iprior_pymc.results.kernel import KernelFit
@@ -259,6 +260,40 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
     def _by_draw(self) -> tuple[LatentFunction, np.ndarray]:
         count = len(self._sampled.values)
         return self._sampled.with_draws(count), np.arange(count)
+
+    @override
+    def _integrated_evidence(self) -> float:
+        with self.model._threads():
+            return Uncertainty(self.model.problem, self._values[0], self._sites).log_evidence()
+
+    @override
+    def _one_draw(self, rng: np.random.Generator) -> Self:
+        problem, drawn = self.model.problem, self._sampled
+        at = rng.integers(len(drawn.values))
+        weights = drawn.weights[at].copy()
+        problem.space.redraw_bars(weights, 1.0, rng)
+        twice = (
+            np.array([[each, each]]) for each in (drawn.values[at], drawn.intercepts[at], weights)
+        )
+        posterior = problem.to_dataset(*twice)
+        tree = results({"posterior": posterior, "weights": posterior[["w"]]}, "advi", True)
+        fit = type(self)(self.model, tree)
+        fit._function = Sampled(problem, posterior)
+        return fit
+
+    @override
+    def _responses_at(
+        self, frame: pd.DataFrame, f: np.ndarray, arrays: dict[str, Any], rng: np.random.Generator
+    ) -> tuple[Any, dict[str, np.ndarray]]:
+        model, link = self.model, self.model.problem.link
+        trials = model._new_trials(frame, arrays.get("trials"))
+        extra = self._values[0, model.parameters.extra, None]
+        values = link.replicates(model._known(frame, trials), f @ link.contrasts, extra, rng)
+        if model._has_trials or not hasattr(model, "response"):
+            return values, {"trials": trials} if model.formula.trials else {}
+        column = model.formula.response(model.data)
+        labels = pd.Series(model.response.labels).iloc[values.astype(int)]  # type: ignore[attr-defined]
+        return labels.astype(column.dtype).array, {}
 
     def _positions(self, draws: xr.Dataset) -> np.ndarray:
         """Number some of the posterior's draws, with its chains joined."""

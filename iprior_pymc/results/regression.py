@@ -1,7 +1,7 @@
 """A fitted regression."""
 
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, override
+from typing import TYPE_CHECKING, Any, ClassVar, Self, override
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,13 @@ from scipy.spatial import KDTree
 from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_probability
+from iprior_pymc.data import table
 from iprior_pymc.design import effects
 from iprior_pymc.engines.marginal import loo
-from iprior_pymc.engines.marginal.function import OverDraws, RegressionFunction
+from iprior_pymc.engines.marginal.function import OneDraw, OverDraws, RegressionFunction
 from iprior_pymc.engines.marginal.information import standard_errors
 from iprior_pymc.inference import groups
+from iprior_pymc.inference.output import results
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.regression_predictions import Predictor
 
@@ -193,6 +195,39 @@ class RegressionFit(Predictor):
             super().sample_posterior_predictive(seed, draws=draws)
         self.idata["posterior_predictive"].attrs["left_out"] = int(left_out)
         return self.idata
+
+    @override
+    def _integrated_evidence(self) -> float:
+        return self._posterior_mode.log_evidence()
+
+    @override
+    def _one_draw(self, rng: np.random.Generator) -> Self:
+        parameters = self.model.parameters
+        values = rng.choice(
+            parameters.from_dataset(self._near_mode) if self._is_point else self._draws
+        )
+        tree = results(
+            {"posterior": parameters.to_dataset(np.tile(values, (1, 2, 1)))}, "advi", True
+        )
+        fit = type(self)(self.model, tree)
+        fit._function = OneDraw(self.model.problem, values, rng)
+        return fit
+
+    @override
+    def _responses_at(
+        self, frame: pd.DataFrame, f: np.ndarray, arrays: dict[str, Any], rng: np.random.Generator
+    ) -> tuple[Any, dict[str, np.ndarray]]:
+        model, values = self.model, self._draws[0]
+        given = arrays.get("weights", model._row_options.get("weights", 1.0))
+        weights = table.numbers(table.row_values("weights", given, frame))
+        correlation, extra = model.observations.correlation, values[model.parameters.extra]
+        if spread := model.noise.spread:
+            weights = weights * np.exp(-2 * spread.at(frame) @ model.noise.coefficients(extra))
+        if series := model.noise.series:
+            correlation = type(series)(series.given, frame).correlation(extra[0])
+        normals = rng.standard_normal(len(frame))
+        errors = correlation.colour(normals) if correlation else normals
+        return f[:, 0] + values[-1] * errors / np.sqrt(weights), {}
 
     def _require_noise(self) -> None:
         if self.interpolates:

@@ -377,6 +377,12 @@ class Space:
             for bar, at in zip(self.design.bars, self._effects, strict=True)
         ]
 
+    def redraw_bars(self, weights: np.ndarray, sd: float, rng: np.random.Generator) -> None:
+        """Give the seen groups new weights from their prior, and an unseen group none."""
+        for at in self.bar_weights:
+            weights[at] = rng.normal(0, sd, weights[at].shape)
+            weights[at[-1]] = 0
+
     @cached_property
     def is_iprior(self) -> np.ndarray:
         """Which weights, the intercept's included, are the I-prior's."""

@@ -29,7 +29,7 @@ def test_pymc_density_is_the_one_that_fit_samples(terms):
         point["standard_psi_log__"] = np.log(point.pop("standard_psi"))
         value, slope = likelihood(free, likelihood.transform(parameters.signs))
         prior, prior_slope = priors.default_logp(
-            free, *priors.normal_priors(coordinates.keys), model.noise_floor
+            free, *parameters.normal_priors(coordinates.keys), model.noise_floor
         )
         gaps.append(logp(point) - value - prior)
         assert_allclose(

@@ -10,13 +10,13 @@ import numpy as np
 from scipy import linalg
 from scipy.special import ndtri, softmax
 
-from iprior_pymc.common.progress import progress
+from iprior_pymc.common.progress import allowed, progress
 from iprior_pymc.engines.latent import approximation
 from iprior_pymc.engines.latent.evidence import Evidence, Start
 from iprior_pymc.engines.latent.problem import Problem, State
 from iprior_pymc.engines.latent.sites import AnySites
 from iprior_pymc.inference.ascent import curvature
-from iprior_pymc.inference.laplace import Normal
+from iprior_pymc.inference.laplace import Normal, log_integral
 from iprior_pymc.parameters.definitions import GROUPS, group_of
 from iprior_pymc.parameters.hyperprior import Hyperprior
 
@@ -84,6 +84,16 @@ class Uncertainty:
                     run = Run(free, state) if state.error < TOLERANCE else None
                 yield run
                 advance()
+
+    def log_evidence(self) -> float:
+        """Integrate every parameter out of the likelihood."""
+
+        def logp(free: np.ndarray) -> float:
+            (run,) = self.runs(free[None])
+            return run.state.evidence + self.hyperprior.logp(free)[0] if run else -np.inf
+
+        with allowed(False), np.errstate(all="ignore"):
+            return log_integral(logp, self.normal, 2 * _MOST) + self.hyperprior.log_constant
 
     def _reported(self, run: Run) -> Run:
         operator = self.operator(run.free)

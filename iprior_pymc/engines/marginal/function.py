@@ -17,7 +17,7 @@ from iprior_pymc.design.overlap import bar_blocks
 from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.design.unshrunk import coded
 from iprior_pymc.engines import mixtures
-from iprior_pymc.engines.function import FunctionPosterior, Part
+from iprior_pymc.engines.function import FunctionPosterior, Part, as_joint
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
@@ -384,3 +384,32 @@ class AroundEstimate(RegressionFunction):
                 self.design.variables[k].values
             )  # with the error of the groups' mean
         return mixtures.satterthwaite(self._split(variances, parts))
+
+
+class OneDraw(RegressionFunction):
+    """One function, drawn from the posterior at some natural `values`, with new effects in bars."""
+
+    def __init__(self, problem: Problem, values: np.ndarray, rng: np.random.Generator) -> None:
+        self.design, self._centre = problem.design, Conditional(problem, values[None])
+        self.sigmas, self.extra = self._centre.sigmas, self._centre.extra
+        given, weights = problem.solver.conditioned(self._centre.points[0])
+        self._weights = weights[:, :1] + self.sigmas * given.deviations(
+            self._centre.normals(1, rng)
+        )
+        if self.design.bars:
+            problem.solver.space.redraw_bars(self._weights, self.sigmas.item(), rng)  # type: ignore[attr-defined]
+
+    @override
+    def typical(self, inputs: Inputs, part: Part) -> np.ndarray:
+        given = self._centre
+        f = given.solver.functions(given.points, lambda *_: self._weights, inputs, part.blocks)
+        return (f + given.intercepts * part.intercept)[..., None]
+
+    @override
+    def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        means = self.typical(inputs, part)[..., 0].T
+        return means, np.full(means.shape, (1e-9 * self.sigmas.item()) ** 2)
+
+    @override
+    def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
+        return as_joint(self.typical(inputs, part).repeat(2, axis=1))

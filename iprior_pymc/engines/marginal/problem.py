@@ -59,3 +59,12 @@ class Problem:
         terms = self.solver.value(point._replace(intercept=PROFILED) if profiled else point)
         rows = self.solver.rows_left(self.observations.rows, profiled)
         return float(log_density(*terms, np.log(values[SIGMA]), rows) + self.observations.log_det_s)
+
+    def integrated(self, values: np.ndarray) -> float:
+        """Give that likelihood with a free intercept integrated out, under a flat prior."""
+        is_free = "intercept" not in self.parameters.fixed
+        found = self.log_likelihood(values, is_free)
+        if is_free and not self.solver.is_restricted:
+            precision = self.solver.intercept(self.point(values))[1]
+            found += np.log(2 * np.pi * values[SIGMA] ** 2 / precision) / 2
+        return found

@@ -18,13 +18,14 @@ from iprior_pymc.engines.marginal.posterior import positive_search
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.inference.ascent import ascend, curvature
 from iprior_pymc.inference.groups import APPROXIMATE_SHAPE
-from iprior_pymc.inference.laplace import REACH, Normal, split_normal_sides
+from iprior_pymc.inference.laplace import REACH, Normal, log_integral, split_normal_sides
 from iprior_pymc.inference.output import results
 from iprior_pymc.parameters.definitions import GROUPS, group_of
 from iprior_pymc.parameters.hyperprior import Hyperprior
 from iprior_pymc.parameters.priors import working_dataset
 
 _NO_MODE = "The function leaves the errors too little for a normal approximation. Fit by nuts."
+_POINTS = 128  # for the evidence, to about 0.05 in its log
 _SIGMA_REACH = 1.0  # in logs; further down, the likelihood may rise without bound
 
 
@@ -139,6 +140,17 @@ class Uncertainty:
             if coordinates.keys
             else draws
         )
+
+    def log_evidence(self) -> float:
+        """Integrate every parameter out of the likelihood."""
+
+        def logp(free: np.ndarray) -> float:
+            logs = self._prior.coordinates.logs(free)
+            found = self.problem.integrated(self.problem.parameters.values(logs, self._signs))
+            return found + self._prior.logp(free)[0]
+
+        with self.problem.solver.threads(), np.errstate(all="ignore"):
+            return log_integral(logp, self._normal, _POINTS) + self._prior.log_constant
 
     @cached_property
     def dof(self) -> float:

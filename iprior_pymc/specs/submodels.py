@@ -2,7 +2,7 @@
 
 import ast
 import keyword
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from itertools import combinations
@@ -20,8 +20,32 @@ type Term = tuple[int, ...]  # positions in the design's variables
 _OF_KERNELS = ("offset", "hurst", "lengthscale")
 
 
-def write_formula(design: Design, terms: Sequence[Term]) -> str:
-    """Write the formula of these terms, with ``*`` for a product that has all its margins."""
+def write_formula(design: Design, terms: Sequence[Term], shrunk: Collection[Term] = ()) -> str:
+    """Write the formula of these terms, each of its own kind but for flat ones to be `shrunk`."""
+    kinds = dict(zip(design.terms, design.kinds, strict=True)) | dict.fromkeys(shrunk, "iprior")
+    flat, plain = (_sum(design, [t for t in terms if kinds[t] == k]) for k in ("flat", "iprior"))
+    parts, present = [flat and f"flat({flat})", plain], set(map(frozenset, terms))
+    for bar in design.bars:
+        effects = [each for each in bar.effects if frozenset([*each, bar.factor]) in present]
+        written = [_product(design, each, ":") for each in effects if each]
+        group = design.variables[bar.factor].factor
+        name = ":".join(_write(each.inputs[0]) for each in group.parts or [group])
+        left, bars = " + ".join([str(int(() in effects)), *written]), "|" * (2 - bar.is_correlated)
+        parts += [f"({left} {bars} {name})"] * bool(effects)
+    right = " + ".join(filter(None, parts)) or "1"
+    right += "".join(f" + offset({_write(each)})" for each in design.formula.offsets)
+    response, trials = _write(design.formula.response), design.formula.trials
+    if trials and isinstance(trials.tree, ast.BinOp):
+        response = f"cbind({response}, {_write(Expression.from_tree(trials.tree.right))})"
+    return f"{response} ~ {right}"
+
+
+def _product(design: Design, term: Term, operator: str) -> str:
+    return operator.join(_write_factor(design.variables[k].factor) for k in term)
+
+
+def _sum(design: Design, terms: Sequence[Term]) -> str:
+    """Join terms, with ``*`` for a product that has all its margins."""
     present, crossed, pieces = set(map(frozenset, terms)), set[frozenset[int]](), []
     for term in sorted(terms, key=len, reverse=True):
         if frozenset(term) in crossed:
@@ -30,15 +54,17 @@ def write_formula(design: Design, terms: Sequence[Term]) -> str:
         margins = (frozenset(c) for size in range(len(term)) for c in combinations(term, size + 1))
         whole = all(margin in present for margin in margins)
         crossed |= {each for each in present if whole and each.issubset(term)}
-        names = [_write_factor(design.variables[k].factor) for k in term]
-        pieces.append((term, (" * " if whole else ":").join(names)))
-    right = " + ".join(text for _, text in sorted(pieces)) or "1"
-    right += "".join(f" + offset({_write(each)})" for each in design.formula.offsets)
-    return f"{_write(design.formula.response)} ~ {right}"
+        pieces.append((term, _product(design, term, " * " if whole else ":")))
+    return " + ".join(text for _, text in sorted(pieces))
 
 
-def with_terms[M: KernelModel](model: M, terms: Sequence[Term]) -> M:
-    """Build the model of these terms, with the priors and fixed values that still apply."""
+def with_terms[M: KernelModel](
+    model: M, terms: Sequence[Term], shrunk: Collection[Term] = (), zero: Collection[str] = ()
+) -> M:
+    """Build the model of these terms, with the priors and fixed values that still apply.
+
+    Any scales named in `zero` are held there.
+    """
     recipe, design = model._recipe(), model.design
 
     def build(formula: str, fixed: Mapping[str, float], priors: Mapping[str, Any]) -> M:
@@ -48,8 +74,8 @@ def with_terms[M: KernelModel](model: M, terms: Sequence[Term]) -> M:
         built._kept = model._kept
         return built
 
-    given = recipe.options["fixed"], recipe.options["priors"]
-    formula = write_formula(design, terms)
+    given = recipe.options["fixed"] | dict.fromkeys(zero, 0.0), recipe.options["priors"]
+    formula = write_formula(design, terms, shrunk)
     bare = build(formula, {}, {})
     if not any(given):
         return bare
@@ -72,7 +98,7 @@ def _still_applying(
         if group in _OF_KERNELS:
             applies = label in renamed
         else:
-            applies = key in keys or group not in ("lambda", "tau")
+            applies = key in keys or group not in ("lambda", "tau", "sd", "cor")
         if applies:
             kept[key] = value
     return kept

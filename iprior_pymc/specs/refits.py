@@ -1,4 +1,4 @@
-"""Fitting many models through joblib, for cross-validation and the search of interactions."""
+"""Fitting many models through joblib, for cross-validation, searches and simulations."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,7 +13,7 @@ from iprior_pymc.common.options import count_cores
 from iprior_pymc.specs.base import kind_of
 
 FAST_METHODS = {
-    "Regression": "ml",
+    "Regression": "laplace",
     "Probit": "ep",
     "GLM": "laplace",
     "Selection": "gibbs",
@@ -24,7 +24,9 @@ FAST_METHODS = {
 def default_method(model: Any) -> str:
     """Give the fastest method that fits the model as it was specified."""
     kind = kind_of(model)
-    return "nuts" if kind == "Regression" and model.priors else FAST_METHODS[kind]  # ml has none
+    if kind == "Regression":
+        return "nuts" if model.priors else "ml"
+    return FAST_METHODS[kind]
 
 
 def fit_each(
