@@ -14,6 +14,7 @@ _HOMES = {
     "Regression": "models.regression",
     "Probit": "models.probit",
     "GLM": "models.glm",
+    "Survival": "models.survival",
     "AR1": "noise.ar1",
     "Selection": "models.selection",
     "Ridge": "models.ridge",

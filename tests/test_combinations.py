@@ -47,10 +47,10 @@ TERMS = {  # and for the textbook, the I-prior, the flat terms and the bars
 }
 GLMS = ["poisson", "negative_binomial", "binomial", "beta_binomial", "ordinal", "student_t"]
 GLMS += ["gamma", "beta"]
-FAMILIES = ["gaussian", "two classes", "three classes", *GLMS]
+FAMILIES = ["gaussian", "two classes", "three classes", "survival", *GLMS]
 OPTIONS = {  # and the families that take each
     "plain": ({}, FAMILIES),
-    "weights": ({"weights": "times"}, FAMILIES),
+    "weights": ({"weights": "times"}, [each for each in FAMILIES if each != "survival"]),
     "offset": ({"offset": "b"}, ["gaussian", "two classes", *GLMS]),
     "exact": ({"nystrom": False}, FAMILIES),
     "landmarks": ({"nystrom": 8}, FAMILIES),
@@ -65,7 +65,7 @@ OPTIONS = {  # and the families that take each
 METHODS = {
     "ml": ["gaussian"],
     "em": ["gaussian"],
-    "laplace": ["gaussian", *GLMS],
+    "laplace": ["gaussian", "survival", *GLMS],
     "ep": FAMILIES[1:3],
     "vem": FAMILIES[1:3],
     "advi": FAMILIES,
@@ -93,6 +93,8 @@ def simulated():
         n=6,
         times=rng.integers(1, 3, 90),
         step=data.groupby("g").cumcount(),
+        survival=rng.exponential(np.exp(-f)),
+        died=rng.random(90) < 0.8,
     )
 
 
@@ -126,7 +128,10 @@ CALLS = {
         fit.sample_posterior_predictive(0, draws=8)["posterior_predictive"].to_dataset().to_array(),
         fit.sample_prior_predictive(0, draws=8)["prior"].sizes["draw"],
     ),
-    "plot and save": lambda fit, folder: (repr(fit.plot("x")), saved(fit, folder)),
+    "plot and save": lambda fit, folder: (
+        repr(fit.plot() if isinstance(fit.model, ip.Survival) else fit.plot("x")),
+        saved(fit, folder),
+    ),
 }
 
 
@@ -154,6 +159,8 @@ def covering():
 
 def build(family, terms, options):
     formula = f"{family.replace(' ', '_')} ~ {terms}"
+    if family == "survival":
+        return ip.Survival(formula, DATA, event="died", **options)
     if family in GLMS:
         trials = {"trials": "n"} if family in ("binomial", "beta_binomial") else {}
         return ip.GLM(formula, DATA, family, **trials, **options)

@@ -22,7 +22,17 @@ def table(groups=6, times=12):
     is_b = x + rng.normal(size=rows) > 0
     f = x + 0.5 * is_b + rng.normal(0, 0.5, groups)[g]
     y, k = f + z + rng.normal(0, 0.5, rows), rng.poisson(np.exp(1 + f + z))
-    numbers = {"x": x, "x2": x2, "z": z, "time": time, "y": y, "k": k, "n": k.max() + 5}
+    numbers = {
+        "days": np.exp(-y),
+        "status": 1 * (x2 < 0.6),
+        "x": x,
+        "x2": x2,
+        "z": z,
+        "time": time,
+        "y": y,
+        "k": k,
+        "n": k.max() + 5,
+    }
     labels = {"g": pd.Categorical(g), "a": np.where(is_b, "B", "A")}
     return pd.DataFrame(numbers | labels | {"rating": np.digitize(y, [-0.5, 0.5])})
 

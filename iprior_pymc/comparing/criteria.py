@@ -10,6 +10,7 @@ import xarray as xr
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.specs.latent import LatentModel
+from iprior_pymc.specs.survival import SurvivalSpec
 
 CRITERIA = ("loo", "bic", "aic", "likelihood")
 # The methods that put a model's scales at estimates, and give the likelihood there.
@@ -17,6 +18,7 @@ LIKELIHOOD_METHODS = {
     "Regression": ("ml", "em"),
     "Probit": ("ep",),
     "GLM": ("laplace",),
+    "Survival": ("laplace",),
     "Ridge": ("exact", "cavi", "advi"),
 }
 
@@ -53,6 +55,10 @@ def require_likelihood(kind: str, method: str, subject: str) -> None:
 def evidence(fit: Any) -> Evidence:
     """Read a fit that `require_likelihood` accepts."""
     model = fit.model
+    if isinstance(model, SurvivalSpec):
+        return Evidence(
+            fit.log_evidence, evidence(fit._poisson).parameters, int(model.events.sum())
+        )
     if not hasattr(model, "parameters"):
         return Evidence(fit.log_evidence, [model.sigma_b, model.sigma].count(None), len(model.y))
     free = len(model.parameters.keys) - len(model.parameters.fixed)

@@ -18,6 +18,7 @@ from iprior_pymc.specs import refits
 from iprior_pymc.specs.base import Model
 from iprior_pymc.specs.kernel import KernelModel
 from iprior_pymc.specs.submodels import with_terms
+from iprior_pymc.specs.survival import SurvivalSpec
 
 
 class _Scored(NamedTuple):
@@ -140,9 +141,11 @@ def cross_validate(
             "table with data.loc[data.index.repeat(weights)]."
         )
     made, method = make_folds(model, folds, groups, seed), method or refits.default_method(model)
+    score: Any = _score_classes if hasattr(model, "classes") else _score_numbers
+    score = _score_subjects if isinstance(model, SurvivalSpec) else score
     scored: list[_Scored] = refits.fit_each(
         _tasks(model, made, prob),
-        _score_classes if hasattr(model, "classes") else _score_numbers,
+        score,
         options | {"method": method, "seed": seed},
         total=len(made.names),
         n_jobs=n_jobs,
@@ -181,7 +184,9 @@ def _tasks(model: Any, made: Folds, prob: float) -> Iterator[tuple[Any, tuple[An
         except InputError as error:
             raise InputError(f"Without fold {name!r}, there is no model to fit. {error}") from None
         new, options = model._as_new(held)
-        if hasattr(model, "classes"):
+        if isinstance(model, SurvivalSpec):
+            yield part, (held, new, options, model._rows_of(held))
+        elif hasattr(model, "classes"):
             unseen = ~model.counts[train].any(axis=0)
             yield part, (held, new, options, ~model.counts[held][:, unseen].any(axis=1))
         else:
@@ -207,6 +212,14 @@ def _score_numbers(
     losses = {"rmse": np.mean(errors**2), "mae": np.abs(errors).mean(), "coverage": inside.mean()}
     densities = fit.log_predictive(new, **options).to_numpy()
     return _Scored(rows, predicted, densities, pd.Series(losses), fit.converged, fit.notes)
+
+
+def _score_subjects(
+    fit: Any, rows: np.ndarray, first: pd.DataFrame, options: dict[str, Any], whole: pd.DataFrame
+) -> _Scored:
+    """Score each subject's whole follow-up. A censored time has no error to measure."""
+    densities, losses = fit.log_predictive(whole, **options).to_numpy(), pd.Series(dtype=float)
+    return _Scored(rows, fit.predict(first, **options), densities, losses, fit.converged, fit.notes)
 
 
 def _score_classes(

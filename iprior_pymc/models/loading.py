@@ -9,7 +9,7 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.inference.groups import row_labels
 from iprior_pymc.io import storage
 
-_MODELS = ("Regression", "Probit", "GLM", "Selection", "Ridge")
+_MODELS = ("Regression", "Probit", "GLM", "Survival", "Selection", "Ridge")
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -335,7 +335,9 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
         options = {"method": self.method if self._is_point else "fast"}
         running = {"total": replicates, "n_jobs": n_jobs, "progressbar": progressbar}
         rng = np.random.default_rng(seed)
-        return simulation.check(self, report, data, null, rng, options, **running)
+        return simulation.check(
+            self, report, simulation.simulator(self.model, data, rng), null, rng, options, **running
+        )
 
     @abstractmethod
     def _one_draw(self, rng: np.random.Generator) -> Self:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,17 +27,20 @@ _COLUMNS = ["mean", "lower", "upper"]
 def check(
     fit: Any,
     report: Report,
-    data: pd.DataFrame | None,
+    simulate: Callable[[Any], State],
     null: float,
     rng: np.random.Generator,
     options: dict[str, Any],
     **running: Any,
 ) -> pd.DataFrame:
-    """Run `running`'s ``total`` replicates, each fitted with these `options`."""
+    """Run `running`'s ``total`` replicates, each fitted with these `options`.
+
+    `simulate` gives a model's recipe, with responses drawn from a fit that holds one function.
+    """
     shown = report(fit)
     if not (isinstance(shown, pd.DataFrame) and set(_COLUMNS) <= set(shown.columns)):
         raise InputError("The report must give a table with the columns mean, lower and upper.")
-    recipe, truths = _recipe(fit.model, data), []
+    truths = []
 
     def tasks() -> Iterator[tuple[Any, tuple[Any, ...]]]:
         for _ in range(running["total"]):
@@ -44,7 +48,7 @@ def check(
             with np.errstate(all="ignore"):
                 truths.append(report(truth)["mean"].to_numpy())
             yield (
-                _Replicate(type(fit.model), fit.model.revisions, _simulated(truth, recipe, rng)),
+                _Replicate(type(fit.model), fit.model.revisions, simulate(truth)),
                 (report, shown.index),
             )
 
@@ -61,7 +65,7 @@ def check(
             ConvergenceWarning,
             stacklevel=3,
         )
-    truth, (mean, lower, upper) = np.array(truths)[kept], np.moveaxis(tables, 2, 0)
+    truth, (mean, lower, upper) = np.array(truths)[kept], np.moveaxis(np.array(tables), 2, 0)
     outcomes = {
         "bias": mean - truth,
         "coverage": (lower <= truth) & (truth <= upper),
@@ -72,6 +76,13 @@ def check(
         values = pd.DataFrame(each, dtype=float).mask(np.isnan(mean + truth))
         columns |= {name: values.mean(), f"{name}_se": values.sem()}
     return pd.DataFrame(columns).set_axis(shown.index)
+
+
+def simulator(
+    model: Any, data: pd.DataFrame | None, rng: np.random.Generator
+) -> Callable[[Any], State]:
+    """Give `check`'s ``simulate`` for a kernel model, on its own rows or on `data`."""
+    return partial(_simulated, recipe=_recipe(model, data), rng=rng)
 
 
 class _Replicate:

@@ -165,4 +165,5 @@ def observed_name(response: str, taken: Collection[str | None]) -> str:
 
 def kind_of(model: Model) -> str:
     """Name the package's own class of which this model is an instance."""
-    return next(c.__name__ for c in type(model).__mro__ if c.__module__.startswith("iprior_pymc."))
+    own = (c.__name__ for c in type(model).__mro__ if c.__module__.startswith("iprior_pymc."))
+    return next(name for name in own if not name.startswith("_"))

@@ -77,7 +77,7 @@ class GLMSpec(ResponseModel):
         if link == "log":
             self._check_exposure(shift)
 
-        weights = self.family.prior_weights(self.trials, shift, counts)
+        weights = self._prior_weights(shift)
         groups, keys = self.family.groups, self.family.keys
         self._specify_latent(
             interactions, nystrom, priors, fixed, weights, groups, keys, self.family.unit
@@ -93,6 +93,9 @@ class GLMSpec(ResponseModel):
             extra=np.zeros(0),
         )
         self._read_intercept([], self.family.centre(y, self.trials, shift, counts))
+
+    def _prior_weights(self, offset: np.ndarray) -> np.ndarray:
+        return self.family.prior_weights(self.trials, offset, self.frequencies)
 
     def _check_exposure(self, shift: np.ndarray) -> None:
         """Refuse an offset that cannot be a log, and warn of one whose own log fits far better."""

@@ -16,6 +16,7 @@ FAST_METHODS = {
     "Regression": "laplace",
     "Probit": "ep",
     "GLM": "laplace",
+    "Survival": "laplace",
     "Selection": "gibbs",
     "Ridge": "exact",
 }
