@@ -120,6 +120,7 @@ class Family(Response):
     links: ClassVar[tuple[str, ...]]
     keys: tuple[str, ...] = ()
     groups: Mapping[str, Group]
+    information_is_estimated = False  # whether it follows f, and is not minus the score's slope
     information_is_expected: ClassVar = False  # if so, intervals come from the observed one
 
     def __init__(self, column: pd.Series, link: str, counts: np.ndarray) -> None:

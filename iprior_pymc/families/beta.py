@@ -27,6 +27,7 @@ class Beta(Family):
     links = ("logit",)
     keys = ("phi",)
     groups = {**amplitude_priors(0.6), "phi": PHI}  # noqa: RUF012
+    information_is_estimated = True
     is_discrete, support = False, (0.0, 1.0)
 
     @override

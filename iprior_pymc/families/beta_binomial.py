@@ -34,7 +34,7 @@ class BetaBinomial(Binomial):
 
     keys = ("phi",)
     groups = {**Binomial.groups, "phi": PHI}  # noqa: RUF012
-    wider = None
+    information_is_estimated, wider = True, None
 
     @override
     def centre(self, y: Array, trials: Array, offset: Array, counts: np.ndarray) -> float:

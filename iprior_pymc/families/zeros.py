@@ -75,6 +75,7 @@ class WithZeros(Family):
     def __init__(self, base: Family, columns: ZeroColumns) -> None:
         self.base, self._columns, self._own = base, columns, len(base.keys)
         self.link, self.is_discrete, self.support = base.link, base.is_discrete, base.support
+        self.information_is_estimated = base.is_discrete or base.information_is_estimated
         self.has_trials, self.wider = base.has_trials, base.wider
         count = columns.coefficients.shape[1]
         self.keys = (*base.keys, *(f"zero_weight[{at + 1}]" for at in range(count)))

@@ -125,3 +125,14 @@ def test_replicates_show_overdispersion_and_zeros_and_their_remedies_pass():
             ip.GLM("y ~ x", data.assign(y=rng.poisson(np.exp(level + data.x))), "poisson").fit(
                 "laplace"
             )
+
+
+@pytest.mark.parametrize("terms", ["x", "flat(x)"])
+def test_laplace_converges_on_small_groups_where_the_information_is_estimated(terms):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=1000), "g": rng.integers(0, 300, 1000)})
+    f = data.x / 2 + rng.normal(0, 0.5, 300)[data.g]
+    data["share"] = rng.beta(12 * special.expit(f), 12 * special.expit(-f))
+    data["count"] = rng.poisson(np.exp(f + 1)) * (rng.random(1000) < 0.75)
+    assert ip.GLM(f"share ~ {terms} + (1 | g)", data, "beta").fit("laplace").converged
+    assert ip.GLM(f"count ~ {terms} + (1 | g)", data, "poisson", zeros="1").fit("laplace").converged

@@ -108,9 +108,7 @@ def test_the_gradient_is_that_of_the_evidence(name, monkeypatch):
 
     at = function.hyperprior.start - 0.3
     differences = [(exact(at + h)[0] - exact(at - h)[0]) / 2e-3 for h in 1e-3 * np.eye(len(at))]
-    # Where the information only estimates the curvature, so does the mode's part of the gradient.
-    is_estimated = name in ("beta", "beta_binomial", "inflated")
-    assert exact(at)[1] == pytest.approx(differences, abs=0.015 if is_estimated else 2e-3)
+    assert exact(at)[1] == pytest.approx(differences, abs=2e-3)
 
 
 @every_family

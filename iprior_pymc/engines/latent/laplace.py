@@ -15,6 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, gmres
 
 from iprior_pymc.engines.latent.gaussian import Gaussian, condition
 from iprior_pymc.engines.latent.problem import Problem, State
@@ -27,6 +28,7 @@ MAX_STEPS = 200
 MAX_SKEWNESS = 0.45  # past this, intervals were up to a third narrower than those of NUTS
 MAX_MISFIT = 0.25  # past this, the sd of some row was always off by half or more
 _WORST_SHARE = 0.8  # a level with no events has a move of 0.6 sd or more
+_SOLVED, _MOST_SOLVES = 1e-5, 20
 _HALVINGS = 40
 _LEAST_SHARE = 0.01  # of a row's expected information, since a site's precision must be positive
 _NUDGE = 1e-5  # for differences in a latent value or a log parameter
@@ -97,6 +99,8 @@ def _newton(
         with np.errstate(over="ignore", invalid="ignore"):
             return likelihood.value(latent) - 0.5 * np.vdot(weights, weights), latent
 
+    if likelihood.link.information_is_estimated:  # errors then shrink by a share, and do not square
+        tolerance /= 20
     weights = condition(design, base, likelihood, sites).mean
     value, latent = height(weights)
     if not value > (origin := height(0 * weights))[0]:
@@ -137,12 +141,38 @@ def _expansion(
     variances = gaussian.covariances(gaussian.design)[:, 0]
     slopes = likelihood.of_rows(likelihood.link.information, latent + nudge)[:, None]
     tilts = variances[likelihood.units] * (sites.precisions - slopes) / (2 * nudge)
+    if likelihood.link.information_is_estimated:
+        tilts = _under_true_curvature(likelihood, gaussian, latent, sites, tilts)
+        # The step that was not taken would change the determinant to first order.
+        evidence += np.vdot(likelihood.by_unit(tilts[:, 0]), base + gaussian.fitted - latent)
     tilt = likelihood.by_unit(tilts[:, 0])[:, None]
     move = gaussian.tilt(tilt)
     sites = Curvature(sites.precisions, sites.shifts + tilts, tilts)
     return Expansion(
         sites, gaussian, evidence, error, latent, variances, tilt, move, gaussian, base
     )
+
+
+def _under_true_curvature(
+    likelihood: FamilyLikelihood,
+    gaussian: Gaussian,
+    latent: np.ndarray,
+    sites: Curvature,
+    tilts: np.ndarray,
+) -> np.ndarray:
+    """Give the tilts that make the move which these would under the observed information.
+
+    The mode follows that, whatever the sites hold, and the gradient is exact only with its move.
+    """
+    gaps = _observed_information(likelihood, latent) - sites.precisions
+    by_unit, tilt = (likelihood.by_unit(each[:, 0]) for each in (gaps, tilts))
+
+    def moved(tilt: np.ndarray) -> np.ndarray:
+        return (gaussian.design @ gaussian._regress(tilt[:, None]))[:, 0]
+
+    system = LinearOperator((len(tilt),) * 2, lambda t: t + by_unit * moved(t), dtype=float)
+    solved = gmres(system, tilt, rtol=_SOLVED, restart=_MOST_SOLVES, maxiter=1)[0]
+    return tilts - gaps * moved(solved)[likelihood.units, None]
 
 
 def gradient(problem: Problem, operator: Operator, state: Expansion) -> np.ndarray:
