@@ -1,4 +1,7 @@
-"""The fast method beside glmmTMB on grouped data, and beside mgcv's cox.ph. Give Rscript's path."""
+"""The fast method beside glmmTMB on grouped data, and beside mgcv's cox.ph.
+
+Give Rscript's path, and then the names of any cases to run alone.
+"""
 
 import subprocess
 import sys
@@ -51,6 +54,8 @@ def simulate(rows):
 
 
 def compare(name, fit, data, package, call):
+    if sys.argv[2:] and name not in sys.argv[2:]:
+        return
     fit(data[:2000])  # loads the compiled code
     found, ours = timed(lambda: fit(data))
     with NamedTemporaryFile(suffix=".csv") as file:

@@ -18,7 +18,9 @@ class Episodes(NamedTuple):
 
 
 class Cuts:
-    """Intervals that hold equal numbers of events, so that no unit of time matters.
+    """Intervals between quantiles of the events' times, so that no unit of time matters.
+
+    Those near the ends hold fewer events, since a hazard changes most from one to the next there.
 
     Attributes
     ----------
@@ -33,7 +35,8 @@ class Cuts:
     ) -> None:
         times = stops[events]
         count = count or int(np.clip(1.5 * len(times) ** 0.5, FEWEST_INTERVALS, MOST_INTERVALS))
-        inner = np.quantile(times, np.arange(1, count) / count, method="inverted_cdf")
+        shares = np.sin(np.pi / 2 * np.arange(1, count) / count) ** 2
+        inner = np.quantile(times, shares, method="inverted_cdf")
         self.edges = np.unique([starts.min(), *inner, stops.max()])
         pieces, size = self.split(starts, stops), len(self.edges) - 1
         middles = pieces.lengths * (pieces.starts + pieces.lengths / 2)

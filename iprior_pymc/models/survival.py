@@ -41,7 +41,7 @@ class Survival(SurvivalSpec):
         The column that joins the rows of one subject, for checks and averages. By default each
         row is a subject.
     intervals : int, optional
-        How many steps the hazard has, each with as many events. By default 8 to 20.
+        How many steps the hazard has, between quantiles of the events' times. By default 8 to 20.
     interactions, nystrom, priors, fixed
         As for `GLM`.
 

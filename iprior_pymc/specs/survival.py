@@ -50,7 +50,7 @@ class PoissonSpec(GLMSpec):
 
     @override
     def _prior_weights(self, offset: np.ndarray) -> np.ndarray:
-        # The information follows the events, of which every interval has about as many.
+        # By exposure alone, the baseline could not bend in the short intervals of a high hazard.
         intervals, shares = self.data[_INTERVAL].to_numpy(), np.exp(offset - offset.max())
         shares /= np.bincount(intervals, shares)[intervals]
         return shares / shares.mean()
