@@ -21,6 +21,7 @@ _HOMES = {
     "ConvergenceWarning": "common.errors",
     "InputError": "common.errors",
     "InputWarning": "common.errors",
+    "SlowFitWarning": "common.errors",
     "load": "models.loading",
     "compare": "comparing.comparison",
     "search_interactions": "comparing.hierarchies",

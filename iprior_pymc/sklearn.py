@@ -27,7 +27,7 @@ from iprior_pymc.specs.refits import default_method
 
 __all__ = ["IPriorClassifier", "IPriorRegressor", "IPriorSelector"]
 
-KERNELS = ("linear", *ip.kernels.RADIAL, "poly")
+KERNELS = ("auto", "linear", *ip.kernels.RADIAL, "poly")
 _COUNT_FAMILIES = ("poisson", "negative_binomial")
 _NUMERIC_FAMILIES = (*_COUNT_FAMILIES, "student_t")
 _ENUMERATED = 12  # columns, up to which enumeration is quicker than sampling
@@ -55,10 +55,15 @@ class _KernelEstimator(BaseEstimator):
         self.model_options, self.fit_options = model_options, fit_options
         self.family, self.random_state = family, random_state
 
+    @property
+    def _by_name(self) -> bool:
+        """Whether the model reads X's columns itself, so that they may hold labels or dates."""
+        return self.formula is not None or self.kernel == "auto"
+
     def _validate(self, X: Any, y: Any, **checks: Any) -> tuple[pd.DataFrame, np.ndarray]:
-        if self.formula is None:
+        if not self._by_name:
             X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2, **checks)
-        else:  # the model reads the columns, which may hold labels or dates
+        else:
             validate_data(self, X, y, skip_check_array=True)
             X = self._checked(X, ensure_min_samples=2)
             y = column_or_1d(y, warn=True)
@@ -77,16 +82,16 @@ class _KernelEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.formula is not None
+        tags.input_tags.allow_nan = self._by_name
         return tags
 
     def _frame(self, X: Any) -> pd.DataFrame:
-        if self.formula is not None and hasattr(X, "columns"):
+        if self._by_name and hasattr(X, "columns"):
             return table.tidy(X).set_axis(self._names(), axis=1).reset_index(drop=True)
         return pd.DataFrame(np.asarray(X), columns=self._names()).infer_objects()
 
     def _names(self) -> list[str]:
-        if self.formula is not None and hasattr(self, "feature_names_in_"):
+        if self._by_name and hasattr(self, "feature_names_in_"):
             return self.feature_names_in_.tolist()
         return [f"x{at}" for at in range(self.n_features_in_)]
 
@@ -98,7 +103,8 @@ class _KernelEstimator(BaseEstimator):
         response = "y"
         while response in table.tidy(frame).columns:
             response += "_"
-        terms = f"{self.kernel}(cols('x*'))" if self.formula is None else self.formula
+        terms = "auto(.)" if self.kernel == "auto" else f"{self.kernel}(cols('x*'))"
+        terms = terms if self.formula is None else self.formula
         data = frame.assign(**{response: y})
         model = kind(f"{response} ~ {terms}", data, **(self.model_options or {}))
         options = {"seed": _seed(self.random_state), "progressbar": False}
@@ -108,7 +114,7 @@ class _KernelEstimator(BaseEstimator):
 
     def _predict(self, X: Any, **options: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        by_name = self.formula is not None
+        by_name = self._by_name
         X = self._checked(X) if by_name else X
         X = validate_data(self, X, reset=False, skip_check_array=by_name, dtype=np.float64)
         return self.fit_.predict(self._frame(X), new_groups="average", **options)
@@ -119,8 +125,9 @@ class IPriorRegressor(RegressorMixin, _KernelEstimator):
 
     Parameters
     ----------
-    kernel : {"linear", "fbm", "se", "matern", "poly"}
-        One kernel over all the columns, standardised.
+    kernel : {"auto", "linear", "fbm", "se", "matern", "poly"}
+        One kernel over all the columns, standardised. ``"auto"`` learns each column's relevance,
+        and takes labels and dates too.
     formula : str, optional
         Used instead of `kernel`: a formula's right-hand side, such as ``"id * fbm(time)"``, in
         the names of a DataFrame's columns, or in ``x0``, ``x1``, ... for an array. A level that
@@ -128,7 +135,8 @@ class IPriorRegressor(RegressorMixin, _KernelEstimator):
     family : {"poisson", "negative_binomial", "student_t"}, optional
         Fit a `GLM` of this family instead.
     method : {"ml", "em", "laplace", "advi", "nuts"}, optional
-        By default ``ml``, but ``nuts`` if the model has priors, and ``laplace`` for a `family`.
+        By default ``laplace`` for ``auto`` or a `family`, and otherwise ``ml``, or ``nuts`` if the
+        model has priors.
     model_options, fit_options : dict, optional
         Further options of `Regression` and of its ``fit``.
     random_state : int, RandomState or None

@@ -22,6 +22,10 @@ class ConvergenceWarning(UserWarning):
     """A fit ended with ``converged`` False."""
 
 
+class SlowFitWarning(UserWarning):
+    """A fit that has just begun will take minutes. The message names a quicker way."""
+
+
 def is_rebuilding() -> bool:
     """Say whether this is within `rebuilding`."""
     return _REBUILDING.get()

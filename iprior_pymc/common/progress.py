@@ -1,13 +1,19 @@
 """A progress bar that appears only once the work has proved long, and only if someone watches."""
 
 import sys
+import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tqdm import tqdm
 
+from iprior_pymc.common.errors import SlowFitWarning
+
 PATIENCE_SECONDS = 2.0
+SLOW_SECONDS = 120.0
+_TIMED_SECONDS = 5.0  # of work, from which the rest is forecast
 _ALLOWED = ContextVar("progress_allowed", default=True)
 
 
@@ -38,3 +44,30 @@ def progress(
     timing = {"delay": PATIENCE_SECONDS, "mininterval": 0.5}
     with tqdm(desc=description, total=total, leave=False, **timing) as bar:
         yield bar.update
+
+
+def warn_if_slow(seconds: float, work: str, advice: str) -> bool:
+    """Warn if some `work` is forecast to take minutes, and say whether it is."""
+    if is_slow := seconds > SLOW_SECONDS:
+        message = f"{work} may take about {seconds / 60:,.0f} minutes more. {advice}"
+        warnings.warn(message, SlowFitWarning, stacklevel=2)
+    return is_slow
+
+
+def forecasting(
+    advance: Callable[..., object], total: float, work: str, advice: str
+) -> Callable[..., None]:
+    """Wrap `advance`, to warn once if its pace says that the `total` steps will take minutes."""
+    start, done, has_warned = None, 0.0, False
+
+    def wrapped(steps: float = 1) -> None:
+        nonlocal start, done, has_warned
+        advance(steps)
+        if start is None:  # the clock starts at the first step, after any compiling
+            start = time.monotonic() if steps else None
+            return
+        done, elapsed = done + steps, time.monotonic() - start
+        if elapsed > _TIMED_SECONDS and not has_warned:
+            has_warned = warn_if_slow(elapsed * (total / max(done, 1) - 1), work, advice)
+
+    return wrapped

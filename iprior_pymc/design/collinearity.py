@@ -61,7 +61,9 @@ def _is_checked(design: Design, k: int) -> bool:
     """Leave out smooth kernels of a cycle or of many columns, which have no slopes to separate."""
     variable = design.variables[k]
     kernel = variable.factor.kernel
-    return kernel == "linear" or (kernel != "periodic" and variable.values.shape[1] <= 3)
+    return kernel == "linear" or (
+        kernel not in ("periodic", "auto") and variable.values.shape[1] <= 3
+    )
 
 
 def _name(design: Design, k: int, column: int) -> str:

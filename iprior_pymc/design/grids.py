@@ -10,6 +10,7 @@ import pandas as pd
 from iprior_pymc.common.display import plain
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.data import table
+from iprior_pymc.design.auto import Auto
 from iprior_pymc.design.nesting import determined_by
 from iprior_pymc.design.terms import Design
 from iprior_pymc.design.variables import Labels, Periodic
@@ -52,6 +53,7 @@ class Columns:
         factors = [v for v in variables if isinstance(v, Labels)]
         factors.sort(key=lambda variable: (variable.is_random, len(variable.levels)))
         labels = list(dict.fromkeys(name for v in factors for name in v.factor.inputs[0].columns))
+        inside = [n for v in variables if isinstance(v, Auto) for n in v.labels if n not in labels]
         others = [v for v in variables if not isinstance(v, Labels)]
         others.sort(key=lambda variable: variable.factor.kernel == "linear")
         names = [name for v in others for each in v.factor.inputs for name in each.columns]
@@ -60,8 +62,8 @@ class Columns:
         )
         both = [name for name in [*names, *computed] if name in labels]
         fixed = {name for v in factors if not v.is_random for name in v.factor.inputs[0].columns}
-        numeric = [name for name in dict.fromkeys(names) if name not in labels]
-        return cls(numeric, labels, both, [name for name in labels if name not in fixed])
+        numeric = [name for name in dict.fromkeys(names) if name not in (*labels, *inside)]
+        return cls(numeric, labels + inside, both, [name for name in labels if name not in fixed])
 
 
 def axis_values(column: pd.Series) -> np.ndarray:

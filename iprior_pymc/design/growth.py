@@ -4,12 +4,14 @@ Each round fits the model, and raises each rank to what the fitted scales and th
 for. Once they call for no more, the check is that doubling every rank would hardly move the fit.
 """
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 
+from iprior_pymc.common.progress import warn_if_slow
 from iprior_pymc.design.approximation import Approximation, Members
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.terms import Design
@@ -24,6 +26,7 @@ _SIGNIFICANT = 5.0  # standard errors
 _LEAST_POWER = 3.5  # times the noise's; a larger scale costs more than weaker detail repays
 _MAX_ROUNDS = 12
 _MAX_ANCHORS = 3
+_QUICKER = "nystrom=500 gives a coarser fit sooner."
 _COMPARED = 2000  # points at which fits are compared
 RESIDUALS = 50_000  # which show a pattern that holds a thousandth of the variance
 
@@ -81,7 +84,7 @@ def grow(
     features: Approximation,
     fit: Fit,
     can_afford: Callable[[FeatureSet], bool],
-    exact: FeatureSet | None = None,
+    most: float = np.inf,
 ) -> FeatureSet:
     """Raise the ranks, and move the anchor to the estimated shape, until the fit stops changing.
 
@@ -93,15 +96,13 @@ def grow(
         Fits the model on a set of features. Its last call is on the set that is returned.
     can_afford : callable
         Says whether a set is small enough to try.
-    exact : FeatureSet, optional
-        What to return if the ranks grow too high to save any work.
+    most : float
+        The total of the ranks past which exact features are returned instead.
     """
     design, anchors = features.design, 0
     widest = max(dimensions(design, key) for key in features.ranks) or _MOST_DIMENSIONS
     tolerance = SETTLED_SDS * min(widest, _MOST_DIMENSIONS)
-    # One block is diagonalised just once, so it soon costs no more to be exact.
-    most = design.cells * (0.3 if len(design.blocks) == 1 and not design.shaped else 0.8)
-    trial, before = fit(features, True), None
+    trial, before, seconds, has_warned = fit(features, True), None, 0.0, False
 
     def is_close(means: np.ndarray | None) -> bool:
         if means is None:
@@ -133,8 +134,8 @@ def grow(
             larger = features.with_ranks(
                 {k: -(-3 * r // 2) for k, r in ranks.items()}, features.anchor
             )
-        if exact and sum(larger.ranks.values()) > most:
-            fit(exact, True)
+        if sum(larger.ranks.values()) > most:
+            fit(exact := FeatureSet(design), True)
             return exact
         while not can_afford(larger) and _is_wider(larger, features):
             halfway = {key: (rank + larger.ranks[key]) // 2 for key, rank in ranks.items()}
@@ -142,7 +143,12 @@ def grow(
         if not can_afford(larger) or (larger.ranks == ranks and not _differs(larger, features)):
             break
         before = trial.means if _is_wider(larger, features) else None
+        # A fit's cost grows about as the square of its size.
+        growth = sum(larger.ranks.values()) / sum(ranks.values())
+        has_warned = has_warned or warn_if_slow(seconds * growth**2, "Growing the fit", _QUICKER)
+        start = time.monotonic()
         features, trial = larger, fit(larger, is_blind)
+        seconds = time.monotonic() - start
     features.settled = is_close(before)
     return features
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iprior_pymc.common.rows import distinct
+from iprior_pymc.common.rows import chunks, distinct
+from iprior_pymc.design.auto import Auto
 from iprior_pymc.design.nesting import determined_by
 from iprior_pymc.design.terms import Design, Inputs, take
 from iprior_pymc.design.variables import Labels, Smooth
@@ -68,7 +69,8 @@ class Neighbours:
         for at, term in enumerate(design.terms):
             smooth = [each for k in term if isinstance(each := design.variables[k], Smooth)]
             if width := sum(each.values.shape[1] for each in smooth):
-                own = (_OnLine if width == 1 else Neighbours)(design, at)
+                kind = _OnLine if width == 1 else Neighbours
+                own = (_InMetric if isinstance(smooth[0], Auto) else kind)(design, at)
                 found.setdefault(own.shared_blocks.tobytes(), own)  # one weight for the same inputs
         return list(found.values())
 
@@ -94,16 +96,43 @@ class Neighbours:
         usual = float(np.median(distances)) if distances.size else radius
         self._density = self.rows_each / usual
 
+    def _nearest(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Give the distances to a few training inputs, the nearest first, and which they are."""
+        return self._tree.query(self._points(inputs), k=min(_BLENDED + 1, self._tree.n))
+
     def locate(self, inputs: Inputs) -> Position:
         """Place new rows."""
-        count = min(_BLENDED + 1, self._tree.n)
-        distances, neighbours = self._tree.query(self._points(inputs), k=count)
+        distances, neighbours = self._nearest(inputs)
         # A neighbour's share falls to 0 as the next one takes its place.
         closeness = 1 / np.maximum(distances, 1e-100)
         shares = closeness[:, :-1] - closeness[:, -1:] * (1 - 1e-9)
         shares /= np.linalg.norm(shares, axis=1, keepdims=True)
         endless, missing = np.full(len(shares), np.inf), self._density * distances[:, 0]
         return Position(missing, endless, neighbours[:, :-1], shares, 0 * neighbours[:, 0])
+
+
+class _InMetric(Neighbours):
+    """The same for ``auto()``, whose distance no tree can search. A sample stands for them all."""
+
+    def _learn(self, inputs: Inputs) -> None:
+        ((self._k, self._variable),) = self._smooth.items()
+        values = inputs[self._k]
+        self._seen, self._sample = set(map(bytes, values)), values[:: 1 + len(values) // _SAMPLED]
+        self._set_density(self._among_sample(self._sample)[0][:, 1])
+
+    def _among_sample(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        count = min(_BLENDED + 1, len(self._sample))
+        distances, nearest = np.empty((len(points), count)), np.empty((len(points), count), int)
+        for rows in chunks(len(points), 4 * len(self._sample)):
+            every = self._variable.squared_between(points[rows], self._sample)
+            nearest[rows] = np.argpartition(every, np.arange(count), axis=1)[:, :count]
+            distances[rows] = np.take_along_axis(every, nearest[rows], axis=1)
+        return distances, nearest
+
+    def _nearest(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        distances, nearest = self._among_sample(points := inputs[self._k])
+        distances[[bytes(row) in self._seen for row in points], 0] = 0
+        return distances, nearest
 
 
 class _OnLine(Neighbours):

@@ -17,6 +17,7 @@ from functools import cached_property, reduce
 from itertools import product
 from math import comb, prod
 from operator import mul
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ from iprior_pymc.common.errors import InputError, advise
 from iprior_pymc.common.options import require_choice
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.data import table
+from iprior_pymc.design.auto import Auto
 from iprior_pymc.design.columns import kernel_of
 from iprior_pymc.design.formulas import margins
 from iprior_pymc.design.formulas.advice import on_defaults, on_lone_rows
@@ -35,10 +37,11 @@ from iprior_pymc.design.variables import (
     EXTREME_DIGITS,
     Labels,
     Nothing,
+    Numbers,
+    Periodic,
     Powers,
     Smooth,
     Variable,
-    learn,
 )
 from iprior_pymc.kernels import FBM, RADIAL, Array
 
@@ -143,7 +146,7 @@ class Design:
         factors = list(dict.fromkeys(factor for term in terms for factor in term))
         uses = Counter(factor.name for factor in factors)
         self.variables: list[Variable] = [
-            learn(f, f.name if uses[f.name] == 1 else f.label, frame, counts, fixed or {})
+            _learn(f, f.name if uses[f.name] == 1 else f.label, frame, counts, fixed or {})
             for f in factors
         ] or [Nothing(len(frame))]
         for variable in self.variables:
@@ -403,6 +406,11 @@ def _written_terms(
 
     terms, bars = named(formula.terms), []
     for term, written in zip(terms, formula.terms, strict=True):
+        if len(term) > 1 and any(factor.kernel == "auto" for factor in term):
+            raise InputError(
+                "auto() finds its own interactions, so it cannot be in one, or in a bar. Put the "
+                "other column inside it."
+            )
         if len(term) < len(written):
             text = ":".join(factor.label for factor in written)
             advise(f"{text} names one variable twice, and counts it once.")
@@ -418,3 +426,21 @@ def _resolve(factor: Factor, frame: pd.DataFrame) -> Factor:
     usual = _DEFAULT_OPTIONS | {(k, "estimate" if v is None else v) for k, v in own.items()}
     options = tuple(option for option in factor.options if option not in usual)
     return replace(factor, kernel=kernel_of(factor, frame), options=options)
+
+
+def _learn(
+    factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray, fixed: Mapping[str, float]
+) -> Variable:
+    """Learn a factor, whose kernel is named, from training rows that each count `counts` times."""
+    kinds: dict[str, Any] = {
+        "pearson": Labels,
+        "random": Labels,
+        "linear": Numbers,
+        "poly": Powers,
+        "periodic": Periodic,
+        "auto": Auto,
+        **dict.fromkeys(RADIAL, Smooth),
+    }
+    variable: Variable = kinds[str(factor.kernel)](factor, name, frame, counts)
+    variable.read_settings(fixed)
+    return variable

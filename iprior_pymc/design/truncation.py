@@ -33,6 +33,8 @@ FEW_VALUES = 32  # a kernel of no more distinct inputs is kept whole
 # An analytic kernel is interpolated almost exactly.
 _ON_A_LINE, _IN_SPACE, _IF_ANALYTIC = (4.0, 3.0), (3.0, 2.2), (1.6, 1.3)
 _SPARE_NODES = 300  # for a rough surface, whose leading eigenvectors they blur unless they are many
+_MOST_LANDMARKS = 3500  # which then take about a gigabyte to choose and decompose
+_FEW_CELLS = 300
 _MANY_CELLS, _ROOM = 100_000, 2  # new knots then cost a long pass, so they leave room to grow
 # Keeping the eigenvalues of A down to this leaves f within about 0.02 posterior sd. A few more
 # allow for the uncertainty of a small scale.
@@ -59,15 +61,23 @@ class Truncated(Approximation):
             self.ranks[key] = min(ranks[key], most)
 
     @classmethod
-    def first(cls, design: Design, keep_far: bool = False) -> "Truncated | None":
+    def first(cls, design: Design, can_be_exact: bool = False) -> "Truncated | None":
         """Give the smallest set to try; None if no kernel can be truncated.
 
-        A far value takes nearly all of its kernel's size, so a search on few eigenvectors can miss
-        the scale that suits the other rows. With `keep_far`, such kernels stay whole.
+        If a model `can_be_exact`, two kinds of kernel stay whole. With few inputs, only a lone
+        Brownian one is the quicker for truncation. And a far value takes nearly all of its kernel's
+        size, so a search on few eigenvectors can miss the scale that suits the other rows.
         """
-        far = {k for k, variable in enumerate(design.variables) if keep_far and variable.far.any()}
+
+        def is_spared(key: Members) -> bool:
+            variables = [design.variables[k] for k in key]
+            is_small = design.cells <= _FEW_CELLS and not (
+                len(key) == 1 and is_brownian(*variables)
+            )
+            return can_be_exact and (is_small or any(each.far.any() for each in variables))
+
         keys = dict.fromkeys(_smooth_part(design, block.members) for block in design.blocks)
-        wide = [key for key in keys if exact_width(design, key) > FEW_VALUES and not far & set(key)]
+        wide = [key for key in keys if exact_width(design, key) > FEW_VALUES and not is_spared(key)]
         # A smooth function's best degrees of freedom grow about as the fifth root of the rows.
         rank, ranks = round(4 * len(design.counts) ** 0.2), {}
         for key in [*((k,) for k in sorted(set().union(*wide))), *wide]:
@@ -214,7 +224,8 @@ def _nodes(variable: Smooth, rank: float) -> tuple[int, float]:
     chosen, fewest = _IF_ANALYTIC if is_analytic else _ON_A_LINE if is_line else _IN_SPACE
     # An estimated shape evaluates the kernel among the nodes at every step.
     spare = 0 if is_line or is_analytic or variable.shape_key else _SPARE_NODES
-    return int(chosen * rank) + spare, fewest * rank + spare / 2
+    most = np.inf if _has_knots(variable) else _MOST_LANDMARKS
+    return int(min(chosen * rank + spare, most)), min(fewest * rank + spare / 2, most)
 
 
 def _smooth_part(design: Design, members: Members) -> Members:

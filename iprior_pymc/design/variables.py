@@ -287,19 +287,23 @@ class Smooth(Numbers):
         """Give about the size of the centred kernel: what it falls by between two usual inputs."""
         return float(-np.diff(self.raw(np.array([0, 2 * self.radius**2]), shape))[0])
 
+    def squared_between(self, a: Array, b: Array) -> Array:
+        """Give the squared distances between two sets of inputs."""
+        return kernels.squared_distances(a, b)
+
     @cached_property
     def squared(self) -> np.ndarray:
         """The squared distances among `values`."""
-        return kernels.squared_distances(self.values, self.values)
+        return self.squared_between(self.values, self.values)
 
     @override
     def cross(self, inputs: np.ndarray, shape: Array = None) -> Array:
-        raw = self.raw(kernels.squared_distances(inputs, self.values), shape)
+        raw = self.raw(self.squared_between(inputs, self.values), shape)
         return kernels.centre(raw, self.raw(self.squared, shape), self.shares)
 
     @override
     def diagonal(self, inputs: np.ndarray, shape: Array = None) -> np.ndarray:
-        means = self.raw(kernels.squared_distances(inputs, self.values), shape) @ self.shares
+        means = self.raw(self.squared_between(inputs, self.values), shape) @ self.shares
         overall = self.shares @ self.raw(self.squared, shape) @ self.shares
         return self.raw(np.zeros(1), shape) - 2 * means + overall
 
@@ -425,20 +429,3 @@ def too_extreme(name: str, spread: float) -> InputError:
     return InputError(
         f"Column {name!r} varies by {spread:.1e}, too extreme to square. Change its unit."
     )
-
-
-def learn(
-    factor: Factor, name: str, frame: pd.DataFrame, counts: np.ndarray, fixed: Mapping[str, float]
-) -> Variable:
-    """Learn a factor, whose kernel is named, from training rows that each count `counts` times."""
-    kinds: dict[str, Any] = {
-        "pearson": Labels,
-        "random": Labels,
-        "linear": Numbers,
-        "poly": Powers,
-        "periodic": Periodic,
-        **dict.fromkeys(kernels.RADIAL, Smooth),
-    }
-    variable: Variable = kinds[str(factor.kernel)](factor, name, frame, counts)
-    variable.read_settings(fixed)
-    return variable

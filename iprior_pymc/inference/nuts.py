@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from iprior_pymc.common.options import count_cores, require_count, require_probability
-from iprior_pymc.common.progress import progress
+from iprior_pymc.common.progress import forecasting, progress
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.inference.chains import density_in_threads, in_processes, in_threads
 from iprior_pymc.inference.density import Density
@@ -27,6 +27,7 @@ _LEAST_WEIGHT = 0.2  # on average, of the draws from an envelope
 _LEAST_EFFICIENCY = 0.8  # of the weights of a guide's draws; less hints at a region that it missed
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _CHAIN_OVERHEAD = 1000  # about how many draws' memory a chain takes, however short
+_QUICKER = 'fit("fast") approximates the same posterior in a small part of that time.'
 _STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -125,7 +126,7 @@ def sample(
             progress("NUTS", chains * (length + tune), progressbar) as advance,
         ):
             trace = run(
-                advance,
+                forecasting(advance, chains * (length + tune), "NUTS", _QUICKER),
                 draws=length,
                 tune=tune,
                 chains=chains,
@@ -189,6 +190,7 @@ def _weighed(
     """Give the log weights of each chain's draws, stopping at any chain that fails the guide."""
     logs = -guide.values(positions)
     with progress("Weighing draws", logs.size, progressbar) as advance, np.errstate(all="ignore"):
+        advance = forecasting(advance, logs.size, "NUTS", _QUICKER)
         for chain, draws in enumerate(positions):
             for at, position in enumerate(draws):
                 logs[chain, at] += density.value_at(position)

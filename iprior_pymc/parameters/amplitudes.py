@@ -109,6 +109,6 @@ def _kernel(design: Design, k: int, cells: np.ndarray, shares: np.ndarray) -> np
     if isinstance(variable, Labels):
         return variable.between(inputs[:, None], inputs)
     if isinstance(variable, Smooth):
-        raw = variable.raw(kernels.squared_distances(inputs, inputs))
+        raw = variable.raw(variable.squared_between(inputs, inputs))
         return kernels.centre(raw, raw, shares)
     return inputs @ inputs.T

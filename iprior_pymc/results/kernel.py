@@ -22,6 +22,7 @@ from iprior_pymc.results.coefficients import CoefficientsFit
 from iprior_pymc.results.components import Component, Components
 from iprior_pymc.results.contrasts import By, Comparisons
 from iprior_pymc.results.population import Population
+from iprior_pymc.results.relevance import relevance
 from iprior_pymc.results.transforms import transform_of
 from iprior_pymc.specs.kernel import KernelModel
 
@@ -348,6 +349,26 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
         self, frame: pd.DataFrame, f: np.ndarray, arrays: dict[str, Any], rng: np.random.Generator
     ) -> tuple[Any, dict[str, np.ndarray]]:
         """Draw a response column given `_one_draw`'s f, and any arrays that a model of it needs."""
+
+    def relevance(self) -> pd.DataFrame:
+        """Rank the columns of ``auto()`` by how much the fitted function depends on them.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each column, the most relevant first. ``sd`` is that of the fitted mean, on
+            the link's scale, as the column alone is drawn afresh from the other rows. ``share`` is
+            its square over the term's variance. It counts the column's interactions too, so the
+            shares need not sum to 1. Columns that stand in for each other divide their relevance.
+        """
+        return relevance(self._function, self._is_point)
+
+    def plot_relevance(self, n: int = 20, *, ax: Any = None) -> Any:
+        """Draw a bar for each of the `n` most relevant columns, and return the Axes."""
+        from iprior_pymc.plots.relevance import plot_relevance
+
+        require_count("n", n)
+        return plot_relevance(self.relevance()["sd"], n, ax)
 
     @property
     def r_squared(self) -> float:

@@ -125,6 +125,13 @@ class GLMSpec(ResponseModel):
                 f"mean. If it is not a log already, write offset(log({name})) in the formula."
             )
 
+    @override
+    def _working_responses(self) -> np.ndarray:
+        if self.family.link == "log":
+            least = self.y[self.y > 0].min() / 2 * (self.y == 0).any()
+            return (np.log(self.y + least) - self.offset)[:, None]
+        return (self.y / self.trials - self.offset * (self.family.link == "identity"))[:, None]
+
     def _describe_classes(self, column: pd.Series) -> None:
         """Count the classes as `Probit` does, so that the two can be compared."""
         if isinstance(self.family, Ordinal):

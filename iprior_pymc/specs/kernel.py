@@ -15,13 +15,16 @@ from iprior_pymc.common.options import require_choice, require_count
 from iprior_pymc.data import missing, table
 from iprior_pymc.design import new_groups
 from iprior_pymc.design.approximation import MAX_RANK, Approximation
+from iprior_pymc.design.auto import Auto
 from iprior_pymc.design.effects import TermInputs
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.formulas.parsing import parse
 from iprior_pymc.design.growth import Trial, anchor_at_estimate, grow
 from iprior_pymc.design.nystrom import NystromSet
+from iprior_pymc.design.relevance import Metric
 from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.truncation import Truncated
+from iprior_pymc.design.variables import Variable
 from iprior_pymc.parameters.definitions import Group, Parameters, ResponseScale
 from iprior_pymc.parameters.priors import Prior, read_priors
 from iprior_pymc.solvers.basis import require_size
@@ -125,10 +128,23 @@ class KernelModel(Model):
         self.design = Design(
             self.formula, self.data, interactions, self.fixed, counts, weights, named
         )
+        for variable in self._autos:
+            variable.teacher = self._teach
         self.parameters = Parameters(self.design, self.fixed, response, groups, extra, unit)
         self.priors = read_priors(self.parameters, priors)
         if nystrom is False:
             require_size(self.design, self._exact_size(), "Leave nystrom at its default.")
+
+    @property
+    def _autos(self) -> list[Auto]:
+        return [each for each in self.design.variables if isinstance(each, Auto)]
+
+    @abstractmethod
+    def _working_responses(self) -> np.ndarray:
+        """Give the responses on about the scale of f, with a column for each function."""
+
+    def _teach(self) -> tuple[np.ndarray, list[Variable]]:
+        return self._working_responses(), self.design.variables
 
     def _require_proper_prior(self) -> None:
         if "flat" in self.design.kinds:
@@ -176,6 +192,10 @@ class KernelModel(Model):
     def _exact_is_quick(self) -> bool:
         """Say whether an exact fit is the default even where kernels could be truncated."""
 
+    def _most_ranks(self) -> float:
+        """Give the total of the ranks past which an exact fit would be no slower."""
+        return 0.8 * self.design.cells
+
     @cached_property
     def features(self) -> FeatureSet:
         """Exact or approximate features. Their ranks are found by fitting, on first use."""
@@ -185,12 +205,12 @@ class KernelModel(Model):
         if not isinstance(self.nystrom, bool | None):
             return anchor_at_estimate(NystromSet(design, int(self.nystrom)), fit)
         can_be_exact = self.nystrom is None and self._exact_is_practical()
-        first: Approximation | None = Truncated.first(design, keep_far=can_be_exact)
+        first: Approximation | None = Truncated.first(design, can_be_exact)
         if can_be_exact and not (first and self._can_afford(first.doubled())):
             return exact
         if not (first and self._can_afford(first)):
             first = NystromSet.first(design, self._can_afford)  # as for a very wide linear kernel
-        return grow(first, fit, self._can_afford, exact if can_be_exact else None)
+        return grow(first, fit, self._can_afford, self._most_ranks() if can_be_exact else np.inf)
 
     def _describe_features(self) -> str:
         """Describe the approximation, if one is in use."""
@@ -270,9 +290,8 @@ class KernelModel(Model):
 
     @classmethod
     def _from_recipe(cls, recipe: State) -> Self:
-        options = {
-            k: v for k, v in recipe.options.items() if k not in ("features", "truncated", "dropped")
-        }
+        learned = "features", "truncated", "metrics", "dropped"
+        options = {k: v for k, v in recipe.options.items() if k not in learned}
         options["priors"] = {
             key: Prior(prior["family"], tuple(prior["parameters"]))
             for key, prior in options["priors"].items()
@@ -295,6 +314,8 @@ class KernelModel(Model):
     def _state(self) -> State:
         state = self._recipe()
         state.options.update(self._kept.options())
+        if self._autos:
+            state.options["metrics"] = [list(each.metric) for each in self._autos]
         if isinstance(self.features, Approximation):
             state.options.update(self.features.state())
         return state
@@ -303,6 +324,9 @@ class KernelModel(Model):
     def _from_state(cls, state: State) -> Self:
         model, found = cls._from_recipe(state), state.options.get("features")
         model._kept = missing.Kept.restored(state.options, len(model.data))
+        for variable, saved in zip(model._autos, state.options.get("metrics", ()), strict=True):
+            variable.metric = Metric._make([*map(np.array, saved[:3]), *saved[3:]])
+            variable.teacher = None
         model.features = FeatureSet(model.design)
         if found:
             model.features = NystromSet.restored(model.design, found)

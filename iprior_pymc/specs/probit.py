@@ -5,6 +5,7 @@ from typing import Any, override
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.families.classes import Classes
@@ -58,6 +59,11 @@ class ProbitSpec(ResponseModel):
     @override
     def _responses(self) -> np.ndarray:
         return self._each
+
+    @override
+    def _working_responses(self) -> np.ndarray:
+        shares = self._each / self._each.sum(axis=1, keepdims=True)
+        return shares @ linalg.helmert(len(self.classes)).T
 
     @override
     def _new_responses(self, frame: pd.DataFrame, trials: Any) -> np.ndarray:

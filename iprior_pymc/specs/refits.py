@@ -26,7 +26,8 @@ def default_method(model: Any) -> str:
     """Give the fastest method that fits the model as it was specified."""
     kind = kind_of(model)
     if kind == "Regression":
-        return "nuts" if model.priors else "ml"
+        # Over many columns the likelihood may have no maximum, so auto() needs its prior.
+        return "nuts" if model.priors else "laplace" if model._autos else "ml"
     return FAST_METHODS[kind]
 
 

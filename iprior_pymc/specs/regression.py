@@ -96,6 +96,9 @@ class RegressionSpec(KernelModel):
         features = self.features
         return self._trial[0].solver if self._trial else self._solver_on(features)
 
+    def _working_responses(self) -> np.ndarray:
+        return (self.y - self.offset)[:, None]
+
     def _solver_on(self, features: FeatureSet) -> Solver:
         return choose(features, self.observations, self.noise, self.weighted_prior)
 
@@ -182,6 +185,10 @@ class RegressionSpec(KernelModel):
         return choice.size <= MAX_GROWN_SIZE and not (
             choice.plan and choice.plan.values(self.design.cells) > MAX_VALUES
         )
+
+    def _most_ranks(self) -> float:
+        is_diagonalised_once = len(self.design.blocks) == 1 and not self.design.shaped
+        return 0.3 * self.design.cells if is_diagonalised_once else super()._most_ranks()
 
     def _try_features(self, features: FeatureSet, explore: bool) -> Trial:
         if self.nystrom is None and (size := self._plan(features).size) > PRACTICAL_EIGH:

@@ -121,6 +121,10 @@ def _write_factor(factor: Factor) -> str:
     """Give the factor's label, with the backticks that labels leave out."""
     if factor.kernel == "random":
         return f"random({', '.join(_write(f.inputs[0]) for f in factor.parts or [factor])})"
+    if factor.kernel == "auto":  # a dot would take in the columns of any term that is left out
+        labels = dict(factor.options).get("labels", ())
+        own = (f"C({_write(e)})" if e.name in labels else _write(e) for e in factor.inputs)
+        return f"auto({', '.join(own)})"
     if factor.parts:
         return ":".join(map(_write_factor, factor.parts))
     columns = (name for each in factor.inputs for name in each.columns)

@@ -150,8 +150,8 @@ def test_every_kernel_and_product_is_near_the_dense_formula(terms, written, give
 
 def test_a_precise_curve_of_estimated_lengthscale_extrapolates_as_the_exact_one():
     rng = np.random.default_rng(0)
-    data, new = pd.DataFrame({"x": rng.uniform(size=300)}), pd.DataFrame({"x": [-0.2, 1.1, 1.3]})
-    data["y"] = np.sin(7 * data["x"]) + rng.normal(0, 1e-3, 300)
+    data, new = pd.DataFrame({"x": rng.uniform(size=320)}), pd.DataFrame({"x": [-0.2, 1.1, 1.3]})
+    data["y"] = np.sin(7 * data["x"]) + rng.normal(0, 1e-3, 320)
     fit = ip.Regression("y ~ se(x)", data).fit("ml")
     exact = ip.Regression("y ~ se(x)", data, nystrom=False, fixed=fit.estimates.drop("psi"))
     expected = exact.fit("ml").predict(new)

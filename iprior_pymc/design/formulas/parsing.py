@@ -42,6 +42,7 @@ _SPELLINGS = {
     **dict.fromkeys(["bs", "ns", "cr"], "fbm({x}) for a smooth"),
     **dict.fromkeys(["factor", "as.factor"], "C({x}) for labels, or (1 | {x}) for a random effect"),
 }
+_AUTO_OF_REST = re.compile(r"auto\(\s*\.\s*\)")
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
 
 
@@ -243,7 +244,13 @@ def _parse(text: str, frame: pd.DataFrame, reserved: Collection[str]) -> Formula
                 f"The formula has no operator between {before.token!r} and {token.token!r}. "
                 "Put a name that holds spaces in backticks."
             )
-        factors = _factors(_tree(token, frame), free) if _is_operand(token) else _dot(frame, free)
+        if _AUTO_OF_REST.fullmatch(token.token):
+            factors = [_auto_of_rest(tokens[2:], frame, free)]
+            taken |= set(free)  # removing one of them is then no mistake
+        else:
+            factors = (
+                _factors(_tree(token, frame), free) if _is_operand(token) else _dot(frame, free)
+            )
         factors = [_flat(factor) if is_flat else factor for factor in factors]
         names = [aliases.setdefault(factor, f"v{len(aliases)}") for factor in factors]
         pieces.append(f"({' + '.join(names)})")
@@ -357,10 +364,40 @@ def _dot(frame: pd.DataFrame, free: Sequence[str]) -> list[Factor]:
     return [Factor.plain(Expression.column(name)) for name in named]
 
 
+def _auto_of_rest(tokens: Sequence[Token], frame: pd.DataFrame, free: Sequence[str]) -> Factor:
+    """Make ``auto(.)``, of the columns that the formula names nowhere else, even to remove them."""
+    others = (t for t in tokens if _is_operand(t) and not _AUTO_OF_REST.fullmatch(t.token))
+    factors = (factor for token in others for factor in _factors(_tree(token, frame), free))
+    named = {name for factor in factors for each in factor.inputs for name in each.columns}
+    rest = _dot(frame, [name for name in free if name not in named])
+    return Factor(tuple(each.inputs[0] for each in rest), "auto", name=".", label="auto(.)")
+
+
+def _auto(tree: ast.Call, free: Sequence[str]) -> Factor:
+    """Read ``auto(a, C(g), cols('x*'))``. The inputs that C() marks are its one option."""
+    inputs: list[Expression] = []
+    label, names, labels = ast.unparse(tree), [], []
+    if tree.keywords or not tree.args or any(called(each) == "curve" for each in tree.args):
+        raise InputError(f"{label}: auto takes columns, or a dot for all the rest, and no options.")
+    for argument in tree.args:
+        match argument:
+            case ast.Call(func=ast.Name(id="C"), args=[inner], keywords=[]):
+                own, name = _inputs(inner, free)
+                labels += [each.name for each in own]
+            case _:
+                own, name = _inputs(argument, free)
+        inputs += own
+        names.append(name)
+    options = (("labels", tuple(labels)),) * bool(labels)
+    return Factor(tuple(dict.fromkeys(inputs)), "auto", options, False, ", ".join(names), label)
+
+
 def _factors(tree: ast.expr, free: Sequence[str]) -> list[Factor]:
     function = called(tree)
     if isinstance(tree, ast.Call):
         _refuse_foreign(tree)
+        if function == "auto":
+            return [_auto(tree, free)]
     if function == "offset":
         return [_offset(tree)]
     if function == "cols":

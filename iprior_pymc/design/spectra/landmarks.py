@@ -15,7 +15,7 @@ from scipy import linalg
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.spectra.base import Spectrum, spaced
 from iprior_pymc.design.terms import Design
-from iprior_pymc.kernels import Array, namespace, squared_distances
+from iprior_pymc.kernels import Array, namespace
 
 _SPENT = 1e-11
 _ROUGH_SHARE = 1e-7  # well above rounding error, yet too little to bend the function
@@ -86,7 +86,7 @@ class Landmarks(Spectrum):
         super().__init__(design, k, count)
         self._anchor = design.shape_of(k, anchor)
         self.landmarks = self._choose()
-        self._squared = squared_distances(self.landmarks, self.landmarks)
+        self._squared = self.variable.squared_between(self.landmarks, self.landmarks)
         # Only contrasts among landmarks count, since centring removes the constant.
         gram = self._anchored(self._squared)
         gram -= gram.mean(axis=0)
@@ -117,7 +117,7 @@ class Landmarks(Spectrum):
         return self.variable.raw(squared, self._anchor)
 
     def _between(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return self._anchored(squared_distances(a, b))
+        return self._anchored(self.variable.squared_between(a, b))
 
     @override
     def table(self, rank: int) -> np.ndarray:
@@ -141,7 +141,7 @@ class Landmarks(Spectrum):
     @override
     def diagonal(self, inputs: np.ndarray, shape: np.ndarray) -> np.ndarray:
         own, raw = self.design.shape_of(self.k, shape), self.variable.raw
-        squared = squared_distances(inputs, self.landmarks)
+        squared = self.variable.squared_between(inputs, self.landmarks)
         anchored = self._anchored(squared)
         features = (anchored - self._mean) @ self.root
         cored = features if own is None else features @ self.core(self.root, shape, None)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from iprior_pymc.design.auto import Auto
 from iprior_pymc.engines.marginal.likelihood import SCANT_NOISE_DOF
 from iprior_pymc.engines.marginal.modes import NO_NOISE, Mode
 from iprior_pymc.engines.marginal.problem import Problem
@@ -18,9 +19,21 @@ _SHARE = 0.1  # of sigma: it then inflates the variance by 1% over the degrees o
 _STEP = 0.5  # in log amplitude, which places the floor closely enough
 
 
+def learned_floor(problem: Problem) -> float:
+    """Give the noise that ``auto()`` found with its metric; 0 without one, or if sigma is given.
+
+    With all its columns that term can pass for the noise, and would draw sigma to 0.
+    """
+    learned = [each.metric.noise for each in problem.design.variables if isinstance(each, Auto)]
+    is_given = {*problem.parameters.fixed, *problem.priors} & {"sigma", "psi"}
+    return max(NOISE_FLOOR, min(learned)) if learned and not is_given else 0.0
+
+
 def noise_floor(problem: Problem, searched: Callable[[], Search]) -> float:
     """Give the floor over the spread of y, calling for a finished search only if that is needed."""
     given = {*problem.parameters.fixed, *problem.priors}
+    if learned := learned_floor(problem):
+        return learned
     if not problem.lowers_floor or given & {"sigma", "psi"}:
         return NOISE_FLOOR
     # What no function of the terms can fit is a lower bound on the residuals.

@@ -66,7 +66,9 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
         floor * ("sigma" in coordinates.keys),
     )
     # The intercept is known in proportion to sigma, so a lower floor calls for finer steps in it.
-    widths = np.where(np.array(coordinates.keys) == "intercept", floor / priors.NOISE_FLOOR, 1.0)
+    widths = np.where(
+        np.array(coordinates.keys) == "intercept", min(floor / priors.NOISE_FLOOR, 1), 1.0
+    )
 
     def logp(free: np.ndarray) -> tuple[float, np.ndarray]:
         if free @ free > FAR**2:

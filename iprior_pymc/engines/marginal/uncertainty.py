@@ -14,6 +14,7 @@ from iprior_pymc.common.errors import InputError
 from iprior_pymc.engines.marginal import ml
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, Likelihood
 from iprior_pymc.engines.marginal.modes import NO_NOISE
+from iprior_pymc.engines.marginal.noise_floor import learned_floor
 from iprior_pymc.engines.marginal.posterior import positive_search
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.inference.ascent import ascend, curvature
@@ -71,12 +72,15 @@ class Uncertainty:
         free = np.where(
             is_size, np.maximum(free, noise), np.where(groups == "cor", free.clip(-3, 3), free)
         )
+        self._floor = 0.0 if cautious else learned_floor(problem)
+        if self._floor:
+            free[self._is_sigma] = np.maximum(free[self._is_sigma], np.log(self._floor))
         reach, widths = (
             np.where(
                 self._is_sigma & interpolates
                 | self._is_sigma
                 & likelihood.leaves_under(likelihood.rows / 2, free, self._transform),
-                _SIGMA_REACH,
+                np.inf if self._floor else _SIGMA_REACH,
                 np.inf,
             ),
             partial(likelihood.widths, transform=self._transform),
@@ -89,6 +93,9 @@ class Uncertainty:
     def _logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self._likelihood(free, self._transform)
         prior, pull = self._prior.logp(free)
+        if self._floor:
+            below = (self._floor * np.exp(-free[self._is_sigma].sum())) ** 2
+            prior, pull = prior - below / 2, pull + below * self._is_sigma
         return value + prior + self._tilt @ free, gradient + pull + self._tilt
 
     def _values(self, free: np.ndarray) -> np.ndarray:
@@ -171,10 +178,9 @@ def fit(problem: Problem, *, seed: int | None = None, progressbar: bool = True) 
         return ml.report(problem, ml.maximise(problem), "laplace")
     search = positive_search(problem)
     best = search.best
-    start = search.likelihood.values(
-        search.detectable(best.free), best.signs, max(best.log_noise, NO_NOISE)
-    )
+    log_noise = max(best.log_noise, NO_NOISE)
+    start = search.likelihood.values(search.detectable(best.free), best.signs, log_noise)
     found = Uncertainty(problem, start, False, cautious=False)
-    notes = [] if found.reached and best.bounded else [_NO_MODE]
+    notes = [] if found.reached and (best.bounded or learned_floor(problem)) else [_NO_MODE]
     posterior = problem.parameters.to_dataset(found.mode[None, None])
     return results({"posterior": posterior}, "laplace", not notes, notes)

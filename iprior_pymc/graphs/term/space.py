@@ -62,6 +62,8 @@ def build_space(
     formula.refuse_offsets("Add it to the term's f yourself.")
     if not formula.terms:
         raise InputError("The formula needs terms, each made of columns: f has no intercept.")
+    if any(factor.kernel == "auto" for factor in formula.factors):
+        raise InputError("auto() learns from a response, which a term lacks. Write fbm(a, b, ...).")
     refuse_incomplete(frame, formula)
     if not isinstance(nystrom, bool | None):
         require_count("nystrom", nystrom, least=2)
