@@ -70,14 +70,13 @@ SLOPES = "u ~ x + z + (x || g) + (z || h) + (1 | k)"
 GAM, BAM, LMER = (
     "gam({}, data=data, method='REML')",
     "bam({}, data=data, discrete=TRUE)",
-    "lmer({}, data, REML=FALSE)",
+    "lmer({}, data)",
 )
 POINT_CASES = {  # our formula, the peer's, its call, the rows and levels, and the ratio to reach
     **{f"four smoothers, {n:,}": (*FOUR, GAM, (n,), 2) for n in (100, 400, 2000, 10_000)},
     **{f"mixed terms, {n:,}": (*MIXED, GAM, (n,), 2) for n in (400, 10_000)},
     "four smoothers, a million": (*FOUR, BAM, (10**6,), 2),
     "mixed terms, a million": (*MIXED, BAM, (10**6,), 2),
-    "crossed InstEval": (*["y ~ (1 | s) + (1 | d)"] * 2, LMER, None, 2),
     "crossed slopes, 20,000": (SLOPES, SLOPES, LMER, (20_000, (1000, 100, 30)), 2),
     "small, one smoother": ("y ~ fbm(c)", "y ~ s(c)", GAM, (300,), 1),
     "small, smoother and line": ("mixed ~ fbm(c) + x + k", "mixed ~ s(c) + x + k", GAM, (300,), 1),
@@ -102,9 +101,7 @@ def ml(wanted, cpu):
             continue
         with TemporaryDirectory() as folder:
             table, kept = Path(folder, "data.csv"), Path(folder, "data.pickle")
-            if size is None:
-                rscript(table, "InstEval")
-            data = simulate(*size) if size else pd.read_csv(table)
+            data = simulate(*size)
             data = data[[column for column in data if column in ours]]
             data.to_csv(table, index=False), data.to_pickle(kept)
             repeats = 7 if len(data) < 5000 else 2

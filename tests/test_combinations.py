@@ -129,7 +129,7 @@ CALLS = {
         fit.sample_prior_predictive(0, draws=8)["prior"].sizes["draw"],
     ),
     "plot and save": lambda fit, folder: (
-        repr(fit.plot() if isinstance(fit.model, ip.Survival) else fit.plot("x")),
+        repr(fit.plot() if isinstance(fit.model, ip.Survival) else fit.plot(x="x")),
         saved(fit, folder),
     ),
 }

@@ -19,6 +19,7 @@ from iprior_pymc.solvers.basis import basis_size, smallest_basis
 from iprior_pymc.solvers.columns import Columns, Plan
 from iprior_pymc.solvers.dense import Dense, dense_operations
 from iprior_pymc.solvers.general import General
+from iprior_pymc.solvers.rows import SMALL_VALUES
 from iprior_pymc.solvers.spectral import Spectral
 from iprior_pymc.solvers.updated import Updated
 
@@ -58,6 +59,9 @@ class Choice(NamedTuple):
         """Weigh the solvers that apply."""
         design = features.design
         plan = Plan.of(features, _eliminable(features, observations, noise))
+        whole = Plan.of(features, ())
+        if whole.width <= _SMALL_INVERSE and whole.width * design.cells <= SMALL_VALUES:
+            plan = whole
         practical = plan.operations < PRACTICAL_OPERATIONS / (8 if noise.keys else 1)
         practical |= plan.is_of_levels
         general = cls(plan.width, practical, plan.operations < _SMALL_INVERSE**3, plan)

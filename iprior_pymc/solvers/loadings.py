@@ -6,7 +6,7 @@ the flat columns', and last the intercept's.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -52,9 +52,21 @@ class Ties(NamedTuple):
 
 def by_level(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Multiply each level's rows of some vectors by one small matrix."""
-    if matrix.size == 1:
-        return matrix * vectors
     return flat(matrix @ vectors.reshape(-1, matrix.shape[1], vectors.shape[1]))
+
+
+def _by_parts(matrices: list[np.ndarray], places: list[Any], vectors: np.ndarray) -> np.ndarray:
+    """Apply each matrix by level, to and from its `places`, but for the last, which is whole."""
+    if len(matrices) == 1:
+        return matrices[0] @ vectors
+    found = np.empty_like(vectors, shape=(max(to.stop for to, _ in places), vectors.shape[1]))
+    for matrix, (to, source) in zip(matrices[:-1], places, strict=False):
+        if matrix.size == 1:
+            np.multiply(matrix, vectors[source], out=found[to])
+        else:
+            found[to] = by_level(matrix, vectors[source])
+    found[places[-1][0]] = matrices[-1] @ vectors[places[-1][1]]
+    return found
 
 
 class Slope(NamedTuple):
@@ -106,17 +118,13 @@ class Loadings:
 
     def shared_times(self, weights: np.ndarray) -> np.ndarray:
         """Map shared weights to shared coefficients."""
-        *places, (_, last) = self._places
-        own = (by_level(m, weights[at]) for (m, _), (_, at) in zip(self.bars, places, strict=True))
-        dense = self.dense @ weights[last]
-        return np.concatenate([dense, *own]) if places else dense
+        matrices = [*(matrix for matrix, _ in self.bars), self.dense]
+        return _by_parts(matrices, self._places, weights)
 
     def shared_project(self, values: np.ndarray) -> np.ndarray:
         """Apply the transpose of that."""
-        *places, (first, _) = self._places
-        own = (by_level(m.T, values[at]) for (m, _), (at, _) in zip(self.bars, places, strict=True))
-        dense = self.dense.T @ values[first]
-        return np.concatenate([*own, dense]) if places else dense
+        matrices = [*(matrix.T for matrix, _ in self.bars), self.dense.T]
+        return _by_parts(matrices, [each[::-1] for each in self._places], values)
 
     def untied(self, weights: np.ndarray) -> Coefficients:
         """Split weights, with z for the local ones."""

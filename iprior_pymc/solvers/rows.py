@@ -21,6 +21,7 @@ from iprior_pymc.design.features import Slots
 
 _SPARSE_SHARE = 0.1  # of a border's entries; with more, BLAS is quicker than skipping the zeros
 _DENSE_VALUES = 20_000  # SciPy's set-up would take longer than a product with so few
+SMALL_VALUES = 100_000
 _DENSE = np.empty((0, 0), dtype=np.int32)
 
 
@@ -197,8 +198,16 @@ class Rows:
         crossed = sparse.csr_array(abs(local).T @ abs(slots))
         return sparse.hstack([np.ones((self.local.width, split)), crossed], format="csr")
 
+    @cached_property
+    def _whole(self) -> "Rows | None":
+        """The same as a plain matrix, if that is so small that the `loops` are not worth loading."""
+        is_small = 0 < len(self) * self.slots.width <= SMALL_VALUES and not self.local.width
+        return Rows.of(self.toarray()) if is_small else None
+
     def cross_products(self, weights: np.ndarray) -> Products:
         """Give ``rows' diag(weights) rows``."""
+        if self._whole:
+            return self._whole.cross_products(weights)
         split, weights = self.dense.shape[1], np.ascontiguousarray(weights)
         width = split + self.slots.width
         blocks = np.zeros((self.local.width, self._local_shape[1]))
@@ -235,6 +244,8 @@ class Rows:
 
     def forms(self, matrix: Products) -> np.ndarray:
         """Give ``row @ matrix @ row`` for each row."""
+        if self._whole:
+            return self._whole.forms(matrix)
         blocks, border, shared = matrix
         if self.mix is not None:
             border, shared = border @ self.mix.T, self.mix @ (shared @ self.mix.T)

@@ -55,11 +55,14 @@ class Evidence:
         self.problem, self.advance = problem, advance
         self.hyperprior = problem.hyperprior()
         self.path = [start or Start(self.hyperprior.start, approximation.first_sites(problem))]
+        self._best = -np.inf, self.path[0]
         self.steepness, self._calls = np.inf if start is None or start.inverse is None else 0.0, 0
 
     def _guess(self, free: np.ndarray) -> AnySites:
         """Extrapolate the sites' logs along the last step."""
         last = self.path[-1]
+        if np.array_equal(free, self._best[1].free):  # after steps that failed, and spoilt the last
+            last = self._best[1]
         if isinstance(last.sites, Curvature):  # a Newton step needs no help, but the mode
             return Curvature(last.sites.precisions, last.sites.shifts - last.sites.tilts)
         if self._calls < 2 or not (step := last.free - self.path[0].free).any():
@@ -93,7 +96,9 @@ class Evidence:
             if not max(0.04 * self.steepness, TOLERANCE) < self.state.error < tolerance:
                 break
         self.path, self._calls = [self.path[-1], Start(free, sites)], self._calls + 1
-        return value + self.state.evidence, gradient
+        if (value := value + self.state.evidence) > self._best[0]:
+            self._best = value, self.path[-1]
+        return value, gradient
 
     def maximise(self, max_iter: int = 100) -> Maximum:
         """Climb to the highest mode, and stay there."""
