@@ -17,7 +17,7 @@ def close_figures():
 
 @pytest.fixture
 def wide_priors():
-    """Give a term of a few columns the prior of a large one, under which its scale varies widely."""
+    """Give a term of a few columns the prior of a large one, so that its scale varies widely."""
     from iprior_pymc.common import revisions
 
     with revisions.only(revisions.LATEST - {"few_columns"}):

@@ -5,6 +5,7 @@ of all levels but the first. Being centred like a kernel's, they can be reported
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import combinations, product
 from math import prod
 
@@ -150,20 +151,30 @@ class RandomEffects:
         sds = xp.exp(logs[..., :size, None])
         if not self.pairs:
             return sds * np.eye(size)
-        places = np.zeros((len(self.pairs), size, size))
-        places[np.arange(len(places)), *np.tril_indices(size, -1)] = 1
-        partial = xp.tensordot(logs[..., size:], places, 1)
-        left = xp.log((1 - partial) * (1 + partial) + 1e-300) @ np.tri(size, k=-1).T
-        return sds * (partial + np.eye(size)) * xp.exp(left / 2)
+        places, earlier, identity = self._layout
+        partial = xp.dot(logs[..., size:], places).reshape((*logs.shape[:-1], size, size))
+        left = xp.dot(xp.log((1 - partial) * (1 + partial) + 1e-300), earlier)
+        return sds * (partial + identity) * xp.exp(left)
+
+    @cached_property
+    def _layout(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What places the correlations, what sums half of each row's earlier entries, and I."""
+        size = len(self.names)
+        places = np.eye(size * size)[np.ravel_multi_index(self._below, (size, size))]
+        return places, np.tri(size, k=-1).T / 2, np.eye(size)
+
+    @cached_property
+    def _below(self) -> tuple[np.ndarray, ...]:
+        return np.tril_indices(len(self.names), -1)
 
     def pullback(self, logs: np.ndarray, triangle: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """Turn a gradient in the `triangle` into one in its `logs`."""
         size, scaled = len(self.names), slope * triangle
         if not self.pairs:
             return scaled.diagonal()
-        below, partial = np.tril_indices(size, -1), logs[size:]
-        later = (scaled @ np.tri(size, k=-1))[below]
-        reach = np.sqrt(triangle**2 @ np.tri(size))[below]  # the entry over its correlation
+        below, partial, (_, earlier, identity) = self._below, logs[size:], self._layout
+        later = 2 * (scaled @ earlier.T)[below]
+        reach = np.sqrt(triangle**2 @ (2 * earlier.T + identity))[below]  # over its correlation
         shrinking = partial / np.maximum((1 - partial) * (1 + partial), 1e-300)
         return np.r_[scaled.sum(axis=1), slope[below] * reach - later * shrinking]
 

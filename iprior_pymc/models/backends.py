@@ -18,7 +18,7 @@ def uses_pymc(backend: str, method: str, methods: tuple[str, ...] = ("advi", "nu
 
 
 def own_name(model: Model, method: str, backend: str, options: dict[str, Any]) -> str:
-    """Resolve ``fast``, and PyMC's ``fullrank_advi``, which moves to the `options` of ``pm.fit``."""
+    """Resolve ``fast``, and ``fullrank_advi``, which moves to the `options` of ``pm.fit``."""
     if method == "fast":
         return FAST_METHODS[kind_of(model)]
     if backend == "pymc" and method == "fullrank_advi":

@@ -16,7 +16,7 @@ from iprior_pymc.design.variables import Labels, Smooth, Variable
 _SAMPLED_CELLS = 1000  # of each kind: a prior as wide as a factor of 7 needs no more
 FEW_COLUMNS = 8
 _EACH_COLUMN, _FEW_SD, _WIDE_SD = 1.25, 0.5, 2.0  # a median amplitude, and sds of its log
-_RAREST = 2.0  # how much larger an effect may be where a column's values are rare
+_RAREST = 1.1  # how much larger an effect may be where a column's values are rare
 
 
 def scale_priors(

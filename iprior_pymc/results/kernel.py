@@ -318,7 +318,7 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
             From a fit to a table of intervals, as in ``lambda fit: fit.contrast("arm")``.
         replicates : int
         data : pandas.DataFrame, optional
-            Another design, which needs no response. The truth still averages over the training rows.
+            Another design, with no need of a response. The truth averages over the training rows.
         null : float
             The value that an interval must exclude to count towards power: 1 for a ratio.
         seed : int, optional

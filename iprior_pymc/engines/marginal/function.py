@@ -96,8 +96,8 @@ class Conditional:
         return self.solver.functions(self.points, weights, inputs, blocks).T
 
     @cached_property
-    def _root_weights(self) -> list[np.ndarray]:
-        """Each point's columns of a root of the covariance of the weights, pooled over points."""
+    def _weights(self) -> list[np.ndarray]:
+        """Each point's mean of the weights, then its columns of a root that pools the points."""
         solver, rng, count = self.solver, np.random.default_rng(0), len(self.points)
         columns = -(-_ROOT_COLUMNS // (1 if solver.size < _LARGE_SIZE else 4) // count)
         weights = []
@@ -107,13 +107,17 @@ class Conditional:
                     normals = mixtures.root_normals(solver.normals, solver.flat, columns, rng)
                 else:
                     normals = self.normals(columns, rng) / np.sqrt(columns * count)
-                weights.append(sigma * solver.factorise(point).deviations(normals))
+                given, mean = solver.conditioned(point)
+                weights.append(np.hstack([mean[:, :1], sigma * given.deviations(normals)]))
         return weights
 
-    def root(self, inputs: Inputs, blocks: np.ndarray | bool) -> np.ndarray:
-        """Give a root of f's covariance, averaged over the points, as (columns, rows)."""
-        weights = self._root_weights
-        return self.solver.functions(self.points, lambda at, _: weights[at], inputs, blocks).T
+    def means_and_root(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        """Give each point's mean, and a root of f's covariance averaged over the points."""
+        found = self.solver.functions(
+            self.points, lambda at, _: self._weights[at], inputs, part.blocks
+        )
+        found = found.T.reshape(len(self.points), self._weights[0].shape[1], len(found))
+        return found[:, 0] + self.intercepts * part.intercept, np.concatenate(found[:, 1:])
 
     def normals(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         """Draw those of `deviations`."""
@@ -224,11 +228,9 @@ class OverDraws(RegressionFunction):
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
         given, rng, count = self._given, np.random.default_rng(1), len(self.sigmas)
-        found, added = given.moments(inputs, part)
-        means, within = (
-            found.mean + sum(term.mean for term in added),
-            given.root(inputs, part.blocks),
-        )
+        means, within = given.means_and_root(inputs, part)
+        added = given.moments(inputs, part)[1] if given.is_augmented(part) else []
+        means += sum(term.mean for term in added)
         extra = sum((term.deviations(count, rng) for term in added), np.zeros_like(means))
         mean = means.mean(axis=0)
         roots = [(means - mean) / count**0.5, within, extra / count**0.5]
@@ -246,7 +248,7 @@ class OverDraws(RegressionFunction):
     def positions(self, points: np.ndarray) -> np.ndarray:
         """Give one of `draws` at each of these typical `points`, taking a point's own in turn."""
         count, order = len(self.sigmas), np.argsort(points, kind="stable")
-        each = len(self._given.root(take(self.design.inputs, slice(0, 1)), True)) // count
+        each = self._given._weights[0].shape[1] - 1
         turns = np.empty_like(points)
         turns[order] = np.arange(len(points)) - np.searchsorted(points[order], points[order])
         return points * each + turns % each + turns // each % 2 * count * each
@@ -318,7 +320,7 @@ class AroundEstimate(RegressionFunction):
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
         (mean, errors, _, added), mode = self._errors(inputs, part), self._mode
-        rng, within = np.random.default_rng(1), mode.root(inputs, part.blocks)
+        rng, within = np.random.default_rng(1), mode.means_and_root(inputs, part)[1]
         extra = np.zeros((_AUGMENTED_COLUMNS * bool(mode.problem.neighbours), len(inputs[0])))
         for each in added:
             extra += each.deviations(len(extra), rng) / np.sqrt(len(extra))

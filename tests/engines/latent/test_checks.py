@@ -138,7 +138,7 @@ def test_prior_draws_follow_the_default_and_the_user_s_priors(toy):
     drawn = model.sample_prior_predictive(seed=0, draws=1000)
     scales, intercepts = drawn["prior"]["lambda"][0], drawn["prior"]["intercept"][0]
     amplitudes = scales.sel(scale="x") * np.sqrt(60) * toy.x.var(ddof=0)
-    assert stats.kstest(np.log(amplitudes), stats.norm(np.log(1.25), 0.5).cdf).pvalue > 0.01
+    assert stats.kstest(np.log(amplitudes), stats.norm(np.log(1.1), 0.5).cdf).pvalue > 0.01
     assert stats.kstest(scales.sel(scale="z"), stats.uniform(2, 1).cdf).pvalue > 0.01
     assert_allclose(intercepts.std("draw"), 2.5 * np.sqrt(2 / 3), rtol=0.1)
     assert_allclose(np.bincount(drawn["prior_predictive"]["c"].data.ravel()), 20_000, rtol=0.1)
