@@ -42,7 +42,7 @@ class _KernelEstimator(BaseEstimator):
 
     def __init__(
         self,
-        kernel: str = "linear",
+        kernel: str = "auto",
         *,
         formula: str | None = None,
         family: str | None = None,

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -24,12 +25,21 @@ def data():
 # Some checks have a response with no noise, or no signal, where a warning is the right answer.
 @pytest.mark.filterwarnings("ignore:No features were selected")
 @pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
-@pytest.mark.parametrize("kind", [IPriorRegressor, IPriorClassifier, IPriorSelector])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        partial(IPriorRegressor, "linear"),
+        partial(IPriorClassifier, "linear"),
+        IPriorSelector,
+        pytest.param(IPriorRegressor, marks=pytest.mark.validation),  # auto takes half a minute
+        pytest.param(IPriorClassifier, marks=pytest.mark.validation),
+    ],
+)
 def test_every_check_of_scikit_learn_passes(kind):
     results = check_estimator(kind(), on_skip=None)
     left = {each["check_name"] for each in results if each["status"] != "passed"}
     assert len(results) > 40 and left <= {"check_array_api_input"}  # needs SCIPY_ARRAY_API set
-    check_dataframe_column_names_consistency(kind.__name__, kind())
+    check_dataframe_column_names_consistency(type(kind()).__name__, kind())
 
 
 @pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
@@ -93,7 +103,7 @@ def test_bad_parameters_are_refused_at_fit(data):
 @pytest.mark.parametrize("family", ["binomial", "ordinal", "student_t", "poisson"])
 def test_the_tags_follow_the_family(family):
     kind = IPriorClassifier if family in ("binomial", "ordinal") else IPriorRegressor
-    results = check_estimator(kind(family=family), on_skip=None, on_fail=None)
+    results = check_estimator(kind("linear", family=family), on_skip=None, on_fail=None)
     errors = [str(each["exception"]) for each in results if each["status"] == "failed"]
     # No tag says that a response is a count, so some checks pass fractions.
     assert len(results) > 40
@@ -103,14 +113,14 @@ def test_the_tags_follow_the_family(family):
 def test_ordinal_classes_keep_their_declared_order(data):
     X, names = data[["a", "b c"]], ["low", "medium", "high"]
     y = pd.qcut(data["out"], 3, labels=names)
-    estimator = IPriorClassifier(family="ordinal").fit(X, y)
+    estimator = IPriorClassifier("linear", family="ordinal").fit(X, y)
     fit = ip.GLM("out ~ linear(a, `b c`)", data.assign(out=y), "ordinal").fit("laplace")
     assert estimator.classes_.tolist() == sorted(names)
     assert np.allclose(estimator.predict_proba(X), fit.predict()[sorted(names)], atol=1e-4)
     numbered = y.cat.rename_categories(["9", "10", "11"]).astype(str)
-    by_number = IPriorClassifier(family="ordinal").fit(X, numbered)
+    by_number = IPriorClassifier("linear", family="ordinal").fit(X, numbered)
     assert np.allclose(
         by_number.predict_proba(X), fit.predict()[["medium", "high", "low"]], atol=1e-4
     )
     with pytest.warns(ip.InputWarning, match="put in that order"):
-        IPriorClassifier(family="ordinal").fit(X, y.astype(str))
+        IPriorClassifier("linear", family="ordinal").fit(X, y.astype(str))

@@ -38,21 +38,24 @@ class Metric(NamedTuple):
     noise: float = 1.0
 
     def between(self, a: np.ndarray, b: np.ndarray, is_label: np.ndarray) -> np.ndarray:
-        """Give D, the squared distance between the rows' features. Equal rows give exactly 0."""
+        """Give D, the squared distance between the rows' features."""
+        x, z = a[:, ~is_label], b[:, ~is_label]
 
-        def total(kind: str, scales: np.ndarray) -> np.ndarray:
-            own = scales[~is_label]
-            return cdist(a[:, ~is_label] * own, b[:, ~is_label] * own, kind)
+        def squared(weights: np.ndarray) -> np.ndarray:
+            # Columns are near 0 and of unit variance, so a matrix product loses little to rounding.
+            own = weights[~is_label]
+            return np.maximum((x**2 @ own)[:, None] + z**2 @ own - (2 * own * x) @ z.T, 0)
 
         def unequal(weights: np.ndarray) -> np.ndarray | float:
             if not (own := weights[is_label]).any():
                 return 0.0
             return own.sum() * cdist(a[:, is_label], b[:, is_label], "hamming", w=own)
 
-        norms = np.sqrt(total("sqeuclidean", np.sqrt(self.squares)) + unequal(self.squares))
-        distances = -2 * self.joint * np.expm1(-norms)
-        distances += total("cityblock", self.curves) + unequal(self.curves + self.lines)
-        return distances + total("sqeuclidean", np.sqrt(self.lines))
+        distances = (
+            -2 * self.joint * np.expm1(-np.sqrt(squared(self.squares) + unequal(self.squares)))
+        )
+        distances += cdist(x * self.curves[~is_label], z * self.curves[~is_label], "cityblock")
+        return distances + squared(self.lines) + unequal(self.curves + self.lines)
 
 
 def learn_metric(values: np.ndarray, is_label: np.ndarray, own: int, y: np.ndarray) -> Metric:
