@@ -41,8 +41,8 @@ class Link(Response):
         return np.array([np.delete(np.arange(self.classes), j) for j in range(self.classes)])
 
     @cached_property
-    def leads(self) -> np.ndarray:
-        """For each class, the matrix from the latent functions to its leads over its rivals."""
+    def differences(self) -> np.ndarray:
+        """For each class, the matrix from the latent functions to its score less each rival's."""
         if self.binary:
             return np.array([[[-1.0]], [[1.0]]])
         return self.contrasts[:, None] - self.contrasts[self.rivals]
@@ -154,15 +154,17 @@ class Likelihood:
         """Give the same for a sampler, whose many calls repay loading Numba for two classes too."""
         return self.tempered(latent, self._ones)[:2] if self.link.binary else self(latent)
 
-    def leads(self, latent: np.ndarray) -> np.ndarray:
-        """Map (units, functions, draws) to (sites * rivals, draws), in sds of the leads' noise."""
-        leads = (self.link.leads[self.labels] @ latent[self.units]).reshape(-1, latent.shape[2])
-        return leads if self.link.binary else leads / np.sqrt(2)
+    def differences(self, latent: np.ndarray) -> np.ndarray:
+        """Map (units, functions, draws) to (sites * rivals, draws), in sds of their noise."""
+        differences = (self.link.differences[self.labels] @ latent[self.units]).reshape(
+            -1, latent.shape[2]
+        )
+        return differences if self.link.binary else differences / np.sqrt(2)
 
     def tempered(
         self, latent: np.ndarray, powers: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray]:
-        """Raise each lead's Phi to a power. Give the log, and its gradients in both arguments."""
+        """Raise each difference's Phi to a power. Give the log, and its two gradients."""
         from iprior_pymc.families import quadrature
 
         if self.link.binary:

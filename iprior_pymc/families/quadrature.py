@@ -64,14 +64,14 @@ def binary(
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-def _mode(leads: np.ndarray, powers: np.ndarray, count: int) -> float:
+def _mode(differences: np.ndarray, powers: np.ndarray, count: int) -> float:
     """Find the integrand's peak, roughly. Newton's method approaches it from below."""
     z = 0.0
     for _ in range(50):
         gradient, curvature = -z, 1.0
         for k in range(count):
-            slope = _log_phi(z + leads[k])[1]
-            bend = 1.0 if z + leads[k] < _LOW else slope * (slope + z + leads[k])
+            slope = _log_phi(z + differences[k])[1]
+            bend = 1.0 if z + differences[k] < _LOW else slope * (slope + z + differences[k])
             gradient += powers[k] * slope
             curvature += powers[k] * bend
         z += gradient / curvature
@@ -91,24 +91,31 @@ def _integrate(
     rivals: np.ndarray,
 ) -> float:
     """Give one row's log integral, and fill in its gradients. The last two arrays are scratch."""
-    leads, own, values, slopes, logs, sums = work[0], work[1], work[2], work[3], work[4], work[5]
+    differences, own, values, slopes, logs, sums = (
+        work[0],
+        work[1],
+        work[2],
+        work[3],
+        work[4],
+        work[5],
+    )
     count = 0
     for k in range(len(means)):
-        lead = means[label] - means[k]
-        if k != label and not lead > _HIGH:
-            rivals[count], leads[count], own[count] = k, lead, powers[k - (k > label)]
+        difference = means[label] - means[k]
+        if k != label and not difference > _HIGH:
+            rivals[count], differences[count], own[count] = k, difference, powers[k - (k > label)]
             logs[count] = sums[count] = 0.0
             count += 1
     if count == 0:
         return 0.0
-    mode, step = _mode(leads, own, count), 0.95 / math.sqrt(1 + count)
+    mode, step = _mode(differences, own, count), 0.95 / math.sqrt(1 + count)
     peak = total = 0.0
     for direction in (1, -1):
         for node in range(direction < 0, int(8 / step)):
             z = mode + direction * node * step
             height = -0.5 * z * z
             for k in range(count):
-                values[k], slopes[k] = _log_phi(z + leads[k])
+                values[k], slopes[k] = _log_phi(z + differences[k])
                 height += own[k] * values[k]
             if node == 0:
                 peak = height

@@ -98,11 +98,11 @@ class Observations:
         """Give the same response, on the same scale, with other errors."""
         other = copy(self)
         other.weights, other.correlation = weights, correlation
-        for name in ("whitener", "precision"):
+        for name in ("whitener", "precision", "log_det_s"):
             vars(other).pop(name, None)
         return other
 
-    @property
+    @cached_property
     def log_det_s(self) -> float:
         """The log-determinant of S."""
         return np.log(self.weights).sum() / 2 - (

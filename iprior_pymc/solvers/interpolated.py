@@ -15,8 +15,9 @@ import numpy as np
 from iprior_pymc.common.factorisations import triangle
 from iprior_pymc.solvers.base import Point, Terms
 from iprior_pymc.solvers.dense import Dense
-from iprior_pymc.solvers.surrogate import REACH, Surrogate
+from iprior_pymc.solvers.shifted import Resolvent, Shifted
 
+_REACH = 7.0  # from the reference shape; the default priors have next to no mass beyond it
 TOLERANCE = 4e-3  # for the estimated error of the log-likelihood; the true one can reach 0.01
 _NODES = np.arange(-3, 5)
 _POWERS = np.arange(len(_NODES))
@@ -26,11 +27,13 @@ _OUTER_TERMS = np.diff(np.eye(len(_NODES)), 6, axis=0) * 5 / 2048
 _HALVINGS = 3
 
 
-class Interpolated(Surrogate):
-    """A surrogate for a solver with one shape, whose blocks commute at every shape."""
+class Interpolated(Shifted):
+    """A quicker `evaluate` for an `exact` solver with one shape, whose blocks always commute."""
 
     def __init__(self, exact: Dense) -> None:
-        super().__init__(exact)
+        super().__init__(exact.design, exact.targets, exact.outside, exact._width)
+        self.exact, self.name, self.operations = exact, exact.name, exact.operations
+        self.norms = exact.norms
         variable = self.design.smooth(self.design.shaped[0])
         self.kind, self.log_radius = variable.kernel.shape, np.log(variable.radius)
         self.rows = self.design.counts.sum()
@@ -41,6 +44,14 @@ class Interpolated(Surrogate):
         """Say whether a solver has one shape, and is spectral at an arbitrary value of it."""
         shape = solver.design.reference_shape - 0.1
         return len(shape) == 1 and solver.frozen(shape).spectrum is not None
+
+    @override
+    def value(self, point: Point) -> tuple[float, float]:
+        return self.evaluate(point)[:2]
+
+    @override
+    def factorise(self, point: Point) -> Resolvent:
+        return self.exact.factorise(point)
 
     def _diagonalise(self, position: float) -> np.ndarray | None:
         """Stack the blocks' eigenvalues on the two targets, with the part outside as null axes."""
@@ -62,7 +73,7 @@ class Interpolated(Surrogate):
     @override
     def evaluate(self, point: Point) -> Terms:
         position, slope = self.kind.position(point.shape[0], self.log_radius)
-        for halvings in range(_HALVINGS + 1 if abs(position) < REACH else 0):
+        for halvings in range(_HALVINGS + 1 if abs(position) < _REACH else 0):
             spacing = self.kind.spacing / 2**halvings
             cell = floor(position / spacing)
             if (stencil := self._stencil(spacing, cell)) is None:

@@ -200,7 +200,7 @@ class Rows:
 
     @cached_property
     def _whole(self) -> "Rows | None":
-        """The same as a plain matrix, if that is so small that the `loops` are not worth loading."""
+        """The same as a plain matrix, if that is too small to be worth the `loops`."""
         is_small = 0 < len(self) * self.slots.width <= SMALL_VALUES and not self.local.width
         return Rows.of(self.toarray()) if is_small else None
 

@@ -45,8 +45,11 @@ def test_ml_reaches_the_best_of_200_random_starts(interactions):
         gaps[seed] = (
             min(f.log_likelihood if f.converged else -np.inf for f in (fit, default)) - best
         )
-        if seed % 4 == 0:
-            apart.append(model.fit("em", progressbar=False).log_likelihood - fit.log_likelihood)
+        if seed % 4 == 0:  # alone, since a handover would run ml's own search
+            alone = model.fit("em", handover=False, max_iter=300, progressbar=False)
+            apart += [alone.log_likelihood - fit.log_likelihood] * (
+                alone.converged and fit.converged
+            )
 
     missed = {seed: round(float(gap), 2) for seed, gap in gaps.items() if gap < -TOLERANCE}
     higher, same = sum(gap > TOLERANCE for gap in gaps.values()), np.abs(apart) < TOLERANCE
@@ -56,4 +59,4 @@ def test_ml_reaches_the_best_of_200_random_starts(interactions):
         f"on {rare} at most 10 starts found the best; em agreed on {same.sum()} of {len(same)}",
     )
     assert len(missed) <= 2
-    assert min(apart) > -TOLERANCE
+    assert max(apart) < TOLERANCE and same.mean() > 0.5

@@ -15,7 +15,7 @@ from iprior_pymc.engines.latent import approximation, ep, laplace, quadrature, t
 from iprior_pymc.engines.latent.function import Variational
 from iprior_pymc.engines.latent.gaussian import condition
 from iprior_pymc.engines.latent.problem import Problem, State
-from iprior_pymc.engines.latent.sites import Sites, lead_moments
+from iprior_pymc.engines.latent.sites import Sites, difference_moments
 from iprior_pymc.families.base import log_orders
 from iprior_pymc.families.probit import Likelihood
 
@@ -118,7 +118,10 @@ class ClassRows(Rows):
             likelihood.units * link.classes + likelihood.labels,
             self.units[rows] * link.classes + labels,
         )
-        self._leads, self._repeats = link.leads[labels], self.responses[rows, labels, None, None]
+        self._differences, self._repeats = (
+            link.differences[labels],
+            self.responses[rows, labels, None, None],
+        )
         self._starts = np.flatnonzero(np.diff(rows, prepend=-1))
 
     def under_vem(self, posterior: Variational) -> tuple[np.ndarray, np.ndarray]:
@@ -132,10 +135,12 @@ class ClassRows(Rows):
         mean = problem.offset + posterior.intercept.mean + design @ posterior.mean
         shape = (len(likelihood.units), posterior.link.functions)
         certain = np.zeros((*shape, shape[1]))
-        leads = lead_moments(posterior.link, likelihood.labels, mean[likelihood.units], certain)
+        differences = difference_moments(
+            posterior.link, likelihood.labels, mean[likelihood.units], certain
+        )
         sites = Sites(*np.zeros((2, *shape)))
         for _ in range(1 if posterior.link.binary else 5):
-            sites = sites.matched(*sites.margins(*leads))
+            sites = sites.matched(*sites.margins(*differences))
         curved = condition(design, problem.base, likelihood, sites).covariances(design)[self.units]
         mean, own = mean[self.units], posterior.covariances(design)[self.units]
         left = 1 - self.responses.sum(axis=1)[:, None, None] * own[:, :1, :1]
@@ -146,7 +151,9 @@ class ClassRows(Rows):
 
     @override
     def _own_sites(self, sites: Any) -> tuple[np.ndarray, np.ndarray]:
-        own = Sites(sites.precisions[self._sites], sites.shifts[self._sites]).in_latent(self._leads)
+        own = Sites(sites.precisions[self._sites], sites.shifts[self._sites]).in_latent(
+            self._differences
+        )
         precision, shift = (np.add.reduceat(self._repeats * each, self._starts) for each in own)
         return precision, shift
 

@@ -55,7 +55,7 @@ class Map(NamedTuple):
 class Work(NamedTuple):
     """What `forward` finds, and `backward` adds to."""
 
-    parameters: np.ndarray  # their logs, then the terms, then the sharpness
+    parameters: np.ndarray  # their logs, then the terms, then the attenuation
     groups: np.ndarray  # each group's N' and inv(L)
     columns: np.ndarray  # z, its mean, the weights, and those untied
     products: np.ndarray  # of the dense loadings and the weights
@@ -315,17 +315,17 @@ def backward(
     It must start at zero, but for any gradient in the weights that does not come through the map.
     """
     count, keys = m.free.shape[1], len(m.to_logs)
-    logs, terms, sharpness = work.parameters[:keys], work.parameters[keys:-1], work.parameters[-1]
-    gradient, in_sharpness = result[count:].reshape(work.columns[0].shape), 0.0
+    logs, terms, attenuation = work.parameters[:keys], work.parameters[keys:-1], work.parameters[-1]
+    gradient, in_attenuation = result[count:].reshape(work.columns[0].shape), 0.0
     in_terms = _through_design(m, work, scores, gradient)
     _add(gradient, -1.0, work.columns[2])
     for at in range(len(m.batches) - 1):
         _through_batch(m, work, at, gradient)
     _mix(m, gradient)
     for j in range(len(m.shares)):
-        in_terms[m.sources[j]] += sharpness * m.shares[j] * work.in_shares[j]
-        work.in_shares[j] *= sharpness * terms[m.sources[j]]
-        in_sharpness += m.shares[j] * work.in_shares[j]
+        in_terms[m.sources[j]] += attenuation * m.shares[j] * work.in_shares[j]
+        work.in_shares[j] *= attenuation * terms[m.sources[j]]
+        in_attenuation += m.shares[j] * work.in_shares[j]
     for at in range(len(terms)):
         for key in range(keys):
             slope = m.powers[0, at, key] * terms[at]
@@ -337,7 +337,7 @@ def backward(
     for at in range(count):
         shift, _, slope = _free(m, position, at)
         total = m.free[3, at] * (m.free[2, at] - m.free[0, at] - shift)
-        total -= in_sharpness * sharpness**2 * m.free[5, at] * np.exp(2 * shift)
+        total -= in_attenuation * attenuation**2 * m.free[5, at] * np.exp(2 * shift)
         for key in range(keys):
             total += slope * in_logs[key] * m.to_logs[key, at]
         result[at] = m.free[1, at] * total

@@ -11,7 +11,7 @@ import numpy as np
 
 from iprior_pymc.engines.latent.gaussian import condition
 from iprior_pymc.engines.latent.problem import Problem, State
-from iprior_pymc.engines.latent.sites import Sites, lead_moments
+from iprior_pymc.engines.latent.sites import Sites, difference_moments
 from iprior_pymc.solvers.loadings import Matrix
 
 MAX_SWEEPS = 200
@@ -33,7 +33,9 @@ def propagate(
         gaussian = condition(design, problem.base, likelihood, sites)
         latent = problem.base + gaussian.fitted
         moments = latent[units], gaussian.covariances(design)[units]
-        mean, covariance = sites.margins(*lead_moments(problem.link, likelihood.labels, *moments))
+        mean, covariance = sites.margins(
+            *difference_moments(problem.link, likelihood.labels, *moments)
+        )
         matched = sites.matched(mean.copy(), covariance.copy())
         advance()
 

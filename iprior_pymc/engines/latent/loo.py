@@ -23,7 +23,7 @@ from iprior_pymc.inference.thinning import representative
 
 FEWEST_DRAWS, MOST_DRAWS = 32, 128
 _EVEN = 3.0  # importance weights within this multiple of their mean have no tail to smooth
-_MISLED, _MOST_MISLED = 0.15, 3  # the error in nats of a cavity that misleads, and how many to mend
+_CAVITY_ERROR, _MOST_REFITTED = 0.15, 3  # in nats, past which a row is refitted
 _WIDENING, _DEGREES = 2.0, 4
 _UNLIKELY = 12.0  # in log prior density, below every posterior draw's
 
@@ -76,7 +76,7 @@ class OverScales:
         self.logs, self.signs = posterior.logs[draws], posterior.signs[draws]
         self.intercepts = posterior.intercepts[draws]
         self._sites = approximation.first_sites(self.problem)
-        self.misled = self._find_misled()
+        self.refitted_rows = self._rows_to_refit()
 
     def _by_size(self, logs: np.ndarray, signs: np.ndarray) -> np.ndarray:
         """Order draws so that each run starts from sites near its own."""
@@ -93,10 +93,10 @@ class OverScales:
         self._sites = state.sites if state.error < TOLERANCE else self._sites
         return problem.at(operator), state
 
-    def _find_misled(self) -> np.ndarray:
+    def _rows_to_refit(self) -> np.ndarray:
         """Find the rows to refit at every draw, by trying at large scales, where cavities fail."""
         at, rows = 9 * len(self.logs) // 10, self.rows
-        most = min(rows.affordable // len(self.logs), _MOST_MISLED)
+        most = min(rows.affordable // len(self.logs), _MOST_REFITTED)
         if not most:
             return np.zeros(0, dtype=int)
         run = self._run(self.logs[at], at)
@@ -105,7 +105,7 @@ class OverScales:
             rows.refitted(*run, left_out, rows.influential(within, left_out)) - left_out
         )
         worst = np.argsort(-errors, kind="stable")[:most]
-        return worst[errors[worst] > _MISLED]
+        return worst[errors[worst] > _CAVITY_ERROR]
 
     def _score(self, logs: np.ndarray) -> Scored:
         rows = self.rows
@@ -115,7 +115,9 @@ class OverScales:
                 with suppress(np.linalg.LinAlgError):  # scales so large that the prior is lost
                     problem, state = self._run(each, at)
                     scored.within[:, at], left_out = rows.densities(problem, state)
-                    scored.left_out[:, at] = rows.refitted(problem, state, left_out, self.misled)
+                    scored.left_out[:, at] = rows.refitted(
+                        problem, state, left_out, self.refitted_rows
+                    )
                     scored.evidence[at] = state.evidence if state.error < TOLERANCE else -np.inf
                 advance()
         return scored

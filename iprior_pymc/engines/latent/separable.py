@@ -168,11 +168,11 @@ class Collapsed:
 
     def _errors(self, latent: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw the standard normal errors with which each row's own class wins, by rejection."""
-        leads = self.problem.link.leads[self.problem.likelihood.labels]
+        differences = self.problem.link.differences[self.problem.likelihood.labels]
         errors, waiting, tries = np.empty_like(latent), np.arange(len(latent)), 1
         while len(waiting):
             drawn = rng.standard_normal((len(waiting), tries, latent.shape[1]))
-            wins = ((latent[waiting, None] + drawn) @ leads[waiting].mT > 0).all(axis=2)
+            wins = ((latent[waiting, None] + drawn) @ differences[waiting].mT > 0).all(axis=2)
             errors[waiting] = drawn[np.arange(len(waiting)), wins.argmax(axis=1)]
             waiting = waiting[~wins.any(axis=1)]
             tries = min(4 * tries, _MAX_TRIES // (len(waiting) + 1))

@@ -1,9 +1,9 @@
 """Sites: the Gaussian factors that replace the likelihood, and their update by EP.
 
-An observation of class j has likelihood ``E_z[prod_k Phi(z + lead_k)]``, where the leads
-``mu_j - mu_k`` are linear in the latent functions. EP replaces each Phi by a Gaussian factor in
-its *margin* ``s_k = z + lead_k``, and z then integrates out in closed form (the nested EP of
-Riihimaki, Jylanki and Vehtari, 2013). With two classes there is one margin and no z.
+An observation of class j has likelihood ``E_z[prod_k Phi(z + difference_k)]``, where the
+differences ``mu_j - mu_k`` are linear in the latent functions. EP replaces each Phi by a Gaussian
+factor in its *margin* ``s_k = z + difference_k``, and z then integrates out in closed form (the
+nested EP of Riihimaki, Jylanki and Vehtari, 2013). With two classes there is one margin and no z.
 """
 
 from dataclasses import dataclass
@@ -40,22 +40,22 @@ class Sites:
 
     @property
     def coupling(self) -> np.ndarray:
-        """The variance of z given the leads, as a column; with two classes, 0."""
+        """The variance of z given the differences, as a column; with two classes, 0."""
         return (self.precisions.shape[1] > 1) / (1 + self.precisions.sum(axis=1, keepdims=True))
 
-    def in_latent(self, leads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def in_latent(self, differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Integrate z out, leaving a precision matrix and a shift column in the latent values.
 
-        `leads` holds each site's matrix from the latent functions to its leads.
+        `differences` holds each site's matrix from the latent functions to its differences.
         """
         shares = self.coupling * self.precisions
         precisions = self.precisions[:, :, None] * (np.eye(shares.shape[1]) - shares[:, None])
         shifts = self.shifts - shares * self.shifts.sum(axis=1, keepdims=True)
-        return leads.mT @ precisions @ leads, leads.mT @ shifts[:, :, None]
+        return differences.mT @ precisions @ differences, differences.mT @ shifts[:, :, None]
 
     def pooled(self, likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray, float]:
         """Give each unit's precision matrix and shifts, and the log of the sites' constant."""
-        precisions, shifts = self.in_latent(likelihood.link.leads[likelihood.labels])
+        precisions, shifts = self.in_latent(likelihood.link.differences[likelihood.labels])
         return (
             likelihood.by_unit(likelihood.counts[:, None, None] * precisions),
             likelihood.by_unit(likelihood.counts[:, None] * shifts[:, :, 0]),
@@ -70,7 +70,7 @@ class Sites:
         return 0.5 * (np.log(coupling) + coupling * self.shifts.sum(axis=1) ** 2)
 
     def margins(self, mean: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Turn the posterior moments of the leads into those of the margins."""
+        """Turn the posterior moments of the differences into those of the margins."""
         coupling = self.coupling
         mixing = np.eye(mean.shape[1]) - (coupling * self.precisions)[:, None]
         mean = mean + coupling * (self.shifts - self.precisions * mean).sum(axis=1, keepdims=True)
@@ -116,12 +116,12 @@ def _cavity(
     return (mean - shift * variance) / left, variance / left
 
 
-def lead_moments(
+def difference_moments(
     link: Link, labels: np.ndarray | int, mean: np.ndarray, covariance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Turn moments of the latent functions into those of the leads of the classes `labels`."""
-    leads = link.leads[labels]
-    return (leads @ mean[:, :, None])[:, :, 0], leads @ covariance @ leads.mT
+    """Turn moments of the latent functions into those of the `labels`' score differences."""
+    differences = link.differences[labels]
+    return (differences @ mean[:, :, None])[:, :, 0], differences @ covariance @ differences.mT
 
 
 def averaged_probabilities(link: Link, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def averaged_probabilities(link: Link, mean: np.ndarray, covariance: np.ndarray)
         return link.probabilities(mean / np.sqrt(1 + covariance[:, 0]))
     logs = np.empty((len(mean), link.classes))
     for label in range(link.classes):
-        prior_mean, prior = lead_moments(link, label, mean, covariance)
+        prior_mean, prior = difference_moments(link, label, mean, covariance)
         prior = prior + 1
         sites = Sites(np.zeros_like(prior_mean), np.zeros_like(prior_mean))
         margins = prior_mean.copy(), prior.copy()

@@ -1,10 +1,11 @@
 """A bound on the steepness of the likelihood's factors, and the weights that undo it.
 
-Where classes are separable, a factor ``Phi(lead)`` is a step, whose steepness in the sampler's
-coordinates is the lead's spread s there. It grows with the scales, so no step size suits every
-factor. NUTS therefore gets ``Phi(lead) ** min(1, (limit / s) ** 2)``, which is never steeper than
-the limit. That density is at least the posterior's, and equals it away from steep factors, so
-importance weights between 0 and 1 restore the posterior. A poor guess of s costs only efficiency.
+Where classes are separable, a factor ``Phi(difference)`` is a step, whose steepness in the
+sampler's coordinates is the difference's spread s there. It grows with the scales, so no step size
+suits every factor. NUTS therefore gets ``Phi(difference) ** min(1, (limit / s) ** 2)``, which is
+never steeper than the limit. That density is at least the posterior's, and equals it away from
+steep factors, so importance weights between 0 and 1 restore the posterior. A poor guess of s costs
+only efficiency.
 """
 
 from collections.abc import Callable
@@ -35,7 +36,7 @@ def _copies(distances: np.ndarray, normals: np.ndarray, counts: np.ndarray) -> n
 
 
 class Tempering:
-    """The likelihood, with each lead's factor raised to a power of at most 1.
+    """The likelihood, with each difference's factor raised to a power of at most 1.
 
     Parameters
     ----------
@@ -62,7 +63,7 @@ class Tempering:
         def spread(shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             origin = latent(shift, np.zeros(size))
             moves = np.stack([latent(shift, z) - origin for z in probes], axis=2)
-            return likelihood.leads(origin[:, :, None])[:, 0], likelihood.leads(moves)
+            return likelihood.differences(origin[:, :, None])[:, 0], likelihood.differences(moves)
 
         mean, moves = spread(np.zeros(len(is_scale)))
         sd = np.sqrt(np.mean(moves**2, axis=1)) + 1e-12
@@ -73,7 +74,9 @@ class Tempering:
         def survey(mean: np.ndarray, moves: np.ndarray, leak: float) -> tuple[np.ndarray, float]:
             """Give s squared, and the least limit that keeps the loss of weight within `leak`."""
             variance = np.mean(moves**2, axis=1)
-            squares = variance * np.clip(variance**2, 1, copies) + 1e-30  # narrow leads count once
+            squares = (
+                variance * np.clip(variance**2, 1, copies) + 1e-30
+            )  # narrow differences count once
             # Draws get about 1.5 / s past a step, and a power also forgives a misfitted row.
             crowding = 1.5 * counts / copies * stats.norm.pdf(mean / np.sqrt(variance + 1))
             misfits, limit = -2 * counts * special.log_ndtr(mean), _LEAST_LIMIT

@@ -10,7 +10,7 @@ efficiency. The formula is applied to each level of a factor, to a *head* of the
 blocks share most, and to each of the rest alone. A fixed mixing of z then allows for the strongest
 correlations between those groups.
 
-Separable classes say less as the scales grow. So N is multiplied by a *sharpness*, whose inverse
+Separable classes say less as the scales grow. So N is multiplied by an *attenuation*, whose inverse
 square is a constant plus a part that grows with each scale squared.
 """
 

@@ -29,8 +29,6 @@ from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.dense import Dense
 from iprior_pymc.solvers.interpolated import Interpolated
-from iprior_pymc.solvers.panelled import Panelled
-from iprior_pymc.solvers.surrogate import Surrogate
 
 _THREADED_OPERATIONS = (
     2e7  # larger likelihoods are mostly in LAPACK, outside the interpreter's lock
@@ -50,7 +48,7 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
     parameters, solver = problem.parameters, for_sampling(problem.solver)
     if len(parameters.fixed) == len(parameters.keys):
         raise InputError("Every parameter is fixed, so there is nothing to sample: use fit('ml').")
-    threads = not isinstance(solver, Surrogate) and solver.operations > _THREADED_OPERATIONS
+    threads = not isinstance(solver, Interpolated) and solver.operations > _THREADED_OPERATIONS
     if problem.priors:
         assert graph is not None
         compiled = Density.from_pymc(graph(solver))
@@ -122,17 +120,15 @@ def for_sampling(solver: Solver) -> Solver:
     if isinstance(solver, Banded):
         solver = copy(solver)
         solver.swept = True
-    if isinstance(solver, Dense) and solver.design.shaped:  # each new shape needs a factorisation
-        for kind in (Interpolated, Panelled):
-            if kind.suits(solver):
-                return kind(solver)
+    if isinstance(solver, Dense) and Interpolated.suits(solver):
+        return Interpolated(solver)
     return solver
 
 
 def approximation(problem: Problem, results: xr.DataTree) -> str:
     """Name any surrogate that gave these results, and fail them if it strays at their draws."""
     surrogate = for_sampling(problem.solver)
-    if not isinstance(surrogate, Surrogate):
+    if not isinstance(surrogate, Interpolated):
         return ""
     draws = problem.parameters.from_dataset(results["posterior"].to_dataset())
     checked, used = draws[:: -(-len(draws) // _CHECKED_DRAWS)], replace(problem, solver=surrogate)

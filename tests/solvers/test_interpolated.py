@@ -11,23 +11,20 @@ from iprior_pymc.engines.marginal.likelihood import gaussian
 from iprior_pymc.engines.marginal.posterior import density, for_sampling
 from iprior_pymc.inference.density import Density
 from iprior_pymc.solvers.interpolated import TOLERANCE, Interpolated
-from iprior_pymc.solvers.panelled import Panelled
 
 DATA = table(0, 120)
 
 
 @pytest.mark.parametrize(
-    ("terms", "written", "kind"),
+    ("terms", "written"),
     [
-        ("se(x)", "se x", Interpolated),
-        ("se(x, a)", "se x a", Interpolated),
-        ("se(tied)", "se tied", Interpolated),
-        ("fbm(x, hurst='estimate')", "fbm x", Interpolated),
-        ("se(x) + se(a) + g", "se x + se a + pearson g", Panelled),
-        ("se(x) * b", "se x + linear b + se x * linear b", Panelled),
+        ("se(x)", "se x"),
+        ("se(x, a)", "se x a"),
+        ("se(tied)", "se tied"),
+        ("fbm(x, hurst='estimate')", "fbm x"),
     ],
 )
-def test_likelihood_and_gradient(terms, written, kind, monkeypatch):
+def test_likelihood_and_gradient(terms, written, monkeypatch):
     model = ip.Regression(f"y ~ {terms}", DATA, weights="w", weighted_prior=True)
     quick, keys, rng = for_sampling(model.solver), model.parameters.keys, np.random.default_rng(0)
     exact = model.solver.evaluate
@@ -39,7 +36,7 @@ def test_likelihood_and_gradient(terms, written, kind, monkeypatch):
         results.append((values, quick.evaluate(model.problem.point(values))))
     monkeypatch.undo()
 
-    assert isinstance(quick, kind)
+    assert isinstance(quick, Interpolated)
     for values, found in results:
         book = Textbook(
             written, DATA, dict(zip(keys, values, strict=True)), np.diag(DATA["w"]), weighted=True
@@ -47,16 +44,13 @@ def test_likelihood_and_gradient(terms, written, kind, monkeypatch):
         value, gradient = gaussian(*found, np.log(values[-1]), len(DATA))
         expected = gaussian(*exact(model.problem.point(values)), np.log(values[-1]), len(DATA))[1]
         value += model.observations.log_det_s
-        assert value == approx(
-            book.log_likelihood(), abs=TOLERANCE if kind is Interpolated else 1e-6
-        )
-        assert_allclose(gradient, expected, atol=0.1 if kind is Interpolated else 1e-4)
+        assert value == approx(book.log_likelihood(), abs=TOLERANCE)
+        assert_allclose(gradient, expected, atol=0.1)
 
 
-@pytest.mark.parametrize("terms", ["se(x)", "se(x) + a"])
 @pytest.mark.parametrize(("scale", "lengthscale"), [(1e5, 0.5), (1, 0.004), (1, 1e-5), (1e4, 300)])
-def test_extreme_values_are_right_too(terms, scale, lengthscale):
-    model = ip.Regression(f"y ~ {terms}", DATA)
+def test_extreme_values_are_right_too(scale, lengthscale):
+    model = ip.Regression("y ~ se(x)", DATA)
     values = {"lambda[x]": scale, "lengthscale[x]": lengthscale, "intercept": 3.0}
     point = model.problem.point(np.array([values.get(key, 1.0) for key in model.parameters.keys]))
     found, expected = for_sampling(model.solver).evaluate(point), model.solver.evaluate(point)
