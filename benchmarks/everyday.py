@@ -1,20 +1,18 @@
 """Everyday regressions, side by side with mgcv, lme4, Bambi and PyMC.
 
-    python benchmarks/everyday.py [ml | nuts | formulas | growth] [part of a case's name] [--cpu]
+    python benchmarks/everyday.py [ml | nuts | growth] [part of a case's name] [--cpu]
 
 Every time is that of the whole call, from the table to the fit. Each side runs in a new process,
 under the same thread settings, and its first fit is shown beside its later ones. ``--cpu`` gives
 CPU seconds, for a machine that is not idle. ``ml`` needs Rscript with mgcv and lme4.
 """
 
-import signal
 import subprocess
 import sys
 import time
 import tracemalloc
 import warnings
 from functools import partial
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -229,64 +227,6 @@ def nuts(wanted, cpu):
             print(f"{name:<20} {side.removesuffix('_draws'):<6} {found}", flush=True)
 
 
-FORMULAS = [
-    "u ~ x + z",
-    "u ~ x * z + arm",
-    "u ~ x * arm + k",
-    "u ~ poly(x, degree=3) + z",
-    "u ~ x + (1 | g)",
-    "u ~ x + (x | g)",
-    "u ~ x * arm + (x | g)",
-    "u ~ x + (1 | g) + (1 | h)",
-    "u ~ x + (1 | g/k)",
-    "u ~ x + z + (x || g) + (z || h) + (1 | k)",
-    "y ~ fbm(c)",
-    "y ~ se(c)",
-    "y ~ fbm(c) + x + k",
-    "y ~ fbm(a) + fbm(b) + fbm(c) + fbm(d)",
-    "mixed ~ arm * fbm(a) + x",
-    "mixed ~ fbm(a) + fbm(c) + (1 | g)",
-    "mixed ~ g * fbm(a)",
-    "y ~ fbm(a, c)",
-    "y ~ fbm(a) * fbm(c)",
-    "y ~ fbm(c) + periodic(a, period=1)",
-]
-PATIENCE_SECONDS = 120
-
-
-def workflow(formula, rows, cpu):
-    """Time the default fit, and what a user does next."""
-    import matplotlib
-
-    matplotlib.use("Agg")
-    import arviz_stats  # noqa: F401  (imports are left out of the times)
-    import matplotlib.pyplot
-    import nutpie  # noqa: F401
-
-    signal.alarm(PATIENCE_SECONDS)
-    warnings.simplefilter("ignore")
-    data, model = simulate(rows, (max(rows // 100, 15), max(rows // 400, 10), 5)), ip.Regression
-    fit, seconds = clocked(lambda: model(formula, data).fit(seed=0, progressbar=False), cpu)
-    later = [clocked(step, cpu)[1] for step in (fit.predict, fit.loo, fit.plot)]
-    return [seconds, *later], fit.converged, peak_gb(), fit.model.solver.name
-
-
-def formulas(wanted, cpu):
-    print(f"{'':<52}{'fit':>7}{'predict':>8}{'loo':>7}{'plot':>7}{'GB':>6}")
-    for rows, formula in product((200, 20_000), FORMULAS):
-        if wanted in (name := f"{rows:>6,} {formula}"):
-            try:
-                seconds, converged, memory, solver = in_new_process(workflow, formula, rows, cpu)
-            except subprocess.CalledProcessError:
-                print(f"{name:<52} failed, or took over {PATIENCE_SECONDS} s", flush=True)
-                continue
-            times = "".join(f"{each:7.1f}" for each in seconds)
-            print(
-                f"{name:<52}{times}{memory:7.1f}  {solver}{'; NOT CONVERGED' * (not converged)}",
-                flush=True,
-            )
-
-
 def fit_and_predict(formula, rows, cpu):
     data, model = simulate(rows, (rows // 100, 50, 8)), ip.Regression
     model(formula, simulate(50_000)).fit("ml")  # loads any compiled code
@@ -318,6 +258,6 @@ def growth(wanted, cpu):
 
 if __name__ == "__main__":
     words = [word for word in sys.argv[1:] if word != "--cpu"]
-    parts = {part.__name__: part for part in (ml, nuts, formulas, growth)}
+    parts = {part.__name__: part for part in (ml, nuts, growth)}
     for part in words[:1] or parts:
         parts[part](" ".join(words[1:]), "--cpu" in sys.argv)

@@ -7,7 +7,7 @@ from iprior_pymc.common.caches import redirect_unwritable as _redirect_unwritabl
 
 _redirect_unwritable()
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Each name is imported on first use, so that a script pays only for the model it fits.
 _HOMES = {

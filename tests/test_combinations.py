@@ -196,6 +196,15 @@ def check_counts(fit, terms):
     assert fit.log_evidence == pytest.approx(expected, abs=0.01)
 
 
+def check_contrast(fit):
+    """A contrast is the average over the rows of the differences in the drawn functions."""
+    both = pd.concat([DATA.assign(x=1.0), DATA.assign(x=0.0)], ignore_index=True)
+    drawn = fit.sample_f(both, 400, 0, offset=0.0).to_numpy().reshape(2, len(DATA), -1)
+    drawn, found = (drawn[0] - drawn[1]).mean(axis=0), fit.contrast("x", 1, 0).iloc[0]
+    assert found["mean"] == pytest.approx(drawn.mean(), abs=0.4 * drawn.std())
+    assert found["sd"] == pytest.approx(drawn.std(), rel=0.3)
+
+
 @pytest.mark.parametrize("case", covering(), ids=" | ".join)
 def test_each_pair_works_or_is_refused_as_the_manual_says(case, tmp_path):
     family, terms, option, method, call = case
@@ -213,6 +222,10 @@ def test_each_pair_works_or_is_refused_as_the_manual_says(case, tmp_path):
         return
     for each in results:
         assert isinstance(each, str | None) or np.isfinite(np.asarray(each, dtype=float)).all()
+    # Groups that are a sample add their own error to a contrast, and classes have one each.
+    is_plain = not re.search(r"\bg\b", terms) and option not in ("weights", "weighted prior")
+    if call == "report" and is_plain and family in ("gaussian", "two classes", *GLMS):
+        check_contrast(fit)
     if written is None or option in ("landmarks", "fixed"):
         return
     if method in ("ml", "em") and not fit.interpolates:

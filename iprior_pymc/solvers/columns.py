@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -28,6 +29,7 @@ MAX_VALUES = 300_000_000  # in the rows or in the border; a fit holds a few such
 PRACTICAL_LEVELS = 3400  # of factors beside the eliminated one
 _LOOKED_UP = 400_000  # values in a strip, from which tables of its knots are quicker
 _SLOWER_MIX = 30  # a sparse product against BLAS
+_TABULATED = WeakKeyDictionary[Design, Any]()  # each design's last rows, if they had tables
 
 
 class Plan(NamedTuple):
@@ -313,12 +315,21 @@ class Columns:
         blocks = [
             mixes.get(at, sparse.eye_array(width)) for at, width in enumerate(widths) if mixes
         ]
-        return Rows(
-            by_level(local) if local else _joined([], count),
+        mix = sparse.block_diag(blocks, format="csr") if mixes else None
+        own = by_level(local) if local else _joined([], count)
+        arrays = [each for p in (own, *pieces) for each in (p if isinstance(p, Slots) else [p])]
+        last, rows = _TABULATED.get(self.design, ([], None))
+        if mixes and len(last) == len(arrays) and all(map(np.array_equal, last, arrays)):
+            return rows.remixed(mix)
+        rows = Rows(
+            own,
             np.hstack([each for each in pieces if not isinstance(each, Slots)]),
             _joined([each for each in pieces if isinstance(each, Slots)], count),
-            sparse.block_diag(blocks, format="csr") if mixes else None,
+            mix,
         )
+        if mixes:
+            _TABULATED[self.design] = arrays, rows
+        return rows
 
 
 def _placed(strips: list[Strip], start: int, within_level: bool = False) -> list[Strip]:

@@ -7,7 +7,9 @@ cross-products have a small block for each level, a border, and a dense corner:
     [      border'       shared ]
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple, Self
@@ -107,6 +109,7 @@ class Rows:
     dense: np.ndarray
     slots: Slots
     mix: Any = None
+    _last: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
     def of(cls, dense: np.ndarray) -> Self:
@@ -125,6 +128,20 @@ class Rows:
     def _local_shape(self) -> tuple[int, int]:
         size = self.local.values.shape[1]
         return self.local.width // max(size, 1), size
+
+    def remixed(self, mix: Any) -> Self:
+        """Give the same stored columns under another `mix`, sharing the last passes over them."""
+        other = copy(self)
+        vars(other)["mix"] = mix
+        return other
+
+    def _once(self, work: Callable[[np.ndarray], Any], given: np.ndarray) -> Any:
+        """Spare a pass over the stored columns, which an approximation's growth would repeat."""
+        if self.mix is None:
+            return work(given)
+        if not np.array_equal(self._last.get(work.__name__, [None])[0], given):
+            self._last[work.__name__] = given.copy(), work(given)
+        return self._last[work.__name__][1]
 
     def combined(self, mixing: Slots) -> Self:
         """Give combinations of rows, each of which must keep to one level."""
@@ -173,11 +190,14 @@ class Rows:
 
     def project(self, values: np.ndarray) -> Coefficients:
         """Multiply some vectors over the rows by the transpose."""
+        own, shared = self._once(self._project, values)
+        return Coefficients(own, shared if self.mix is None else self.mix.T @ shared)
+
+    def _project(self, values: np.ndarray) -> Coefficients:
         (local, slots), shared = self._transposes, self.dense.T @ values
         if self.slots.width:
             shared = np.concatenate([shared, slots @ values])
-        own = (local @ values).reshape(*self._local_shape, values.shape[1])
-        return Coefficients(own, shared if self.mix is None else self.mix.T @ shared)
+        return Coefficients((local @ values).reshape(*self._local_shape, values.shape[1]), shared)
 
     @cached_property
     def _arrays(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -208,6 +228,15 @@ class Rows:
         """Give ``rows' diag(weights) rows``."""
         if self._whole:
             return self._whole.cross_products(weights)
+        blocks, border, shared = self._once(self._products, weights)
+        if self.mix is not None:
+            border, shared = border @ self.mix, self.mix.T @ (shared @ self.mix)
+        elif (pattern := self._pattern) is not None:
+            entries = border[pattern.tocoo().coords]
+            border = sparse.csr_array((entries, pattern.indices, pattern.indptr), border.shape)
+        return Products(blocks.reshape(*self._local_shape, blocks.shape[1]), border, shared)
+
+    def _products(self, weights: np.ndarray) -> tuple[np.ndarray, ...]:
         split, weights = self.dense.shape[1], np.ascontiguousarray(weights)
         width = split + self.slots.width
         blocks = np.zeros((self.local.width, self._local_shape[1]))
@@ -218,12 +247,7 @@ class Rows:
         shared[:split, split:] = shared[split:, :split].T
         for some in chunks(len(self), 4 * split, 1024):
             shared[:split, :split] += self.dense[some].T @ (weights[some, None] * self.dense[some])
-        if self.mix is not None:
-            border, shared = border @ self.mix, self.mix.T @ (shared @ self.mix)
-        elif (pattern := self._pattern) is not None:
-            entries = border[pattern.tocoo().coords]
-            border = sparse.csr_array((entries, pattern.indices, pattern.indptr), border.shape)
-        return Products(blocks.reshape(*self._local_shape, blocks.shape[1]), border, shared)
+        return blocks, border, shared
 
     def _tables(self, blocks: np.ndarray, border: np.ndarray, shared: np.ndarray) -> list[Any]:
         """List each part of a matrix, the two kinds of column in it, and how often it stands."""
