@@ -9,6 +9,7 @@ from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from plans import book_at
@@ -28,6 +29,7 @@ REFUSALS = {  # what the error says, and what the manual says
     "em cannot estimate": "`em` can estimate neither structure",
     "no prior to draw from": "no prior predictive draws",
     "no finite estimate": "has no finite estimate, and is refused",
+    "evidence has no maximum": "the evidence has no maximum, and the fit is refused",
     "This fit interpolates": "A fit that interpolates is refused",
 }
 TERMS = {  # and for the textbook, the I-prior, the flat terms and the bars

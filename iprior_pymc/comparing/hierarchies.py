@@ -144,7 +144,9 @@ def search_interactions(
     require_choice("by", by, criteria.CRITERIA)
     full = _largest(formula, data, model, options)
     kind = kind_of(full)
-    method = method or (refits.default_method(full) if by == "loo" else refits.FAST_METHODS[kind])
+    method = method or (
+        refits.default_method(full) if by == "loo" else criteria.LIKELIHOOD_METHODS[kind][0]
+    )
     if by != "loo":
         criteria.require_likelihood(kind, method, "The search")
     subsets = {write_formula(full.design, each): each for each in _hierarchies(full, always)}

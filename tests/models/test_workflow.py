@@ -77,9 +77,7 @@ def test_replicates_have_the_predictive_mean(fit):
 
 
 def test_effects_add_up_to_the_function(fit):
-    # The means of vem are its own, which shrink too far. Its intervals and draws are EP's.
-    source = fit.model.fit("ep") if fit.method == "vem" else fit
-    total = sum(source.effect(term, DATA)["mean"] for term in fit.model.terms)
+    total = sum(fit.effect(term, DATA)["mean"] for term in fit.model.terms)
     draws = fit.sample_f(DATA, draws=1000, seed=1)
     assert draws.index.equals(DATA.index)
     gap = draws.mean(axis=1) - total

@@ -102,6 +102,17 @@ class Evidence:
 
     def maximise(self, max_iter: int = 100) -> Maximum:
         """Climb to the highest mode, and stay there."""
+        try:
+            best = self._highest(max_iter)
+        except np.linalg.LinAlgError:
+            raise InputError(
+                "The evidence has no maximum: the function can pass through every response, as "
+                "when rows are exact repeats. Use a smoother kernel, or fix the noise with fixed=."
+            ) from None
+        self._refuse_separation()
+        return best
+
+    def _highest(self, max_iter: int) -> Maximum:
         first, best = self.path[-1], None
         for start in self._starts(first):
             options: Any = {"inverse": first.inverse, "rival": best.value if best else -np.inf}
@@ -120,7 +131,6 @@ class Evidence:
         if not is_best or self.state.error > TOLERANCE:
             self.steepness = 0.0
             self(best.position)
-        self._refuse_separation()
         return best
 
     def _starts(self, first: Start) -> Iterator[np.ndarray]:
