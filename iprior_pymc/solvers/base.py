@@ -204,6 +204,10 @@ class Solver(ABC):
         """
         raise NotImplementedError
 
+    def prior_weight(self, weights: np.ndarray) -> float:
+        """Give a typical row's weight in the I-prior, from the errors' precision `weights`."""
+        return float(weights.mean())
+
     def rows_left(self, rows: int, is_profiled: bool) -> int:
         """Count the rows that the likelihood has, once coefficients are integrated out."""
         return rows - self.flat - (self.is_restricted and is_profiled)

@@ -144,6 +144,10 @@ class General(Solver):
         return self.space.norms * (1.0 if self._is_weighted else scale.whitened_sd / scale.sd)
 
     @override
+    def prior_weight(self, weights: np.ndarray) -> float:
+        return super().prior_weight(weights) if self._is_weighted else 1.0
+
+    @override
     def factorise(self, point: Point) -> "_Factorised":
         # A search ends where it last evaluated, and asks there again for the intercept and for f.
         key, last = point.coefficients.tobytes() + point.shape.tobytes(), self._last
@@ -308,7 +312,7 @@ class General(Solver):
     @override
     def _chunks(self, inputs: Inputs, points: int = 1) -> list[slice]:
         # Each chunk repeats the factorisations, so many points share a large one.
-        return list(chunks(len(inputs[0]), self._width // (20 if points > 2 else 2), least=1000))
+        return list(chunks(len(inputs[0]), self._width // (20 if points > 2 else 1), least=1000))
 
     @override
     def moments(

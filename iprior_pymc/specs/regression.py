@@ -209,7 +209,8 @@ class RegressionSpec(KernelModel):
             (means,), (variances,) = solver.predict([point], compared)
         self._trial = problem, estimate
         trial = Trial(
-            np.abs(point.coefficients) * total,
+            np.abs(point.coefficients)
+            * np.sqrt(total * len(self.y) * solver.prior_weight(self.observations.weights)),
             point.shape[: len(self.design.shaped)],
             means,
             estimate.values[SIGMA] * np.sqrt(variances + 1 / total),

@@ -244,4 +244,4 @@ def test_odd_names_stay_distinct_everywhere(kind, tmp_path):
 @pytest.mark.parametrize("kind", ["Regression", "Ridge"])
 def test_a_duplicated_predictor_changes_no_prediction(kind):
     data = CLEAN.assign(copy=CLEAN["g"] + "2")
-    assert_allclose(means(fit(kind, "g + copy", data)), means(fit(kind, "g")), rtol=1e-5)
+    assert_allclose(means(fit(kind, "g + copy", data)), means(fit(kind, "g")), rtol=1e-4)

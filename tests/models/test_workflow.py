@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from textbook import table
 
 import iprior_pymc as ip
+from iprior_pymc.common import revisions
 from iprior_pymc.inference import groups
 
 DATA = table(0).assign(high=lambda frame: frame["y"] > 3.5).rename(index="row {}".format)
@@ -25,7 +26,9 @@ PLOTTED = [("Regression", "ml"), ("Probit", "ep"), ("Selection", "gibbs"), ("Rid
 @pytest.fixture(scope="module", params=CASES, ids="-".join)
 def fit(request):
     model, method = request.param
-    fit = getattr(ip, model)(METHODS[model][0], DATA).fit(method, seed=1)
+    # vem predicts with its own shrinkage, which only the draws under wide priors come near.
+    with revisions.only(revisions.LATEST - ({"few_columns"} if method == "vem" else set())):
+        fit = getattr(ip, model)(METHODS[model][0], DATA).fit(method, seed=1)
     fit.sample_prior_predictive(seed=1)
     fit.sample_posterior_predictive(seed=1)
     fit.add_log_likelihood()

@@ -87,6 +87,7 @@ def test_with_known_scales_only_the_intercept_adds_to_the_variance():
     assert_allclose(fit.loo().elpd_i, 0.5 * (np.log(d / (2 * np.pi)) - g**2 / d), rtol=1e-4)
 
 
+@pytest.mark.usefixtures("wide_priors")
 def test_loo_does_not_flatter_many_estimated_scales():
     """Ten noise columns: held at their estimates, the scales would gain several nats."""
     rng = np.random.default_rng(1)

@@ -53,6 +53,7 @@ def test_an_arm_with_no_events_keeps_its_skew():
     assert fit.coef["p_sign"].iloc[1] == approx((drawn[1] < drawn[0]).mean())
 
 
+@pytest.mark.usefixtures("wide_priors")
 def test_a_level_of_zeros_is_not_overdispersion_and_laplace_doubts_it():
     data = DATA[:106].assign(flag=np.arange(106) < 6)
     data["count"] = RNG.poisson(5 * ~data.flag)

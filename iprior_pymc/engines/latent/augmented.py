@@ -34,7 +34,8 @@ class NewWeights:
                 known = self._factor, self._scores, inputs, term.shared_blocks
                 gain, information, scores = self.operator.own_weight(*known)
                 own = OwnWeight(gain, information, scores.T)
-                found.append(
-                    Augmentation.of(term, term.locate(inputs), own, np.ones(1), 1, self._rows)
-                )
+                added = Augmentation.of(term, term.locate(inputs), own, np.ones(1), 1, self._rows)
+                # One variance for all the functions, which are arbitrary contrasts of the classes.
+                gap, end = (np.broadcast_to(e.mean(axis=0), e.shape) for e in added[1:3])
+                found.append(added._replace(gap_variance=gap, end_variance=end))
         return found

@@ -85,9 +85,6 @@ class Marginals(NamedTuple):
         """
         batch, (_, components, functions) = self.batch, self.means.shape
         cube = _even(count, functions + 2)
-        if functions > 1:  # opposite pairs leave less that depends on the classes' order
-            cube = _even(count // 2, functions + 2)
-            cube = np.hstack([cube, np.vstack([1 - cube[:functions], cube[functions:]])])
         chosen = np.searchsorted(np.cumsum(self.shares)[:-1], cube[-2])
         if self.covariances is None:
             chosen = np.arange(components)

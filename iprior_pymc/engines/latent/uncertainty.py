@@ -18,7 +18,6 @@ from iprior_pymc.engines.latent.sites import AnySites
 from iprior_pymc.inference.ascent import curvature
 from iprior_pymc.inference.laplace import Normal, log_integral
 from iprior_pymc.parameters.definitions import GROUPS, group_of
-from iprior_pymc.parameters.hyperprior import Hyperprior
 
 TOLERANCE = 0.03  # of an approximation, in posterior sds
 FEWEST_RUNS, _MOST = 8, 32  # values of the scales; powers of 2, which Sobol's points need
@@ -36,8 +35,7 @@ class Run(NamedTuple):
 class Uncertainty:
     """The posterior of the parameters, starting from the natural values `estimate`.
 
-    The `sites` are given if that is already the posterior's mode. Otherwise it is unpenalised,
-    and the priors are wide.
+    The `sites` are given if that is already the posterior's mode.
 
     Attributes
     ----------
@@ -46,9 +44,6 @@ class Uncertainty:
 
     def __init__(self, problem: Problem, estimate: np.ndarray, sites: AnySites | None) -> None:
         self.problem, self._evidence = problem, Evidence(problem, None, lambda: None)
-        if sites is None:
-            wide = problem.parameters.wide(), problem.space.sizes, problem.priors
-            self._evidence.hyperprior = Hyperprior(*wide)
         evidence, self.hyperprior = self._evidence, self._evidence.hyperprior
         self.operator = evidence.operator
         logs, signs = problem.parameters.split(estimate)

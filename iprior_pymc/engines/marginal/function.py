@@ -82,7 +82,7 @@ class Conditional:
         observations = self.problem.observations
         found.mean[:] += self.intercepts * part.intercept
         found.variance[:] *= self.sigmas**2
-        sizes = self.sigmas, observations.weights.mean(), observations.rows
+        sizes = self.sigmas, self.solver.prior_weight(observations.weights), observations.rows
         return found, [Augmentation.of(t, t.locate(inputs), each, *sizes) for t, each in own]
 
     def deviations(

@@ -15,7 +15,7 @@ import numpy as np
 
 from iprior_pymc.design.variables import Smooth
 from iprior_pymc.engines.marginal.likelihood import Transform, place, unpack
-from iprior_pymc.engines.marginal.modes import FINE, NO_NOISE, Mode, Modes
+from iprior_pymc.engines.marginal.modes import BETTER, FINE, NO_NOISE, Mode, Modes
 from iprior_pymc.engines.marginal.scattering import Scattering
 
 _STILL_RISING = 0.01  # a polish that gains more did not start at a maximum
@@ -23,6 +23,7 @@ _MATTERS = 0.1  # a gain after which the other terms are varied again
 _ROUGHER = (2.5, 5.0)  # rises in log amplitude, for 3.5 and 12 times the degrees of freedom
 _NEAR, _APART = 4.0, 1.0  # a rival is so little below the best, and so far off in a log amplitude
 _STARTS_EACH, _MOST_RIVALS = 12, 8  # scattered starts without a gain, for each rival
+_ALL_SIGNS = 3
 _SHAPE_GRIDS = {
     "hurst": (0.0, -1.5, 0.8, 1.6, 3.0),
     "lengthscale": (-0.5, -1.5, -2.5, -3.5, 0.5, 1.5, -4.5),
@@ -53,12 +54,27 @@ class Search(Modes):
         while len(path) == 1 or (path[-1].bounded and path[-1].beats(path[-2], _STILL_RISING)):
             path.append(self.ascend(path[-1].free, path[-1].signs, FINE, path[-1].inverse))
         if path[-1].bounded or not path[0].bounded:
-            return self._at_boundary(self._plainest(path[-1]))
+            return self._at_boundary(self._plainest(self._past_zero(path[-1])))
         self.modes = [
             mode._replace(bounded=False) if any(mode is each for each in path) else mode
             for mode in self.modes
         ]
         return self.polished()
+
+    def _past_zero(self, mode: Mode) -> Mode:
+        """Carry on to the other sign of any scale that vanished while the likelihood still rose."""
+        likelihood, faint = self.likelihood, self.least_amplitude - 2
+        for axis in np.flatnonzero((self.groups == "lambda") & (mode.free < faint)):
+            free, signs = mode.free.copy(), mode.signs.copy()
+            free[axis], at = faint, likelihood.parameters.keys.index(likelihood.keys[axis])
+            signs[at] *= -1
+            if (
+                at in self.signed
+                and likelihood.value(free, likelihood.transform(signs))[0] > mode.value + BETTER
+            ):
+                other = self.ascend(free, signs, FINE)
+                mode = other if other.beats(mode) else mode
+        return mode
 
     def _at_boundary(self, mode: Mode) -> Mode:
         """Take a bar's sd to nothing, if the ascent stopped on the plateau that leads there."""
@@ -155,8 +171,13 @@ class Search(Modes):
     def _variations(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield starts, each of which changes one thing in what is by then the best mode."""
         keys, first = self.likelihood.parameters.keys, self.best.signs
-        for signs in islice(self.patterns(first), 1, max(1 + len(self.signed), 4)):
-            yield self.detectable(self.best.free), signs * first * self.best.signs
+        # A few scales take every pattern. More are flipped one by one, keeping each flip that gains.
+        is_few = len(self.signed) <= _ALL_SIGNS
+        for signs in islice(self.patterns(first), 1, None if is_few else 1 + len(self.signed)):
+            yield (
+                self.detectable(self.best.free),
+                signs * (1 if is_few else first * self.best.signs),
+            )
         best = self.best
         if (lifted := self.detectable(best.free) != best.free).any():
             yield (

@@ -100,7 +100,7 @@ def test_saving_keeps_everything(fit, toy, tmp_path):
 
 
 def test_a_saved_fit_survives_another_choice_of_eigenvectors(toy, tmp_path, monkeypatch):
-    fit = ip.Probit("c ~ g", toy).fit("vem")
+    fit = ip.Probit("c ~ x + z", toy).fit("vem")
     expected, roots = fit.predict(), space._shared_roots
     fit.save(tmp_path / "fit.nc")
     turn = np.array([[0.6, 0.8], [0.8, -0.6]])
