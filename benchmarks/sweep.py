@@ -19,7 +19,7 @@ from scipy import special, stats
 
 import iprior_pymc as ip
 
-PATIENCE_SECONDS = 90
+PATIENCE_SECONDS = 30
 TERMS = [
     "area + lot + rooms",
     "area * air",
@@ -89,7 +89,7 @@ def draw(rows, rng):
 
 
 def seconds(build, method):
-    """Time each call, giving the rest of the patience to one that runs out of it."""
+    """Time each call, until the patience runs out."""
     found, start = {}, time.process_time()
     calls = {"print": repr, "predict": lambda fit: fit.predict(), "loo": lambda fit: fit.loo()}
     signal.setitimer(signal.ITIMER_PROF, PATIENCE_SECONDS)
@@ -100,14 +100,14 @@ def seconds(build, method):
             start = time.process_time()
             call(fit)
             found[name] = time.process_time() - start
-    except (TimeoutError, ip.InputError) as error:
+    except (KeyboardInterrupt, ip.InputError) as error:
         found[["fit", *calls][len(found)]], note = time.process_time() - start, repr(error)[:80]
     signal.setitimer(signal.ITIMER_PROF, 0)
     return found, note
 
 
 def give_up(*_):
-    raise TimeoutError
+    raise KeyboardInterrupt("out of patience")  # which stops a sampler too
 
 
 if __name__ == "__main__":

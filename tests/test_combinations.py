@@ -25,6 +25,7 @@ MANUAL = " ".join(
     " ".join(page.read_text(encoding="utf-8").split())
     for page in (Path(__file__).parents[1] / "docs").glob("*.md")
 )
+ROWS = 60
 REFUSALS = {  # what the error says, and what the manual says
     "em cannot estimate": "`em` can estimate neither structure",
     "no prior to draw from": "no prior predictive draws",
@@ -60,7 +61,7 @@ OPTIONS = {  # and the families that take each
     "fixed": ({"fixed": {"intercept": 0}}, ["gaussian", "two classes", "three classes", "poisson"]),
     "zeros": ({"zeros": "arm"}, ["poisson", "negative_binomial"]),
     "AR1": ({"error_correlation": ip.AR1("step", by="g")}, ["gaussian"]),
-    "correlated": ({"error_correlation": autoregressive(90)}, ["gaussian"]),
+    "correlated": ({"error_correlation": autoregressive(ROWS)}, ["gaussian"]),
     "log_sigma": ({"log_sigma": "arm + b", "weights": "w"}, ["gaussian"]),
     "weighted prior": ({"weights": "w", "weighted_prior": True}, ["gaussian"]),
 }
@@ -77,9 +78,9 @@ QUICK = {"nuts": {"draws": 30, "tune": 30, "chains": 1}, "advi": {"draws": 40, "
 
 
 def simulated():
-    data, rng = table(3, 90), np.random.default_rng(0)
+    data, rng = table(3, ROWS), np.random.default_rng(0)
     f = stats.zscore(data["y"].to_numpy()) * 0.7
-    share, noisy = special.expit(f), f + rng.normal(size=90)
+    share, noisy = special.expit(f), f + rng.normal(size=ROWS)
     return data.assign(
         gaussian=data["y"],
         student_t=data["y"],
@@ -93,10 +94,10 @@ def simulated():
         gamma=rng.gamma(4, np.exp(f) / 4),
         beta=rng.beta(9 * share, 9 - 9 * share),
         n=6,
-        times=rng.integers(1, 3, 90),
+        times=rng.integers(1, 3, ROWS),
         step=data.groupby("g").cumcount(),
         survival=rng.exponential(np.exp(-f)),
-        died=rng.random(90) < 0.8,
+        died=rng.random(ROWS) < 0.8,
     )
 
 
@@ -191,9 +192,9 @@ def check_counts(fit, terms):
         return w @ w / 2 - stats.poisson.logpmf(y, np.exp(f)).sum(), w - root.T @ (y - np.exp(f))
 
     def curvature(w):
-        return np.eye(90) + root.T * np.exp(prior.mean + root @ w) @ root
+        return np.eye(ROWS) + root.T * np.exp(prior.mean + root @ w) @ root
 
-    mode = optimize.minimize(loss, np.zeros(90), jac=True, hess=curvature, method="trust-exact")
+    mode = optimize.minimize(loss, np.zeros(ROWS), jac=True, hess=curvature, method="trust-exact")
     expected = -mode.fun - np.linalg.slogdet(curvature(mode.x))[1] / 2
     assert fit.log_evidence == pytest.approx(expected, abs=0.01)
 

@@ -6,13 +6,13 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 from scipy.special import gamma, kv
-from scipy.stats import multivariate_normal
+from scipy.stats import Covariance, multivariate_normal
 
 
 def columns(frame, train, names):
     """Numeric inputs, standardised by the training rows if there are several."""
-    x, seen = frame[names].to_numpy(float), train[names].to_numpy(float)
-    return x / seen.std(axis=0, ddof=1) if len(names) > 1 else x
+    x = np.column_stack([frame[name].to_numpy(float) for name in names])
+    return x / [train[name].to_numpy().std(ddof=1) for name in names] if len(names) > 1 else x
 
 
 def centred(function, new, train, other=None):
@@ -34,7 +34,7 @@ def scaled_kernel(kind, names, values, new, train, other):
         c = other[name].to_numpy()
         return scale * ((a[:, None] == c) / (b[:, None] == c).mean(axis=0) - 1)
     if kind == "random":
-        a, b, c = (each[names].astype(str).agg(":".join, axis=1) for each in (new, train, other))
+        a, b, c = (pd.Series(joined(each, names)) for each in (new, train, other))
         root = np.sqrt(b.value_counts(normalize=True))
 
         def matches(u, v):
@@ -134,6 +134,7 @@ class Textbook:
         identity, psi = np.eye(len(self.data)), self.values["sigma"] ** -2
         precision = identity if self.precision is None else self.precision
         self.psi = psi * (precision if self.weighted else identity)
+        self.h = None
         self.h = self.kernel(self.data)
         self.v = self.prior(self.data, self.data) + np.linalg.inv(psi * precision)
         self.r = self.data[self.response].to_numpy(float) - self.values["intercept"]
@@ -142,6 +143,8 @@ class Textbook:
         self.beta = self.beta_covariance @ self.x.T @ self.inverse @ self.r
 
     def kernel(self, new):
+        if new is self.data and self.h is not None:
+            return self.h
         if not self.terms:
             return np.zeros((len(new), len(self.data)))
         return kernel_matrix(self.terms, self.values, new, self.data)
@@ -156,7 +159,8 @@ class Textbook:
         return self.kernel(new) @ self.psi @ self.kernel(other).T + effects
 
     def log_likelihood(self):
-        plain = multivariate_normal.logpdf(self.r - self.x @ self.beta, cov=(self.v + self.v.T) / 2)
+        root = Covariance.from_cholesky(np.linalg.cholesky(self.v))
+        plain = multivariate_normal.logpdf(self.r - self.x @ self.beta, cov=root)
         return plain + np.linalg.slogdet(2 * np.pi * self.beta_covariance)[1] / 2
 
     def posterior(self, new):

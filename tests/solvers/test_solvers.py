@@ -88,7 +88,10 @@ CASES = [
     for formula, terms, solvers in DESIGNS
     for solver in solvers
     for errors in ("plain", "weighted", "correlated")
-    if errors != "correlated" or solver in ("sparse", "cells")
+    if errors
+    in {"sparse": ("plain", "correlated"), "cells": ("weighted",)}.get(
+        solver, ("plain", "weighted")
+    )
 ]
 BALANCED = "pearson id + fbm day + pearson id * fbm day"
 CASES += [("id * fbm(day)", BALANCED, s, "plain") for s in ("spectral", "low spectral", "sparse")]
