@@ -4,6 +4,7 @@ The intercept is one more weight, and is integrated out.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,17 +103,6 @@ class Evidence:
 
     def maximise(self, max_iter: int = 100) -> Maximum:
         """Climb to the highest mode, and stay there."""
-        try:
-            best = self._highest(max_iter)
-        except np.linalg.LinAlgError:
-            raise InputError(
-                "The evidence has no maximum: the function can pass through every response, as "
-                "when rows are exact repeats. Use a smoother kernel, or fix the noise with fixed=."
-            ) from None
-        self._refuse_separation()
-        return best
-
-    def _highest(self, max_iter: int) -> Maximum:
         first, best = self.path[-1], None
         for start in self._starts(first):
             options: Any = {"inverse": first.inverse, "rival": best.value if best else -np.inf}
@@ -131,6 +121,7 @@ class Evidence:
         if not is_best or self.state.error > TOLERANCE:
             self.steepness = 0.0
             self(best.position)
+        self._refuse_separation()
         return best
 
     def _starts(self, first: Start) -> Iterator[np.ndarray]:
@@ -184,6 +175,18 @@ def standard_errors(
     return np.where(errors < 5, errors, np.nan)  # wider, and the parameter is at an edge
 
 
+@contextmanager
+def _bounded() -> Iterator[None]:
+    """Explain an ascent that went on until rounding hid the prior."""
+    try:
+        yield
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "The evidence has no maximum: the function can pass through every response, as when "
+            "rows are exact repeats. Use a smoother kernel, or fix the noise with fixed=."
+        ) from None
+
+
 def estimate(
     problem: Problem,
     start: Start | None = None,
@@ -216,7 +219,7 @@ def estimate(
         raise InputError(
             f"{method} needs a normal prior on the intercept. Use one, or fit by nuts."
         )
-    with progress("Maximising the evidence", enabled=progressbar) as advance:
+    with progress("Maximising the evidence", enabled=progressbar) as advance, _bounded():
         evidence = Evidence(problem := problem.for_estimate, start, advance)
         maximum = evidence.maximise(max_iter)
         state, hyperprior = evidence.state, evidence.hyperprior
