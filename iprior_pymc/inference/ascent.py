@@ -91,7 +91,11 @@ def ascend(
             if height > value:
                 break
             rise = abs(slope @ step)
-            step *= max(0.1, 0.5 * rise / (rise + value - height)) if np.isfinite(height) else 0.1
+            step *= (
+                max(0.1, 0.5 * rise / (rise + (value - height) + 1e-300))
+                if np.isfinite(height)
+                else 0.1
+            )
         else:  # what is left to gain may be less than the error of the values
             function(position)
             if is_fresh or promise < tolerance**2:

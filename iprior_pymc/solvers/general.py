@@ -36,6 +36,7 @@ from iprior_pymc.solvers.rows import Coefficients, Products, Rows
 from iprior_pymc.solvers.space import Operator, Space
 
 _STEP = 1e-6  # for differences in the errors' parameters
+_CANCELLED = 1e-6  # of a sum of squares; with less left, a difference has few digits
 _KEPT = 4  # sets of cross-products, so that reports that go back and forth rebuild none
 
 
@@ -177,8 +178,7 @@ class General(Solver):
         (errors, space, *_, squares), r = given.reduced, mixes[:, 0]
         log_det = given.factor.log_det + space.flat_log_det - 2 * np.log(mixes[1, 1:]).sum()
         log_det += 2 * (self.observations.log_det_s - errors.log_det_s)
-        # Cross-products leave a residual sum of squares no finer than their rounding error.
-        quadratic = max(r @ given.forms @ r, 1e-15 * squares[0, 0])
+        quadratic = max(r @ given.forms @ r, 1e-30 * squares[0, 0])
         return (log_det, quadratic) if np.isfinite(log_det + quadratic) else (np.inf, np.inf)
 
     @override
@@ -361,14 +361,27 @@ class _Factorised(Conditioned[Matrix]):
         The products of those two targets through ``inv(V)``.
     """
 
+    @np.errstate(all="ignore")
     def __init__(self, solver: General, point: Point) -> None:
         self.point, shapes = point, len(point.shape) - len(solver.noise.keys)
-        self.reduced = _, space, products, pulls, squares = solver.reduced(point.shape[shapes:])
+        self.reduced = errors, space, products, pulls, squares = solver.reduced(
+            point.shape[shapes:]
+        )
         self.operator = Operator(space, point.coefficients.copy(), point.shape[:shapes].copy())
         self.factor = Factor(self.operator.loadings, products, space.flat)
         self.weights = self.factor.solve(pulls)
         self._fitted = self.operator.loadings.times(self.weights)
-        self.forms = squares - pulls.dot(self._fitted)
+        self.forms = forms = squares - pulls.dot(self._fitted)
+        sizes = forms.diagonal()
+        alone = np.minimum(sizes, sizes - forms[0, 1] ** 2 / sizes[::-1])
+        if not (alone > _CANCELLED * squares.diagonal()).all():
+            # The penalised sum of squares takes a pass over the rows, but is never too small.
+            targets = np.column_stack([errors.centred, np.ones(errors.rows)])
+            left = errors.whiten(
+                targets - solver.cells.times(self._fitted)[solver.design.cell_of_row]
+            )
+            penalised = np.delete(self.weights, space.flat, axis=0)
+            self.forms = left.T @ left + penalised.T @ penalised
 
     def at(self, intercept: float) -> "_Factorised":
         """Set the intercept, which only the scores of new weights depend on."""

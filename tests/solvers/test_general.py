@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import everyday
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -123,3 +124,17 @@ def test_leave_one_out(case):
     residuals, variances = loo.conditionals(model.problem, values[None])
     assert_allclose(variances[0], 1 / projection.diagonal(), 1e-6)
     assert_allclose(residuals[0], projection @ book.r / projection.diagonal(), 1e-6, 1e-7)
+
+
+def test_rounding_in_the_cross_products_gives_no_false_maximum():
+    """These curves could pass through every row, and huge scales once left a residual of 0."""
+    data = everyday.load("oxboys").sample(frac=0.8, random_state=0)
+    model = ip.Regression("height ~ C(subject) * fbm(age)", data)
+    fit = model.fit("ml")
+    assert model.solver.name.startswith("sparse") and fit.converged
+    assert fit.estimates["sigma"] == pytest.approx(0.39, abs=0.06)
+    for factor in np.geomspace(1e2, 1e9, 15):
+        assert (
+            not model.problem.log_likelihood(fit._draws[0] / [1, 1, 1, 1, factor])
+            > fit.log_likelihood
+        )
