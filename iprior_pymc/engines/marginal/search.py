@@ -171,7 +171,7 @@ class Search(Modes):
     def _variations(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield starts, each of which changes one thing in what is by then the best mode."""
         keys, first = self.likelihood.parameters.keys, self.best.signs
-        # A few scales take every pattern. More are flipped one by one, keeping each flip that gains.
+        # A few scales take every pattern. More are flipped in turn, keeping each flip that gains.
         is_few = len(self.signed) <= _ALL_SIGNS
         for signs in islice(self.patterns(first), 1, None if is_few else 1 + len(self.signed)):
             yield (
