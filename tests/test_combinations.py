@@ -227,7 +227,7 @@ def test_each_pair_works_or_is_refused_as_the_manual_says(case, tmp_path):
         assert isinstance(each, str | None) or np.isfinite(np.asarray(each, dtype=float)).all()
     # Groups that are a sample add their own error to a contrast, and classes have one each.
     is_plain = not re.search(r"\bg\b", terms) and option not in ("weights", "weighted prior")
-    is_plain &= not getattr(fit, "interpolates", False)
+    is_plain &= (fit._function.dof or np.inf) > 2  # Student's t has no sd below that
     if call == "report" and is_plain and family in ("gaussian", "two classes", *GLMS):
         check_contrast(fit)
     if written is None or option in ("landmarks", "fixed"):

@@ -19,12 +19,16 @@ from scipy.linalg import lapack
 from iprior_pymc.solvers.loadings import Loadings, Matrix, Slope
 from iprior_pymc.solvers.rows import Coefficients, Products, flat, loops
 
+_LEAST_PIVOT = 1e-12  # of its diagonal entry; a smaller one has too few digits for a determinant
+
 
 class Cholesky:
     """The factor ``L L'`` of a positive definite matrix, which it overwrites."""
 
     def __init__(self, matrix: np.ndarray) -> None:
+        least = np.sqrt(_LEAST_PIVOT * np.abs(matrix.diagonal()))
         self.lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+        failed = failed or (self.lower.diagonal() < least).any()
         self.log_det = np.nan if failed else 2 * np.log(self.lower.diagonal()).sum()
         if not np.isfinite(self.log_det):
             raise np.linalg.LinAlgError("The scales are so large that rounding hides the prior.")

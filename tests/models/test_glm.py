@@ -364,7 +364,7 @@ def test_the_estimators_take_a_family():
     counts = IPriorRegressor("fbm", family="negative_binomial").fit(DATA[["x"]], DATA.wide)
     expected = build("negative_binomial", "fbm(x)").fit("laplace").predict()["mean"]
     assert counts.predict(DATA[["x"]]) == pytest.approx(expected.to_numpy())
-    grades = IPriorClassifier(family="ordinal").fit(DATA[["x"]], DATA.grade)
+    grades = IPriorClassifier("linear", family="ordinal").fit(DATA[["x"]], DATA.grade)
     expected = build("probit", "x").fit("laplace").predict()
     assert grades.predict_proba(DATA[["x"]]) == pytest.approx(expected.to_numpy())
     assert (

@@ -98,7 +98,11 @@ class Modes:
         free, log_noise = top.position, likelihood.value(top.position, transform)[1]
         # A direction with no residual adds 1 to the slope in log amplitude, however far one goes.
         runaway = log_noise < NO_NOISE / 2 and top.gradient[self.is_size].sum() > 0.5
-        # Without one, the likelihood levels off as sigma falls, at a height that is no maximum.
+        # So far down, rounding may have stopped an ascent that had next to no residual left.
+        runaway |= log_noise < 0.7 * NO_NOISE and likelihood.leaves_under(
+            SCANT_NOISE_DOF, free, transform
+        )
+        # With no such direction, the likelihood levels off as sigma falls, short of a maximum.
         runaway |= log_noise < NO_NOISE or likelihood.leaves_under(MIN_NOISE_DOF, free, transform)
         is_held = "sigma" in likelihood.parameters.fixed
         is_doubtful = top.reached and tolerance == ROUGH and not (is_held or runaway)
