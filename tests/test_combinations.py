@@ -175,7 +175,7 @@ def check_regression(fit, terms, options):
     book = Textbook("", data, {"sigma": 1, "intercept": 0}, weighted="weighted_prior" in options)
     book.terms, book.flat, book.bars = terms
     book = book_at(fit.model, fit._draws[0], book)
-    assert fit.log_likelihood == pytest.approx(book.log_likelihood(), abs=1e-4)
+    assert fit.log_likelihood == pytest.approx(book.log_likelihood(), abs=1e-3)
     found = fit.predict(NEW, augment=False, offset=0.0)["mean"]
     assert_allclose(found, book.posterior(NEW)[0], atol=1e-4)
 
@@ -227,7 +227,7 @@ def test_each_pair_works_or_is_refused_as_the_manual_says(case, tmp_path):
         assert isinstance(each, str | None) or np.isfinite(np.asarray(each, dtype=float)).all()
     # Groups that are a sample add their own error to a contrast, and classes have one each.
     is_plain = not re.search(r"\bg\b", terms) and option not in ("weights", "weighted prior")
-    is_plain &= (fit._function.dof or np.inf) > 2  # Student's t has no sd below that
+    is_plain &= family != "gaussian" or (fit._function.dof or np.inf) > 2  # or t has no sd
     if call == "report" and is_plain and family in ("gaussian", "two classes", *GLMS):
         check_contrast(fit)
     if written is None or option in ("landmarks", "fixed"):

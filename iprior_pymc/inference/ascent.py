@@ -97,7 +97,10 @@ def ascend(
                 else 0.1
             )
         else:  # what is left to gain may be less than the error of the values
-            function(position)
+            lucky, (value, gradient) = value, function(position)
+            if value < lucky - tolerance**2:  # that error had made the last value too high
+                trace.append(value)
+                continue
             if is_fresh or promise < tolerance**2:
                 return Maximum(position, gradient, inverse, trace, bool(promise < 1e-2))
             inverse, is_fresh = guess(), True

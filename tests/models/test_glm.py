@@ -396,3 +396,8 @@ def test_means_hold_the_offset_at_its_mean_over_the_rows():
     fit = build("poisson", "x + g").fit("laplace")
     shift = fit.means("g")["mean"] - fit.means("g", offset=0)["mean"]
     assert shift.to_numpy() == pytest.approx(DATA.exposure.mean())
+
+
+def test_an_inexact_evidence_does_not_stall_the_ascent():
+    epil = ip.datasets.load("epil")
+    assert ip.GLM("y ~ trt + (1 | subject)", epil, "negative_binomial").fit("laplace").converged
