@@ -30,12 +30,12 @@ def anova(model: KernelModel) -> pd.DataFrame:
         return set(other) > set(term) and groups.isdisjoint(set(other) - set(term))
 
     with progress("Weighing terms", len(design.terms)) as advance, quiet():
-        for name, term in zip(model.terms, design.terms, strict=True):
+        for name, term, kind in zip(model.terms, design.terms, design.kinds, strict=True):
             kept = [other for other in design.terms if not contains(other, term)]
             rest = [other for other in kept if other != term]
-            is_flat = design.kinds[design.terms.index(term)] == "flat"
+            is_flat = kind == "flat"
             larger, smaller = with_terms(model, kept, [term] * is_flat), with_terms(model, rest)
-            if name in smaller.terms and design.kinds[design.terms.index(term)] != "bar":
+            if name in smaller.terms and kind != "bar":
                 smaller = with_terms(model, rest, zero=_own_scales(smaller, name))
             if smaller.formula.text != larger.formula.text or smaller.fixed != larger.fixed:
                 found[name] = evidence(larger) - evidence(smaller)

@@ -158,6 +158,7 @@ class Solver(ABC):
     operations: float
     flat, is_restricted = 0, False
     spectrum: np.ndarray | None = None
+    _keeps_chunk = False  # whether what is built for a chunk of rows serves every point
 
     def __init__(self, design: Design, size: int, width: int) -> None:
         self.design, self.size = design, size
@@ -234,6 +235,20 @@ class Solver(ABC):
         terms: Sequence[np.ndarray] = (),
     ) -> tuple[Moments, list[OwnWeight]]:
         """Give the posterior of the marked `blocks` of f, and of a new weight for each mask."""
+        slices = self._chunks(inputs, len(points))
+        if self._keeps_chunk and len(points) > 1 and len(slices) > 1:
+            each = (self._moments(points, take(inputs, rows), blocks, terms) for rows in slices)
+            return joined_moments(each, axis=-1)
+        return self._moments(points, inputs, blocks, terms)
+
+    def _moments(
+        self,
+        points: Sequence[Point],
+        inputs: Inputs,
+        blocks: np.ndarray | bool,
+        terms: Sequence[np.ndarray],
+    ) -> tuple[Moments, list[OwnWeight]]:
+        """Give `moments`, with one factorisation for each point."""
         found = np.empty((1 + len(terms), 3, len(points), len(inputs[0])))
         parts = [(rows, take(inputs, rows)) for rows in self._chunks(inputs, len(points))]
         with self.threads():

@@ -14,20 +14,17 @@ import numpy as np
 
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import Slots
-from iprior_pymc.design.terms import Inputs, take
+from iprior_pymc.design.terms import Inputs
 from iprior_pymc.noise.correlation import Given, Markov
 from iprior_pymc.noise.estimated import Noise
 from iprior_pymc.noise.observations import Observations
 from iprior_pymc.solvers.base import (
     Conditioned,
     Expectations,
-    Moments,
-    OwnWeight,
     Point,
     Solver,
     Terms,
     Weights,
-    joined_moments,
 )
 from iprior_pymc.solvers.columns import Columns
 from iprior_pymc.solvers.factor import Factor
@@ -50,6 +47,11 @@ class Reduced(NamedTuple):
     squares: np.ndarray
 
 
+def _targets(errors: Observations, intercept: float = 0.0) -> np.ndarray:
+    """Give the two right-hand sides: the centred response less `intercept`, and ones."""
+    return np.column_stack([errors.centred - intercept, np.ones(errors.rows)])
+
+
 class General(Solver):
     """Each likelihood is linear in the levels of one factor, and cubic in the other columns.
 
@@ -63,6 +65,8 @@ class General(Solver):
     weighted_prior : bool
         Whether the I-prior's weights have the errors' precision.
     """
+
+    _keeps_chunk = True
 
     def __init__(
         self, columns: Columns, observations: Observations, noise: Noise, weighted_prior: bool
@@ -132,7 +136,7 @@ class General(Solver):
             products = rows.cross_products(np.ones(len(rows)))
         else:
             products = self._rows.cross_products(self._weights(errors))
-        targets = np.column_stack([errors.centred, np.ones(errors.rows)])
+        targets = _targets(errors)
         weighted = errors.precision_times(targets)
         pulls = self.cells.project(np.column_stack([np.bincount(cells, e) for e in weighted.T]))
         space = self._space or Space(self.columns, self.cells, products, np.inf)
@@ -215,10 +219,7 @@ class General(Solver):
             moved = np.array([self.value(point._replace(shape=point.shape + e)) for e in steps])
             return (moved - terms).T / steps.sum(axis=1)
         # At the posterior of f the terms are stationary in it, so it is held while the errors move.
-        loadings, targets = (
-            given.operator.loadings,
-            np.column_stack([errors.centred, 1 + 0 * cells]),
-        )
+        loadings, targets = given.operator.loadings, _targets(errors)
         residuals = (targets - (Matrix(self.cells, loadings) @ given.weights)[cells]) @ mixes
         variances, gradients = given.factor.variances(Matrix(self._rows, loadings)), []
         if self.noise.series:
@@ -265,7 +266,7 @@ class General(Solver):
             given.operator.loadings,
             self.design.cell_of_row,
         )
-        targets = np.column_stack([errors.centred - point.intercept, np.ones(errors.rows)])
+        targets = _targets(errors, point.intercept)
         left = targets - (Matrix(self.cells, loadings) @ weights)[cells]
         g, of_ones = errors.precision_times(left)[rows].T
         if isinstance(errors.correlation, Given):
@@ -315,22 +316,6 @@ class General(Solver):
         return list(chunks(len(inputs[0]), self._width // (20 if points > 2 else 1), least=1000))
 
     @override
-    def moments(
-        self,
-        points: Sequence[Point],
-        inputs: Inputs,
-        blocks: np.ndarray | bool = True,
-        terms: Sequence[np.ndarray] = (),
-    ) -> tuple[Moments, list[OwnWeight]]:
-        parts = self._chunks(inputs, len(points)) or [slice(0, 0)]
-        each = (Solver.moments(self, points, take(inputs, rows), blocks, terms) for rows in parts)
-        return (
-            super().moments(points, inputs, blocks, terms)
-            if len(points) == 1
-            else joined_moments(each, axis=-1)
-        )
-
-    @override
     def functions(
         self,
         points: Sequence[Point],
@@ -376,7 +361,7 @@ class _Factorised(Conditioned[Matrix]):
         alone = np.minimum(sizes, sizes - forms[0, 1] ** 2 / sizes[::-1])
         if not (alone > _CANCELLED * squares.diagonal()).all():
             # The penalised sum of squares takes a pass over the rows, but is never too small.
-            targets = np.column_stack([errors.centred, np.ones(errors.rows)])
+            targets = _targets(errors)
             left = errors.whiten(
                 targets - solver.cells.times(self._fitted)[solver.design.cell_of_row]
             )

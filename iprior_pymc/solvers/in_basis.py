@@ -13,9 +13,7 @@ from iprior_pymc.solvers.base import (
     Moments,
     OwnWeight,
     Point,
-    Solver,
     Weights,
-    joined_moments,
 )
 from iprior_pymc.solvers.basis import Basis
 from iprior_pymc.solvers.shifted import Resolvent, Shifted
@@ -68,6 +66,8 @@ class BasisResolvent(Resolvent[np.ndarray]):
 class BasisSolver(Shifted):
     """A solver that builds the loadings of some rows once for all points of one shape."""
 
+    _keeps_chunk = True
+
     def __init__(self, basis: Basis) -> None:
         width = basis.size * len(basis.design.blocks)
         super().__init__(basis.design, basis.targets, basis.outside, width)
@@ -77,19 +77,6 @@ class BasisSolver(Shifted):
     def _chunks(self, inputs: Inputs, points: int = 1) -> list[slice]:
         # With many points each chunk repeats their factorisations, so chunks are larger.
         return list(chunks(len(inputs[0]), self._width // (10 if points > 1 else 1), least=1000))
-
-    @override
-    def moments(
-        self,
-        points: Sequence[Point],
-        inputs: Inputs,
-        blocks: np.ndarray | bool = True,
-        terms: Sequence[np.ndarray] = (),
-    ) -> tuple[Moments, list[OwnWeight]]:
-        if len(points) == 1 or len(parts := self._chunks(inputs, len(points))) < 2:
-            return super().moments(points, inputs, blocks, terms)
-        each = (Solver.moments(self, points, take(inputs, rows), blocks, terms) for rows in parts)
-        return joined_moments(each, axis=-1)
 
     @override
     def moments_and_means(

@@ -121,13 +121,14 @@ class Uncertainty:
     def draw(self, rng: np.random.Generator) -> xr.Dataset:
         """Draw from a split normal along each axis, laid out as a posterior."""
         problem, size = self.problem, len(self._free)
-        steps = (self._sides() - self._free).reshape(size, 2, size) / REACH
+        sides = self._sides()
+        steps = (sides - self._free).reshape(size, 2, size) / REACH
         normals = rng.standard_normal((*APPROXIMATE_SHAPE, size))
         free = self._free + normals.clip(0) @ steps[:, 0] - normals.clip(max=0) @ steps[:, 1]
         values = problem.parameters.values(self._prior.coordinates.logs(free), self._signs)
         if self.has_intercept:
             # Its sd follows the groups' and the errors', so it is found to each side too.
-            points = np.vstack([self.mode, self.sides()])
+            points = np.vstack([self.mode, *map(self._values, sides)])
             logs = np.log(
                 [e[SIGMA] / problem.solver.intercept(problem.point(e))[1] ** 0.5 for e in points]
             )
