@@ -23,6 +23,7 @@ LATEST = frozenset(
         "grouped_basis",  # in format 3, a latent function of many groups had weights for each
         "long_sums",  # a long sum in a transform is grouped, and so named, in brackets
         "intercept_prior",  # its sd counts every row, however small its weight
+        "probit_prior",  # a probit model's amplitudes have the priors of any other link
         "margins",  # an interaction brings in its margins, and nested factors are combined
         "noise_floor",  # the default prior on sigma makes room for a very small one
     }

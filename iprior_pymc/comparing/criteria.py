@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc.common.errors import InputError
+from iprior_pymc.models.survival import Survival
 from iprior_pymc.specs.latent import LatentModel
-from iprior_pymc.specs.survival import SurvivalSpec
 
 CRITERIA = ("loo", "bic", "aic", "likelihood")
 # The methods that put a model's scales at estimates, and give the likelihood there.
@@ -55,9 +55,9 @@ def require_likelihood(kind: str, method: str, subject: str) -> None:
 def evidence(fit: Any) -> Evidence:
     """Read a fit that `require_likelihood` accepts."""
     model = fit.model
-    if isinstance(model, SurvivalSpec):
+    if isinstance(model, Survival):
         return Evidence(
-            fit.log_evidence, evidence(fit._poisson).parameters, int(model.events.sum())
+            fit.log_evidence, evidence(fit._poisson).parameters, int(model.cohort.events.sum())
         )
     if not hasattr(model, "parameters"):
         return Evidence(fit.log_evidence, [model.sigma_b, model.sigma].count(None), len(model.y))

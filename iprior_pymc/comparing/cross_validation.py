@@ -13,12 +13,12 @@ from iprior_pymc.common.errors import ConvergenceWarning, InputError, InputWarni
 from iprior_pymc.common.options import require_probability
 from iprior_pymc.comparing.folds import Folds, make_folds
 from iprior_pymc.data import table
+from iprior_pymc.models.survival import Survival
 from iprior_pymc.results.base import DEFAULT_PROB, Fit
 from iprior_pymc.specs import refits
 from iprior_pymc.specs.base import Model
 from iprior_pymc.specs.kernel import KernelModel
 from iprior_pymc.specs.submodels import with_terms
-from iprior_pymc.specs.survival import SurvivalSpec
 
 
 class _Scored(NamedTuple):
@@ -142,7 +142,7 @@ def cross_validate(
         )
     made, method = make_folds(model, folds, groups, seed), method or refits.default_method(model)
     score: Any = _score_classes if hasattr(model, "classes") else _score_numbers
-    score = _score_subjects if isinstance(model, SurvivalSpec) else score
+    score = _score_subjects if isinstance(model, Survival) else score
     scored: list[_Scored] = refits.fit_each(
         _tasks(model, made, prob),
         score,
@@ -184,8 +184,8 @@ def _tasks(model: Any, made: Folds, prob: float) -> Iterator[tuple[Any, tuple[An
         except InputError as error:
             raise InputError(f"Without fold {name!r}, there is no model to fit. {error}") from None
         new, options = model._as_new(held)
-        if isinstance(model, SurvivalSpec):
-            yield part, (held, new, options, model._rows_of(held))
+        if isinstance(model, Survival):
+            yield part, (held, new, options, model.cohort.rows_of(held))
         elif hasattr(model, "classes"):
             unseen = ~model.counts[train].any(axis=0)
             yield part, (held, new, options, ~model.counts[held][:, unseen].any(axis=1))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import table
-from iprior_pymc.specs.survival import SurvivalSpec
+from iprior_pymc.models.survival import Survival
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class _Rows:
     @classmethod
     def of(cls, name: Any, model: Any) -> "_Rows":
         columns, dropped = model._state().data, model._facts().get("dropped", "")
-        if isinstance(model, SurvivalSpec):
-            outcomes = np.column_stack([model.y, model.events])
-            return cls(name, model.subjects, outcomes, ["time", "events"], dropped)
+        if isinstance(model, Survival):
+            outcomes = np.column_stack([model.y, model.cohort.events])
+            return cls(name, model.cohort.subjects, outcomes, ["time", "events"], dropped)
         if not hasattr(model, "counts"):
             repeats = getattr(model, "frequencies", np.ones(len(model.y)))
             return cls(name, columns, np.column_stack([model.y, repeats]), None, dropped)

@@ -87,11 +87,11 @@ class Eigenvectors(Anchored):
         return self._at_values[self.design.cell_codes[self.k][cells]]
 
     @override
-    def sparse(self) -> tuple[Slots, np.ndarray] | None:
+    def sparse(self, inputs: Inputs | None = None) -> tuple[Slots, np.ndarray] | None:
         if slots := self.spectrum.at_cells:
-            return slots, self._table
+            return self.spectrum.weights(inputs[self.k]) if inputs else slots, self._table  # type: ignore[return-value]
         codes, count = self.design.cell_codes[self.k][:, None], len(self.spectrum.variable.values)
-        if 4 * count > len(codes) or self._at_values is None:
+        if inputs or 4 * count > len(codes) or self._at_values is None:
             return None
         return Slots(codes, np.ones(codes.shape), count), self._at_values
 

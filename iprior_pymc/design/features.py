@@ -81,8 +81,11 @@ class Features(ABC):
         """Give the features of training cells."""
         return self.left(take(self.design.inputs, cells), self.design.reference_shape)
 
-    def sparse(self) -> tuple[Slots, np.ndarray] | None:
-        """Give `right` of every cell as a sparse matrix times a small one, if it has that form."""
+    def sparse(self, inputs: Inputs | None = None) -> tuple[Slots, np.ndarray] | None:
+        """Give `right` of every cell as a sparse matrix times a small one, if it has that form.
+
+        Of any `inputs` give `left` instead, for a design without estimated shapes.
+        """
         return None
 
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
@@ -128,16 +131,14 @@ class Exact(Features):
         return super().right(cells)
 
     @override
-    def sparse(self) -> tuple[Slots, np.ndarray] | None:
-        if not isinstance(self.variable, Smooth | Labels):
+    def sparse(self, inputs: Inputs | None = None) -> tuple[Slots, np.ndarray] | None:
+        if not isinstance(self.variable, Labels if inputs else Smooth | Labels):
             return None
-        codes, table = (
-            self.design.cell_codes[self.k][:, None],
-            self._indicators(np.arange(self.width)),
-        )
+        codes = (inputs or self.design.cell_codes)[self.k][:, None] % (self.width + 1)
+        table = self._indicators(np.arange(self.width + 1))  # the last is for an unseen level
         if isinstance(self.variable, Labels):
             table *= np.sqrt(self.variable.variances)
-        return Slots(codes, np.ones(codes.shape), self.width), table
+        return Slots(codes, np.ones(codes.shape), len(table)), table
 
     @override
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
@@ -164,16 +165,20 @@ class Product(Features):
         return row_products([part.right(cells) for part in self.parts], rows)
 
     @override
-    def sparse(self) -> tuple[Slots, np.ndarray] | None:
-        found = [part.sparse() for part in self.parts]
+    def sparse(self, inputs: Inputs | None = None) -> tuple[Slots, np.ndarray] | None:
+        found = [part.sparse(inputs) for part in self.parts]
         if not any(found):
             return None
-        rows = self.design.cells
+        rows, shape = len((inputs or self.design.inputs)[0]), self.design.reference_shape
         slots, mix = Slots(np.zeros((rows, 1), dtype=int), np.ones((rows, 1)), 1), np.eye(1)
         for part, own in zip(self.parts, found, strict=True):
             every = np.broadcast_to(np.arange(part.width), (rows, part.width))
             more, table = own or (
-                Slots(every, part.right(slice(None)), part.width),
+                Slots(
+                    every,
+                    part.left(inputs, shape) if inputs else part.right(slice(None)),
+                    part.width,
+                ),
                 np.eye(part.width),
             )
             slots, mix = slots.row_products(more), np.kron(mix, table)

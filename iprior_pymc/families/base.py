@@ -20,6 +20,8 @@ from iprior_pymc.parameters.definitions import GROUPS, Group
 # The sd of a log amplitude. A link turns a wider prior into counts and odds past all reason.
 _AMPLITUDE_SD = 1.0
 
+type Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 
 def amplitude_priors(median: float) -> dict[str, Group]:
     """Give the default priors under which a term's typical effect on the link is `median`."""
@@ -138,19 +140,18 @@ class Family(Response):
         """Give each row's share of the Fisher information, and so the variance of its weight."""
         return trials * counts
 
+    @staticmethod
     @abstractmethod
+    def terms(y: Array, known: Array, f: Array, extra: np.ndarray) -> Terms:
+        """Give a vector of rows' `log_density`, its slope in f, and those in the logs of `extra`.
+
+        The first may lack a part that no parameter changes, unless a count is 0. NUTS runs this
+        function as `compiled` by Numba, which takes any settings from a ``functools.partial``.
+        """
+
     def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         """Differentiate `log_density` in f."""
-
-    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        """Differentiate `log_density` in the log of each of `extra`, as (keys, rows)."""
-        return np.zeros((0, len(y)))
-
-    def terms(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> tuple[Array, ...]:
-        """Give `log_density`, `score` and `extra_scores`, which may share their work."""
-        return tuple(
-            e(y, known, f, extra) for e in (self.log_density, self.score, self.extra_scores)
-        )
+        return self.terms(y, known, f, extra)[1]
 
     @abstractmethod
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:

@@ -7,18 +7,18 @@ import pandas as pd
 from scipy import special, stats
 
 from iprior_pymc.data import table
-from iprior_pymc.families.base import Family, amplitude_priors
+from iprior_pymc.families.base import Family, Terms, amplitude_priors
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.definitions import Group
 
-PHI = Group(None, "log_phi", 2.5, 2.0)  # from shares heaped at the ends to an sd of 0.02
+PHI = Group(None, 2.5, 2.0)  # from shares heaped at the ends to an sd of 0.02
 _LARGEST_LOGIT = 100.0
 
 
 def shapes(f: Array, phi: Array) -> tuple[np.ndarray, np.ndarray]:
     """Give the two shapes of a beta distribution whose mean has the logit f."""
-    f = np.clip(f, -_LARGEST_LOGIT, _LARGEST_LOGIT)
-    return phi * special.expit(f), phi * special.expit(-f)
+    odds = np.exp(np.minimum(np.maximum(f, -_LARGEST_LOGIT), _LARGEST_LOGIT))
+    return phi * odds / (1 + odds), phi / (1 + odds)
 
 
 class Beta(Family):
@@ -50,16 +50,18 @@ class Beta(Family):
         a, b = shapes(f, extra[0])
         return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - special.betaln(a, b)
 
+    @staticmethod
     @override
-    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        a, b = shapes(f, extra[0])
-        return a * b / extra[0] * (special.logit(y) - special.psi(a) + special.psi(b))
-
-    @override
-    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        a, b = shapes(f, phi := extra[0])
-        parts = a * (np.log(y) - special.psi(a)) + b * (np.log1p(-y) - special.psi(b))
-        return (parts + phi * special.psi(phi))[None]
+    def terms(y: Array, known: Array, f: Array, extra: np.ndarray) -> Terms:
+        phi, up, down = extra[0], np.log(y), np.log1p(-y)
+        a, b = shapes(f, phi)
+        logs = a * up + b * down + special.gammaln(phi) - special.gammaln(a) - special.gammaln(b)
+        in_a, in_b = up - special.psi(a), down - special.psi(b)
+        return (
+            logs,
+            a * b / phi * (in_a - in_b),
+            (a * in_a + b * in_b + phi * special.psi(phi))[None],
+        )
 
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special, stats
 
 from iprior_pymc.common.errors import InputError
-from iprior_pymc.families.base import log_orders
+from iprior_pymc.families.base import Terms, log_orders
 from iprior_pymc.families.beta import PHI, shapes
 from iprior_pymc.families.binomial import Binomial
 from iprior_pymc.kernels import Array
@@ -47,15 +47,19 @@ class BetaBinomial(Binomial):
         (a, b), others = shapes(f, extra[0]), known[0] - y
         return log_orders(y, others) + special.betaln(a + y, b + others) - special.betaln(a, b)
 
+    @staticmethod
     @override
-    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        a, b = shapes(f, extra[0])
-        return a * b / extra[0] * (_rise(a, y) - _rise(b, known[0] - y))
-
-    @override
-    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        a, b = shapes(f, phi := extra[0])
-        return (a * _rise(a, y) + b * _rise(b, known[0] - y) - phi * _rise(phi, known[0]))[None]
+    def terms(y: Array, known: Array, f: Array, extra: np.ndarray) -> Terms:
+        phi = extra[0]
+        a, b = shapes(f, phi)
+        up, in_a = _rise(a, y)
+        down, in_b = _rise(b, known[0] - y)
+        both, in_phi = _rise(phi, known[0])
+        return (
+            up + down - both,
+            a * b / phi * (in_a - in_b),
+            (a * in_a + b * in_b - phi * in_phi)[None],
+        )
 
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
@@ -76,5 +80,7 @@ class BetaBinomial(Binomial):
         return pm.BetaBinomial, {"n": known[0].astype(int), "alpha": a, "beta": b}
 
 
-def _rise(shape: Array, count: Array) -> np.ndarray:
-    return special.psi(shape + count) - special.psi(shape)
+def _rise(shape: Array, count: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Give the log of the rising factorial, and its slope in the `shape`."""
+    logs = special.gammaln(shape + count) - special.gammaln(shape)
+    return logs, special.psi(shape + count) - special.psi(shape)

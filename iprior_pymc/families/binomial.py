@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special, stats
 
 from iprior_pymc.data import table
-from iprior_pymc.families.base import Family, amplitude_priors, log_orders, read_counts
+from iprior_pymc.families.base import Family, Terms, amplitude_priors, log_orders, read_counts
 from iprior_pymc.families.classes import Classes
 from iprior_pymc.kernels import Array
 
@@ -46,9 +46,16 @@ class Binomial(Family):
             return logp
         return logp + log_orders(y, known[0] - y)
 
+    @staticmethod
     @override
-    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        return y - known[0] * special.expit(f)
+    def terms(y: Array, known: Array, f: Array, extra: np.ndarray) -> Terms:
+        odds = np.exp(-np.abs(f))
+        logs = y * f - known[0] * (np.maximum(f, 0) + np.log(1 + odds))
+        return (
+            logs,
+            y - known[0] * (odds + (f > 0) * (1 - odds)) / (1 + odds),
+            np.empty((0, len(f))),
+        )
 
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:

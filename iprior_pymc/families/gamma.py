@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special, stats
 
 from iprior_pymc.data import table
-from iprior_pymc.families.base import Family, amplitude_priors
+from iprior_pymc.families.base import Family, Terms, amplitude_priors
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.definitions import Group
 
@@ -20,7 +20,7 @@ class Gamma(Family):
     links = ("log",)
     keys = ("alpha",)
     # From an sd of four times the mean to one of a twelfth of it.
-    groups = {**amplitude_priors(0.5), "alpha": Group(None, "log_alpha", 1.0, 2.0)}  # noqa: RUF012
+    groups = {**amplitude_priors(0.5), "alpha": Group(None, 1.0, 2.0)}  # noqa: RUF012
     is_discrete, support = False, (0.0, np.inf)
 
     @override
@@ -39,14 +39,13 @@ class Gamma(Family):
         alpha, logs = extra[0], np.log(y) - f
         return alpha * (np.log(alpha) + logs - np.exp(logs)) - np.log(y) - special.gammaln(alpha)
 
+    @staticmethod
     @override
-    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        return extra[0] * np.expm1(np.log(y) - f)
-
-    @override
-    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        alpha, logs = extra[0], np.log(y) - f
-        return (alpha * (np.log(alpha) - special.psi(alpha) + logs - np.expm1(logs)))[None]
+    def terms(y: Array, known: Array, f: Array, extra: np.ndarray) -> Terms:
+        alpha, ratios = extra[0], y * np.exp(-f)
+        logs = alpha * (np.log(alpha) + np.log(ratios) - ratios)
+        in_alpha = logs + alpha * (1 - special.psi(alpha))
+        return logs - special.gammaln(alpha), alpha * (ratios - 1), in_alpha[None]
 
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any, override
 import numpy as np
 from scipy import special, stats
 
+from iprior_pymc.families.base import Terms
 from iprior_pymc.families.poisson import Poisson
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.definitions import Group
@@ -18,7 +19,7 @@ class NegativeBinomial(Poisson):
     keys = ("alpha",)
     wider = None
     # From very overdispersed, at 0.1, to as good as Poisson, at 200.
-    groups = {**Poisson.groups, "alpha": Group(None, "log_alpha", 1.5, 2.0)}  # noqa: RUF012
+    groups = {**Poisson.groups, "alpha": Group(None, 1.5, 2.0)}  # noqa: RUF012
 
     @override
     def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
@@ -27,15 +28,16 @@ class NegativeBinomial(Poisson):
         orders = -special.betaln(alpha, y + 1) - np.log(alpha + y)
         return orders + y * odds - (alpha + y) * np.logaddexp(0, odds)
 
+    @staticmethod
     @override
-    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        return y - (extra[0] + y) * special.expit(f - np.log(extra[0]))
-
-    @override
-    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
+    def terms(y: Array, known: Array, f: Array, extra: np.ndarray) -> Terms:
         alpha = extra[0]
-        direct = special.psi(alpha + y) - special.psi(alpha) - np.logaddexp(0, f - np.log(alpha))
-        return (alpha * direct - self.score(y, known, f, extra))[None]
+        odds = f - np.log(alpha)
+        rest = np.logaddexp(0.0, odds)
+        logs = special.gammaln(alpha + y) - special.gammaln(alpha) + y * odds - (alpha + y) * rest
+        scores = y - (alpha + y) * np.exp(odds - rest)
+        in_alpha = alpha * (special.psi(alpha + y) - special.psi(alpha) - rest) - scores
+        return logs, scores, in_alpha[None]
 
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:

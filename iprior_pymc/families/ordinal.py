@@ -5,6 +5,7 @@ them, one for each class but the first and the last.
 """
 
 import math
+from functools import partial
 from itertools import pairwise
 from typing import Any, override
 
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from iprior_pymc.families.base import Family, amplitude_priors
+from iprior_pymc.families.base import Family, Terms, amplitude_priors
 from iprior_pymc.families.classes import Classes
 from iprior_pymc.families.probit import log_phi
 from iprior_pymc.kernels import Array, namespace
@@ -21,6 +22,47 @@ from iprior_pymc.parameters.definitions import Group
 _LOGISTIC_SCALE = 1.7  # the logistic distribution is nearly a normal of this sd
 _SPAN, _GAP_SD = 5.0, 1.25  # the classes share about this much of the probit scale; sd in logs
 _OUTERMOST = 1e3  # past this, the first and last classes' missing cutpoints have no effect
+
+
+def _from_gaps(count: int) -> np.ndarray:
+    """Give the matrix from gaps to cutpoints, with an idle one at each end."""
+    gaps = np.arange(count)
+    return (np.arange(count + 3)[:, None] > gaps + 1) - (count - gaps) / (count + 1)
+
+
+def _opened(low: Array, high: Array, y: Array, gaps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Take the bounds off the outer sides of the first and last classes."""
+    return (
+        np.where(y == 0, np.minimum(high, 0) - _OUTERMOST, low),
+        np.where(y == gaps + 1, np.maximum(low, 0) + _OUTERMOST, high),
+    )
+
+
+def _log_cdf(is_probit: bool, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give log F and its derivative."""
+    return log_phi(x) if is_probit else (special.log_expit(x), special.expit(-x))
+
+
+def _mass(is_probit: bool, low: np.ndarray, high: np.ndarray) -> Terms:
+    """Give the log of the mass between two errors, and the density at each over that mass."""
+    flipped = low + high > 0  # the lower tail keeps its digits
+    near, near_slope = _log_cdf(is_probit, np.minimum(-low, high))
+    far, far_slope = _log_cdf(is_probit, np.minimum(-high, low))
+    share = -np.expm1(far - near)
+    at_near, at_far = near_slope / share, far_slope * (1 - share) / share
+    return (
+        near + np.log(share),
+        np.where(flipped, at_near, at_far),
+        np.where(flipped, at_far, at_near),
+    )
+
+
+def _terms(is_probit: bool, y: Array, known: Array, f: Array, extra: np.ndarray) -> Terms:
+    slopes, at = _from_gaps(len(extra)) * extra, y.astype(np.int64)
+    cuts = slopes.sum(axis=1)
+    low, high = _opened(cuts[at] - f, cuts[at + 1] - f, at, len(extra))
+    logs, at_low, at_high = _mass(is_probit, low, high)
+    return logs, at_low - at_high, slopes[at + 1].T * at_high - slopes[at].T * at_low
 
 
 class Ordinal(Family):
@@ -35,10 +77,7 @@ class Ordinal(Family):
         self.unit = 1.0 if self._is_probit else _LOGISTIC_SCALE
         self.keys = tuple(f"gap[{key}]" for key in self.classes.keys[1:-1])
         gap = np.log(self.unit * _SPAN / len(self.classes.keys))
-        self.groups = amplitude_priors(0.6) | {"gap": Group("inner_class", "log_gap", gap, _GAP_SD)}
-        sums = np.tri(len(self.keys) + 1, len(self.keys), -1)
-        self._from_gaps = sums - sums.mean(axis=0)
-        self._padded = np.pad(self._from_gaps, ((1, 1), (0, 0)))
+        self.groups = amplitude_priors(0.6) | {"gap": Group("inner_class", gap, _GAP_SD)}
 
     @override
     def read(self, column: pd.Series, trials: np.ndarray) -> np.ndarray:
@@ -56,57 +95,28 @@ class Ordinal(Family):
 
     def cutpoints(self, extra: Array) -> Array:
         """Give the cutpoints along the first axis, for arrays or tensors."""
-        return namespace(extra).tensordot(self._from_gaps, extra, 1)
+        return namespace(extra).tensordot(_from_gaps(len(self.keys))[1:-1], extra, 1)
 
     def _bounds(self, y: Array, f: Array, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the errors between which a row falls in class y."""
         y, count = np.asarray(y).astype(int), math.prod(extra.shape[1:])
-        cuts = self._padded @ extra.reshape(len(extra), count)
+        cuts = _from_gaps(len(extra)) @ extra.reshape(len(extra), count)
         which = np.arange(count).reshape(extra.shape[1:])
-        low, high = cuts[y, which] - f, cuts[y + 1, which] - f
-        return (
-            np.where(y == 0, np.minimum(high, 0) - _OUTERMOST, low),
-            np.where(y == len(cuts) - 2, np.maximum(low, 0) + _OUTERMOST, high),
-        )
-
-    def _log_cdf(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give log F and its derivative."""
-        return log_phi(x) if self._is_probit else (special.log_expit(x), special.expit(-x))
-
-    def _mass(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Give the log-probability between bounds, and the density at each over the probability."""
-        flipped = low + high > 0  # the lower tail is the accurate one
-        (near, near_slope), (far, far_slope) = (
-            self._log_cdf(np.where(flipped, *pair)) for pair in ((-low, high), (-high, low))
-        )
-        share = -np.expm1(far - near)
-        at_near, at_far = near_slope / share, far_slope * (1 - share) / share
-        ends = np.where(flipped, [at_near, at_far], [at_far, at_near])
-        return near + np.log(share), ends[0], ends[1]
+        return _opened(cuts[y, which] - f, cuts[y + 1, which] - f, y, len(extra))
 
     @override
     def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        return self._mass(*self._bounds(y, f, extra))[0]
+        return _mass(self._is_probit, *self._bounds(y, f, extra))[0]
 
+    @property
     @override
-    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        _, at_low, at_high = self._mass(*self._bounds(y, f, extra))
-        return at_low - at_high
-
-    @override
-    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        return self.terms(y, known, f, extra)[2]
-
-    @override
-    def terms(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> tuple[Array, ...]:
-        logs, at_low, at_high = self._mass(*self._bounds(y, f, extra))
-        slopes, y = (self._padded * extra).T, y.astype(int)
-        return logs, at_low - at_high, slopes[:, y + 1] * at_high - slopes[:, y] * at_low
+    def terms(self) -> partial[Terms]:  # type: ignore[override]
+        return partial(_terms, self._is_probit)
 
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         bounds = self._bounds(y, f, extra)
-        _, at_low, at_high = self._mass(*bounds)
+        _, at_low, at_high = _mass(self._is_probit, *bounds)
         low, high = (each if self._is_probit else np.tanh(each / 2) for each in bounds)
         return np.maximum((at_low - at_high) ** 2 + high * at_high - low * at_low, 0)
 

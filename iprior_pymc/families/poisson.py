@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from iprior_pymc.families.base import Family, amplitude_priors, read_counts
+from iprior_pymc.families.base import Family, Terms, amplitude_priors, read_counts
 from iprior_pymc.kernels import Array
 
 _LARGEST_LOG = 40.0  # NumPy cannot draw a count whose mean is past exp(43)
@@ -37,9 +37,11 @@ class Poisson(Family):
     def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         return y * f - np.exp(f) - special.gammaln(y + 1)
 
+    @staticmethod
     @override
-    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        return y - np.exp(f)
+    def terms(y: Array, known: Array, f: Array, extra: np.ndarray) -> Terms:
+        mean = np.exp(f)
+        return y * f - mean, y - mean, np.empty((0, len(f)))
 
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:

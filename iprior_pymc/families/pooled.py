@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class FamilyLikelihood:
         """Set the family's parameters."""
         return replace(self, extra=extra) if len(extra) else self
 
-    def of_rows(self, formula: Callable[..., np.ndarray], latent: np.ndarray) -> np.ndarray:
+    def of_rows(self, formula: Callable[..., Any], latent: np.ndarray) -> Any:
         """Apply one of the family's formulas to each distinct row, at (units, 1) latent values."""
         return formula(self.y, self.known, latent[self.units, 0], self.extra)
 
@@ -56,4 +56,4 @@ class FamilyLikelihood:
 
     def extra_gradient(self, latent: np.ndarray) -> np.ndarray:
         """Give the gradient of the log-likelihood in the logs of the family's parameters."""
-        return self.of_rows(self.link.extra_scores, latent) @ self.counts
+        return self.of_rows(self.link.terms, latent)[2] @ self.counts

@@ -128,7 +128,7 @@ class Likelihood:
         self.counts, self.totals = counts[self.units, self.labels], counts.sum(axis=1)
         self.shares = counts.sum(axis=0) / counts.sum()
         self._firsts = np.flatnonzero(np.diff(self.units, prepend=-1))
-        self._signs, self._ones = 2.0 * self.labels - 1, np.ones(len(self.labels))
+        self._signs = 2.0 * self.labels - 1
 
     def at(self, extra: np.ndarray) -> "Likelihood":
         """Set the likelihood's own parameters, of which it has none."""
@@ -145,34 +145,10 @@ class Likelihood:
             return self.counts @ values, self.by_unit(slopes * self._signs * self.counts)[:, None]
         from iprior_pymc.families import quadrature
 
-        means = (latent @ self.link.contrasts.T)[self.units]
-        values, slopes = quadrature.log_probability(means, self.labels, self.units)
-        slopes = self.by_unit(slopes * self.counts[:, None])
-        return self.counts @ values, slopes @ self.link.contrasts
+        sites, scores = (self.units, self.labels, 1.0 * self.counts), np.zeros(latent.shape)
+        arrays = map(np.ascontiguousarray, (latent, *sites, self.link.contrasts))
+        return quadrature.log_likelihood(*arrays, scores), scores
 
-    def compiled(self, latent: np.ndarray) -> tuple[float, np.ndarray]:
-        """Give the same for a sampler, whose many calls repay loading Numba for two classes too."""
-        return self.tempered(latent, self._ones)[:2] if self.link.binary else self(latent)
-
-    def differences(self, latent: np.ndarray) -> np.ndarray:
-        """Map (units, functions, draws) to (sites * rivals, draws), in sds of their noise."""
-        differences = (self.link.differences[self.labels] @ latent[self.units]).reshape(
-            -1, latent.shape[2]
-        )
-        return differences if self.link.binary else differences / np.sqrt(2)
-
-    def tempered(
-        self, latent: np.ndarray, powers: np.ndarray
-    ) -> tuple[float, np.ndarray, np.ndarray]:
-        """Raise each difference's Phi to a power. Give the log, and its two gradients."""
-        from iprior_pymc.families import quadrature
-
-        if self.link.binary:
-            scores, logs = np.zeros_like(latent), np.empty(len(powers))
-            arrays = self.units, self._signs, self.counts, powers
-            return quadrature.binary(latent, *arrays, scores, logs), scores, logs
-        means, counts = (latent @ self.link.contrasts.T)[self.units], self.counts[:, None]
-        powers = powers.reshape(len(means), -1)
-        values, slopes, logs = quadrature.log_tempered(means, self.labels, powers)
-        slopes = self.by_unit(slopes * counts) @ self.link.contrasts
-        return self.counts @ values, slopes, (logs * counts).ravel()
+    def terms(self, latent: np.ndarray, logs: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Give the same in the form of `FamilyLikelihood.terms`."""
+        return *self(latent), logs

@@ -29,7 +29,7 @@ _PIECES = _tabulate()
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-def _log_phi(x: float) -> tuple[float, float]:
+def log_phi(x: float) -> tuple[float, float]:
     """Give log Phi and its derivative."""
     if x >= _HIGH - 1 / _STEPS:
         return 0.0, 0.0
@@ -44,36 +44,16 @@ def _log_phi(x: float) -> tuple[float, float]:
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-def binary(
-    latent: np.ndarray,
-    units: np.ndarray,
-    signs: np.ndarray,
-    counts: np.ndarray,
-    powers: np.ndarray,
-    scores: np.ndarray,
-    logs: np.ndarray,
-) -> float:
-    """Give two classes' log-likelihood with each Phi to a power, and fill in both gradients."""
-    total = 0.0
-    for at in range(len(units)):
-        value, slope = _log_phi(signs[at] * latent[units[at], 0])
-        logs[at] = counts[at] * value
-        scores[units[at], 0] += powers[at] * counts[at] * signs[at] * slope
-        total += powers[at] * logs[at]
-    return total
-
-
-@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-def _mode(differences: np.ndarray, powers: np.ndarray, count: int) -> float:
+def _mode(differences: np.ndarray, count: int) -> float:
     """Find the integrand's peak, roughly. Newton's method approaches it from below."""
     z = 0.0
     for _ in range(50):
         gradient, curvature = -z, 1.0
         for k in range(count):
-            slope = _log_phi(z + differences[k])[1]
+            slope = log_phi(z + differences[k])[1]
             bend = 1.0 if z + differences[k] < _LOW else slope * (slope + z + differences[k])
-            gradient += powers[k] * slope
-            curvature += powers[k] * bend
+            gradient += slope
+            curvature += bend
         z += gradient / curvature
         if not gradient > 0.3 * curvature:
             break
@@ -84,39 +64,29 @@ def _mode(differences: np.ndarray, powers: np.ndarray, count: int) -> float:
 def _integrate(
     means: np.ndarray,
     label: int,
-    powers: np.ndarray,
     in_means: np.ndarray,
-    in_powers: np.ndarray,
     work: np.ndarray,
     rivals: np.ndarray,
 ) -> float:
-    """Give one row's log integral, and fill in its gradients. The last two arrays are scratch."""
-    differences, own, values, slopes, logs, sums = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        work[4],
-        work[5],
-    )
+    """Give one row's log integral, and fill in its gradient. The last two arrays are scratch."""
+    differences, slopes, sums = work[0], work[1], work[2]
     count = 0
     for k in range(len(means)):
         difference = means[label] - means[k]
         if k != label and not difference > _HIGH:
-            rivals[count], differences[count], own[count] = k, difference, powers[k - (k > label)]
-            logs[count] = sums[count] = 0.0
+            rivals[count], differences[count], sums[count] = k, difference, 0.0
             count += 1
     if count == 0:
         return 0.0
-    mode, step = _mode(differences, own, count), 0.95 / math.sqrt(1 + count)
+    mode, step = _mode(differences, count), 0.95 / math.sqrt(1 + count)
     peak = total = 0.0
     for direction in (1, -1):
         for node in range(direction < 0, int(8 / step)):
             z = mode + direction * node * step
             height = -0.5 * z * z
             for k in range(count):
-                values[k], slopes[k] = _log_phi(z + differences[k])
-                height += own[k] * values[k]
+                value, slopes[k] = log_phi(z + differences[k])
+                height += value
             if node == 0:
                 peak = height
             if height < peak - _NEGLIGIBLE:
@@ -124,12 +94,10 @@ def _integrate(
             weight = math.exp(height - peak)
             total += weight
             for k in range(count):
-                logs[k] += weight * values[k]
                 sums[k] += weight * slopes[k]
     for k in range(count):
-        in_means[rivals[k]] = -own[k] * sums[k] / total
-        in_means[label] += own[k] * sums[k] / total
-        in_powers[rivals[k] - (rivals[k] > label)] = logs[k] / total
+        in_means[rivals[k]] = -sums[k] / total
+        in_means[label] += sums[k] / total
     return peak + math.log(total * step) - _LOG_ROOT_2PI
 
 
@@ -157,8 +125,7 @@ def _fill_exact(
 ) -> None:
     rows, classes = means.shape
     done = np.full((rows, classes), -1)
-    ones, logs = np.ones(classes), np.empty(classes)
-    work, rivals = np.empty((6, classes)), np.empty(classes, np.int64)
+    work, rivals = np.empty((3, classes)), np.empty(classes, np.int64)
     for row in range(rows):
         label = labels[row]
         if label < 0 or label >= classes:
@@ -172,31 +139,7 @@ def _fill_exact(
             continue
         done[kinds[row], label] = row
 
-        values[row] = _integrate(means[row], label, ones, gradients[row], logs, work, rivals)
-
-
-def log_tempered(
-    means: np.ndarray, labels: np.ndarray, powers: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Like `log_probability`, with each rival's Phi raised to a power, and the gradient in that."""
-    values, gradients, logs = np.empty(len(means)), np.zeros(means.shape), np.zeros(powers.shape)
-    _fill_tempered(means, labels, powers, values, gradients, logs)
-    return values, gradients, logs
-
-
-@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-def _fill_tempered(
-    means: np.ndarray,
-    labels: np.ndarray,
-    powers: np.ndarray,
-    values: np.ndarray,
-    gradients: np.ndarray,
-    logs: np.ndarray,
-) -> None:
-    rows, classes = means.shape
-    work, rivals = np.empty((6, classes)), np.empty(classes, np.int64)
-    for i in range(rows):
-        values[i] = _integrate(means[i], labels[i], powers[i], gradients[i], logs[i], work, rivals)
+        values[row] = _integrate(means[row], label, gradients[row], work, rivals)
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
@@ -217,7 +160,7 @@ def probabilities(means: np.ndarray) -> np.ndarray:
         for node in range(int(13 / step)):
             height = 0.0
             for k in range(classes):
-                value, slopes[k] = _log_phi(top + 6.2 - node * step - means[row, k])
+                value, slopes[k] = log_phi(top + 6.2 - node * step - means[row, k])
                 height += value
             if height < -_NEGLIGIBLE:
                 break
@@ -228,3 +171,35 @@ def probabilities(means: np.ndarray) -> np.ndarray:
         for k in range(classes):
             result[row, k] = max(result[row, k] / total, 0.0)
     return result
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def log_likelihood(
+    latent: np.ndarray,
+    units: np.ndarray,
+    labels: np.ndarray,
+    counts: np.ndarray,
+    contrasts: np.ndarray,
+    scores: np.ndarray,
+) -> float:
+    """Give the log-likelihood of some sites, and add its gradient to the units' `scores`."""
+    (classes, functions), total = contrasts.shape, 0.0
+    if functions == 1:
+        for at in range(len(units)):
+            sign = 2 * labels[at] - 1
+            value, slope = log_phi(sign * latent[units[at], 0])
+            scores[units[at], 0] += counts[at] * sign * slope
+            total += counts[at] * value
+        return total
+    means, slopes = np.empty(classes), np.empty(classes)
+    work, rivals = np.empty((3, classes)), np.empty(classes, np.int64)
+    for at in range(len(units)):
+        for k in range(classes):
+            means[k] = slopes[k] = 0.0
+            for f in range(functions):
+                means[k] += contrasts[k, f] * latent[units[at], f]
+        total += counts[at] * _integrate(means, labels[at], slopes, work, rivals)
+        for k in range(classes):
+            for f in range(functions):
+                scores[units[at], f] += counts[at] * contrasts[k, f] * slopes[k]
+    return total

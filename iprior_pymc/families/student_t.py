@@ -7,11 +7,11 @@ import pandas as pd
 from scipy import special, stats
 
 from iprior_pymc.data import table
-from iprior_pymc.families.base import Family, median
+from iprior_pymc.families.base import Family, Terms, median
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.definitions import Group
 
-_NU = Group(None, "log_nu", np.log(8), 1.0)  # from Cauchy's tails, at 1, to normal ones, at 60
+_NU = Group(None, np.log(8), 1.0)  # from Cauchy's tails, at 1, to normal ones, at 60
 _SIGMA_MEDIAN, _SIGMA_SD = 0.4, 1.5  # as a share of the response's spread, and in logs
 
 
@@ -28,7 +28,7 @@ class StudentT(Family):
         deviations = np.abs(y - median(y, counts))
         resistant = median(deviations, counts) / special.ndtri(0.75)
         self.unit = float(resistant or np.average(deviations, weights=counts) or 1.0)
-        sigma = Group(None, "log_sigma", np.log(_SIGMA_MEDIAN * self.unit), _SIGMA_SD)
+        sigma = Group(None, np.log(_SIGMA_MEDIAN * self.unit), _SIGMA_SD)
         self.keys, self.groups = ("sigma", "nu"), {"sigma": sigma, "nu": _NU}
 
     @override
@@ -45,18 +45,22 @@ class StudentT(Family):
         constant = special.betaln(0.5, nu / 2) + np.log(sigma * np.sqrt(nu))
         return -constant - (nu + 1) / 2 * np.log1p(((y - f) / sigma) ** 2 / nu)
 
+    @staticmethod
     @override
-    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        sigma, nu = extra
-        return (nu + 1) * (y - f) / (nu * sigma**2 + (y - f) ** 2)
-
-    @override
-    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        sigma, nu = extra
+    def terms(y: Array, known: Array, f: Array, extra: np.ndarray) -> Terms:
+        sigma, nu = extra[0], extra[1]
         ratios = ((y - f) / sigma) ** 2 / nu
-        in_sigma = (nu + 1) * ratios / (1 + ratios) - 1
-        in_constant = special.psi((nu + 1) / 2) - special.psi(nu / 2)
-        return np.array([in_sigma, (nu * (in_constant - np.log1p(ratios)) + in_sigma) / 2])
+        tails, weights = np.log1p(ratios), (nu + 1) / (1 + ratios)
+        constant = special.gammaln((nu + 1) / 2) - special.gammaln(nu / 2) - np.log(nu) / 2
+        in_constant, in_sigma = (
+            special.psi((nu + 1) / 2) - special.psi(nu / 2),
+            weights * ratios - 1,
+        )
+        return (
+            constant - np.log(sigma) - (nu + 1) / 2 * tails,
+            weights * (y - f) / (nu * sigma**2),
+            np.stack((in_sigma, (nu * (in_constant - tails) + in_sigma) / 2)),
+        )
 
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:

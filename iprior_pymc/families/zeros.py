@@ -6,6 +6,7 @@ parameters.
 """
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any, override
 
 import numpy as np
@@ -20,12 +21,12 @@ from iprior_pymc.design.formulas.parsing import Formula
 from iprior_pymc.design.grids import Columns
 from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.variables import Labels, Numbers
-from iprior_pymc.families.base import Family
+from iprior_pymc.families.base import Family, Terms
 from iprior_pymc.kernels import Array, namespace
 from iprior_pymc.parameters.definitions import Group
 
 MAX_COLUMNS = 40  # each costs a pass over the rows in every gradient
-_WEIGHT = Group("zero_column", "log_zero_weight", 0.0, 1.5)
+_WEIGHT = Group("zero_column", 0.0, 1.5)
 _CONSTANT = 1.5  # its column, so that the prior leaves room for a probability of 1%
 _INSIDE = 0.5  # stands for a zero in a continuous family's formulas
 _LEAST_SHARE = 0.05  # of a row's information, since a site's precision must be positive
@@ -67,6 +68,22 @@ class ZeroColumns:
         return self._at(self.design.read(frame, advice))
 
 
+def _mix(is_discrete: bool, y: Array, logit: Array, inner: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Give the log-density, and the probability that y came from the base family."""
+    inner = inner if is_discrete else np.where(y == 0, -np.inf, inner)
+    logs = np.where(y == 0, np.logaddexp(logit, inner), inner) + special.log_expit(-logit)
+    return logs, np.where(y == 0, special.expit(inner - logit), 1.0)
+
+
+def _terms(base: Any, is_discrete: bool, y: Array, known: Array, f: Array, extra: Array) -> Terms:
+    own = len(extra) + 1 - len(known)
+    inner, score, in_own = base(y + _INSIDE * (y == 0) * (not is_discrete), known, f, extra[:own])
+    logit = np.log(extra[own:]) @ known[1:]
+    logs, share = _mix(is_discrete, y, logit, inner)
+    in_weights = known[1:] * (special.expit(-logit) - share)
+    return logs, share * score, np.concatenate((share * in_own, in_weights))
+
+
 class WithZeros(Family):
     """A `base` family with extra zeros."""
 
@@ -88,12 +105,6 @@ class WithZeros(Family):
     def _inner(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> tuple[Array, ...]:
         """Give the arguments of the base family's formulas."""
         return y if self.is_discrete else np.where(y == 0, _INSIDE, y), known, f, extra[: self._own]
-
-    def _mix(self, y: Array, logit: Array, inner: Array) -> tuple[np.ndarray, np.ndarray]:
-        """Give the log-density, and the probability that y came from the base family."""
-        inner = inner if self.is_discrete else np.where(y == 0, -np.inf, inner)
-        logs = np.where(y == 0, np.logaddexp(logit, inner), inner) + special.log_expit(-logit)
-        return logs, np.where(y == 0, special.expit(inner - logit), 1.0)
 
     @override
     def read(self, column: pd.Series, trials: np.ndarray) -> np.ndarray:
@@ -117,30 +128,20 @@ class WithZeros(Family):
     @override
     def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         inner = self.base.log_density(*self._inner(y, known, f, extra))
-        return self._mix(y, self._logit(known, extra), inner)[0]
+        return _mix(self.is_discrete, y, self._logit(known, extra), inner)[0]
 
+    @property
     @override
-    def terms(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> tuple[Array, ...]:
-        inner, score, in_own = self.base.terms(*self._inner(y, known, f, extra))
-        logs, share = self._mix(y, logit := self._logit(known, extra), inner)
-        in_weights = known[1:] * (special.expit(-logit) - share)
-        return logs, share * score, np.vstack([share * in_own, in_weights])
-
-    @override
-    def score(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        inner = self._inner(y, known, f, extra)
-        share = self._mix(y, self._logit(known, extra), self.base.log_density(*inner))[1]
-        return share * self.base.score(*inner)
-
-    @override
-    def extra_scores(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        return self.terms(y, known, f, extra)[2]
+    def terms(self) -> partial[Terms]:  # type: ignore[override]
+        return partial(_terms, self.base.terms, self.is_discrete)
 
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         """Spread over all rows the information lost by not knowing which zeros are extra."""
         base, logit, inner = self.base, self._logit(known, extra), self._inner(y, known, f, extra)
-        complete = self._mix(y, logit, base.log_density(*inner))[1] * base.information(*inner)
+        complete = _mix(self.is_discrete, y, logit, base.log_density(*inner))[1] * base.information(
+            *inner
+        )
         if not self.is_discrete:
             return complete
         zero, rest = base.log_density(0 * y, *inner[1:]), inner[1:]

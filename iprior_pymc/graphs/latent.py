@@ -71,15 +71,15 @@ def _intercept(problem: Problem) -> Array:
     prior, link = problem.intercept, problem.link
     if prior.other:
         return prior.other.register("intercept")
-    level, several = pt.as_tensor(prior.mean), link.functions > 1
-    if prior.sd:
-        dims = "contrast" if several else None
-        level += (
-            prior.sd / prior.spread * pm.Normal("standard_intercept", 0, prior.spread, dims=dims)
-        )
-    means = pt.dot(link.contrasts, level)
-    pm.Deterministic("intercept", means if several else means[0], dims="class" if several else None)
-    return level
+    several = link.functions > 1
+    if not prior.sd:
+        means = pt.as_tensor(link.contrasts @ prior.mean)
+        pm.Deterministic("intercept", means if several else means[0], dims=("class",) * several)
+        return prior.mean
+    if several:
+        return pm.ZeroSumNormal("intercept", prior.sd, dims="class") @ link.contrasts
+    transform = priors.Standardised(False, min(prior.sd, link.unit))
+    return pm.Normal("intercept", prior.mean[0], prior.sd, default_transform=transform)
 
 
 def _by_definition(problem: Problem, coefficients: Array, shape: Array, w: Array) -> Array:

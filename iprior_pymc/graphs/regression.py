@@ -19,28 +19,27 @@ from iprior_pymc.design.pooled import Pooled
 from iprior_pymc.design.terms import take
 from iprior_pymc.design.unshrunk import coded
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, unpack
+from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.graphs import priors
 from iprior_pymc.graphs.kernel import kernel_matrix
 from iprior_pymc.graphs.solver_ops import MarginalLogp, MarginalResponse
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.priors import NOISE_FLOOR
 from iprior_pymc.solvers.basis import require_size, smallest_basis
-from iprior_pymc.specs.regression import RegressionSpec
+from iprior_pymc.specs.kernel import KernelModel
 
 # Up to these sizes, a compiled graph is faster than a call to the solver.
 _GRAPH_ROWS, _GRAPH_BASIS = 2000, 64
 
-type Density = Callable[[RegressionSpec, Array, Array], Array]
+type Density = Callable[[KernelModel, Array, Array], Array]
 """From a response, and the blocks' coefficients in ``psi * H``, shape, intercept and log sigma."""
 
 
-def build(model: RegressionSpec, density: Density) -> pm.Model:
-    """Build the model, with one of the densities below."""
+def build(model: KernelModel, floor: float, density: Density) -> pm.Model:
+    """Build the model, with a noise `floor` and one of the densities below."""
     parameters = model.parameters
     with pm.Model(coords={"row": model._row_labels}) as built:
-        logs, signs = priors.declare(
-            parameters, model.problem.sizes, model.priors, model.noise_floor
-        )
+        logs, signs = priors.declare(parameters, model.problem.sizes, model.priors, floor)
         coefficients = parameters.coefficients(logs, signs)
         rest = pt.dot(parameters.to_point[len(model.design.blocks) :], logs)
         packed = pt.concatenate([coefficients, rest])
@@ -58,12 +57,12 @@ def build(model: RegressionSpec, density: Density) -> pm.Model:
     return built
 
 
-def by_definition(model: RegressionSpec, y: Array, packed: Array) -> Array:
+def by_definition(model: KernelModel, y: Array, packed: Array) -> Array:
     """Give the log-density from the kernels, with a matrix of every pair of rows."""
     design, rows = model.design, len(model.y)
     require_size(design, rows, "Leave dense at its default.")
     coefficients, shape, intercept = unpack(packed, len(design.blocks))
-    psi, whitener = pt.exp(-2 * packed[SIGMA]), model.observations.whiten(np.eye(rows))
+    psi, whitener = pt.exp(-2 * packed[SIGMA]), model.problem.observations.whiten(np.eye(rows))
     start, inputs = len(design.shaped), take(design.inputs, design.cell_of_row)
     effects = []
     for bar in design.bars:
@@ -71,23 +70,27 @@ def by_definition(model: RegressionSpec, y: Array, packed: Array) -> Array:
         z = np.hstack([coded(design.variables, each, inputs) for each in bar.parts]) @ bar.loadings
         z, groups = pt.dot(z, bar.triangle(shape[own])), inputs[bar.factor]
         effects.append(z @ z.T * (groups[:, None] == groups) / psi)
-    errors = model.noise.covariance(np.linalg.inv(whitener.T @ whitener), shape[start:]) / psi
+    errors = (
+        model.problem.noise.covariance(np.linalg.inv(whitener.T @ whitener), shape[start:]) / psi
+    )
     h = kernel_matrix(design, coefficients / psi, shape)[design.cell_of_row][:, design.cell_of_row]
-    weighted = pt.linalg.solve(errors, h, assume_a="pos") if model.weighted_prior else psi * h
+    weighted = (
+        pt.linalg.solve(errors, h, assume_a="pos") if model.problem.weighted_prior else psi * h
+    )
     covariance, residuals = h @ weighted + sum(effects) + errors, y - model.offset - intercept
-    if not model.solver.flat:
+    if not model.problem.solver.flat:
         return pm.logp(pm.MvNormal.dist(np.zeros(rows), covariance), residuals)
     # Integrating beta out leaves the density of the residuals' part that X cannot reach.
     x = np.hstack(
         [coded(design.variables, b.members, inputs) for b in design.blocks if b.kind == "flat"]
     )
-    x = x.take(model.solver.space.flat_columns, axis=1)  # type: ignore[attr-defined]
+    x = x.take(model.problem.solver.space.flat_columns, axis=1)
     rest = np.linalg.qr(x, mode="complete")[0][:, x.shape[1] :]
     contrasts = pm.MvNormal.dist(np.zeros(rest.shape[1]), rest.T @ covariance @ rest)
     return pm.logp(contrasts, rest.T @ residuals) - np.linalg.slogdet(x.T @ x)[1] / 2
 
 
-def in_basis(model: RegressionSpec, y: Array, packed: Array) -> Array:
+def in_basis(model: KernelModel, y: Array, packed: Array) -> Array:
     """Give the same along a basis of H's range, where ``A = psi H`` is small or diagonal."""
     design, counts = model.design, np.bincount(model.design.cell_of_row).astype(float)
     basis = smallest_basis(model.features, Pooled.counted(counts))
@@ -113,21 +116,21 @@ def in_basis(model: RegressionSpec, y: Array, packed: Array) -> Array:
     )
 
 
-def by_solver(model: RegressionSpec, y: Array, packed: Array) -> Array:
+def by_solver(model: KernelModel, y: Array, packed: Array) -> Array:
     """Give the same from the model's structured solver, by a call back into Python."""
     return MarginalLogp(model)(packed, y)[0]
 
 
-def fastest(model: RegressionSpec) -> Density:
+def fastest(problem: Problem, floor: float) -> Density:
     """Choose between `in_basis` and `by_solver`."""
-    solver, errors = model.solver, model.observations
-    is_plain = errors.correlation is None and (errors.weights == 1).all() and not model.noise.keys
+    solver, errors = problem.solver, problem.observations
+    is_plain = errors.correlation is None and (errors.weights == 1).all() and not problem.noise.keys
     # Squaring A loses the noise of very precise data.
-    is_small = solver.size <= _GRAPH_BASIS and model.noise_floor == NOISE_FLOOR
+    is_small = solver.size <= _GRAPH_BASIS and floor == NOISE_FLOOR
     suits = (
         is_plain
         and not solver.is_restricted
-        and len(model.y) <= _GRAPH_ROWS
+        and errors.rows <= _GRAPH_ROWS
         and (solver.spectrum is not None or is_small)
     )
     return in_basis if suits else by_solver

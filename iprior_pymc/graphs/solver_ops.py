@@ -27,34 +27,35 @@ from pytensor.tensor.rewriting.basic import register_canonicalize
 from pytensor.tensor.type_other import NoneTypeT
 
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, gaussian, unpack
+from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.kernels import Array
 from iprior_pymc.solvers.base import Point
-from iprior_pymc.specs.regression import RegressionSpec
+from iprior_pymc.specs.kernel import KernelModel
 
 _STEP = 1e-5  # of a difference of gradients, in each parameter's own unit
 
 
 class _Responses:
-    """The model of any response, which is kept for the last one."""
+    """The problem of any response, which is kept for the last one."""
 
-    def __init__(self, model: RegressionSpec) -> None:
-        self._last = model
+    def __init__(self, model: KernelModel) -> None:
+        self._offset, self._y, self._problem = model.offset, model.y, model.problem
 
-    def __call__(self, y: np.ndarray) -> RegressionSpec:
-        if not np.array_equal(y, self._last.y):
-            self._last = self._last.for_response(y.copy())
-        return self._last
+    def __call__(self, y: np.ndarray) -> Problem:
+        if not np.array_equal(y, self._y):
+            self._y, self._problem = y.copy(), self._problem.for_response(y - self._offset)
+        return self._problem
 
 
-def _point(model: RegressionSpec, packed: np.ndarray) -> Point:
-    point = unpack(packed, len(model.design.blocks))
-    return point._replace(intercept=point.intercept - model.observations.scale.centre)
+def _point(problem: Problem, packed: np.ndarray) -> Point:
+    point = unpack(packed, len(problem.design.blocks))
+    return point._replace(intercept=point.intercept - problem.observations.scale.centre)
 
 
 class MarginalLogp(Op):
     """The log-likelihood of a response and its gradient, from one call to the solver."""
 
-    def __init__(self, model: RegressionSpec) -> None:
+    def __init__(self, model: KernelModel) -> None:
         self.model, self._responses = model, _Responses(model)
 
     def make_node(self, packed: Array, y: Array) -> Apply:
@@ -63,12 +64,12 @@ class MarginalLogp(Op):
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
         """Evaluate."""
-        packed, model = inputs[0], self._responses(inputs[1])
-        observations, solver = model.observations, model.solver
+        packed, problem = inputs[0], self._responses(inputs[1])
+        observations, solver = problem.observations, problem.solver
         value, gradient = -np.inf, np.zeros_like(packed)
         if np.abs(packed).max() < 1e100 and abs(packed[SIGMA]) < 300:
             with np.errstate(all="ignore"):
-                terms = solver.evaluate(_point(model, packed))
+                terms = solver.evaluate(_point(problem, packed))
                 value, gradient = gaussian(
                     *terms, packed[SIGMA], solver.rows_left(observations.rows, False)
                 )
@@ -103,7 +104,7 @@ class MarginalResponse(RandomVariable):
     _print_name = ("IPrior", r"\operatorname{IPrior}")
     __props__ = (*RandomVariable.__props__, "model")
 
-    def __init__(self, model: RegressionSpec, **properties: Any) -> None:
+    def __init__(self, model: KernelModel, **properties: Any) -> None:
         self.model = model
         super().__init__(**properties)
 
@@ -111,7 +112,7 @@ class MarginalResponse(RandomVariable):
         return self.name
 
     @classmethod
-    def draw(cls, model: RegressionSpec, packed: Array, size: Array) -> Array:
+    def draw(cls, model: KernelModel, packed: Array, size: Array) -> Array:
         """Give the variable, as ``pm.CustomDist`` asks for it."""
         rng = pt.random.shared_rng(seed=None)
         return cls(model)(packed, size=size, rng=rng, return_next_rng=True)[1]
@@ -129,18 +130,21 @@ class MarginalResponse(RandomVariable):
 class Replicates(RNGConsumerOp):
     """Draws of the training rows' responses, with f given those `observed`, or from its prior."""
 
-    def __init__(self, model: RegressionSpec, observed: np.ndarray | None) -> None:
+    def __init__(self, model: KernelModel, observed: np.ndarray | None) -> None:
         self.model, self.observed, self._responses = model, observed, _Responses(model)
 
     def draw(self, packed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw once for each row of parameters."""
-        model = self.model if self.observed is None else self._responses(self.observed)
+        model, is_prior = self.model, self.observed is None
+        if is_prior:
+            model._require_proper_prior()
+        problem = self._responses(model.y if self.observed is None else self.observed)
         logs = np.zeros((len(packed), len(model.parameters.keys)))
         logs[:, model.parameters.monomials :] = packed[
             :, len(model.design.blocks) :
         ]  # but the bars'
-        draws, points = model.parameters.values(logs, 1.0), [_point(model, e) for e in packed]
-        return model.replicates(draws, rng, self.observed is None, points)
+        draws, points = model.parameters.values(logs, 1.0), [_point(problem, e) for e in packed]
+        return model.offset + problem.replicates(draws, rng, is_prior, points)
 
     def make_node(self, rng: Any, packed: Array) -> Apply:
         """Take a generator, and one row of parameters for each draw."""
@@ -156,7 +160,7 @@ class Replicates(RNGConsumerOp):
         outputs[0][0], outputs[1][0] = rng, self.draw(inputs[1], rng)
 
 
-def _observed_now(model: RegressionSpec) -> np.ndarray:
+def _observed_now(model: KernelModel) -> np.ndarray:
     """Give the response that the PyMC model in context observes, which ``pm.observe`` changes."""
     current = pm.Model.get_context(error_if_none=False)
     for variable in current.observed_RVs if current else ():

@@ -33,8 +33,6 @@ class Density:
     native : callable, optional
         Gives `logp` as a C callback for nutpie, and its data. Before `whitened`, it takes the shift
         and matrix of the change of coordinates.
-    envelope : callable, optional
-        A log-density that NUTS finds easier, and that is nowhere below `logp` and mostly equal.
     axes : ndarray, optional
         For a density of few parameters that is costly enough to need a `Guide`: rows along which it
         is nearly a sum of separate functions. The first are a basis.
@@ -48,7 +46,6 @@ class Density:
     jitter: float = 1.0
     threads: bool = False
     native: Callable[..., tuple[Any, np.ndarray]] | None = None
-    envelope: ValueAndGradient | None = None
     axes: np.ndarray | None = None
     value: Callable[[np.ndarray], float] | None = None
 
@@ -109,17 +106,21 @@ class Density:
         # in any unit. The floor stops a flat direction from being stretched without limit.
         root = units[:, None] * (axes / np.sqrt(np.maximum(curvatures, 0.1)) @ axes.T)
 
+        def placed(positions: np.ndarray) -> np.ndarray:
+            # Rounded alike for one position and for many, so that what was found there is reused.
+            return mode + np.vecdot(positions[..., None, :], root)
+
         def logp(position: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self.logp(mode + root.dot(position))
+            value, gradient = self.logp(placed(position))
             return value, gradient.dot(root)
 
         def expand(positions: np.ndarray) -> xr.Dataset:
-            return self.expand(mode + positions @ root.T)
+            return self.expand(placed(positions))
 
         native = self.native and partial(self.native, mode, root)
         moved = replace(self, logp=logp, start=0 * mode, expand=expand, jitter=2.0, native=native)
         return replace(
             moved,
             axes=None if self.axes is None else self.axes @ root,
-            value=lambda position: self.value_at(mode + root.dot(position)),
+            value=lambda position: self.value_at(placed(position)),
         )

@@ -11,19 +11,18 @@ import xarray as xr
 from iprior_pymc.common.options import count_cores, require_count, require_probability
 from iprior_pymc.common.progress import forecasting, progress
 from iprior_pymc.common.threads import one_blas_thread
-from iprior_pymc.inference.chains import density_in_threads, in_processes, in_threads
+from iprior_pymc.inference.chains import density_in_threads, in_threads
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.groups import require_room
 from iprior_pymc.inference.guide import Guide, guides
 from iprior_pymc.inference.output import results
-from iprior_pymc.inference.resampling import efficiency, log_weights, resampled
+from iprior_pymc.inference.resampling import efficiency, resampled
 
 if TYPE_CHECKING:
     import pymc as pm
 
 DRAWS = 1000
 _RUNS, _TARGET_ACCEPTS = 3, (0.95, 0.99, 0.998)
-_LEAST_WEIGHT = 0.2  # on average, of the draws from an envelope
 _LEAST_EFFICIENCY = 0.8  # of the weights of a guide's draws; less hints at a region that it missed
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _CHAIN_OVERHEAD = 1000  # about how many draws' memory a chain takes, however short
@@ -41,12 +40,11 @@ _STATISTICS = {
 
 
 class Run(NamedTuple):
-    """The settings of a run that the user leaves open, and whether it is worth processes."""
+    """The settings of a run that the user leaves open."""
 
     draws: int = DRAWS
     tune: int = 400
     target_accept: float = 0.8
-    is_long: bool = False
 
 
 USUAL = Run()
@@ -118,7 +116,7 @@ def sample(
         if isinstance(target, Density):
             moved_on = replace(target, native=guide.native) if guide else target
             cores = usable_cores if moved_on.threads or moved_on.native else 1
-            run = partial(in_processes if first.is_long else density_in_threads, moved_on)
+            run = partial(density_in_threads, moved_on)
         else:
             run = partial(in_threads, compiled)
         with (
@@ -149,12 +147,6 @@ def sample(
                     guide, attrs = _better(offers, positions, logs), {}
                     continue
                 attrs = {"guide_efficiency": efficiency(logs)}
-                positions, statistics = resampled(positions, statistics, logs, rng)
-            elif target.envelope:
-                logs = log_weights(positions, target.logp, target.envelope)
-                if np.exp(logs).mean(axis=1).min() < _LEAST_WEIGHT:
-                    target = replace(target, envelope=None)  # a chain strayed, so do without
-                    continue
                 positions, statistics = resampled(positions, statistics, logs, rng)
             posterior = target.expand(positions)
         problems = mixing_problems(posterior if checked is None else posterior[list(checked)])

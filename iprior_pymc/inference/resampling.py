@@ -1,17 +1,8 @@
-"""Turning chains on an envelope or a guide into chains on the posterior."""
+"""Turning chains on a guide into chains on the posterior."""
 
 import numpy as np
 import xarray as xr
 from scipy import special
-
-from iprior_pymc.inference.density import ValueAndGradient
-
-
-def log_weights(
-    positions: np.ndarray, logp: ValueAndGradient, envelope: ValueAndGradient
-) -> np.ndarray:
-    """Give the log importance weights of positions of shape (chain, draw, size)."""
-    return np.array([[logp(each)[0] - envelope(each)[0] for each in chain] for chain in positions])
 
 
 def efficiency(logs: np.ndarray) -> float:

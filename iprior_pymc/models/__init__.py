@@ -1,1 +1,1 @@
-"""The public models, which join a specification to its methods and its PyMC graph."""
+"""The public models: each reads its table, runs a method, and states itself in PyMC."""

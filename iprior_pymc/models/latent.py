@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 SAMPLERS: dict[str, Callable[..., xr.DataTree]] = {"nuts": nuts.sample, "advi": advi.approximate}
 
 
-class FittedByLatentEngine(LatentModel):
+class LatentMethods(LatentModel):
     """The methods of a `LatentModel`."""
 
     _METHODS: ClassVar[Mapping[str, Callable[..., xr.DataTree]]]
@@ -80,7 +80,7 @@ class FittedByLatentEngine(LatentModel):
         return nuts.sample(self.to_pymc(), checked, **options)
 
     @abstractmethod
-    def _wrap(self, idata: xr.DataTree) -> LatentFit[Any]:
+    def _wrap(self, idata: xr.DataTree) -> LatentFit:
         """Give results this model's kind of fit."""
 
     @override

@@ -102,7 +102,7 @@ class Series:
         self._first, lags = times.min(), gaps / self.gap
         is_regular = np.abs(lags - np.round(lags)).max() < _WHOLE
         self._lags = np.round(lags) if is_regular else lags
-        self.group = Group(None, "logit_rho", 0.0, 1.5, (-1.0 if is_regular else 0.0, 1.0))
+        self.group = Group(None, 0.0, 1.5, (-1.0 if is_regular else 0.0, 1.0))
 
     def _choose_measure(self, column: pd.Series) -> tuple[str, Callable[[pd.Series], np.ndarray]]:
         """Take the coarsest unit in which each series moves by whole steps."""

@@ -15,7 +15,7 @@ from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.design.variables import Smooth
 from iprior_pymc.parameters.definitions import Group
 
-GROUP = Group("noise_column", "standard_log_sigma", 0.0, 1.0, (-np.inf, np.inf))
+GROUP = Group("noise_column", 0.0, 1.0, (-np.inf, np.inf))
 MAX_COLUMNS = 40  # each costs a pass over the rows in every gradient
 _AMPLITUDE = 1.5  # a term's prior root mean square: sds that differ twentyfold are no surprise
 _MOST_WAVES = 12

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -24,23 +24,17 @@ from iprior_pymc.parameters.amplitudes import ordinary_shares, scale_priors
 
 
 class Group(NamedTuple):
-    """One kind of parameter: its dimension, working name, and that coordinate's normal prior.
+    """One kind of parameter: its dimension, and its working coordinate's normal prior.
 
     A parameter is worked with as its log unless it has `bounds`; between finite ones, a logit.
     Its values are `stored` under another name if those that users see are derived from them.
     """
 
     dim: str | None
-    working: str
     prior_mean: float
     prior_sd: float
     bounds: tuple[float, float] | None = None
     stored: str | None = None
-
-    @property
-    def working_dim(self) -> str | None:
-        """The dimension of its working coordinates."""
-        return self.dim and f"free_{self.dim}"
 
     @property
     def is_bounded(self) -> bool:
@@ -54,15 +48,15 @@ class Group(NamedTuple):
 
 
 GROUPS = {
-    "lambda": Group("scale", "log_amplitude", 0.0, 2.0),
-    "tau": Group(None, "log_interaction_amplitude", 0.0, 2.0),
-    "offset": Group("polynomial", "log_relative_offset", 0.0, 1.5),
-    "hurst": Group("fbm", "logit_hurst", 0.0, 1.5, (0.0, 1.0)),
-    "lengthscale": Group("se", "log_relative_lengthscale", -0.5, 1.25),
-    "sd": Group("random_effect", "log_sd", 0.0, 2.0, stored="standard_sd"),
-    "cor": Group("random_pair", "logit_cor", 0.0, 1.5, (-1.0, 1.0), stored="partial_cor"),
-    "intercept": Group(None, "standard_intercept", 0.0, 2.5, (-np.inf, np.inf)),
-    "sigma": Group(None, "standard_psi", 0.0, np.inf),  # regression gives it a prior of its own
+    "lambda": Group("scale", 0.0, 2.0),
+    "tau": Group(None, 0.0, 2.0),
+    "offset": Group("polynomial", 0.0, 1.5),
+    "hurst": Group("fbm", 0.0, 1.5, (0.0, 1.0)),
+    "lengthscale": Group("se", -0.5, 1.25),
+    "sd": Group("random_effect", 0.0, 2.0, stored="standard_sd"),
+    "cor": Group("random_pair", 0.0, 1.5, (-1.0, 1.0), stored="partial_cor"),
+    "intercept": Group(None, 0.0, 2.5, (-np.inf, np.inf)),
+    "sigma": Group(None, 0.0, np.inf),  # regression gives it a prior of its own
 }
 
 
@@ -163,6 +157,8 @@ class Parameters:
     ) -> None:
         self.unit = unit
         self.design, self.response, self.groups = design, response, {**GROUPS, **(groups or {})}
+        if not any(bar.pairs for bar in design.bars):  # the sds are then of the bars' own columns
+            self.groups["sd"] = self.groups["sd"]._replace(stored=None)
         monomial = dict.fromkeys(key for block in design.blocks for key in block.powers)
         self.keys = sorted(monomial, key=lambda key: list(GROUPS).index(group_of(key)))
         self.monomials = len(self.keys)
@@ -286,12 +282,11 @@ class Parameters:
         return np.vstack([self.exponents, rest[self.monomials :]])
 
     def of_bars(self, logs: Array) -> dict[str, Array]:
-        """Give the sds and correlations of the bars' own columns, along the last axis."""
+        """Give any sds and correlations that are derived from stored ones, along the last axis."""
         pairs = zip(self.design.bars, self.bars, strict=True)
         found = zip(*(bar.reported(logs[..., own]) for bar, own in pairs), strict=True)
         joined = (namespace(logs).concatenate(each, axis=-1) for each in found)
-        present = set(map(group_of, self.keys))
-        return {n: each for n, each in zip(("sd", "cor"), joined, strict=False) if n in present}
+        return dict(zip(("sd", "cor"), joined, strict=True)) if self.groups["sd"].stored else {}
 
     def coordinates(
         self, norms: np.ndarray, natural: Collection[str] = (), per_sigma: bool = False
@@ -317,6 +312,23 @@ class Parameters:
         is_bounded = np.array([self.groups[group_of(key)].is_bounded for key in keys], dtype=bool)
         shift = inverse @ (held * self._fixed_logs - shift)
         return Coordinates(keys, inverse[:, ~held], shift, is_bounded)
+
+    def free_variables(self, given: Collection[str]) -> dict[str, list[str]]:
+        """Give the keys in each free variable of a PyMC model, if some have `given` priors.
+
+        A variable is a whole group if its members have default priors, independent of each other.
+        Otherwise each free member is a variable, named after its position among the keys.
+        """
+        found, matrix = {}, self._working(np.ones(len(self.constants)), False)[0]
+        for name in dict.fromkeys(map(group_of, self.keys)):
+            group, own = self.groups[name], [group_of(key) == name for key in self.keys]
+            free = [k for k in self.keys if group_of(k) == name and k not in self.fixed]
+            is_whole = np.count_nonzero(matrix[own][:, own]) == len({*free} - {*given})
+            if free and (is_whole or not group.dim):
+                found[group.stored or name] = free
+            else:
+                found |= {f"{name}_{self.keys.index(key)}": [key] for key in free}
+        return found
 
     @cached_property
     def _ordinary_shares(self) -> np.ndarray:
@@ -373,11 +385,22 @@ class Parameters:
         named = dict(zip(self.keys, np.moveaxis(values, 2, 0), strict=True))
         if self.response:
             named = {"intercept": named["intercept"], **named, "psi": named["sigma"] ** -2.0}
-        if not named:
-            return xr.Dataset(coords={"chain": range(len(values)), "draw": range(values.shape[1])})
-        found = grouped(named, {n: (g.stored or n, g.dim) for n, g in self.groups.items()})
-        derived = self.of_bars(self.split(values)[0]).items()
-        return found.assign({n: (("chain", "draw", self.groups[n].dim), v) for n, v in derived})
+        coords: dict[str, Any] = {
+            "chain": np.arange(len(values)),
+            "draw": np.arange(values.shape[1]),
+        }
+        found, derived = dict[str, Any](), self.of_bars(self.split(values)[0])
+        for name in dict.fromkeys(map(group_of, named)):
+            group, keys = (
+                self.groups["sigma" if name == "psi" else name],
+                [k for k in named if group_of(k) == name],
+            )
+            if group.dim:
+                coords[group.dim] = [*map(label_of, keys)]
+            own = np.stack([named[key] for key in keys], axis=-1) if group.dim else named[name]
+            found[group.stored or name] = ("chain", "draw", group.dim)[: own.ndim], own
+        found |= {n: (("chain", "draw", self.groups[n].dim), each) for n, each in derived.items()}
+        return xr.Dataset(found, coords)
 
     def from_dataset(self, posterior: xr.Dataset) -> np.ndarray:
         """Invert `to_dataset`, with chains joined: the shape is (draws, keys)."""
@@ -393,21 +416,3 @@ class Parameters:
             columns.append((variable.sel({dim: label_of(key)}) if dim else variable).to_numpy())
         draws = posterior.sizes["chain"] * posterior.sizes["draw"]
         return np.reshape(columns, (len(columns), draws)).T
-
-
-def grouped(
-    named: Mapping[str, np.ndarray], layout: Mapping[str, tuple[str, str | None]]
-) -> xr.Dataset:
-    """Gather (chain, draw) arrays by group, into the variable and dimension that `layout` names."""
-    chains, draws = next(iter(named.values())).shape
-    coords: dict[str, object] = {"chain": np.arange(chains), "draw": np.arange(draws)}
-    variables: dict[str, object] = {}
-    for group in dict.fromkeys(map(group_of, named)):
-        name, dim = layout.get(group, (group, None))
-        keys = [key for key in named if group_of(key) == group]
-        if dim is None:
-            variables[name] = (("chain", "draw"), named[group])
-        else:
-            variables[name] = (("chain", "draw", dim), np.stack([named[k] for k in keys], axis=-1))
-            coords[dim] = [label_of(key) for key in keys]
-    return xr.Dataset(variables, coords)

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 
 import numpy as np
-import xarray as xr
 from scipy import interpolate, special
 
-from iprior_pymc.parameters.definitions import Parameters, bounded, group_of
-from iprior_pymc.parameters.priors import Prior, default_logp, working_dataset
+from iprior_pymc.parameters.definitions import Parameters, bounded
+from iprior_pymc.parameters.priors import Prior, default_logp
 
 
 class Hyperprior:
@@ -53,19 +52,6 @@ class Hyperprior:
     def values(self, free: np.ndarray) -> np.ndarray:
         """Map positions, along the last axis, to natural parameters."""
         return self.parameters.values(self.coordinates.logs(free), self.signs)
-
-    def free_variables(self, free: np.ndarray) -> xr.Dataset:
-        """Name draws of positions as the free variables of `to_pymc` are named."""
-        keys, natural = self.coordinates.keys, self.parameters.keys
-        groups = self.parameters.groups
-        default = [at for at in range(len(keys)) if at not in self._own]
-        named = xr.Dataset()
-        if default:
-            named = working_dataset([keys[at] for at in default], free[..., default], groups)
-        for key in (keys[at] for at in self._own if groups[group_of(keys[at])].dim):
-            at = natural.index(key)
-            named[f"{group_of(key)}_{at}"] = ("chain", "draw"), self.values(free)[..., at]
-        return named
 
     def pullback(self, free: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Turn a gradient in the parameters' logs into one in the position."""

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.kernels import Array
-from iprior_pymc.parameters.definitions import GROUPS, Group, Parameters, group_of, grouped
+from iprior_pymc.parameters.definitions import Parameters, group_of
 
 # The default density of s = sigma / sd(y) goes as exp(-(s**2 + (NOISE_FLOOR / s)**2) / 2):
 # half-normal, except that it vanishes at 0 faster than any likelihood can grow there. A regression
@@ -108,16 +107,6 @@ def default_logp(
         value += free[-1] - 0.5 * (above + below)
         gradient[-1] += 1 - above + below
     return value, gradient
-
-
-def working_dataset(
-    keys: list[str], free: np.ndarray, groups: Mapping[str, Group] = GROUPS
-) -> xr.Dataset:
-    """Name draws of working coordinates as the free variables of a model's graph are named."""
-    named = dict(zip(keys, np.moveaxis(free, 2, 0), strict=True))
-    if "sigma" in named and not groups["sigma"].is_normal:
-        named["sigma"] = np.exp(-2 * named["sigma"])
-    return grouped(named, {name: (g.working, g.working_dim) for name, g in groups.items()})
 
 
 def log_priors(

@@ -65,9 +65,11 @@ class Fit[M: Model](Reporting, display.Displayed):
         its approximation, and that group's attribute ``approximation`` says which.
         """
         tree = self._completed()
-        if "coef" not in tree["posterior"] and (coef := self._coef_draws()) is not None:
-            posterior = tree["posterior"].to_dataset().assign(coef=coef)
-            tree["posterior"] = posterior[["coef", *(n for n in posterior if n != "coef")]]
+        posterior = tree["posterior"].to_dataset()
+        posterior = posterior.assign(self.model._free_copies(posterior))
+        if "coef" not in posterior and (coef := self._coef_draws()) is not None:
+            posterior = posterior.assign(coef=coef)[["coef", *posterior]]
+        tree["posterior"] = posterior
         return tree
 
     def _coef_draws(self) -> xr.DataArray | None:

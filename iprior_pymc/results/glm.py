@@ -11,10 +11,9 @@ from iprior_pymc.common.options import require_probability
 from iprior_pymc.families.ordinal import Ordinal
 from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
 from iprior_pymc.results.latent_predictions import LatentPredictor
-from iprior_pymc.specs.glm import GLMSpec
 
 
-class GLMFit(LatentPredictor[GLMSpec]):
+class GLMFit(LatentPredictor):
     """The result of `GLM.fit`."""
 
     _POINT_METHODS: ClassVar = {

@@ -21,7 +21,8 @@ from iprior_pymc.results import simulation
 from iprior_pymc.results.averages import Rows
 from iprior_pymc.results.base import DEFAULT_PROB, Fit
 from iprior_pymc.results.glm import GLMFit
-from iprior_pymc.specs.survival import EVENTS, LOG_EXPOSURE, SurvivalSpec
+from iprior_pymc.specs.base import Model
+from iprior_pymc.specs.cohort import EVENTS, LOG_EXPOSURE, Cohort
 
 
 class PoissonFit(GLMFit):
@@ -55,14 +56,14 @@ def _shared(name: str) -> Any:
     return property(lambda fit: getattr(fit._poisson, name), doc=getattr(GLMFit, name).__doc__)
 
 
-class HazardFit(Fit[SurvivalSpec]):
+class HazardFit(Fit[Model]):
     """The reports of a `SurvivalFit` on the log hazard."""
 
     _POINT_METHODS = GLMFit._POINT_METHODS
 
-    def __init__(self, model: SurvivalSpec, poisson: PoissonFit) -> None:
+    def __init__(self, model: Model, cohort: Cohort, poisson: PoissonFit) -> None:
         super().__init__(model, poisson._results)
-        self._poisson = poisson
+        self._cohort, self._poisson = cohort, poisson
 
     estimates, summary, coef = _shared("estimates"), _shared("summary"), _shared("coef")
     coefficients, plot_coef = _shared("coefficients"), _shared("plot_coef")
@@ -78,11 +79,11 @@ class HazardFit(Fit[SurvivalSpec]):
     @property
     def log_evidence(self) -> float:
         """The log-density of the times and events at the estimated scales, by ``laplace``."""
-        long = self.model.poisson.data
+        long = self._poisson.model.data
         return self._poisson.log_evidence - float(long[EVENTS] @ long[LOG_EXPOSURE])
 
     def _at_times(self, new: pd.DataFrame | None) -> pd.DataFrame:
-        return table.tidy(self.model.data if new is None else new).assign(**{LOG_EXPOSURE: 0.0})
+        return table.tidy(self._cohort.data if new is None else new).assign(**{LOG_EXPOSURE: 0.0})
 
     def predict(
         self,
@@ -143,22 +144,22 @@ class HazardFit(Fit[SurvivalSpec]):
         -------
         pandas.Series
         """
-        model, frame = self.model, table.tidy(new)
-        subject = model._columns["subject"]
+        cohort, frame = self._cohort, table.tidy(new)
+        subject = cohort.columns["subject"]
         table.require_columns([subject] if subject else [], frame.columns)
         owners, labels = (
             pd.factorize(frame[subject]) if subject else (np.arange(len(frame)), frame.index)
         )
-        complete = missing.Kept.of(len(frame), missing.gaps_in(frame, model.data.columns)).mask
+        complete = missing.Kept.of(len(frame), missing.gaps_in(frame, cohort.data.columns)).mask
         scores = np.full(len(labels), np.nan)
-        for some in chunks(len(labels), draws * len(model.cuts.centres) // 4):
+        for some in chunks(len(labels), draws * len(cohort.cuts.centres) // 4):
             rows = np.flatnonzero(
                 (owners >= some.start) & (owners < some.stop) & ~np.isin(owners, owners[~complete])
             )
             if len(rows := rows[np.argsort(owners[rows], kind="stable")]):
-                own = model._follow_up(frame.iloc[rows])
-                pieces = model.cuts.split(own.starts, own.stops)
-                long = model._long(frame.iloc[rows], pieces, own.events)
+                own = cohort.read_follow_up(frame.iloc[rows])
+                pieces = cohort.cuts.split(own.starts, own.stops)
+                long = cohort.long(frame.iloc[rows], pieces, own.events)
                 logs = _by_subject(
                     long, self._draw(long, draws, new_groups).T, own.subjects[pieces.rows]
                 )
@@ -194,34 +195,40 @@ class HazardFit(Fit[SurvivalSpec]):
         Each subject must have one row. Its censoring is that of `sample_posterior_predictive`.
         """
         require_count("replicates", replicates, least=2)
-        model, rng = self.model, np.random.default_rng(seed)
-        if len(model.data) > len(model.y):
+        cohort, rng = self._cohort, np.random.default_rng(seed)
+        if len(cohort.data) > len(cohort.y):
             raise InputError(
                 "check needs one row for each subject, since it cannot simulate covariates."
             )
-        options, event = (
-            model._options(model.poisson._recipe()),
-            model._columns["event"] or "is an event",
-        )
-        options["survival"]["event"] = event
+        event, poisson = cohort.columns["event"] or "is an event", self._poisson.model
+        options = {
+            "survival": cohort.options | {"event": event},
+            "poisson": poisson._recipe().options,
+        }
 
         def simulate(truth: HazardFit) -> State:
-            times, events = model.replicates(truth._poisson._fitted, rng)[:, 0]
+            times, events = cohort.replicates(poisson, truth._poisson._fitted, rng)[:, 0]
             return State(
                 options,
-                model.subjects.reset_index(drop=True).assign(**{model.time: times, event: events}),
+                cohort.subjects.reset_index(drop=True).assign(
+                    **{cohort.time: times, event: events}
+                ),
             )
 
         running = {"total": replicates, "n_jobs": n_jobs, "progressbar": progressbar}
         return simulation.check(self, report, simulate, null, rng, {"method": "fast"}, **running)
 
     def _one_draw(self, rng: np.random.Generator) -> Self:
-        return type(self)(self.model, self._poisson._one_draw(rng))
+        return type(self)(self.model, self._cohort, self._poisson._one_draw(rng))
 
     @override
     def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
-        model, sampled, places = self.model, self._poisson._sampled, self._poisson._positions(draws)
-        poisson, owners = model.poisson, model.follow_up.subjects[model.episodes.rows]
+        cohort, sampled, places = (
+            self._cohort,
+            self._poisson._sampled,
+            self._poisson._positions(draws),
+        )
+        poisson, owners = self._poisson.model, cohort.follow_up.subjects[cohort.episodes.rows]
         parts = chunks(len(places), len(owners), least=16)
         logs = (sampled.at_units(places[part])[:, poisson.unit_of_row, 0] for part in parts)
         return np.vstack([_by_subject(poisson.data, each, owners) for each in logs])
@@ -229,14 +236,16 @@ class HazardFit(Fit[SurvivalSpec]):
     @override
     def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:
         kept = {dim: draws[dim].to_numpy() for dim in ("chain", "draw")}
-        return self.model.replicates(self._poisson._all_draws.sel(kept), rng)[0]
+        return self._cohort.replicates(
+            self._poisson.model, self._poisson._all_draws.sel(kept), rng
+        )[0]
 
     @cached_property
     @override
     def _training_means(self) -> pd.Series:
-        model, expected = self.model, self._poisson.predict(augment=False)["mean"]
+        cohort, expected = self._cohort, self._poisson.predict(augment=False)["mean"]
         return pd.Series(
-            np.bincount(model.follow_up.subjects[model.episodes.rows], expected), model.index
+            np.bincount(cohort.follow_up.subjects[cohort.episodes.rows], expected), cohort.index
         )
 
     @override
@@ -245,11 +254,11 @@ class HazardFit(Fit[SurvivalSpec]):
 
     def residuals(self) -> pd.Series:
         """Give martingale residuals: each subject's events, less the number expected."""
-        return (self.model.events - self._training_means).rename("residual")
+        return (self._cohort.events - self._training_means).rename("residual")
 
     @override
     def _even_residuals(self) -> pd.Series:
-        events, residuals = self.model.events, self.residuals()
+        events, residuals = self._cohort.events, self.residuals()
         deviances = 2 * (xlogy(events, events / self._training_means) - residuals)
         return (np.sign(residuals) * np.sqrt(deviances.clip(0))).rename("deviance residual")
 

@@ -27,12 +27,12 @@ from iprior_pymc.results import checks
 from iprior_pymc.results.averages import Rows, response_draws
 from iprior_pymc.results.kernel import KernelFit
 from iprior_pymc.results.population import Population
-from iprior_pymc.specs.responses import ResponseModel
+from iprior_pymc.specs.latent import LatentModel
 
 _NUDGE = 1e-4
 
 
-class LatentFit[M: ResponseModel](KernelFit[M]):
+class LatentFit(KernelFit[LatentModel]):
     """The fit of a `LatentModel`."""
 
     @cached_property
@@ -217,7 +217,7 @@ class LatentFit[M: ResponseModel](KernelFit[M]):
         weights.
         """
         tree = self.idata.copy()
-        tree["posterior"] = self._all_draws
+        tree["posterior"] = with_weights(tree["posterior"].to_dataset(), self._all_draws["w"])
         return tree
 
     def loo(self) -> Any:

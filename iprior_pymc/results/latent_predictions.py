@@ -20,7 +20,6 @@ from iprior_pymc.engines.latent.marginals import Marginals
 from iprior_pymc.results import scores
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.latent import LatentFit
-from iprior_pymc.specs.responses import ResponseModel
 
 
 def _by_row(
@@ -49,7 +48,7 @@ def _by_class(summary: np.ndarray, index: pd.Index, classes: Any) -> pd.DataFram
     return pd.DataFrame(summary.reshape(len(index), len(columns)), index, columns)
 
 
-class LatentPredictor[M: ResponseModel](LatentFit[M]):
+class LatentPredictor(LatentFit):
     """The predictions of a `LatentFit`."""
 
     @missing.in_place

@@ -19,7 +19,7 @@ from iprior_pymc.results.base import DEFAULT_PROB, Fit
 from iprior_pymc.specs.linear import LinearModel
 
 
-class LinearFit[M: LinearModel](Fit[M]):
+class LinearFit(Fit[LinearModel]):
     """Predictions, scores and effects, from a `CoefficientPosterior`."""
 
     _COEFFICIENTS: ClassVar[str]  # their name in the posterior

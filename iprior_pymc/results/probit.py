@@ -11,10 +11,9 @@ from iprior_pymc.data import missing
 from iprior_pymc.engines.latent.function import DRAWS
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.latent_predictions import LatentPredictor
-from iprior_pymc.specs.probit import ProbitSpec
 
 
-class ProbitFit(LatentPredictor[ProbitSpec]):
+class ProbitFit(LatentPredictor):
     """The result of `Probit.fit`."""
 
     _POINT_METHODS: ClassVar = dict.fromkeys(

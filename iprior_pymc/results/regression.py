@@ -52,7 +52,7 @@ class RegressionFit(Predictor):
 
     @cached_property
     def _wald_errors(self) -> pd.Series:
-        errors = standard_errors(self.model.problem, self._draws[0], self.interpolates)
+        errors = standard_errors(self._problem, self._draws[0], self.interpolates)
         return errors.reindex(self.estimates.index)
 
     @property
@@ -116,7 +116,10 @@ class RegressionFit(Predictor):
         model, name = self.model, self.model.formula.response.name
 
         def at_rows(rows: np.ndarray) -> pd.DataFrame:
-            given = {"offset": model.offset[rows], "weights": model.observations.weights[rows]}
+            given = {
+                "offset": model.offset[rows],
+                "weights": self._problem.observations.weights[rows],
+            }
             return self.predict(model.data.iloc[rows], kind, prob, **given)
 
         adjusted = Series(
@@ -139,7 +142,7 @@ class RegressionFit(Predictor):
             parameters are integrated over a normal approximation to their posterior.
         """
         self._require_noise()
-        problem, labels = self.model.problem, self.model._row_labels
+        problem, labels = self._problem, self.model._row_labels
         if not self._is_point:
             return loo.elpd(problem, self._draws, labels)
         return loo.elpd_of_estimate(self._draws[0], self._posterior_mode, labels)
@@ -154,7 +157,7 @@ class RegressionFit(Predictor):
         if self._is_point:
             residuals = loo.around_estimate(self._draws[0], self._uncertainty, prob)
         else:
-            residuals = loo.over_draws(self.model.problem, self._representative(), prob)
+            residuals = loo.over_draws(self._problem, self._representative(), prob)
         summary = self.model.y - residuals[[0, 1, 3, 2]]
         summary[1] = residuals[1]
         return effects.tabulate(summary, self.model.index)
@@ -180,7 +183,7 @@ class RegressionFit(Predictor):
             `idata`, with the group ``posterior_predictive``. Its attribute ``left_out`` says which.
         """
         require_choice("left_out", left_out, (None, True, False))
-        problem, rng = self.model.problem, np.random.default_rng(seed)
+        problem, rng = self._problem, np.random.default_rng(seed)
         if left_out is None:
             few = self._representative(5)
             left_out = not self.interpolates and loo.own_rows_matter(problem, few)
@@ -210,7 +213,7 @@ class RegressionFit(Predictor):
             {"posterior": parameters.to_dataset(np.tile(values, (1, 2, 1)))}, "advi", True
         )
         fit = type(self)(self.model, tree)
-        fit._function = OneDraw(self.model.problem, values, rng)
+        fit._function = OneDraw(self._problem, values, rng)
         return fit
 
     @override
@@ -220,10 +223,12 @@ class RegressionFit(Predictor):
         model, values = self.model, self._draws[0]
         given = arrays.get("weights", model._row_options.get("weights", 1.0))
         weights = table.numbers(table.row_values("weights", given, frame))
-        correlation, extra = model.observations.correlation, values[model.parameters.extra]
-        if spread := model.noise.spread:
-            weights = weights * np.exp(-2 * spread.at(frame) @ model.noise.coefficients(extra))
-        if series := model.noise.series:
+        correlation, extra = self._problem.observations.correlation, values[model.parameters.extra]
+        if spread := self._problem.noise.spread:
+            weights = weights * np.exp(
+                -2 * spread.at(frame) @ self._problem.noise.coefficients(extra)
+            )
+        if series := self._problem.noise.series:
             correlation = type(series)(series.given, frame).correlation(extra[0])
         normals = rng.standard_normal(len(frame))
         errors = correlation.colour(normals) if correlation else normals
@@ -243,11 +248,11 @@ class RegressionFit(Predictor):
     @override
     def _log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
         self._require_noise()
-        return loo.pointwise(self.model.problem, self.model.parameters.from_dataset(draws))
+        return loo.pointwise(self._problem, self.model.parameters.from_dataset(draws))
 
     @override
     def _joint_log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
-        problem = self.model.problem
+        problem = self._problem
         with problem.solver.threads():
             return np.array([*map(problem.log_likelihood, problem.parameters.from_dataset(draws))])
 
@@ -264,16 +269,18 @@ class RegressionFit(Predictor):
         logs, near = (model.parameters.split(each)[0] for each in (draws, typical))
         sds = logs.std(axis=0) + 1e-100
         nearest = KDTree((near - logs[0]) / sds).query((logs - logs[0]) / sds)[1]
-        function = OverDraws(model.problem, draws, typical)
+        function = OverDraws(self._problem, draws, typical)
         return function, function.positions(nearest)
 
     @override
     def _replicates(self, draws: xr.Dataset, rng: np.random.Generator) -> np.ndarray:
-        return self.model.replicates(self.model.parameters.from_dataset(draws), rng)
+        return self.model.offset + self._problem.replicates(
+            self.model.parameters.from_dataset(draws), rng
+        )
 
     @override
     def _residual_variance(self) -> float:
-        known = self.model.observations.weights
+        known = self._problem.observations.weights
         return float(
             self.estimates["sigma"] ** 2 / known.mean() * np.mean(known / self._errors.weights)
         )
@@ -298,9 +305,9 @@ class RegressionFit(Predictor):
 
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()
-        if self.model.noise.spread:
+        if self._problem.noise.spread:
             facts["errors"] += ': see predict(kind="sigma")'
         if "max_log_likelihood" in self._results.attrs:
-            name = "restricted " * self.model.solver.is_restricted + "log-likelihood"
+            name = "restricted " * self._problem.solver.is_restricted + "log-likelihood"
             facts[name] = f"{self.log_likelihood:.3f}"
         return facts

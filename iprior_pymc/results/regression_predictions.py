@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, override
+from typing import Any, override
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from iprior_pymc.engines.function import Part
 from iprior_pymc.engines.marginal import forecasts
 from iprior_pymc.engines.marginal.function import AroundEstimate, OverDraws, RegressionFunction
 from iprior_pymc.engines.marginal.likelihood import SIGMA
+from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.inference.groups import require_room
 from iprior_pymc.inference.thinning import prediction_draws, representative
@@ -23,15 +24,15 @@ from iprior_pymc.noise.observations import Observations, read_weights
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.kernel import KernelFit
 from iprior_pymc.results.transforms import transform_of
-
-if TYPE_CHECKING:
-    from iprior_pymc.specs.regression import RegressionSpec
+from iprior_pymc.specs.kernel import KernelModel
 
 
-class Predictor(KernelFit["RegressionSpec"]):
+class Predictor(KernelFit[KernelModel]):
     """The part of `RegressionFit` that predicts."""
 
-    model: "RegressionSpec"
+    @property
+    def _problem(self) -> Problem:
+        return self.model.problem
 
     @cached_property
     def _draws(self) -> np.ndarray:
@@ -49,7 +50,7 @@ class Predictor(KernelFit["RegressionSpec"]):
 
     @cached_property
     def _posterior_mode(self) -> Uncertainty:
-        problem = self.model.problem
+        problem = self._problem
         if self.method != "laplace":
             problem = replace(problem, parameters=problem.parameters.wide())
         return Uncertainty(problem, self._draws[0], self.interpolates, cautious=False)
@@ -58,14 +59,14 @@ class Predictor(KernelFit["RegressionSpec"]):
     def _uncertainty(self) -> Uncertainty:
         if self.method == "laplace":
             return self._posterior_mode
-        return Uncertainty(self.model.problem, self._draws[0], self.interpolates, cautious=True)
+        return Uncertainty(self._problem, self._draws[0], self.interpolates, cautious=True)
 
     @cached_property
     @override
     def _function(self) -> RegressionFunction:
         if self._is_point:
             return AroundEstimate(self._draws[0], self._uncertainty)
-        return OverDraws(self.model.problem, self._draws, self._representative())
+        return OverDraws(self._problem, self._draws, self._representative())
 
     @property
     @override
@@ -81,7 +82,7 @@ class Predictor(KernelFit["RegressionSpec"]):
             require_count("draws", draws)
         if draws is None or self._is_point:
             return self._function
-        return OverDraws(self.model.problem, self._draws, self._representative(draws))
+        return OverDraws(self._problem, self._draws, self._representative(draws))
 
     @missing.in_place
     def predict(
@@ -135,7 +136,7 @@ class Predictor(KernelFit["RegressionSpec"]):
         require_probability("prob", prob)
         if kind == "sigma":
             frame = self.model.data if new is None else table.tidy(new)
-            if spread := self.model.noise.spread:
+            if spread := self._problem.noise.spread:
                 table.require_like(frame, self.model.data, spread.design.formula.predictors)
             return effects.tabulate(self._error_sds(frame, new is None, weights, prob), frame.index)
         frame, inputs, shift = self._rows(new, new_groups, offset)
@@ -143,7 +144,7 @@ class Predictor(KernelFit["RegressionSpec"]):
         if kind == "response":
             noise = self._noise(frame, new is None, weights, function.extra)
         summary = function.summary(inputs, part, prob, noise)[..., 0]
-        if kind == "response" and self.model.noise.series:
+        if kind == "response" and self._problem.noise.series:
             rows, mean, variance = self._forecasts(function, frame, inputs, part, noise)
             summary[:, rows] = mixtures.summarise(mean[None], variance[None], prob, function.dof)
         summary[[0, 2, 3]] += shift
@@ -184,7 +185,7 @@ class Predictor(KernelFit["RegressionSpec"]):
         y, function = table.numbers(response(frame)) - shift, self._function_of(draws)
         noise, part = self._noise(frame, False, weights, function.extra), Part.whole(augment)
         scores = function.log_density(inputs, part, noise, y)
-        if self.model.noise.series:
+        if self._problem.noise.series:
             rows, mean, variance = self._forecasts(function, frame, inputs, part, noise)
             scores[rows] = mixtures.log_density(y[rows] - mean, variance, function.dof)
         return pd.Series(scores, frame.index, name="log_predictive")
@@ -193,14 +194,14 @@ class Predictor(KernelFit["RegressionSpec"]):
         self, frame: pd.DataFrame, training: bool, weights: Any, extra: np.ndarray
     ) -> np.ndarray:
         """Give each row's error variance over sigma squared; if that varies, at each of `extra`."""
-        known = self.model.observations.weights
+        known = self._problem.observations.weights
         if weights is None:
             column = self.model._row_options.get("weights")
             named = isinstance(column, str) and column in frame.columns
             weights = known if training else column if named else known.mean()
         variances, noise = (
             1 / read_weights(table.row_values("weights", weights, frame)),
-            self.model.noise,
+            self._problem.noise,
         )
         if noise.spread:
             require_room(len(extra), len(frame))
@@ -210,7 +211,7 @@ class Predictor(KernelFit["RegressionSpec"]):
     @cached_property
     def _errors(self) -> Observations:
         """The training rows, with the errors' structure at its estimate or posterior median."""
-        return self.model.problem.errors(np.median(self._draws, axis=0))
+        return self._problem.errors(np.median(self._draws, axis=0))
 
     def _error_sds(
         self, frame: pd.DataFrame, training: bool, weights: Any, prob: float
@@ -236,7 +237,7 @@ class Predictor(KernelFit["RegressionSpec"]):
         part: Part,
         noise: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        assert self.model.noise.series
-        bridge = self.model.noise.series.bridge(frame, float(np.median(function.extra[:, 0])))
+        assert self._problem.noise.series
+        bridge = self._problem.noise.series.bridge(frame, float(np.median(function.extra[:, 0])))
         variances = np.atleast_2d(noise).mean(axis=0)
         return forecasts.moments(function, inputs, part, self._errors, bridge, variances)

@@ -18,7 +18,6 @@ from iprior_pymc.engines.ridge.posterior import EVERYTHING, NOTHING, Mixed, Norm
 from iprior_pymc.inference import groups
 from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
 from iprior_pymc.results.linear import LinearFit
-from iprior_pymc.specs.ridge import RidgeSpec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +31,7 @@ _REPORTED = ["intercept", "coef", "sigma_b", "sigma"]
 WIDENED = "widened"
 
 
-class RidgeFit(LinearFit[RidgeSpec]):
+class RidgeFit(LinearFit):
     """The result of `Ridge.fit`.
 
     After ``cavi``, standard deviations carry the linear-response correction. Tilting the

@@ -16,13 +16,12 @@ from iprior_pymc.engines.selection.averaging import Averaged
 from iprior_pymc.engines.selection.problem import MAX_GRAM_COLUMNS, Problem
 from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
 from iprior_pymc.results.linear import LinearFit
-from iprior_pymc.specs.selection import SelectionSpec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class SelectionFit(LinearFit[SelectionSpec]):
+class SelectionFit(LinearFit):
     """A posterior over models and their coefficients.
 
     Attributes

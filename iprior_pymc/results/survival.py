@@ -35,9 +35,9 @@ class SurvivalFit(HazardFit):
         The result is (rows or 1, draws, times). Each row keeps its covariates throughout.
         """
         require_count("draws", draws)
-        model, cuts = self.model, self.model.cuts
+        cohort, cuts = self._cohort, self._cohort.cuts
         require_room(draws, len(grid) * (1 if average else len(rows)))
-        rows = rows.loc[:, rows.columns.isin(model.predictors)]
+        rows = rows.loc[:, rows.columns.isin(cohort.predictors)]
         weights = np.ones(len(rows))
         if average:
             examples, codes = distinct(
@@ -48,7 +48,7 @@ class SurvivalFit(HazardFit):
         for some in chunks(len(rows), draws * len(grid) // 4):
             count = some.stop - some.start
             pieces = cuts.split(np.full(count, cuts.edges[0]), np.full(count, cuts.edges[-1]))
-            long = model._long(
+            long = cohort.long(
                 rows[some], pieces._replace(lengths=0 * pieces.lengths + 1), np.zeros(count, bool)
             )
             logs = self._draw(long, draws, new_groups).reshape(count, -1, draws).mT
@@ -68,20 +68,20 @@ class SurvivalFit(HazardFit):
         draws: int,
     ) -> tuple[pd.Index, np.ndarray]:
         """Label the curves that are asked for, and `read` each as (curves, draws, values)."""
-        model, edges = self.model, self.model.cuts.edges
+        cohort, edges = self._cohort, self._cohort.cuts.edges
         grid = np.union1d(edges, times.clip(edges[0], edges[-1]))
-        frame = model.subjects if new is None else table.tidy(new)
+        frame = cohort.subjects if new is None else table.tidy(new)
         if reference is not None and by is None:
             raise InputError("reference names a level of by, so give that too.")
         if by is None and new is not None:
             return frame.index, read(grid, self._curves(frame, grid, False, new_groups, draws))
-        gaps = missing.gaps_in(frame, [name for name in model.predictors if name != by])
+        gaps = missing.gaps_in(frame, [name for name in cohort.predictors if name != by])
         frame = frame[missing.Kept.announced(len(frame), gaps, 1, "an average").mask]
         if by is None:
             return pd.Index(["mean"]), read(
                 grid, self._curves(frame, grid, True, new_groups, draws)
             )
-        levels = model.data[by].iloc[[rows[0] for _, rows in self._groups(model.data, by)]]
+        levels = cohort.data[by].iloc[[rows[0] for _, rows in self._groups(cohort.data, by)]]
         curves = [
             self._curves(frame.assign(**{by: each}), grid, True, new_groups, draws)
             for each in levels
@@ -96,7 +96,7 @@ class SurvivalFit(HazardFit):
             return pd.Index(names, name="contrast"), np.delete(found - found[at], at, axis=0)
 
     def _groups(self, frame: pd.DataFrame, by: str) -> list[tuple[str | None, np.ndarray]]:
-        require_choice("by", by, self.model.predictors)
+        require_choice("by", by, self._cohort.predictors)
         if (count := frame[by].nunique()) > _MOST_CURVES:
             raise InputError(
                 f"Column {by!r} has {count:,} values, and by can have {_MOST_CURVES}. Give rows "
@@ -106,7 +106,7 @@ class SurvivalFit(HazardFit):
 
     def _read_times(self, times: Any) -> np.ndarray:
         column = pd.Series(np.ravel(times), name="times")
-        values, end = table.numbers(column), self.model.cuts.edges[-1]
+        values, end = table.numbers(column), self._cohort.cuts.edges[-1]
         advice = f"The follow-up ends at {end:g}."
         table.refuse_rows(column, (values < 0) | (values > end), "a time outside the data", advice)
         return values
@@ -148,7 +148,7 @@ class SurvivalFit(HazardFit):
             Columns ``mean``, ``sd``, ``lower`` and ``upper``, for each curve and time.
         """
         require_probability("prob", prob)
-        times = self.model.cuts.edges[1:] if times is None else self._read_times(times)
+        times = self._cohort.cuts.edges[1:] if times is None else self._read_times(times)
 
         def read(grid: np.ndarray, curves: np.ndarray) -> np.ndarray:
             return curves[..., np.searchsorted(grid, times)]
@@ -156,11 +156,11 @@ class SurvivalFit(HazardFit):
         index, drawn = self._report(read, times, new, by, reference, new_groups, draws)
         if new is None and by is None:
             return effects.tabulate(
-                summarise(drawn, prob)[:, 0], pd.Index(times, name=self.model.time)
+                summarise(drawn, prob)[:, 0], pd.Index(times, name=self._cohort.time)
             )
         rows = index.repeat(len(times))
         levels = [*map(rows.get_level_values, range(rows.nlevels)), np.tile(times, len(index))]
-        both = pd.MultiIndex.from_arrays(levels, names=[*index.names, self.model.time])
+        both = pd.MultiIndex.from_arrays(levels, names=[*index.names, self._cohort.time])
         return effects.tabulate(summarise(drawn, prob).reshape(4, -1), both)
 
     def restricted_mean(
@@ -253,10 +253,10 @@ class SurvivalFit(HazardFit):
         from iprior_pymc.plots.survival import Curve, plot
 
         require_probability("prob", prob)
-        model, own, edges = self.model, self.model.follow_up, self.model.cuts.edges
-        columns = grids.Columns.of(model.poisson.design)
+        cohort, own, edges = self._cohort, self._cohort.follow_up, self._cohort.cuts.edges
+        columns = grids.Columns.of(self._poisson.model.design)
         few = [
-            n for n in columns.labels if n not in columns.random and model.data[n].nunique() <= 6
+            n for n in columns.labels if n not in columns.random and cohort.data[n].nunique() <= 6
         ]
         by, grid = (
             by or next(iter(few), None),
@@ -264,10 +264,12 @@ class SurvivalFit(HazardFit):
         )
         curves = []
         for name, subjects in (
-            self._groups(model.subjects, by) if by else grids.groups(model.subjects, None)
+            self._groups(cohort.subjects, by) if by else grids.groups(cohort.subjects, None)
         ):
             rows = np.isin(own.subjects, subjects)
-            drawn = self._curves(model.subjects.iloc[subjects], grid, True, "error", _PLOTTED_DRAWS)
+            drawn = self._curves(
+                cohort.subjects.iloc[subjects], grid, True, "error", _PLOTTED_DRAWS
+            )
             steps = kaplan_meier(own.starts[rows], own.stops[rows], own.events[rows])
             curves.append(Curve(name, summarise(drawn, prob)[:, 0], *steps, own.stops[rows].max()))
-        return plot(grid, curves, model.time, by, interval_name(prob), model._text, ax)
+        return plot(grid, curves, cohort.time, by, interval_name(prob), cohort.text, ax)

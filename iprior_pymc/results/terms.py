@@ -33,7 +33,7 @@ class TermsFit[M: KernelModel](Fit[M]):
 
     @property
     def _natural(self) -> xr.Dataset:
-        """The posterior of the parameters that users see, without the working coordinates."""
+        """The posterior of the parameters that users see, in their order."""
         posterior = self._fitted
         order = dict.fromkeys(
             [

@@ -11,11 +11,11 @@ would outnumber the distinct inputs, its blocks instead share an indicator for e
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import sparse
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.design.features import Features, FeatureSet, Slots
@@ -23,12 +23,13 @@ from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.unshrunk import Members, coded, coded_width
 from iprior_pymc.design.variables import Labels
 from iprior_pymc.solvers.rows import Rows
+from iprior_pymc.solvers.tables import Tables
 
 FEW_LEVELS = 16  # an I-prior's factor of no more has dense columns, like any other variable
 MAX_VALUES = 300_000_000  # in the rows or in the border; a fit holds a few such matrices
 PRACTICAL_LEVELS = 3400  # of factors beside the eliminated one
 _LOOKED_UP = 400_000  # values in a strip, from which tables of its knots are quicker
-_SLOWER_MIX = 30  # a sparse product against BLAS
+_TABLE_COST = 4  # of an entry of the slots' cross-products, against a value of a dense row
 _TABULATED = WeakKeyDictionary[Design, Any]()  # each design's last rows, if they had tables
 
 
@@ -261,16 +262,18 @@ class Columns:
                 rest = tuple(j for j in block.members if j != k)
                 yield Strip(design, b, rest, factor=k, levels=levels)
 
-    def _table_of(self, strip: Strip) -> tuple[Slots, np.ndarray] | None:
+    def _table_of(
+        self, strip: Strip, inputs: Inputs | None = None
+    ) -> tuple[Slots, np.ndarray] | None:
         """Give a strip as a few slots times a table, if that makes a long pass much shorter."""
-        if strip.factor is not None or self.design.cells * strip.each < _LOOKED_UP:
+        values = len((inputs or self.design.inputs)[0]) * strip.each
+        if strip.factor is not None or values < _LOOKED_UP or (inputs and self.design.shaped):
             return None
-        found = strip.part.sparse() if strip.part else None
+        found = strip.part.sparse(inputs) if strip.part else None
         if not found or 4 * found[0].values.shape[1] > strip.each:
             return None
         # The slots' cross-products are held whole, and then mixed.
-        values = self.design.cells * strip.each
-        return found if min(_SLOWER_MIX * found[0].width ** 2, MAX_VALUES / 10) <= values else None
+        return found if min(_TABLE_COST * found[0].width ** 2, MAX_VALUES / 10) <= values else None
 
     def _is_tabulated(self, strip: Strip) -> bool:
         return strip.factor is None and id(strip.part) in self._tables
@@ -300,34 +303,38 @@ class Columns:
             first = own.shape[1] * (inputs[strips[0].factor][:, None] % levels)
             return Slots(first + np.arange(own.shape[1]), own, levels * own.shape[1])
 
-        pieces: list[Any] = [np.ones((count, 1))]
-        mixes = {}
-        for strip in self.shared:
+        def piece(strip: Strip) -> tuple[Any, np.ndarray | None]:
+            """Give what is stored of a strip, and any table from that to its columns."""
+            if not shown[strip.block]:
+                return np.empty((count, 0)), np.empty((0, strip.at.stop - strip.at.start))
             if shape is None and self._is_tabulated(strip):
-                own, mixes[len(pieces)] = self._tables[id(strip.part)]
-                pieces.append(own)
-            else:
-                pieces.append(by_level([strip]) if strip.levels else values([strip]))
+                return self._tables[id(strip.part)]
+            found = None if shape is None else self._table_of(strip, inputs)
+            return found or (by_level([strip]) if strip.levels else values([strip]), None)
+
         bars = {k: strips for k, (_, strips) in self.by_factor.items()}
         local = self.local + bars.pop(self.plan.factor, [])  # type: ignore[arg-type]
-        pieces += [*on_cells, *map(by_level, bars.values())]
-        widths = [p.width if isinstance(p, Slots) else p.shape[1] for p in pieces]
-        blocks = [
-            mixes.get(at, sparse.eye_array(width)) for at, width in enumerate(widths) if mixes
-        ]
-        mix = sparse.block_diag(blocks, format="csr") if mixes else None
-        own = by_level(local) if local else _joined([], count)
+        rest = ((each, None) for each in (*on_cells, *map(by_level, bars.values())))
+        pieces, tables = zip(
+            (np.ones((count, 1)), None), *map(piece, self.shared), *rest, strict=True
+        )
+        own, is_sparse = (
+            by_level(local) if local else _joined([], count),
+            [isinstance(p, Slots) for p in pieces],
+        )
+        mix = None
+        if any(each is not None for each in tables):
+            widths = [p.width if isinstance(p, Slots) else p.shape[1] for p in pieces]
+            blocks = [w if t is None else t for t, w in zip(tables, widths, strict=True)]
+            mix = Tables.of(blocks, np.argsort(is_sparse, kind="stable").tolist())
         arrays = [each for p in (own, *pieces) for each in (p if isinstance(p, Slots) else [p])]
         last, rows = _TABULATED.get(self.design, ([], None))
-        if mixes and len(last) == len(arrays) and all(map(np.array_equal, last, arrays)):
+        is_kept = mix is not None and shape is None
+        if is_kept and len(last) == len(arrays) and all(map(np.array_equal, last, arrays)):
             return rows.remixed(mix)
-        rows = Rows(
-            own,
-            np.hstack([each for each in pieces if not isinstance(each, Slots)]),
-            _joined([each for each in pieces if isinstance(each, Slots)], count),
-            mix,
-        )
-        if mixes:
+        dense = np.hstack([each for each in pieces if not isinstance(each, Slots)])
+        rows = Rows(own, dense, _joined([*compress(pieces, is_sparse)], count), mix)
+        if is_kept:
             _TABULATED[self.design] = arrays, rows
         return rows
 

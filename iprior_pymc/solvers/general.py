@@ -82,6 +82,7 @@ class General(Solver):
         self._space = None if weighted_prior and noise.keys else space
         plan, self.name = columns.plan, space.name
         super().__init__(columns.design, space.size, 4 * (plan.dense + plan.local + 4))
+        self._width -= 4 * plan.spared * (not self.design.shaped)
         self._width += len(self.design.blocks) * self.design.cells * plan.on_cells
         self.normals = space.own_size + columns.width * (1 + plan.is_paired)
         self.normals = max(self.normals, space.size + 1 + plan.is_paired * columns.width)
@@ -312,8 +313,8 @@ class General(Solver):
 
     @override
     def _chunks(self, inputs: Inputs, points: int = 1) -> list[slice]:
-        # Each chunk repeats the factorisations, so many points share a large one.
-        return list(chunks(len(inputs[0]), self._width // (20 if points > 2 else 1), least=1000))
+        # Each chunk repeats the factorisations, so they are large.
+        return list(chunks(len(inputs[0]), self._width // 20, least=1000))
 
     @override
     def functions(

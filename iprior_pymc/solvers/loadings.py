@@ -168,11 +168,6 @@ class Matrix:
     rows: Rows
     loadings: Loadings
 
-    @classmethod
-    def of(cls, dense: np.ndarray) -> Self:
-        """Wrap a plain matrix."""
-        return cls(Rows.of(dense), Loadings(np.empty((0, 0, 0)), np.eye(dense.shape[1]), [], None))
-
     def __len__(self) -> int:
         return len(self.rows)
 

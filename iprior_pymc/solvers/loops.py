@@ -17,14 +17,20 @@ def add_products(
     columns: np.ndarray,
     right: np.ndarray,
     table: np.ndarray,
+    is_half: bool,
 ) -> None:
-    """Add ``left' diag(weights) right`` to a table. With no `columns`, `right` is dense."""
+    """Add ``left' diag(weights) right`` to a table. With no `columns`, `right` is dense.
+
+    Of a symmetric product it can add a half, which the half's transpose completes.
+    """
     for i in range(len(weights)):
         for a in range(left.shape[1]):
             row, value = table[rows[i, a]], weights[i] * left[i, a]
             if len(columns):
-                for b in range(right.shape[1]):
-                    row[columns[i, b]] += value * right[i, b]
+                for b in range(a if is_half else right.shape[1]):
+                    row[np.uint32(columns[i, b])] += value * right[i, b]
+                if is_half:
+                    row[columns[i, a]] += value * right[i, a] / 2
             else:
                 for b in range(right.shape[1]):
                     row[b] += value * right[i, b]
@@ -39,14 +45,17 @@ def add_forms(
     right: np.ndarray,
     table: np.ndarray,
     factor: int,
+    is_half: bool,
 ) -> None:
     """Add a multiple of ``left[i] @ table @ right[i]`` to each of `forms`."""
     for i in range(len(forms)):
         for a in range(left.shape[1]):
             row, total = table[rows[i, a]], 0.0
             if len(columns):
-                for b in range(right.shape[1]):
-                    total += row[columns[i, b]] * right[i, b]
+                for b in range(a if is_half else right.shape[1]):
+                    total += row[np.uint32(columns[i, b])] * right[i, b]
+                if is_half:
+                    total += row[columns[i, a]] * right[i, a] / 2
             else:
                 for b in range(right.shape[1]):
                     total += row[b] * right[i, b]

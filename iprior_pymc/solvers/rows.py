@@ -20,6 +20,7 @@ from scipy import sparse
 from iprior_pymc.common.factorisations import quadratic_forms
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import Slots
+from iprior_pymc.solvers.tables import Tables
 
 _SPARSE_SHARE = 0.1  # of a border's entries; with more, BLAS is quicker than skipping the zeros
 _DENSE_VALUES = 20_000  # SciPy's set-up would take longer than a product with so few
@@ -101,14 +102,14 @@ class Rows:
     ----------
     local : Slots
         Each row's own level's columns.
-    mix : sparse array or None
+    mix : Tables or None
         If given, the shared columns are those stored times this matrix.
     """
 
     local: Slots
     dense: np.ndarray
     slots: Slots
-    mix: Any = None
+    mix: Tables | None = None
     _last: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
@@ -129,7 +130,7 @@ class Rows:
         size = self.local.values.shape[1]
         return self.local.width // max(size, 1), size
 
-    def remixed(self, mix: Any) -> Self:
+    def remixed(self, mix: Tables) -> Self:
         """Give the same stored columns under another `mix`, sharing the last passes over them."""
         other = copy(self)
         vars(other)["mix"] = mix
@@ -230,7 +231,7 @@ class Rows:
             return self._whole.cross_products(weights)
         blocks, border, shared = self._once(self._products, weights)
         if self.mix is not None:
-            border, shared = border @ self.mix, self.mix.T @ (shared @ self.mix)
+            border, shared = self.mix.T.around(border, shared)
         elif (pattern := self._pattern) is not None:
             entries = border[pattern.tocoo().coords]
             border = sparse.csr_array((entries, pattern.indices, pattern.indptr), border.shape)
@@ -243,8 +244,9 @@ class Rows:
         border: Any = np.zeros((self.local.width, width))
         shared = np.zeros((width, width))
         for table, left, right, _ in self._tables(blocks, border, shared):
-            loops().add_products(weights, *left, *right, table)
-        shared[:split, split:] = shared[split:, :split].T
+            loops().add_products(weights, *left, *right, table, left is right)
+        if self.slots.width:
+            shared += shared.T
         for some in chunks(len(self), 4 * split, 1024):
             shared[:split, :split] += self.dense[some].T @ (weights[some, None] * self.dense[some])
         return blocks, border, shared
@@ -257,14 +259,8 @@ class Rows:
             (border, local, dense, 2),
             (border, local, slots, 2),
         ]
-        with_slots = [(shared, slots, dense, 2), (shared, slots, slots, 1)]
+        with_slots = [(shared, slots, dense, 2), (shared, slots, slots, 2)]
         return [each for each in with_levels + with_slots if each[1][1].size * each[2][1].size]
-
-    @cached_property
-    def _used(self) -> tuple[np.ndarray, np.ndarray]:
-        """The dense columns that are not all zero, as most are in one term's rows."""
-        used = np.flatnonzero(self.dense.any(axis=0))
-        return used, self.dense if len(used) == self.dense.shape[1] else self.dense[:, used]
 
     def forms(self, matrix: Products) -> np.ndarray:
         """Give ``row @ matrix @ row`` for each row."""
@@ -272,15 +268,14 @@ class Rows:
             return self._whole.forms(matrix)
         blocks, border, shared = matrix
         if self.mix is not None:
-            border, shared = border @ self.mix.T, self.mix @ (shared @ self.mix.T)
-        used, values = self._used
-        forms = quadratic_forms(values, shared[np.ix_(used, used)])
+            border, shared = self.mix.around(border, shared)
+        forms = quadratic_forms(self.dense, shared[: self.dense.shape[1], : self.dense.shape[1]])
         tables = map(np.ascontiguousarray, (flat(blocks), border, shared))
         for table, left, right, copies in self._tables(*tables):
-            loops().add_forms(forms, *left, *right, table, copies)
+            loops().add_forms(forms, *left, *right, table, copies, left is right)
         return forms
 
     def toarray(self) -> np.ndarray:
         """Give every entry of the shared columns."""
         stored = np.hstack([self.dense, self.slots.matrix().toarray()])
-        return stored if self.mix is None else stored @ self.mix
+        return stored if self.mix is None else (self.mix.T @ stored.T).T

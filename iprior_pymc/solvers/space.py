@@ -315,8 +315,9 @@ class Space:
         for some in map(slice, edges, edges[1:]):
             sizes = np.repeat(coefficients[some], functions, axis=0).T
             local, shared = self._coefficients(sizes, shapes[some], weights[some])
-            shape, at = shapes[some.start], self.columns.iprior
-            for rows in chunks(len(values), self.columns.plan.dense + len(shared[at]), 1000):
+            shape, at, plan = shapes[some.start], self.columns.iprior, self.columns.plan
+            width = (plan.dense + len(shared[at])) // 2 - plan.spared * (not self.design.shaped)
+            for rows in chunks(len(values), width, 1000):
                 own, cross, found = take(inputs, rows), None, 0.0
                 if self.columns.plan.on_cells:
                     used = (b for b in self._own if sizes[b].any())

@@ -1,1 +1,1 @@
-"""What a model is before it is fitted: its rows, design, priors and likelihood."""
+"""What the models share, and so all that a fit or a graph may ask of one."""

@@ -82,6 +82,10 @@ class Model(display.Displayed):
     def _log_priors(self, draws: xr.Dataset) -> dict[str, np.ndarray]:
         """Give the log prior of each top-level parameter at each draw, with the chains joined."""
 
+    def _free_copies(self, draws: xr.Dataset) -> dict[str, xr.DataArray]:
+        """Give the free variables of `to_pymc` that are single members of the draws' variables."""
+        return {}
+
     @property
     def _draw_size(self) -> int:
         """About how many values make up one draw of the parameters and the function."""

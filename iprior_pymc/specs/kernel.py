@@ -8,6 +8,7 @@ from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from iprior_pymc.common import revisions
 from iprior_pymc.common.errors import InputError, rebuilding
@@ -25,7 +26,7 @@ from iprior_pymc.design.relevance import Metric
 from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.design.variables import Variable
-from iprior_pymc.parameters.definitions import Group, Parameters, ResponseScale
+from iprior_pymc.parameters.definitions import Group, Parameters, ResponseScale, group_of, label_of
 from iprior_pymc.parameters.priors import Prior, read_priors
 from iprior_pymc.solvers.basis import require_size
 from iprior_pymc.specs.base import Model, State, observed_name
@@ -56,7 +57,13 @@ class KernelModel(Model):
         The columns that the model uses, without incomplete rows.
     design : Design
     parameters : Parameters
+    offset : ndarray
+    problem
+        The model in numbers, as its engine takes it.
     """
+
+    offset: np.ndarray
+    problem: Any
 
     def _read(
         self, formula: str, data: pd.DataFrame, also: Sequence[str] = (), **row_options: Any
@@ -150,12 +157,19 @@ class KernelModel(Model):
         if "flat" in self.design.kinds:
             raise InputError("A flat term has no prior to draw from. Write it outside flat().")
 
+    @override
+    def _free_copies(self, draws: xr.Dataset) -> dict[str, xr.DataArray]:
+        found = {}
+        for name, (key, *_) in self.parameters.free_variables(self.priors).items():
+            group = self.parameters.groups[group_of(key)]
+            if name != (whole := group.stored or group_of(key)):
+                found[name] = draws[whole].sel({group.dim: label_of(key)}, drop=True)
+        return found
+
     def _name_observed(self, *own: str) -> None:
         """Name the observed variable, avoiding the parameters' names and the model's `own`."""
         groups = self.parameters.groups
-        names = (
-            name for group in groups.values() for name in (group.dim, group.working, group.stored)
-        )
+        names = (name for group in groups.values() for name in (group.dim, group.stored))
         self.observed = observed_name(self.formula.response.name, [*groups, *names, "row", *own])
 
     @property

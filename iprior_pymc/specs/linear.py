@@ -11,6 +11,7 @@ from iprior_pymc.data import table
 from iprior_pymc.design import predictors
 from iprior_pymc.design.effects import TermInputs
 from iprior_pymc.design.predictors import Predictors, Reader
+from iprior_pymc.families.classes import Classes
 from iprior_pymc.specs.base import Model, State, observed_name
 
 
@@ -27,6 +28,8 @@ class LinearModel(Model):
     _KEY: ClassVar[str]
     _NAMES: ClassVar[tuple[str, ...]]
     _options: dict[str, Any]
+    problem: Any  # what the methods work on
+    response: Classes  # of a probit only
 
     def _start(self, read: Predictors, **options: Any) -> None:
         self.predictors, self.y, self.index = read, read.y, read.index

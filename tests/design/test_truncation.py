@@ -83,7 +83,8 @@ def test_the_slope_of_a_core_is_its_derivative(terms):
 def test_tables_of_knots_give_the_same_likelihood_as_dense_features(monkeypatch):
     model = ip.Regression("y ~ arm * fbm(x) + b * fbm(a) + t", table(0, 1500), weights="w")
     features, values = Truncated(model.design, {(1,): 30, (3,): 25}), np.full(8, 0.7)
-    point = model._problem_on(dense := model._solver_on(features)).point(values)
+    problem = model._problem_on(features)
+    point, dense = problem.point(values), problem.solver
     monkeypatch.setattr(columns, "_LOOKED_UP", 0)
     monkeypatch.setattr(columns, "_SLOWER_MIX", 0)
     found = model._solver_on(features).evaluate(point)

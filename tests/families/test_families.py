@@ -119,8 +119,12 @@ def test_the_derivatives_are_the_densitys(case):
     assert family.score(y, trials, F, extra) == pytest.approx(score, rel=1e-6, abs=1e-7)
     for at, nudge in enumerate(np.exp(h * np.eye(len(extra)))):
         up, down = (family.log_density(y, trials, F, extra * each) for each in (nudge, 1 / nudge))
-        found = family.extra_scores(y, trials, F, extra)[at]
+        found = family.terms(y, trials, F, extra)[2][at]
         assert found == pytest.approx((up - down) / (2 * h), rel=1e-6, abs=1e-7)
+
+    here, there = (F, extra), (F + 0.3, 1.2 * extra)
+    change = family.terms(y, trials, *there)[0] - family.terms(y, trials, *here)[0]
+    assert change == pytest.approx(family.log_density(y, trials, *there) - reference(y, F))
 
     information = family.information(y, trials, F, extra)
     up, down = (family.score(y, trials, F + each, extra) for each in (h, -h))
@@ -129,7 +133,14 @@ def test_the_derivatives_are_the_densitys(case):
         assert (information > 0).all()
         given = trials[:, 3], F[3], extra
         law = family.law(*given)
-        expected = law.expect(lambda y: family.score(y, *given) ** 2)
+        expected = law.expect(
+            lambda y: (
+                family.score(
+                    np.atleast_1d(y), given[0], F[3] + 0 * np.atleast_1d(y), extra
+                ).reshape(np.shape(y))
+                ** 2
+            )
+        )
         assert law.expect(lambda y: family.information(y, *given) + 0 * y) == pytest.approx(
             expected
         )
@@ -164,7 +175,8 @@ def test_extra_zeros_mix_with_the_familys_own_density(name):
         y == 0, chance + family.is_discrete * (1 - chance) * inner, (1 - chance) * inner
     )
     logs, score, in_extra = family.terms(y, known, F, extra)
-    assert logs == pytest.approx(np.log(expected))
+    assert family.log_density(y, known, F, extra) == pytest.approx(np.log(expected))
+    assert logs[y == 0] == pytest.approx(np.log(expected[y == 0]))
     h, density = 1e-5, partial(family.log_density, y, known)
     assert score == pytest.approx(
         (density(F + h, extra) - density(F - h, extra)) / (2 * h), abs=1e-6

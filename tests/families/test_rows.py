@@ -63,7 +63,7 @@ def test_pymc_counts_each_occurrence():
         ip.GLM("count ~ x", DATA.loc[DATA.index.repeat(DATA.times)], "poisson"),
     )
     graphs = [each.to_pymc() for each in models]
-    point = {"log_amplitude": np.zeros(1), "standard_intercept": 0.2, "w": np.zeros(1)}
+    point = {"lambda_standard__": np.zeros(1), "intercept_standard__": 0.2, "w": np.zeros(1)}
     assert_allclose(*(each.compile_logp(mode="FAST_COMPILE")(point) for each in graphs))
     with pytest.raises(ip.InputError, match="every occurrence"):
         ip.cross_validate(models[0])

@@ -4,6 +4,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+from points import point_of
 from textbook import table
 
 import iprior_pymc as ip
@@ -59,12 +60,13 @@ def test_the_log_prior_is_pymcs_and_serves_power_scaling(name):
     model = MODELS[name]()
     fit = model.fit("advi", draws=400, seed=0)
     ours = fit.add_log_likelihood(joint=True)["log_prior"].to_dataset()
-    built, drawn = model.to_pymc(), fit.idata["posterior"].to_dataset().isel(chain=0, draw=slice(4))
-    theirs = 0
-    for variable in (each for each in built.free_RVs if each.name != "w"):
-        for at, value in enumerate(drawn[variable.name].to_numpy()):
-            density = pm.logp(variable, value).sum().eval(**PYTHON)
-            theirs += np.eye(4)[at] * (density + (np.log(value) if "psi" in variable.name else 0))
+    built, drawn = (
+        model.to_pymc(),
+        getattr(fit, "idata_with_weights", lambda: fit.idata)()["posterior"].to_dataset(),
+    )
+    # The default priors are stated, and scaled, on the unconstrained coordinates.
+    logp = built.compile_logp([each for each in built.free_RVs if each.name != "w"], **PYTHON)
+    theirs = [logp(point_of(built, drawn.isel(draw=[at]))) for at in range(4)]
     assert np.ptp(sum(ours.data_vars.values())[0, :4].to_numpy() - theirs) < 1e-6
     assert np.isfinite(az.psense_summary(fit.idata, var_names=["lambda"])["prior"]).all()
 

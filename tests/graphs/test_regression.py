@@ -2,6 +2,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
+from points import point_of
 from pytensor.graph.traversal import applys_between
 from pytest import approx
 from textbook import Textbook, table
@@ -15,27 +16,50 @@ DATA = table(0, 40)
 PLAIN = {"mode": "FAST_COMPILE"}  # no Numba, for graphs that are evaluated once
 
 
-@pytest.mark.parametrize("terms", ["x * g", "se(a) + fbm(x, hurst='estimate') + poly(b)"])
-def test_pymc_density_is_the_one_that_fit_samples(terms):
-    model = ip.Regression(f"y ~ {terms}", DATA, weights="w", offset="a")
+@pytest.mark.parametrize(
+    ("terms", "fixed"),
+    [
+        ("x * g", {}),
+        ("x * g + (a | g)", {"lambda[g]": 0.1}),
+        ("x + x:g + (1 | g)", {"sigma": 0.7}),
+        ("poly(b) * x", {}),
+        ("se(a) + fbm(x, hurst='estimate') + poly(b)", {}),
+    ],
+)
+def test_pymc_density_is_the_one_that_fit_samples(terms, fixed):
+    model = ip.Regression(f"y ~ {terms}", DATA, weights="w", offset="a", fixed=fixed)
     built, parameters = model.to_pymc(), model.parameters
     logp, gradient = built.compile_logp(**PLAIN), built.compile_dlogp(**PLAIN)
     coordinates = parameters.coordinates(model.problem.sizes)
     likelihood = Likelihood(model.solver, model.observations, parameters, coordinates)
+    prior = *parameters.normal_priors(coordinates.keys), model.noise_floor * ("sigma" not in fixed)
+
+    def point(free):
+        values = parameters.values(coordinates.logs(free), parameters.signs)
+        draws = parameters.to_dataset(values[None, None])
+        return point_of(built, draws.assign(model._free_copies(draws)))
+
     gaps = []
-    for free in np.random.default_rng(0).normal(0, 0.7, (3, len(coordinates.keys))):
-        named = priors.working_dataset(coordinates.keys, free[None, None])
-        point = {name: each.to_numpy()[0, 0] for name, each in named.items()}
-        point["standard_psi_log__"] = np.log(point.pop("standard_psi"))
+    for free, step in np.random.default_rng(0).normal(0, 0.7, (3, 2, len(coordinates.keys))):
         value, slope = likelihood(free, likelihood.transform(parameters.signs))
-        prior, prior_slope = priors.default_logp(
-            free, *parameters.normal_priors(coordinates.keys), model.noise_floor
-        )
-        gaps.append(logp(point) - value - prior)
-        assert_allclose(
-            gradient(point) * np.append(np.ones(len(free) - 1), -2), slope + prior_slope, rtol=1e-7
-        )
+        own, own_slope = priors.default_logp(free, *prior)
+        gaps.append(logp(here := point(free)) - value - own)
+        there = point(free + 1e-6 * step)
+        along = np.hstack([there[name] - here[name] for name in here]) / 1e-6
+        assert gradient(here) @ along == approx((slope + own_slope) @ step, rel=1e-4)
     assert np.ptp(gaps) < 1e-8
+
+
+@pytest.mark.parametrize("method", ["ml", "laplace"])
+def test_a_posterior_shows_only_parameters_and_still_serves_pymc(method):
+    model = ip.Regression("y ~ x + (1 | g)", DATA)
+    fit = model.fit(method)
+    assert set(fit.idata["posterior"]) == {"coef", "intercept", "lambda", "sd", "sigma", "psi"}
+    with model.to_pymc():
+        drawn = pm.sample_posterior_predictive(fit.idata, random_seed=0, compile_kwargs=PLAIN)
+    drawn, predicted = drawn["posterior_predictive"]["y"], fit.predict(kind="response")
+    assert_allclose(drawn.mean(("chain", "draw")), predicted["mean"], atol=0.3 * predicted.sd.min())
+    assert_allclose(drawn.std(("chain", "draw")), predicted["sd"], rtol=0.15)
 
 
 def test_logp_of_any_response_is_the_dense_one():

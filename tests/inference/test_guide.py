@@ -9,6 +9,7 @@ from scipy import stats
 
 from iprior_pymc.inference import guide, nuts
 from iprior_pymc.inference.density import Density
+from iprior_pymc.inference.resampling import resampled
 
 MIX = np.array([[1.0, 0.0, 0.0], [0.8, 1.0, 0.0], [0.0, -2.0, 5.0]])
 SHAPES = np.array([0.7, 2.0, 9.0])
@@ -53,22 +54,11 @@ def test_a_wrong_guide_is_corrected_or_dropped(factor, is_kept, monkeypatch):
     assert ("guide_efficiency" in results.attrs) == is_kept
 
 
-@pytest.mark.parametrize("moves_on", ["guide", "envelope"])
-def test_lp_and_energy_are_those_of_the_posterior(moves_on, monkeypatch):
-    density = log_gammas()
-    if moves_on == "guide":  # its level is arbitrary, so is far from the density's
-        fitted = next(guide.guides(density, np.random.default_rng(0)))
-        raised = fitted._replace(weights=fitted.weights + 50 * np.eye(len(fitted.weights))[0])
-        monkeypatch.setattr(nuts, "guides", lambda *_: (each for each in [raised]))
-    else:
-
-        def envelope(x):
-            value, gradient = density.logp(x)
-            return value + 0.3 + 0.3 * np.tanh(x[0]), gradient + np.eye(3)[0] * 0.3 / np.cosh(
-                x[0]
-            ) ** 2
-
-        density = replace(density, axes=None, envelope=envelope)
+def test_lp_and_energy_are_those_of_the_posterior(monkeypatch):
+    density = log_gammas()  # a guide's level is arbitrary, so is far from the density's
+    fitted = next(guide.guides(density, np.random.default_rng(0)))
+    raised = fitted._replace(weights=fitted.weights + 50 * np.eye(len(fitted.weights))[0])
+    monkeypatch.setattr(nuts, "guides", lambda *_: (each for each in [raised]))
     results = nuts.sample(density, draws=400, seed=0)
     values, statistics = results["posterior"]["value"].to_numpy(), results["sample_stats"]
     assert statistics["lp"].to_numpy() == pytest.approx(
@@ -78,3 +68,17 @@ def test_lp_and_energy_are_those_of_the_posterior(moves_on, monkeypatch):
     # That of three dimensions, but for a constant that nutpie adds for each chain's mass matrix.
     assert kinetic.var(axis=1).mean() == pytest.approx(1.5, abs=0.3)
     assert kinetic.mean() == pytest.approx(1.5, abs=1)
+
+
+def test_resampling_follows_the_weights_and_keeps_every_divergence():
+    positions = np.tile(np.arange(6.0), (2, 1))[..., None]
+    diverging = np.isin(positions[..., 0], [1, 2])
+    columns = {"lp": -positions[..., 0], "energy": positions[..., 0] + 2, "diverging": diverging}
+    statistics = xr.Dataset({name: (("chain", "draw"), each) for name, each in columns.items()})
+    logs = np.log([[1, 1, 1, 1, 1, 1], [2, 1e-99, 1e-99, 1, 3, 1e-99]])
+    kept, moved = resampled(positions, statistics, logs, np.random.default_rng(0))
+    assert kept[..., 0].tolist() == [[0, 1, 2, 3, 4, 5], [0, 0, 3, 4, 4, 4]]
+    lp = np.take_along_axis(logs, kept[..., 0].astype(int), 1) - kept[..., 0]
+    assert moved["lp"].to_numpy() == pytest.approx(lp)
+    assert moved["energy"].to_numpy() == pytest.approx(2 - lp)
+    assert moved["diverging"].sum("draw").to_numpy().tolist() == [2, 2]

@@ -89,7 +89,7 @@ def test_curves_medians_and_areas_are_near_survfits():
 
 
 def test_every_summary_follows_from_the_hazard(fit):
-    new, cuts = LUNG[:2], fit.model.cuts
+    new, cuts = LUNG[:2], fit.model.cohort.cuts
     times = np.linspace(0, 800, 801)
     curves = fit.survival(new, times)["mean"].to_numpy().reshape(2, -1)
     logs = fit.sample_f(

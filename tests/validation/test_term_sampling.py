@@ -48,7 +48,7 @@ def build(likelihood, strength, formula, **options):
 
 def sample(label, model):
     trace = pm.sample(model=model, random_seed=1, chains=2, progressbar=False)
-    ess = az.ess(trace, var_names=["f", "f::log_amplitude", "intercept"])
+    ess = az.ess(trace, var_names=["f", "f::lambda", "intercept"])
     least = min(float(each.min()) for each in ess.data_vars.values())
     divergences, steps = int(trace.sample_stats.diverging.sum()), trace.sample_stats.n_steps.mean()
     print(f"\n{label}: {divergences} divergences, {steps:.0f} steps a draw, least ESS {least:.0f}")

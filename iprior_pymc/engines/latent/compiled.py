@@ -2,15 +2,17 @@
 
 `whitening` gives the formulas and builds the `Map`. A position holds the free parameters and then
 z. Matrices have a column for each latent function. The design is linear in some *terms*: the
-blocks' coefficients, the entries of the bars' triangles, and 1.
+blocks' coefficients, the entries of the bars' triangles, and 1. An estimated shape makes a block
+many terms, one for each node of a grid, of which the four nearest interpolate it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+from numba import carray, cfunc, njit
 
 from iprior_pymc.engines.latent.products import combine_rows, project_rows
+from iprior_pymc.inference.native import LOGP_SIGNATURE, call, matrix, vector
 from iprior_pymc.solvers.loops import invert_roots
 
 FAR = 20.0  # the prior has no mass this far from the centre, and the likelihood may overflow
@@ -28,6 +30,10 @@ class Map(NamedTuple):
     # A term is its factor times exp(logs), 1 - logs ** 2 and logs, each to its own powers.
     factors: np.ndarray
     powers: np.ndarray
+    # It is also multiplied by a function of any one shape, tabulated on that key's grid.
+    tables: np.ndarray
+    grids: np.ndarray  # the first node and the step
+    spans: np.ndarray  # that key or -1, and where the term's dense rows and entries begin
     # z is first mixed along a few orthonormal directions.
     directions: np.ndarray
     mixing: np.ndarray
@@ -35,16 +41,15 @@ class Map(NamedTuple):
     batches: np.ndarray
     members: np.ndarray
     sources: np.ndarray  # the term that each matrix goes with
-    shares: np.ndarray  # and a further factor
     matrices: np.ndarray
     pulls: np.ndarray
     # The weights' `Ties`, and then their loadings: dense rows, and single entries.
     ties: np.ndarray
     damping: np.ndarray
     dense: np.ndarray
-    dense_places: np.ndarray  # each row's column and term
+    dense_columns: np.ndarray
     entries: np.ndarray
-    entry_places: np.ndarray  # each one's column, term and weight
+    entry_places: np.ndarray  # each one's column and weight
     # The units' dense columns, which come first, and their slots.
     rows: np.ndarray
     slots: np.ndarray
@@ -60,22 +65,23 @@ class Work(NamedTuple):
     columns: np.ndarray  # z, its mean, the weights, and those untied
     products: np.ndarray  # of the dense loadings and the weights
     coefficients: np.ndarray  # of the columns, and then the gradient in them
-    in_shares: np.ndarray
+    rates: np.ndarray  # the terms' slopes in their shapes
     latent: np.ndarray
 
-    @classmethod
-    def of(cls, m: Map) -> "Work":
-        """Make room."""
-        functions, ends = m.base.shape[1], m.batches[-1]
-        return cls(
-            np.empty(len(m.to_logs) + len(m.factors) + 1),
-            np.empty(ends[8]),
-            np.empty((4, len(m.members), functions)),
-            np.empty((len(m.dense), functions)),
-            np.empty((ends[0], functions)),
-            np.empty(len(m.shares)),
-            np.empty((len(m.base), functions)),
-        )
+
+@_compile
+def room(m: Map) -> Work:
+    """Make room for one evaluation."""
+    functions, ends = m.base.shape[1], m.batches[-1]
+    return Work(
+        np.empty(len(m.to_logs) + len(m.factors) + 1),
+        np.empty(ends[8]),
+        np.empty((4, len(m.members), functions)),
+        np.empty((len(m.dense), functions)),
+        np.empty((ends[0], functions)),
+        np.empty(len(m.factors)),
+        np.empty((len(m.base), functions)),
+    )
 
 
 @_inner
@@ -87,17 +93,17 @@ def _add(target: np.ndarray, factor: float, values: np.ndarray) -> None:
 
 
 @_inner
-def _times(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    if columns.shape[1] > 1 or not matrix.size:
-        return combine_rows(matrix, columns.T.copy())
-    return np.dot(matrix, columns.ravel()).reshape(len(matrix), 1)
+def _times(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    if columns.shape[1] > 1 or not rows.size:
+        return combine_rows(rows, columns.T.copy())
+    return np.dot(rows, columns.ravel()).reshape(len(rows), 1)
 
 
 @_inner
-def _transposed_times(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    if columns.shape[1] > 1 or not matrix.size:
-        return project_rows(matrix, columns, np.arange(len(matrix))).T.copy()
-    return np.dot(columns.ravel(), matrix).reshape(matrix.shape[1], 1)
+def _transposed_times(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    if columns.shape[1] > 1 or not rows.size:
+        return project_rows(rows, columns).T.copy()
+    return np.dot(columns.ravel(), rows).reshape(rows.shape[1], 1)
 
 
 @_inner
@@ -133,6 +139,27 @@ def _term(m: Map, logs: np.ndarray, at: int, without: int) -> float:
 
 
 @_inner
+def _tabulated(m: Map, logs: np.ndarray, at: int) -> tuple[float, float]:
+    """Give the cubic through a term's table at its shape, and its slope; flat off the grid."""
+    key, last = m.spans[at, 0], m.tables.shape[1] - 1
+    if key < 0:
+        return 1.0, 0.0
+    place = (logs[key] - m.grids[key, 0]) / m.grids[key, 1]
+    first = min(max(int(place) - 1, 0), last - 3)
+    t, row = min(max(place, 0.0), last) - first, m.tables[at]
+    a, b, c, d = row[first], row[first + 1], row[first + 2], row[first + 3]
+    rise, bend, twist = b - a, (c - 2 * b + a) / 2, (d - a) / 6 - (c - b) / 2
+    slope = rise + (2 * t - 1) * bend + (3 * t * (t - 2) + 2) * twist
+    value = a + t * (rise + (t - 1) * (bend + (t - 2) * twist))
+    return value, (0 <= place <= last) * slope / m.grids[key, 1]
+
+
+@_inner
+def _is_idle(m: Map, work: Work, at: int) -> bool:
+    return m.spans[at, 0] >= 0 and work.parameters[len(m.to_logs) + at] == work.rates[at] == 0
+
+
+@_inner
 def _batch(m: Map, work: Work, at: int) -> tuple[np.ndarray, ...]:
     """Give a batch's weights, its matrices as rows, its pulls, and its groups' N' and inv(L)."""
     (count, size, depth, used), first, last = m.batches[at, :4], m.batches[at], m.batches[at + 1]
@@ -154,8 +181,7 @@ def _whiten(m: Map, work: Work, at: int) -> float:
     (count, size, depth), first, whole = n.shape, m.batches[at, 5], n.ravel()
     whole.fill(0.0)
     for j in range(len(matrices)):
-        term = work.parameters[len(m.to_logs) + m.sources[first + j]]
-        factor = work.parameters[-1] * term * m.shares[first + j]
+        factor = work.parameters[-1] * work.parameters[len(m.to_logs) + m.sources[first + j]]
         for e in range(len(whole)):
             whole[e] += factor * matrices[j, e]
     grams = np.empty(inverses.shape)
@@ -182,8 +208,10 @@ def _whiten(m: Map, work: Work, at: int) -> float:
 
 
 @_inner
-def _through_batch(m: Map, work: Work, at: int, gradient: np.ndarray) -> None:
-    """Turn a batch's `gradient` in the weights into one in z, and fill in those in its shares."""
+def _through_batch(
+    m: Map, work: Work, at: int, gradient: np.ndarray, in_n_terms: np.ndarray
+) -> None:
+    """Turn a batch's `gradient` in the weights into one in z, and add to that in N's terms."""
     members, matrices, pulls, n, inverses = _batch(m, work, at)
     z, centre, (count, size, depth) = work.columns[0], work.columns[1], n.shape
     in_n, inner = np.zeros(n.shape), np.empty((size, size))
@@ -220,7 +248,7 @@ def _through_batch(m: Map, work: Work, at: int, gradient: np.ndarray) -> None:
                 for r in range(depth):
                     in_n[g, j, r] += inverses[g, i, j] * left[r]
     for j in range(len(matrices)):
-        work.in_shares[m.batches[at, 5] + j] = np.dot(matrices[j], in_n.ravel())
+        in_n_terms[m.sources[m.batches[at, 5] + j]] += np.dot(matrices[j], in_n.ravel())
 
 
 @_compile
@@ -239,7 +267,9 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
         for key in range(keys):
             logs[key] += m.to_logs[key, at] * bounded
     for at in range(len(terms)):
-        terms[at] = _term(m, logs, at, -1)
+        factor, rate = _tabulated(m, logs, at)
+        size = _term(m, logs, at, -1) if factor or rate else 0.0
+        terms[at], work.rates[at] = size * factor, size * rate
     work.parameters[-1] = variance**-0.5
     work.columns.fill(0.0)
     z, weights, untied = work.columns[0], work.columns[2], work.columns[3]
@@ -253,15 +283,20 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
         own, tied = untied[: len(m.ties)], untied[first : first + len(m.damping)].copy()
         _add(tied, -1.0, _times(m.damping, _transposed_times(m.ties, own)))
         _add(own, 1.0, _times(m.ties, tied))
-    products, coefficients = _times(m.dense, untied[first:]), work.coefficients
+    coefficients = work.coefficients
     coefficients.fill(0.0)
-    for f in range(functions):
-        for i in range(len(products)):
-            work.products[i, f] = products[i, f]
-            coefficients[m.dense_places[i, 0], f] += terms[m.dense_places[i, 1]] * products[i, f]
-        for e in range(len(m.entries)):
-            loading = terms[m.entry_places[e, 1]] * m.entries[e]
-            coefficients[m.entry_places[e, 0], f] += loading * untied[m.entry_places[e, 2], f]
+    for at in range(len(terms)):
+        if _is_idle(m, work, at):
+            continue
+        start, stop = m.spans[at, 1], m.spans[at + 1, 1]
+        products = _times(m.dense[start:stop], untied[first:])
+        for f in range(functions):
+            for i in range(start, stop):
+                work.products[i, f] = products[i - start, f]
+                coefficients[m.dense_columns[i], f] += terms[at] * work.products[i, f]
+            for e in range(m.spans[at, 2], m.spans[at + 1, 2]):
+                loading = terms[at] * m.entries[e]
+                coefficients[m.entry_places[e, 0], f] += loading * untied[m.entry_places[e, 1], f]
     latent = _times(m.rows, coefficients[: m.rows.shape[1]])
     for row in range(len(latent)):
         for f in range(functions):
@@ -276,24 +311,28 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
 def _through_design(m: Map, work: Work, scores: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     """Add to the `gradient` in the weights, and give the one in the terms."""
     terms, untied, pulled = work.parameters[len(m.to_logs) : -1], work.columns[3], work.coefficients
-    in_terms, scaled = np.zeros(len(terms)), np.empty(work.products.shape)
+    in_terms, first = np.zeros(len(terms)), len(gradient) - m.dense.shape[1]
     pulled.fill(0.0)
     _add(pulled[: m.rows.shape[1]], 1.0, _transposed_times(m.rows, scores))
     for f in range(scores.shape[1]):
         for row in range(len(scores)):
             for j in range(m.slots.shape[1]):
                 pulled[m.slot_columns[row, j], f] += m.slots[row, j] * scores[row, f]
-        for i in range(len(scaled)):
-            own, term = pulled[m.dense_places[i, 0], f], m.dense_places[i, 1]
-            scaled[i, f] = terms[term] * own
-            in_terms[term] += own * work.products[i, f]
-        for e in range(len(m.entries)):
-            term, weight = m.entry_places[e, 1], m.entry_places[e, 2]
-            own = m.entries[e] * pulled[m.entry_places[e, 0], f]
-            gradient[weight, f] += terms[term] * own
-            in_terms[term] += own * untied[weight, f]
-    first = len(gradient) - m.dense.shape[1]
-    _add(gradient[first:], 1.0, _transposed_times(m.dense, scaled))
+    for at in range(len(terms)):
+        if _is_idle(m, work, at):
+            continue
+        start, stop, total = m.spans[at, 1], m.spans[at + 1, 1], 0.0
+        scaled = np.empty((stop - start, scores.shape[1]))
+        for f in range(scores.shape[1]):
+            for i in range(start, stop):
+                scaled[i - start, f] = terms[at] * pulled[m.dense_columns[i], f]
+                total += pulled[m.dense_columns[i], f] * work.products[i, f]
+            for e in range(m.spans[at, 2], m.spans[at + 1, 2]):
+                own, weight = m.entries[e] * pulled[m.entry_places[e, 0], f], m.entry_places[e, 1]
+                gradient[weight, f] += terms[at] * own
+                total += own * untied[weight, f]
+        _add(gradient[first:], 1.0, _transposed_times(m.dense[start:stop], scaled))
+        in_terms[at] = total
     if m.ties.size:
         along = _transposed_times(m.ties, gradient[: len(m.ties)])
         _add(gradient[first : first + len(along)], 1.0, along)
@@ -319,16 +358,17 @@ def backward(
     gradient, in_attenuation = result[count:].reshape(work.columns[0].shape), 0.0
     in_terms = _through_design(m, work, scores, gradient)
     _add(gradient, -1.0, work.columns[2])
+    in_n_terms = np.zeros(len(terms))
     for at in range(len(m.batches) - 1):
-        _through_batch(m, work, at, gradient)
+        _through_batch(m, work, at, gradient, in_n_terms)
     _mix(m, gradient)
-    for j in range(len(m.shares)):
-        in_terms[m.sources[j]] += attenuation * m.shares[j] * work.in_shares[j]
-        work.in_shares[j] *= attenuation * terms[m.sources[j]]
-        in_attenuation += m.shares[j] * work.in_shares[j]
     for at in range(len(terms)):
+        if _is_idle(m, work, at):
+            continue
+        in_terms[at] += attenuation * in_n_terms[at]
+        in_attenuation += attenuation * terms[at] * in_n_terms[at]
         for key in range(keys):
-            slope = m.powers[0, at, key] * terms[at]
+            slope = m.powers[0, at, key] * terms[at] + (key == m.spans[at, 0]) * work.rates[at]
             if m.powers[1, at, key]:
                 slope -= terms[at] * logs[key] / ((1 - logs[key]) * (1 + logs[key]))
             if m.powers[2, at, key]:
@@ -341,3 +381,57 @@ def backward(
         for key in range(keys):
             total += slope * in_logs[key] * m.to_logs[key, at]
         result[at] = m.free[1, at] * total
+
+
+@_inner
+def _unpacked(data: Any) -> Map:
+    to_logs, factors = matrix(data, 1), vector(data, 2)
+    return Map(
+        matrix(data, 0),
+        to_logs,
+        factors,
+        matrix(data, 3).reshape(3, len(factors), len(to_logs)),
+        matrix(data, 4),
+        matrix(data, 5),
+        matrix(data, 6, np.int64),
+        matrix(data, 7),
+        matrix(data, 8),
+        matrix(data, 9, np.int64),
+        vector(data, 10, np.int64),
+        vector(data, 11, np.int64),
+        vector(data, 12),
+        vector(data, 13),
+        matrix(data, 14),
+        matrix(data, 15),
+        matrix(data, 16),
+        vector(data, 17, np.int32),
+        vector(data, 18),
+        matrix(data, 19, np.int32),
+        matrix(data, 20),
+        matrix(data, 21),
+        matrix(data, 22, np.int32),
+        matrix(data, 23),
+    )
+
+
+@cfunc(LOGP_SIGNATURE, cache=True, error_model="numpy")
+def logp(size: int, position: Any, gradient: Any, value: Any, data: Any) -> int:
+    """Write the log posterior and its gradient.
+
+    The data are the `Map`, the likelihood's address and first key, and the likelihood's own data.
+    """
+    m, (address, first) = _unpacked(data), vector(data, 24, np.int64)
+    at, result, work = carray(position, size), carray(gradient, size), room(m)
+    result.fill(0.0)
+    value[0] = total = forward(m, at, work)
+    if not total > -np.inf:
+        return 4
+    in_logs = np.zeros(len(m.to_logs))
+    own = np.concatenate((work.parameters[first : len(in_logs)], work.latent.ravel()))
+    slopes, keys = np.zeros(len(own)), len(in_logs) - first
+    call(address, own, slopes, carray(value, 1), vector(data, 25))
+    for key in range(keys):
+        in_logs[first + key] = slopes[key]
+    backward(m, at, work, slopes[keys:].reshape(work.latent.shape), in_logs, result)
+    value[0] += total
+    return 0 if np.isfinite(value[0] + result.sum()) else 4

@@ -24,10 +24,9 @@ def with_weights(draws: xr.Dataset, weights: xr.DataArray) -> xr.Dataset:
 def few_weights(problem: Problem, draws: xr.Dataset) -> xr.Dataset:
     """Keep only a few weights, if a posterior with all would be too many scalars to plot."""
     space, link, parameters = problem.space, problem.link, problem.parameters
-    working = len(parameters.keys) - len(parameters.fixed) + link.functions
     coef = coefficients.count(space.design, coefficients.plain_terms(space.design))
     natural = len(parameters.keys) + len(link.contrasts) * (1 + coef)
-    if working + natural + space.size * link.functions <= MAX_SCALARS:
+    if natural + space.size * link.functions <= MAX_SCALARS:
         return draws
     return draws.isel(basis=slice(-max(SHOWN_WEIGHTS // link.functions, 1), None))
 
@@ -63,15 +62,7 @@ def named(
 ) -> xr.Dataset:
     """Name draws as `to_pymc`'s variables are named. The last weight is the standard intercept."""
     intercepts = problem.intercept.mean + problem.intercept.sd * weights[:, :, -1]
-    posterior = problem.to_dataset(hyperprior.values(free), intercepts, weights[:, :, :-1])
-    if problem.intercept.sd:
-        standard = xr.DataArray(
-            problem.intercept.spread * weights[:, :, -1], dims=("chain", "draw", "contrast")
-        )
-        posterior["standard_intercept"] = (
-            standard[..., 0] if problem.link.functions == 1 else standard
-        )
-    return posterior.merge(hyperprior.free_variables(free))
+    return problem.to_dataset(hyperprior.values(free), intercepts, weights[:, :, :-1])
 
 
 def from_mixture(mixture: Mixture, hyperprior: Hyperprior, rng: np.random.Generator) -> xr.Dataset:

@@ -1,7 +1,8 @@
 """A latent design as a sum of fixed matrices, each times a term that depends on the parameters."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -46,6 +47,14 @@ class LinearForm:
                 self._entries.append((at, i, j))
         powers.append(np.zeros((3, len(parameters.keys))))
         self.powers = np.stack(powers, axis=1, dtype=float)
+        # A kernel's unit moves to its term, so that what is left changes slowly with the shape.
+        self._units = np.zeros((len(self._own), len(shape)))
+        for at, k in enumerate(space.design.shaped):
+            variable = space.design.smooth(k)
+            self._units[self.holding(at), at] = variable.kernel.shape.power * np.log(
+                variable.radius
+            )
+        parameters.shape(self.powers[0, : len(self._own)])[:] += self._units
         self.factors = np.r_[
             parameters.block_factors(signs)[self._own], np.ones(len(self._entries) + 1)
         ]
@@ -62,18 +71,20 @@ class LinearForm:
             shares=ties.shares @ self.axes, damping=self.axes.T @ ties.damping @ self.axes
         )
 
-    def _with(
-        self, coefficients: Any, triangles: Any, intercept: float, shape: np.ndarray
-    ) -> Loadings:
-        space = self.space
-        triangles = triangles or [np.zeros(2 * [len(bar.names)]) for bar in space.design.bars]
-        return space.loadings(
-            1.0 * np.asarray(coefficients), triangles, intercept, space.cored(shape)
-        )
+    def holding(self, at: int) -> list[int]:
+        """List the terms whose blocks follow the shape at this position."""
+        design = self.space.design
+        return [t for t, b in enumerate(self._own) if design.shaped[at] in design.blocks[b].members]
 
     def _of_iprior(self, shape: np.ndarray) -> list[Loadings]:
-        blocks = np.arange(len(self.space.design.blocks))
-        return [self._with(blocks == b, None, 0.0, shape) for b in self._own]
+        sizes = (
+            np.eye(len(self.space.design.blocks))[self._own] / np.exp(self._units @ shape)[:, None]
+        )
+        roots = self.space.cored(shape)
+        return [self.space.loadings(each, self._no_bars(), 0.0, roots) for each in sizes]
+
+    def _no_bars(self) -> list[np.ndarray]:
+        return [np.zeros(2 * [len(bar.names)]) for bar in self.space.design.bars]
 
     def _turned(self, loadings: Loadings) -> Loadings:
         loadings.dense[:, : len(self.axes)] = loadings.dense[:, : len(self.axes)] @ self.axes
@@ -84,12 +95,14 @@ class LinearForm:
         design, found = self.space.design, [*map(self._turned, self._of_iprior(shape))]
         if only_iprior:
             return found
-        kinds = np.array([block.kind for block in design.blocks])
+        kinds, roots = np.array([block.kind for block in design.blocks]), self.space.cored(shape)
         for at, i, j in self._entries:
-            triangles = [np.zeros(2 * [len(bar.names)]) for bar in design.bars]
+            triangles = self._no_bars()
             triangles[at][i, j] = 1
-            found.append(self._with(kinds == "bar", triangles, 0.0, shape))
-        found.append(self._with(kinds == "flat", None, self._intercept, shape))
+            found.append(self.space.loadings(1.0 * (kinds == "bar"), triangles, 0.0, roots))
+        found.append(
+            self.space.loadings(1.0 * (kinds == "flat"), self._no_bars(), self._intercept, roots)
+        )
         return [replace(each, ties=self.ties) for each in found]
 
     def restored(self, weights: np.ndarray) -> np.ndarray:
@@ -106,42 +119,38 @@ class LinearForm:
         weights[at] = self.axes.T @ weights[at]
         return weights
 
-    def design(self, terms: list[Loadings]) -> dict[str, np.ndarray]:
+    def design(self, terms: Iterable[Loadings]) -> dict[str, np.ndarray]:
         """Give the fields of a `compiled.Map` that take the weights to the units."""
         units, ties = self.space.units, self.ties
-        if self.space.design.shaped:  # no fixed matrices serve, so the map leaves the design out
-            terms, ties = (
-                [replace(terms[0], local=0 * terms[0].local, dense=0 * terms[0].dense, bars=[])],
-                None,
-            )
         split = units.dense.shape[1] + units.slots.width
-        dense, dense_places, entries = [], [], []
-        for at, own in enumerate(terms):
-            rows = own.dense if units.mix is None else units.mix[:, : len(own.dense)] @ own.dense
-            used = np.flatnonzero(rows.any(axis=1))
-            dense.append(rows[used])
-            dense_places.append(np.column_stack([used, 0 * used + at]))
+        dense, dense_columns, entries, spans = [], [], [], [(0, 0)]
+        for own in terms:
+            rows = own.dense
+            if units.mix is not None:
+                rows = units.mix @ np.pad(rows, ((0, units.mix.shape[1] - len(rows)), (0, 0)))
+            dense_columns.append(np.flatnonzero(rows.any(axis=1)))
+            dense.append(rows[dense_columns[-1]])
             levels, size, width = own.local.shape
             g, i, j = np.nonzero(own.local)
-            entries.append((split + g * size + i, 0 * g + at, g * width + j, own.local[g, i, j]))
+            found = [(split + g * size + i, g * width + j, own.local[g, i, j])]
             if own.bars:
                 bars = sparse.block_diag(
                     [sparse.kron(sparse.eye_array(n), m) for m, n in own.bars], format="coo"
                 )
                 bars.eliminate_zeros()
-                where = (
-                    split - bars.shape[0] + bars.row,
-                    0 * bars.row + at,
-                    levels * width + bars.col,
+                found.append(
+                    (split - bars.shape[0] + bars.row, levels * width + bars.col, bars.data)
                 )
-                entries.append((*where, bars.data))
+            entries += found
+            spans.append((len(dense[-1]), sum(len(each[0]) for each in found)))
         *places, values = map(np.concatenate, zip(*entries, strict=True))
         columns = [units.slots.columns + units.dense.shape[1], units.local.columns + split]
         return {
             "ties": flat(ties.shares) if ties else np.zeros((0, 0)),
             "damping": ties.damping if ties else np.zeros((0, 0)),
             "dense": np.vstack(dense),
-            "dense_places": np.vstack(dense_places, dtype=np.int32),
+            "dense_columns": np.concatenate(dense_columns, dtype=np.int32),
+            "spans": np.cumsum(spans, axis=0),
             "entries": values,
             "entry_places": np.column_stack(places).astype(np.int32),
             "rows": units.dense,
@@ -167,3 +176,18 @@ class Batch(NamedTuple):
     sources: np.ndarray
     matrices: np.ndarray
     pulls: np.ndarray
+
+
+def total(terms: Sequence[Loadings], values: np.ndarray | list[float]) -> Loadings:
+    """Add up some terms' loadings, each times a value."""
+
+    def combined(arrays: list[np.ndarray]) -> np.ndarray:
+        return np.tensordot(values, arrays, 1)
+
+    bars = [
+        (combined([e.bars[at][0] for e in terms]), count)
+        for at, (_, count) in enumerate(terms[0].bars)
+    ]
+    return Loadings(
+        combined([e.local for e in terms]), combined([e.dense for e in terms]), bars, terms[0].ties
+    )

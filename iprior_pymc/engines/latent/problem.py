@@ -32,14 +32,11 @@ class Intercept:
         0 if the intercepts are fixed.
     other : Prior, optional
         A prior that is not normal, and replaces `mean` and `sd`.
-    spread : float
-        What a posterior's standardised intercept is multiplied by, as a flat weight is.
     """
 
     mean: np.ndarray
     sd: float
     other: Prior | None = None
-    spread: float = 1.0
 
     @classmethod
     def read(
@@ -68,8 +65,7 @@ class Intercept:
                 f"{table.listing(keys)}, or give {{'intercept': 0}}."
             )
         if prior is None:
-            flat = cls(zero + centre, FLAT_SD * link.unit, spread=FLAT_SD)
-            return flat if is_flat else cls(zero + centre, sd)
+            return cls(zero + centre, FLAT_SD * link.unit if is_flat else sd)
         prior = Prior.read("intercept", prior)
         if prior.family == "Normal" and (binary or prior.parameters[0] == 0):
             return cls(zero + prior.parameters[0], prior.parameters[1])

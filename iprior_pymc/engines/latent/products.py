@@ -7,25 +7,6 @@ import numpy as np
 from numba import njit
 
 _FAST = {"contract", "reassoc"}
-_LARGE = 50_000
-
-
-def combine(vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Give ``vectors @ weights``."""
-    if not _suit(vectors, weights):
-        return vectors @ weights
-    return combine_rows(vectors, np.ascontiguousarray(weights.T))
-
-
-def project(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Give ``vectors.T @ scores``. With separable classes most rows have no score to add."""
-    if not _suit(vectors, scores):
-        return vectors.T @ scores
-    return project_rows(vectors, scores, np.flatnonzero(np.vecdot(scores, scores))).T
-
-
-def _suit(vectors: np.ndarray, columns: np.ndarray) -> bool:
-    return columns.shape[1] > 1 and vectors.size > _LARGE and vectors.flags.c_contiguous
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST)
@@ -49,18 +30,18 @@ def combine_rows(vectors: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST)
-def project_rows(vectors: np.ndarray, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Add up these rows, four at a time, and give the transposed result."""
+def project_rows(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Add up the rows, four at a time, and give the transposed result."""
     result = np.zeros((scores.shape[1], vectors.shape[1]))
-    whole = len(rows) - len(rows) % 4
-    for at in range(0, whole, 4):
-        a, b, c, d = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
+    whole = len(vectors) - len(vectors) % 4
+    for a in range(0, whole, 4):
+        b, c, d = a + 1, a + 2, a + 3
         for u in range(len(result)):
             p, q, r, s = scores[a, u], scores[b, u], scores[c, u], scores[d, u]
             for k in range(vectors.shape[1]):
                 pair = p * vectors[a, k] + q * vectors[b, k]
                 result[u, k] += pair + r * vectors[c, k] + s * vectors[d, k]
-    for a in rows[whole:]:
+    for a in range(whole, len(vectors)):
         for u in range(len(result)):
             for k in range(vectors.shape[1]):
                 result[u, k] += scores[a, u] * vectors[a, k]

@@ -20,16 +20,16 @@ from scipy import linalg
 from iprior_pymc.engines.latent import approximation
 from iprior_pymc.engines.latent.compiled import Map
 from iprior_pymc.engines.latent.evidence import Evidence
-from iprior_pymc.engines.latent.linear_form import Batch, LinearForm
+from iprior_pymc.engines.latent.linear_form import Batch, LinearForm, total
+from iprior_pymc.engines.latent.shapes import Terms
 from iprior_pymc.parameters.definitions import group_of
 from iprior_pymc.solvers.loadings import Loadings
 from iprior_pymc.solvers.rows import Coefficients, flat
 
-HEAD = 32
+HEAD = 24
 _MIXED = 512  # the most entries of z that are mixed together
 _UNIT = 0.3  # a typical posterior sd of a working coordinate
 _NEGLIGIBLE = 0.05  # a correlation that is not worth mixing for
-_SHAPE_STEPS = {"hurst": 0.12, "lengthscale": 0.4}  # between the shapes at which N is found
 
 
 def growth(evidence: Evidence, centre: np.ndarray) -> np.ndarray:
@@ -62,22 +62,26 @@ def _roots(grams: np.ndarray, most: int | None = None) -> tuple[np.ndarray, np.n
 class Whitening:
     """The `map` about the `centre` at which an evidence was last evaluated.
 
+    With estimated shapes, the map leaves the design out unless that `is_interpolated`.
+
     Attributes
     ----------
     form : LinearForm
     map : Map
     """
 
-    def __init__(self, evidence: Evidence, centre: np.ndarray) -> None:
+    def __init__(self, evidence: Evidence, centre: np.ndarray, is_interpolated: bool) -> None:
         problem, hyperprior, gaussian = (
             evidence.problem,
             evidence.hyperprior,
             evidence.state.gaussian,
         )
-        self._space, self._shape = space, shape = problem.space, evidence.operator(centre).shape
+        self._space = space = problem.space
+        shape = evidence.operator(centre).shape
         self.form = form = LinearForm(space, hyperprior.signs, problem.intercept.sd, shape)
-        self._terms = terms = form.loadings(shape)
-        self._sources, self._nodes = self._add_shapes(shape)
+        table = Terms(form, shape)
+        self._terms, monomials = table.parabolas()
+        self._is_central = np.arange(len(monomials)) < len(form.factors)
         self._precisions, functions = gaussian.precisions, problem.link.functions
         self._products = space.units.cross_products(
             np.einsum("iaa->i", gaussian.precisions) / functions
@@ -88,11 +92,9 @@ class Whitening:
         )
         coordinates, units = hyperprior.coordinates, np.minimum(_UNIT, hyperprior.widths)
         free = centre, units, hyperprior.means, hyperprior.precisions, coordinates.is_bounded
-        fields = form.design(terms[: len(form.factors)]) | {
+        fields = table.fields(is_interpolated) | {
             "free": np.array([*free, growth(evidence, centre)]),
             "to_logs": np.column_stack([coordinates.matrix, coordinates.shift]),
-            "factors": form.factors,
-            "powers": form.powers,
             "base": problem.base,
         }
         logs = coordinates.logs(centre)
@@ -100,47 +102,11 @@ class Whitening:
             form.factors * np.exp(form.powers[0] @ logs) * np.prod(logs ** form.powers[2], axis=1)
         )
         values *= np.prod(np.abs(1 - logs**2) ** (form.powers[1] / 2), axis=1)
-        self._values = values[self._sources]
-        self._now = self._values * (self._nodes == 0)
+        self._values = values[monomials]
+        self._now = self._values * self._is_central
         batches = [*self._batches()]
-        self._used = np.concatenate([batch.sources for batch in batches])
-        fields |= self._packed(batches) | self._mixing(batches, _total(terms, self._now))
+        fields |= self._packed(batches) | self._mixing(batches, total(self._terms, self._now))
         self.map = Map(**{name: np.ascontiguousarray(each) for name, each in fields.items()})
-
-    def _add_shapes(self, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Add the I-prior's loadings to each side of each shape, and list terms and nodes."""
-        design, sources = self._space.design, [*range(len(self._terms))]
-        groups = [group_of(str(design.variables[k].shape_key)) for k in design.shaped]
-        self._steps, nodes = np.array([_SHAPE_STEPS[name] for name in groups]), [0] * len(sources)
-        self._steps = (
-            np.where(
-                np.equal(groups, "hurst"),
-                np.minimum(self._steps, np.minimum(shape, 1 - shape)[: len(groups)] / 2),
-                self._steps,
-            )
-            if groups
-            else self._steps
-        )
-        centres = self._terms[: design.is_iprior.sum()]
-        for at, step in enumerate(np.eye(len(groups), len(shape)) * self._steps[:, None]):
-            up, down = (self.form.loadings(shape + sign * step, True) for sign in (1, -1))
-            for b, three in enumerate(zip(up, centres, down, strict=True)):
-                if design.shaped[at] in design.blocks[np.flatnonzero(design.is_iprior)[b]].members:
-                    self._terms += [_total(three, [0.5, 0, -0.5]), _total(three, [0.5, -1, 0.5])]
-                    sources, nodes = [*sources, b, b], [*nodes, 2 * at + 1, 2 * at + 2]
-        return np.array(sources), np.array(nodes)
-
-    def shares(self, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give the map's `shares` at a shape, and their gradient in the kernels' shapes.
-
-        They follow a parabola through three shapes, along a coordinate that levels off beyond them.
-        """
-        count = len(self._steps)
-        t = 1.5 * np.tanh((shape - self._shape)[:count] / (1.5 * self._steps))
-        rates, slopes = (1 - (t / 1.5) ** 2) / self._steps, np.zeros((1 + 2 * count, count))
-        slopes[1::2], slopes[2::2] = np.diag(rates), np.diag(2 * t * rates)
-        nodes = self._nodes[self._used]
-        return np.r_[1, np.column_stack([t, t**2]).ravel()][nodes], slopes[nodes]
 
     def _batch(self, members: np.ndarray, matrices: np.ndarray, residuals: np.ndarray) -> Batch:
         """Complete a batch, whose pull is N times the mean plus the whitened `residuals`."""
@@ -190,7 +156,7 @@ class Whitening:
         )
         gram = images.dot(self._products.times(images))
         scales = np.repeat(
-            np.where(self._nodes == 0, np.abs(self._values), sizes), len(members)
+            np.where(self._is_central, np.abs(self._values), sizes), len(members)
         ).clip(1e-100)
         lengths = np.sqrt(gram.diagonal().clip(0)) * scales
         used = np.flatnonzero(lengths)
@@ -230,14 +196,13 @@ class Whitening:
         units = self._space.units
         last = (units.dense.shape[1] + units.slots.width + units.local.width, 0, 0, 0)
         starts = np.cumulative_sum(sizes, axis=0, include_initial=True)
-        members, _, matrices, pulls = (
+        members, sources, matrices, pulls = (
             np.concatenate([*map(np.ravel, each)]) for each in zip(*batches, strict=True)
         )
         return {
             "batches": np.hstack([[*shapes, last], starts]),
             "members": members,
-            "sources": self._sources[self._used],
-            "shares": 1.0 * (self._nodes[self._used] == 0),
+            "sources": sources,
             "matrices": matrices,
             "pulls": pulls,
         }
@@ -304,20 +269,3 @@ class Whitening:
             "directions": directions.T[:count],
             "mixing": mixing[: count * functions, : count * functions],
         }
-
-
-def _total(
-    terms: "list[Loadings] | tuple[Loadings, ...]", values: "np.ndarray | list[float]"
-) -> Loadings:
-    """Add up some terms' loadings, each times a value."""
-
-    def combined(arrays: list[np.ndarray]) -> np.ndarray:
-        return np.tensordot(values, arrays, 1)
-
-    bars = [
-        (combined([e.bars[at][0] for e in terms]), count)
-        for at, (_, count) in enumerate(terms[0].bars)
-    ]
-    return Loadings(
-        combined([e.local for e in terms]), combined([e.dense for e in terms]), bars, terms[0].ties
-    )

@@ -33,7 +33,7 @@ from iprior_pymc.solvers.interpolated import Interpolated
 _THREADED_OPERATIONS = (
     2e7  # larger likelihoods are mostly in LAPACK, outside the interpreter's lock
 )
-_COSTLY_OPERATIONS = 220**3
+_COSTLY_OPERATIONS = 150**3
 _FEWER_DRAWS = 400  # in each of four chains; from a guide, that gives about 1,000 effective ones
 _CHECKED_DRAWS = 10
 _SURROGATE_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
@@ -82,9 +82,7 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
 
     def expand(free: np.ndarray) -> xr.Dataset:
         values = parameters.values(coordinates.logs(free), parameters.signs)
-        return parameters.to_dataset(values).merge(
-            priors.working_dataset(coordinates.keys, free, parameters.groups)
-        )
+        return parameters.to_dataset(values)
 
     tops = (
         ascend(logp, each, 1e-2, lambda _: widths) for each in _starts(search, likelihood, floor)

@@ -1,11 +1,12 @@
 """All that a method needs of a regression, in numbers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.neighbours import Neighbours
 from iprior_pymc.design.terms import Design
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, log_density
@@ -14,6 +15,7 @@ from iprior_pymc.noise.observations import Observations
 from iprior_pymc.parameters.definitions import Parameters
 from iprior_pymc.parameters.priors import Prior
 from iprior_pymc.solvers.base import PROFILED, Point, Solver
+from iprior_pymc.solvers.choice import choose
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,13 @@ class Problem:
     """A solver for a response, with the parameters and the user's priors on them."""
 
     solver: Solver
+    features: FeatureSet
     observations: Observations
     noise: Noise
     parameters: Parameters
     priors: Mapping[str, Prior]
-    lowers_floor: bool = True  # whether the default prior on sigma makes room for a very small one
+    weighted_prior: bool
+    lowers_floor: bool  # whether the default prior on sigma makes room for a very small one
 
     @property
     def design(self) -> Design:
@@ -68,3 +72,27 @@ class Problem:
             precision = self.solver.intercept(self.point(values))[1]
             found += np.log(2 * np.pi * values[SIGMA] ** 2 / precision) / 2
         return found
+
+    def for_response(self, y: np.ndarray) -> "Problem":
+        """Give the same for another response, less its offset, on the same features and priors."""
+        errors = Observations("y", y, self.observations.weights, self.observations.correlation)
+        solver = choose(self.features, errors, self.noise, self.weighted_prior)
+        return replace(self, solver=solver, observations=errors)
+
+    def replicates(
+        self,
+        draws: np.ndarray,
+        rng: np.random.Generator,
+        prior: bool = False,
+        points: list[Point] | None = None,
+    ) -> np.ndarray:
+        """Draw every row's response less its offset, at each row of natural values.
+
+        f is drawn from its posterior or its `prior`. Any `points` stand for the values' scales.
+        """
+        points = points or [*map(self.point, draws)]
+        f = self.solver.draw(points, draws[:, SIGMA], self.design.inputs, rng, prior)
+        responses = (draws[:, INTERCEPT, None] + f)[:, self.design.cell_of_row]
+        for response, values in zip(responses, draws, strict=True):
+            response += values[SIGMA] * self.errors(values).noise(rng)
+        return responses

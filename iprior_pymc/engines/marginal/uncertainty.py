@@ -23,7 +23,6 @@ from iprior_pymc.inference.laplace import REACH, Normal, log_integral, split_nor
 from iprior_pymc.inference.output import results
 from iprior_pymc.parameters.definitions import GROUPS, group_of
 from iprior_pymc.parameters.hyperprior import Hyperprior
-from iprior_pymc.parameters.priors import working_dataset
 
 _NO_MODE = "The function leaves the errors too little for a normal approximation. Fit by nuts."
 _POINTS = 128  # for the evidence, to about 0.05 in its log
@@ -137,17 +136,7 @@ class Uncertainty:
                 logs[0] + normals.clip(0) @ moves[:, 0] - normals.clip(max=0) @ moves[:, 1]
             )
             values[..., INTERCEPT] = self.mode[INTERCEPT] + sds * rng.standard_normal(sds.shape)
-        draws, parameters = problem.parameters.to_dataset(values), problem.parameters
-        if problem.priors or (self._signs < parameters.signs).any():
-            return draws  # the PyMC model's free variables cannot express these
-        coordinates = parameters.coordinates(problem.sizes)
-        free = coordinates.locate(parameters.split(values.reshape(-1, len(self.mode)))[0])
-        free = free.reshape(*APPROXIMATE_SHAPE, len(coordinates.keys))
-        return (
-            draws.merge(working_dataset(coordinates.keys, free, parameters.groups))
-            if coordinates.keys
-            else draws
-        )
+        return problem.parameters.to_dataset(values)
 
     def log_evidence(self) -> float:
         """Integrate every parameter out of the likelihood."""

@@ -11,7 +11,8 @@ from iprior_pymc.engines.latent.gaussian import Joint, Nested
 from iprior_pymc.engines.latent.sites import Sites
 from iprior_pymc.families.probit import Likelihood, Link
 from iprior_pymc.kernels import FBM
-from iprior_pymc.solvers.loadings import Matrix
+from iprior_pymc.solvers.loadings import Loadings, Matrix
+from iprior_pymc.solvers.rows import Rows
 
 FORMULAS = [
     "y ~ fbm(x)",
@@ -28,7 +29,8 @@ def test_the_nested_form_equals_the_joint_one():
     likelihood = Likelihood(rng.poisson(0.7, (9, 4)) + np.eye(4)[rng.integers(4, size=9)])
     sites = Sites(*rng.uniform(0, 1, (2, len(likelihood.units), 3)))
     design, base, rows = rng.normal(size=(9, 5)), rng.normal(size=(9, 3)), rng.normal(size=(4, 5))
-    design, rows = Matrix.of(design), Matrix.of(rows)
+    unit = Loadings(np.empty((0, 0, 0)), np.eye(design.shape[1]), [], None)
+    design, rows = (Matrix(Rows.of(each), unit) for each in (design, rows))
     joint, nested = (form(design, base, likelihood, sites) for form in (Joint, Nested))
     assert nested.log_mass == pytest.approx(joint.log_mass)
     assert nested.mean == pytest.approx(joint.mean)

@@ -1,15 +1,14 @@
 """The PyMC model, the samplers' own density, and what they sample."""
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
+from points import point_of
 from scipy import special, stats
 
 import iprior_pymc as ip
-from iprior_pymc.engines.latent import separable, whitening
+from iprior_pymc.engines.latent import shapes, whitening
 from iprior_pymc.engines.latent.density import Posterior
-from iprior_pymc.inference import nuts
 from iprior_pymc.kernels import Linear
 
 PYTHON = {"mode": "FAST_COMPILE"}
@@ -27,19 +26,6 @@ CASES = [
         {"priors": {"hurst[t]": pm.Beta.dist(2, 3), "lambda[g]": pm.Gamma.dist(2, 4)}},
     ),
 ]
-
-
-def point_of(model, posterior):
-    point = {}
-    for variable in model.free_RVs:
-        value, transform = (
-            posterior[variable.name].to_numpy()[0, 0],
-            model.rvs_to_transforms[variable],
-        )
-        if transform:
-            value = transform.forward(value, *variable.owner.inputs).eval(**PYTHON)
-        point[model.rvs_to_values[variable].name] = value
-    return point
 
 
 @pytest.mark.parametrize(("formula", "options"), CASES)
@@ -65,6 +51,42 @@ def test_the_density_is_the_pymc_model_in_other_coordinates(toy, formula, option
     assert np.ptp(gaps) < 1e-6
 
 
+@pytest.mark.parametrize(
+    ("formula", "family", "options"),
+    [
+        ("y ~ se(x) + z", None, {}),
+        ('c ~ fbm(t, hurst="estimate") * g', None, {}),
+        ("t ~ g * matern(x) + (x | g)", "negative_binomial", {"zeros": "z"}),
+        ("t ~ x", "poisson", {}),
+        ("t ~ x", "binomial", {"trials": 5}),
+        ("t ~ x", "beta_binomial", {"trials": 5, "zeros": "1"}),
+        ("t ~ x", "ordinal", {}),
+        ("t ~ x", "ordinal", {"link": "logit"}),
+        ("z ~ x", "student_t", {}),
+        ("exp(z) ~ x", "gamma", {}),
+        ("I(t / 6) ~ x", "beta", {"zeros": "1"}),
+    ],
+)
+def test_what_nuts_runs_is_the_exact_density(toy, formula, family, options):
+    model = ip.GLM(formula, toy, family, **options) if family else ip.Probit(formula, toy)
+    exact, quick = (Posterior(model.problem, None, each) for each in (False, True))
+    function, data = quick.density().native()
+    for position in np.random.default_rng(0).normal(size=(3, exact.size)):
+        value, gradient = np.empty(1), np.empty(exact.size)
+        arrays = position, gradient, value, data
+        assert not function.ctypes(exact.size, *map(np.ctypeslib.as_ctypes, arrays))
+        expected, error = exact.logp(position), 3e-3 if model.design.shaped else 1e-7
+        assert value[0] == pytest.approx(expected[0], abs=error)
+        assert gradient == pytest.approx(expected[1], abs=10 * error)
+
+
+def test_a_design_that_is_interpolated_too_roughly_is_sampled_again(toy, monkeypatch):
+    model, options = ip.Probit("y ~ se(x)", toy.head(30)), {"draws": 20, "points": 8, "seed": 0}
+    fine = model.fit("advi", **options).estimates
+    monkeypatch.setattr(shapes, "NODES", 4)
+    assert model.fit("advi", **options).estimates.to_numpy() == pytest.approx(fine, rel=0.02)
+
+
 def test_the_pymc_model_has_the_prior_and_likelihood_of_the_definition(toy):
     built = ip.Probit("y ~ x", toy, fixed={"lambda[x]": 0.02}).to_pymc()
     h = 0.02 * Linear().gram(toy.x.to_numpy())
@@ -73,7 +95,7 @@ def test_the_pymc_model_has_the_prior_and_likelihood_of_the_definition(toy):
     logp = built.compile_logp(built.observed_RVs, sum=False, **PYTHON)
     dlogp = built.compile_dlogp(**PYTHON)
     for w in (1.0, 60.0):
-        point = {"w": np.array([w]), "standard_intercept": np.array(0.2)}
+        point = {"w": np.array([w]), "intercept_standard__": np.array(0.5)}
         expected = special.log_ndtr(signs * (0.5 + w * functions))
         assert any(np.allclose(logp(point)[0], each, rtol=1e-10) for each in expected)
         assert np.isfinite(dlogp(point)).all()
@@ -126,54 +148,11 @@ def test_nuts_matches_quadrature_with_a_free_scale(toy):
         special.log_ndtr(signs * f).sum(axis=2) - w**2 / 2 - ((logs - np.log(1.25)) / 0.5) ** 2 / 2
     )
     density *= np.gradient(w, axis=0)
-    drawn = fit.idata["posterior"]["log_amplitude"]
+    drawn = np.log(fit.idata["posterior"]["lambda"] * fit.model.problem.space.sizes[0])
     assert fit.converged
     assert float(drawn.mean()) == pytest.approx(np.average(logs, weights=density), abs=0.15)
     expected = np.tensordot(density, special.ndtr(f)) / density.sum()
     assert fit.predict()["yes"].to_numpy() == pytest.approx(expected, abs=0.01)
-
-
-def separable_classes(classes):
-    rng = np.random.default_rng(3)
-    x = rng.normal(size=(24, 4)) + 3 * np.eye(4)[np.arange(24) % classes]
-    data = pd.DataFrame(x).add_prefix("x").assign(y=np.arange(24) % classes)
-    return Posterior(ip.Probit("y ~ fbm(cols('x*'))", data).problem, None)
-
-
-@pytest.mark.parametrize("classes", [2, 3])
-def test_collapsing_keeps_the_prior_covariance_and_has_its_gradient(classes):
-    posterior = separable_classes(classes)
-    collapsed, space = separable.Collapsed(posterior), posterior.problem.space
-    for free in np.array([[-2.0], [3.0], [9.0]]):
-        _, t, first, amplitudes, _ = collapsed._parts(free)
-        root = (
-            np.column_stack([first, collapsed._axes * amplitudes])
-            * np.sqrt(collapsed._noise)[:, None]
-        )
-        hyperprior = posterior.hyperprior
-        design = space.at(hyperprior.coordinates.logs(free), hyperprior.signs).design(0.0).array
-        expected = design @ design.T + 2.5**2
-        assert root @ root.T + np.diag(t * collapsed._noise) == pytest.approx(expected, rel=1e-6)
-    position, steps = np.random.default_rng(0).normal(size=collapsed.size), np.eye(collapsed.size)
-    slopes = [
-        collapsed.logp(position + h)[0] - collapsed.logp(position - h)[0] for h in 1e-5 * steps
-    ]
-    assert collapsed.logp(position)[1] == pytest.approx(np.array(slopes) / 2e-5, abs=1e-4)
-
-
-@pytest.mark.validation
-@pytest.mark.parametrize("classes", [2, 3])
-def test_collapsing_samples_the_same_posterior(classes):
-    posterior = separable_classes(classes)
-    settings = {"draws": 1000, "tune": 150, "chains": 2, "target_accept": 0.9, "seed": 0}
-    collapsed, plain = (
-        nuts.sample(each.density(), **settings)["posterior"].to_dataset()
-        for each in (separable.Collapsed(posterior), posterior)
-    )
-    for name in ("w", "intercept", "log_amplitude"):
-        sd = plain[name].std(("chain", "draw"))
-        assert abs((collapsed[name] - plain[name]).mean(("chain", "draw")) / sd).max() < 0.2
-        assert abs(collapsed[name].std(("chain", "draw")) / sd - 1).max() < 0.15
 
 
 def test_advi_is_close_to_ep(toy):

@@ -161,7 +161,8 @@ def test_a_polynomials_intercept_leaves_the_density_as_it_was(monkeypatch):
     free = moved.start + 0.3
 
     def intercept(position):
-        return moved.expand(position[None, None])["standard_intercept"].item()
+        scale = model.observations.scale
+        return (moved.expand(position[None, None])["intercept"].item() - scale.centre) / scale.sd
 
     jacobian = (intercept(free + steps[3]) - intercept(free)) / 1e-5
     expected = plain.logp(np.r_[free[:3], intercept(free), free[4]])[0] + np.log(jacobian)

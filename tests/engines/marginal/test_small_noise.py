@@ -52,9 +52,11 @@ def test_ordinary_noise_repeated_rows_and_saved_fits_keep_the_usual_floor():
 def test_the_pymc_model_has_the_same_floor():
     model = ip.Regression("y ~ x", DATA.assign(y=DATA["x"] + 1e-6 * DATA["e"]))
     logp = model.to_pymc().compile_logp(vars=None, sum=False, mode="FAST_COMPILE")
-    point = {"log_amplitude": [0.0], "standard_intercept": 0.0}
+    point = {"lambda_standard__": [0.0], "intercept_standard__": 0.0}
     s = model.noise_floor * np.array([0.5, 3.0])
-    found = [logp(point | {"standard_psi_log__": -2 * np.log(each)})[2] for each in s]
+    found = [
+        logp(point | {"sigma_log__": np.log(each * model.observations.scale.sd)})[0] for each in s
+    ]
     wanted = np.log(s) - (s**2 + (model.noise_floor / s) ** 2) / 2
     assert np.diff(found) == pytest.approx(np.diff(wanted))
     assert np.isfinite(model.sample_prior_predictive(seed=1)["prior"]["sigma"]).all()
