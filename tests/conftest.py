@@ -17,8 +17,8 @@ def close_figures():
 
 @pytest.fixture
 def wide_priors():
-    """Give a term of a few columns the prior of a large one, so that its scale varies widely."""
+    """Give every term a log amplitude with an sd of 2, so that its scale varies widely."""
     from iprior_pymc.common import revisions
 
-    with revisions.only(revisions.LATEST - {"few_columns"}):
+    with revisions.only(revisions.LATEST - {"few_columns", "probit_prior"}):
         yield

@@ -58,7 +58,7 @@ class Probit(LatentMethods):
     >>> smoking = ip.datasets.load("smoking")
     >>> fit = ip.Probit("quit ~ group * study", smoking, trials="total").fit("ep")
     >>> fit.predict(smoking)[1].head(2).round(2).tolist()
-    [0.38, 0.27]
+    [0.39, 0.27]
     """
 
     _METHODS: ClassVar = {**SAMPLERS, "ep": evidence.estimate, "vem": vem.estimate}

@@ -86,7 +86,7 @@ def test_tables_of_knots_give_the_same_likelihood_as_dense_features(monkeypatch)
     problem = model._problem_on(features)
     point, dense = problem.point(values), problem.solver
     monkeypatch.setattr(columns, "_LOOKED_UP", 0)
-    monkeypatch.setattr(columns, "_SLOWER_MIX", 0)
+    monkeypatch.setattr(columns, "_TABLE_COST", 0)
     found = model._solver_on(features).evaluate(point)
     assert model._solver_on(features).cells.mix is not None
     assert_allclose(np.hstack(found), np.hstack(dense.evaluate(point)), rtol=1e-7, atol=1e-7)

@@ -141,7 +141,7 @@ def test_the_default_prior_follows_the_scale_and_no_inputs_unit():
             ip.IPrior("f", "fbm(x)", DATA.assign(x=DATA.x * unit), scale=scale)
         traces.append(prior(model, 2000))
     logs = [np.log(t["f::lambda"]) for t in traces]
-    amplitudes = [0.5 * np.exp(each - each.mean()) for each in logs]  # the prior's median is 0.5
+    amplitudes = [np.exp(each - each.mean()) for each in logs]  # as shares of the median, `scale`
     sizes = [(t["f"] ** 2).mean("f::row") / a**2 for t, a in zip(traces, amplitudes, strict=True)]
     assert sizes[0].mean() == pytest.approx(1, abs=0.1)
     assert_allclose(sizes[1], 50**2 * sizes[0], rtol=1e-6)

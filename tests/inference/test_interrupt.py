@@ -3,32 +3,31 @@
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 SCRIPT = """
 import sys, time
-import numpy as np, pandas as pd
+import numpy as np, nutpie, pandas as pd
 import iprior_pymc as ip
-from iprior_pymc.engines.latent.density import Posterior
 
-calls, logp = [], Posterior.logp
+sample = nutpie.sample
 
-def counted(*arguments, **options):
-    calls.append(None)
-    if len(calls) == 200:
-        print("sampling", flush=True)
-    return logp(*arguments, **options)
+def announced(*arguments, **options):
+    run = sample(*arguments, **options)
+    print("sampling", flush=True)
+    return run
 
-Posterior.logp = counted
+nutpie.sample = announced
 data = pd.DataFrame({"x": np.arange(30.0), "y": np.arange(30) % 3})
 try:
     ip.Probit("y ~ x", data).fit(draws=1_000_000, seed=0)
 except KeyboardInterrupt:
-    stopped = len(calls)
-    print("stopped", flush=True)
-    time.sleep(0.3)
-    print(len(calls) - stopped)
+    time.sleep(0.2)
+    used = time.process_time()
+    time.sleep(0.5)
+    print("running" if time.process_time() - used > 0.05 else "stopped")
 """
 
 
@@ -39,7 +38,8 @@ def test_an_interrupt_stops_every_chain():
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout.readline() == "sampling\n"
+            time.sleep(0.5)
             process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=120)[0].split() == ["stopped", "0"]
+            assert process.communicate(timeout=120)[0].split() == ["stopped"]
         finally:
             process.kill()

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from points import point_of
 from scipy import special, stats
 
 import iprior_pymc as ip
@@ -131,8 +132,7 @@ def test_the_samplers_density_is_the_pymc_model(name, monkeypatch):
         # The weights are linear in z, so unit steps give the Jacobian exactly.
         moved = position + np.vstack([np.zeros(posterior.size), np.eye(posterior.size)[free:]])
         weights = np.array([posterior.place(each)[1].ravel() for each in moved])
-        drawn = posterior.expand(position[None, None])
-        point = {each.name: drawn[each.name].to_numpy()[0, 0] for each in quick.free_RVs}
+        point = point_of(quick, posterior.expand(position[None, None]))
         assert logps[0](point) == pytest.approx(logps[1](point))
         gaps.append(value - np.linalg.slogdet(weights[1:] - weights[0])[1] - logps[0](point))
     assert np.ptp(gaps) < 1e-6

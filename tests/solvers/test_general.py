@@ -1,5 +1,6 @@
 """I-priors, bars and flat terms together, under every kind of error, against the dense formula."""
 
+from dataclasses import replace
 from itertools import product
 
 import everyday
@@ -53,7 +54,9 @@ def case(request):
         options = each["weights"] | each["ar1"] | each["log_sigma"]
     weighted = errors.endswith("weighted")
     model = ip.Regression(f"y ~ {formula}", data, weighted_prior=weighted, **options)
-    model.solver = general(model, solver == "grouped", solver == "cells")
+    model.problem = replace(
+        model.problem, solver=general(model, solver == "grouped", solver == "cells")
+    )
     ranges = {
         "lambda": (0.05, 0.4),
         "cor": (-0.7, 0.7),

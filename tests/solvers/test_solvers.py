@@ -135,7 +135,7 @@ def case(request):
     interactions = "product" if request.param % 4 == 0 else "scaled"
     with revisions.only(()):  # saved fits may hold an interaction without its margins
         model = ip.Regression(f"y ~ {formula}", data, interactions=interactions, **options)
-    model.solver = build(solver, model)
+    model.problem = replace(model.problem, solver=build(solver, model))
     values = random_values(model.parameters.keys, np.random.default_rng(request.param))
     return (
         model,

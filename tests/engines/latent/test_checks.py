@@ -112,7 +112,7 @@ def test_draws_around_an_estimate_have_the_summary_s_spread(fits):
 
 def test_many_weights_stay_out_of_arviz_s_way_and_reach_pymc(fits):
     fit = fits["advi"]
-    assert len(az.summary(fit.idata, kind="stats")) == 15 + len(fit.coef)
+    assert len(az.summary(fit.idata, kind="stats")) == 11 + len(fit.coef)
     assert fit.idata["weights"]["w"].shape[2:] == (60, 2)
     options = {"model": fit.model.to_pymc(), "progressbar": False, "compile_kwargs": PYTHON}
     few = {"draw": [0, 9]}

@@ -46,6 +46,7 @@ def by_prior_draws(h, labels, scales, intercepts):
 @pytest.mark.parametrize(
     ("response", "method"), [("y", "nuts"), ("y", "ep"), ("c", "advi"), ("c", "ep")]
 )
+@pytest.mark.usefixtures("wide_priors")
 def test_classes_match_refits(toy, response, method):
     """Without row 3 the two classes are separable, and the scale is far larger."""
     data, rng, draws = toy.head(10), np.random.default_rng(1), 60_000

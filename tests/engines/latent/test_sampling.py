@@ -46,7 +46,8 @@ def test_the_density_is_the_pymc_model_in_other_coordinates(toy, formula, option
         weights = np.array([posterior.place(each)[1].ravel() for each in moved])
         jacobian = np.linalg.slogdet(weights[1:] - weights[0])[1]
         idle = weights[0, -1] ** 2 / 2 if "fixed" in options else 0
-        named = point_of(built, posterior.expand(position[None, None]))
+        drawn = posterior.expand(position[None, None])
+        named = point_of(built, drawn.assign(model._free_copies(drawn)))
         gaps.append(value + idle - jacobian - logp(named))
     assert np.ptp(gaps) < 1e-6
 
@@ -82,9 +83,10 @@ def test_what_nuts_runs_is_the_exact_density(toy, formula, family, options):
 
 def test_a_design_that_is_interpolated_too_roughly_is_sampled_again(toy, monkeypatch):
     model, options = ip.Probit("y ~ se(x)", toy.head(30)), {"draws": 20, "points": 8, "seed": 0}
-    fine = model.fit("advi", **options).estimates
     monkeypatch.setattr(shapes, "NODES", 4)
-    assert model.fit("advi", **options).estimates.to_numpy() == pytest.approx(fine, rel=0.02)
+    found = model.fit("advi", **options).estimates
+    monkeypatch.setattr(shapes, "_MAX_VALUES", 0)  # so that nothing is interpolated
+    assert found.equals(model.fit("advi", **options).estimates)
 
 
 def test_the_pymc_model_has_the_prior_and_likelihood_of_the_definition(toy):
