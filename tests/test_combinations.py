@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 from plans import book_at
@@ -17,6 +18,7 @@ from scipy import optimize, special, stats
 from textbook import Textbook, autoregressive, table
 
 import iprior_pymc as ip
+from iprior_pymc.inference.output import scalars
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::iprior_pymc.ConvergenceWarning", "ignore::iprior_pymc.InputWarning", "ignore:.*Pareto"
@@ -204,8 +206,9 @@ def check_contrast(fit):
     both = pd.concat([DATA.assign(x=1.0), DATA.assign(x=0.0)], ignore_index=True)
     drawn = fit.sample_f(both, 400, 0, offset=0.0).to_numpy().reshape(2, len(DATA), -1)
     drawn, found = (drawn[0] - drawn[1]).mean(axis=0), fit.contrast("x", 1, 0).iloc[0]
-    assert found["mean"] == pytest.approx(drawn.mean(), abs=0.4 * drawn.std())
-    assert found["sd"] == pytest.approx(drawn.std(), rel=0.3)
+    assert np.mean(drawn < found["mean"]) == pytest.approx(0.5, abs=0.2)
+    least = 0.65 if fit.method in QUICK else 0.8  # those have only a few dozen draws
+    assert least < np.mean((found["lower"] <= drawn) & (drawn <= found["upper"])) < 0.97
 
 
 @pytest.mark.parametrize("case", covering(), ids=" | ".join)
@@ -227,7 +230,6 @@ def test_each_pair_works_or_is_refused_as_the_manual_says(case, tmp_path):
         assert isinstance(each, str | None) or np.isfinite(np.asarray(each, dtype=float)).all()
     # Groups that are a sample add their own error to a contrast, and classes have one each.
     is_plain = not re.search(r"\bg\b", terms) and option not in ("weights", "weighted prior")
-    is_plain &= family != "gaussian" or (fit._function.dof or np.inf) > 2  # or t has no sd
     if call == "report" and is_plain and family in ("gaussian", "two classes", *GLMS):
         check_contrast(fit)
     if written is None or option in ("landmarks", "fixed"):
@@ -237,3 +239,31 @@ def test_each_pair_works_or_is_refused_as_the_manual_says(case, tmp_path):
     is_plain = "flat" not in terms and option in ("plain", "exact", "product")
     if (family, method) == ("poisson", "laplace") and is_plain:
         check_counts(fit, written)
+
+
+@pytest.mark.parametrize("option", ["plain", "exact", "landmarks", "product"])
+@pytest.mark.parametrize("terms", TERMS)
+def test_each_term_and_option_works_in_a_users_own_model(terms, option):
+    """Draws from the prior stand for a trace, and their f is linear in the weights."""
+    with pm.Model():
+        term = ip.IPrior("f", terms, DATA, **OPTIONS[option][0])
+        quick = {"random_seed": 0, "compile_kwargs": {"mode": "FAST_COMPILE"}}
+        trace = pm.sample_prior_predictive(3, **quick)["prior"].to_dataset()
+    drawn = trace["f"].to_numpy()[0]
+    assert_allclose(term.predict(trace, DATA)["mean"], drawn.mean(axis=0), 1e-5, 1e-5 * drawn.std())
+    calls = term.predict(trace, NEW), term.sample_f(trace, NEW), term.contrast(trace, "x", 1, 0)
+    assert all(np.isfinite(each.to_numpy()).all() for each in calls)
+    if TERMS[terms] is None or "flat" in terms or "poly" in terms or option == "landmarks":
+        return
+    size, first = trace["f::w"].shape[-1], trace.drop_vars("f").isel(draw=[0])
+    units = first.isel(draw=[0] * size).assign_coords(draw=range(size))
+    units["f::w"] = units["f::w"].copy(data=np.eye(size)[None])
+    root = term.sample_f(units, DATA).to_numpy()[0].T
+    named = first.drop_vars("f::w")
+    named = named.rename({name: name.removeprefix("f::") for name in named})
+    values = {key: each.item() for key, each in scalars(named)}
+    book = Textbook(
+        TERMS[terms][0], DATA, values | {"sigma": 1, "intercept": 0}, bars=TERMS[terms][2]
+    )
+    expected = book.prior(DATA, DATA)
+    assert_allclose(root @ root.T, expected, atol=1e-3 * expected.max())

@@ -47,13 +47,19 @@ def summarise(
     return np.array([mean, sd, *ends])
 
 
+def t_scales(dof: float | None, draws: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw the factors that turn normal deviations into Student's t."""
+    if dof is None or np.isinf(dof):
+        return np.ones(draws)
+    return np.sqrt(dof / rng.chisquare(dof, draws))
+
+
 def deviations(
     root: np.ndarray, dof: float | None, draws: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw Student's t from a `root` of shape (rows, columns, outputs), in opposite pairs."""
     half = rng.standard_normal((root.shape[1], (draws + 1) // 2))
-    if dof is not None and np.isfinite(dof):
-        half *= np.sqrt(dof / rng.chisquare(dof, half.shape[1]))
+    half *= t_scales(dof, half.shape[1], rng)
     drawn = np.tensordot(root, half, (1, 0)).swapaxes(1, 2)
     return np.stack([drawn, -drawn], axis=2).reshape(len(root), -1, root.shape[2])[:, :draws]
 

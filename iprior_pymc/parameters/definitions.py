@@ -171,7 +171,7 @@ class Parameters:
         self.extra = slice(len(self.keys), len(self.keys) + len(extra))
         self.keys += extra
         self.keys += ["intercept", "sigma"] if response else []
-        self.logged = np.array([self.groups[group_of(key)].bounds is None for key in self.keys])
+        self.logged = np.array([self.groups[group_of(k)].bounds is None for k in self.keys], bool)
         pairs = zip(design.blocks, design.is_iprior, strict=True)
         powers = [{**block.powers, "sigma": -2 * bool(response and own)} for block, own in pairs]
         self.exponents = np.array([[each.get(key, 0) for key in self.keys] for each in powers])

@@ -201,6 +201,9 @@ class Comparisons:
         else:
             drawn = combined(matrix, self.response(population))
             summary = summarise(drawn, self._level(lambda: drawn[~lacking]))
+            if population.has_groups:  # through a curved link their error would bias the mean
+                seen = Population(self.effects, setting, as_seen=True)
+                summary[0] = combined(matrix, self.response(seen)).mean(axis=1)
         if self.log_base:
             summary = as_ratio(summary, self.log_base)
         summary[:, lacking] = np.nan

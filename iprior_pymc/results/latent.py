@@ -166,7 +166,7 @@ class LatentFit(KernelFit[LatentModel]):
         if self.model.family.link == "identity":
             return super()._on_response_scale(rows)
         first = int(getattr(self.model.family, "binary", 0))  # of two classes, only the event
-        return lambda each: response_draws(self._function, each.setting, rows)[..., first:], None
+        return lambda each: response_draws(self._function, each, rows)[..., first:], None
 
     @property
     @override

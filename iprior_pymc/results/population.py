@@ -43,10 +43,13 @@ class Population:
     Attributes
     ----------
     means : Values
+    as_seen : bool
+        Whether to describe the groups that were seen, without the error of their being a sample.
     """
 
-    def __init__(self, effects: TermEffects, setting: Setting) -> None:
+    def __init__(self, effects: TermEffects, setting: Setting, as_seen: bool = False) -> None:
         self.function, self.design, self.setting = effects.function, effects.design, setting
+        self.as_seen = as_seen
         self._held, self._all = effects.held, np.arange(len(setting.given))
         self._members = [block.members for block in self.design.blocks]
         self._samples = self._find_samples()
@@ -73,8 +76,15 @@ class Population:
         handed: dict[int, list[_Fitted]] = {k: [] for k in self._samples}
         for k in self._samples:
             self.means = self.means.plus(self._over_groups(k, handed))
+        if as_seen:
+            self.means.sampling.clear()
         if errors:
             self.means.sampling[None] = np.hstack(errors)
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether any groups that are averaged over are a sample."""
+        return bool(self._groups_left or self._samples)
 
     def _find_samples(self) -> dict[int, Overlap]:
         """Give the factors that are samples, the finest first."""
@@ -251,10 +261,7 @@ class Population:
             return np.tensordot(weights / weights.sum(), drawn, (0, 1))[:, None]
 
         def at_settings(at: np.ndarray, marked: np.ndarray) -> np.ndarray:
-            total, seen = (
-                np.zeros((len(at), len(rows), *shape)),
-                np.zeros((len(at), 1, 1, shape[1])),
-            )
+            total, seen = np.zeros((len(at), len(rows), *shape)), np.zeros(())
             for k, own in [(None, self._bars), *self._blocks.items()]:
                 kept = setting.known.difference(self._held[k] if k is not None else ())
                 if (
@@ -270,7 +277,8 @@ class Population:
                     drawn = draws(joint)[place].reshape(total.shape)
                     total += drawn
                     if own is self._bars:  # the means leave out these rows' mean effect
-                        seen[:] = centre(drawn).mean(axis=2, keepdims=True)
+                        seen = centre(drawn)
+                        seen = seen if self.as_seen else seen.mean(axis=2, keepdims=True)
             return total - (centre(total) - seen)
 
         common = at_settings(self._all[:1], ~np.array(is_set))

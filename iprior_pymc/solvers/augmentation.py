@@ -14,6 +14,7 @@ variance is the mean square error of that mean under the full m.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from iprior_pymc.design.neighbours import Neighbours, Position
 from iprior_pymc.solvers.base import OwnWeight
@@ -21,6 +22,7 @@ from iprior_pymc.solvers.base import OwnWeight
 # Brownian motion's I-prior is flat at the ends of the data, so there m is at least this many times
 # the rows that the fit averages over. That fades as exp(-rate * rows from the end * leverage).
 _END_ROWS, _END_RATE = 2.0, 6.0
+_STRETCHES, _STRIDE = 16_381, 10_124  # a prime, and its golden section
 
 
 class Augmentation(NamedTuple):
@@ -60,11 +62,10 @@ class Augmentation(NamedTuple):
         at_end = np.maximum(square_error(posterior_variance(with_end)) - in_gap, 0)
         return cls(gain * capped * score, in_gap, at_end, position)
 
-    def first(self) -> "Augmentation":
-        """Keep the first point alone."""
-        return Augmentation(
-            self.mean[:1], self.gap_variance[:1], self.end_variance[:1], self.position
-        )
+    def at(self, point: int) -> "Augmentation":
+        """Keep one point alone."""
+        mean, in_gap, at_end = (each[point, None] for each in self[:3])
+        return Augmentation(mean, in_gap, at_end, self.position)
 
     @property
     def variance(self) -> np.ndarray:
@@ -84,6 +85,9 @@ class Augmentation(NamedTuple):
 
 
 def _normals(keys: np.ndarray, draws: int, seed: int) -> np.ndarray:
-    """Draw standard normals along a new last axis, the same for equal keys."""
-    distinct, codes = np.unique(keys, return_inverse=True)
-    return np.random.default_rng(seed).standard_normal((len(distinct), draws))[codes]
+    """Draw standard normals along a new last axis, which depend on no key but their own.
+
+    Each key reads its own stretch of one sequence, so separate calls agree on the rows they share.
+    """
+    sequence = np.random.default_rng(seed).standard_normal(_STRETCHES + draws)
+    return sliding_window_view(sequence, draws)[keys % _STRETCHES * _STRIDE % _STRETCHES]

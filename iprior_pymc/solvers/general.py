@@ -313,8 +313,8 @@ class General(Solver):
 
     @override
     def _chunks(self, inputs: Inputs, points: int = 1) -> list[slice]:
-        # Each chunk repeats the factorisations, so they are large.
-        return list(chunks(len(inputs[0]), self._width // 20, least=1000))
+        # Each chunk repeats the factorisations, so many points share a larger one.
+        return list(chunks(len(inputs[0]), self._width // (20 if points > 2 else 6), least=1000))
 
     @override
     def functions(

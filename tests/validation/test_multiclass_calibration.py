@@ -52,6 +52,7 @@ def summaries(data, latent):
 
 @pytest.mark.validation
 @pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
+@pytest.mark.usefixtures("wide_priors")
 def test_ranks_are_uniform():
     rng, ranks, diverged = np.random.default_rng(0), Ranks(KEPT), 0
     for seed, formula in zip(range(REPLICATES), cycle(DESIGNS)):

@@ -1,7 +1,7 @@
-"""Simulation-based calibration of binary probit NUTS under its default priors.
+"""Simulation-based calibration of binary probit NUTS.
 
-The prior is simulated from the textbook's kernels. Its scales are often large, so many data sets
-are separable. Those with one class are discarded, which conditions on y alone and keeps the ranks
+The prior is simulated from the textbook's kernels, and is wider than the default, so that many data
+sets are separable. Those with one class are discarded, which conditions on y alone and keeps the ranks
 uniform.
 """
 
@@ -46,6 +46,7 @@ def summaries(data, latent):
 
 @pytest.mark.validation
 @pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
+@pytest.mark.usefixtures("wide_priors")
 def test_ranks_are_uniform():
     rng, ranks, diverged, separated = np.random.default_rng(0), Ranks(KEPT), 0, 0
     for seed, formula in zip(range(REPLICATES), cycle(DESIGNS)):

@@ -64,6 +64,9 @@ CASES = [
 def test_coverage_and_power_are_near_the_classical_ones(design, name, method, replicates):
     """The classical interval covers 90%, so its luck on the same data is taken out of ours."""
     rng, found = np.random.default_rng(0), []
+    replicates *= (
+        4 if design is logistic else 1
+    )  # its fits are quick, and its intervals differ most
 
     def interval(formula, data, method):
         model = (

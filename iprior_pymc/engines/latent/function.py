@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cached_property
+from itertools import product
 from typing import Any, override
 
 import numpy as np
@@ -129,32 +130,19 @@ class LatentFunction(FunctionPosterior):
     def _augmented(
         self, functions: Functions, part: Part, rng: np.random.Generator | None
     ) -> Functions:
-        """Add the new rows' own weights. Fixed draws give all rows the same random numbers."""
+        """Add the new rows' own weights. Fixed draws come in opposite pairs, to keep the mean."""
+        seed = rng.integers(2**63) if rng else 0
 
         def evaluate(inputs: Inputs) -> np.ndarray:
-            latent = functions(inputs)
-            for at, each in enumerate(self._augmentation(inputs, part)):
-                if rng is None:
-                    normals = _antithetic(
-                        np.random.default_rng(at).standard_normal, *latent.shape[1:]
-                    )
-                    latent += each.mean.T[:, None] + np.sqrt(each.variance).T[:, None] * normals
-                else:
-                    for j in range(latent.shape[2]):
-                        own = each._replace(
-                            mean=each.mean[j],
-                            gap_variance=each.gap_variance[j],
-                            end_variance=each.end_variance[j],
-                        )
-                        latent[..., j] += (own.mean + own.deviations(latent.shape[1], rng)).T
+            latent, source = functions(inputs), np.random.default_rng(seed)
+            draws = latent.shape[1]
+            for each, j in product(self._augmentation(inputs, part), range(latent.shape[2])):
+                own = each.at(j)
+                drawn = own.deviations(draws if rng else (draws + 1) // 2, source)
+                latent[..., j] += (own.mean + np.concatenate([drawn, -drawn])[:draws]).T
             return latent
 
         return evaluate
-
-
-def _antithetic(draw: Callable[..., np.ndarray], count: int, width: int) -> np.ndarray:
-    half = draw(((count + 1) // 2, width))
-    return np.concatenate([half, -half])[:count]
 
 
 class Sampled(LatentFunction):

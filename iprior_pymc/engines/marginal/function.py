@@ -288,7 +288,7 @@ class AroundEstimate(RegressionFunction):
                 self._sides, inputs, part
             )
             mean = both.mean[-1:] + sum(each.mean[-1:] for each in added)
-            found, added = Moments(*(each[:1] for each in both)), [each.first() for each in added]
+            found, added = Moments(*(each[:1] for each in both)), [each.at(0) for each in added]
         else:
             found, added, means = self._mode.moments_and_means(
                 self._sides_and_estimate, inputs, part
@@ -311,11 +311,13 @@ class AroundEstimate(RegressionFunction):
         self, inputs: Inputs, part: Part, draws: int, rng: np.random.Generator
     ) -> np.ndarray:
         (mean, errors, _, added), mode = self._errors(inputs, part), self._mode
-        drawn = mean + rng.standard_normal((draws, len(errors))) @ errors
+        scales = mixtures.t_scales(self.dof, draws, rng)[:, None]
+        drawn = rng.standard_normal((draws, len(errors))) @ errors
         for some in chunks(draws, mode.solver.size // 4):
             normals = partial(mode.normals, some.stop - some.start, rng)
             drawn[some] += mode.deviations(inputs, part.blocks, normals)
-        return (drawn + sum(each.deviations(draws, rng) for each in added)).T[..., None]
+        drawn += sum(each.deviations(draws, rng) for each in added)
+        return (mean + scales * drawn).T[..., None]
 
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
