@@ -145,6 +145,10 @@ class RandomEffects:
             self.basis = np.linalg.solve(columns, self.loadings)
         self.sizes = np.linalg.norm(upper @ self.loadings, axis=0)
 
+    def columns(self, variables: Sequence[Variable], inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Give the columns that `triangle` turns into those of independent, standard effects."""
+        return np.hstack([coded(variables, each, inputs) for each in self.parts]) @ self.loadings
+
     def triangle(self, logs: Array) -> Array:
         """Give L from the log sds and then the partial correlations, on the last axis."""
         xp, size = namespace(logs), len(self.names)

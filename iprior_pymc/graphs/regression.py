@@ -67,8 +67,8 @@ def by_definition(model: KernelModel, y: Array, packed: Array) -> Array:
     effects = []
     for bar in design.bars:
         own = slice(start, start := start + len(bar.names) + len(bar.pairs))
-        z = np.hstack([coded(design.variables, each, inputs) for each in bar.parts]) @ bar.loadings
-        z, groups = pt.dot(z, bar.triangle(shape[own])), inputs[bar.factor]
+        z = pt.dot(bar.columns(design.variables, inputs), bar.triangle(shape[own]))
+        groups = inputs[bar.factor]
         effects.append(z @ z.T * (groups[:, None] == groups) / psi)
     errors = (
         model.problem.noise.covariance(np.linalg.inv(whitener.T @ whitener), shape[start:]) / psi

@@ -13,7 +13,6 @@ from iprior_pymc.common import revisions
 from iprior_pymc.common.errors import ConvergenceWarning, InputError
 from iprior_pymc.data import missing, table
 from iprior_pymc.design.new_groups import Assignment
-from iprior_pymc.design.unshrunk import coded
 from iprior_pymc.engines.function import Part
 from iprior_pymc.results.transforms import transform_of
 from iprior_pymc.specs import refits
@@ -143,10 +142,8 @@ def _simulated(truth: Any, recipe: State, rng: np.random.Generator) -> State:
         group = design.variables[bar.factor].factor
         labels = [each.inputs[0](frame) for each in group.parts or [group]]
         groups = pd.MultiIndex.from_arrays(labels).factorize()[0]
-        columns = np.hstack([coded(design.variables, each, inputs) for each in bar.parts])
-        columns = (
-            columns @ bar.loadings @ bar.triangle(logs[own]) * (inputs[bar.factor] < 0)[:, None]
-        )
+        columns = bar.columns(design.variables, inputs) @ bar.triangle(logs[own])
+        columns *= (inputs[bar.factor] < 0)[:, None]
         normals = rng.standard_normal((groups.max() + 1, columns.shape[1], f.shape[1]))
         f = f + np.einsum("re,reo->ro", columns, normals[groups])
     offset = model._new_offset(frame, recipe.arrays.get("offset"))

@@ -237,7 +237,8 @@ class Space:
         roots: tuple[Any, Any],
     ) -> Loadings:
         """Scale some `roots` of the I-prior and the bars' `triangles`, and add an intercept."""
-        columns, size, (of_local, of_shared, of_bars) = self.columns, *self._split
+        columns, (of_local, of_shared, of_bars) = self.columns, self.owners
+        size = columns.local_iprior
         sizes, first = (of_shared @ coefficients)[:, None], self.root.shape[1]
         dense = np.zeros((len(sizes), self.size + 1 - self.iprior.start))
         if roots[1].ndim == 3:
@@ -258,10 +259,6 @@ class Space:
         if columns.plan.factor in bars:
             local[:, size:, size:] = bars.pop(columns.plan.factor)  # type: ignore[arg-type]
         return Loadings(local, dense, [(m, self._levels(k)) for k, m in bars.items()], self.ties)
-
-    @cached_property
-    def _split(self) -> tuple[int, Any]:
-        return self.columns.local_iprior, self.owners
 
     @cached_property
     def _own(self) -> np.ndarray:
@@ -433,7 +430,8 @@ class Operator:
         self.loadings = space.loadings(coefficients, self.triangles, intercept, self._roots)
 
     def _in_coefficients(self, slope: Slope, roots: tuple[Any, Any]) -> np.ndarray:
-        space, (size, (of_local, of_shared, _)) = self.space, self.space._split
+        space, (of_local, of_shared, _) = self.space, self.space.owners
+        size = space.columns.local_iprior
         at, gradient = space.columns.iprior, np.zeros(len(self.coefficients))
         shared = slope.dense[at, : space.root.shape[1]]
         if space.columns.plan.on_cells:

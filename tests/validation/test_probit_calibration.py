@@ -1,8 +1,8 @@
 """Simulation-based calibration of binary probit NUTS.
 
 The prior is simulated from the textbook's kernels, and is wider than the default, so that many data
-sets are separable. Those with one class are discarded, which conditions on y alone and keeps the ranks
-uniform.
+sets are separable. Those with one class are discarded, which conditions on y alone and keeps the
+ranks uniform.
 """
 
 from itertools import cycle

@@ -182,7 +182,7 @@ def _whiten(m: Map, work: Work, at: int) -> float:
     whole.fill(0.0)
     for j in range(len(matrices)):
         factor = work.parameters[-1] * work.parameters[len(m.to_logs) + m.sources[first + j]]
-        for e in range(len(whole)):
+        for e in range(len(whole) if factor else 0):
             whole[e] += factor * matrices[j, e]
     grams = np.empty(inverses.shape)
     for g in range(count):
@@ -248,7 +248,9 @@ def _through_batch(
                 for r in range(depth):
                     in_n[g, j, r] += inverses[g, i, j] * left[r]
     for j in range(len(matrices)):
-        in_n_terms[m.sources[m.batches[at, 5] + j]] += np.dot(matrices[j], in_n.ravel())
+        source = m.sources[m.batches[at, 5] + j]
+        if not _is_idle(m, work, source):
+            in_n_terms[source] += np.dot(matrices[j], in_n.ravel())
 
 
 @_compile

@@ -1,7 +1,7 @@
 """Estimated shapes, as further terms of a `LinearForm` that are tabulated on a grid.
 
-The whitening need only be rough, so it follows a parabola through three shapes, along a coordinate
-that levels off beyond them. The design is interpolated between all the nodes, to about 1e-5.
+The design is interpolated between all the nodes, to about 1e-5. The whitening need only be rough,
+so it blends a few *knots*. Positive weights keep even a small eigenvalue about right.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from iprior_pymc.solvers.loadings import Loadings
 NODES = 100
 _MAX_VALUES = 3e7  # in the loadings at all the nodes
 _REACH = 5.0  # of the grid, to each side of a log lengthscale's estimate
-_HURST_STEP, _LENGTH_STEP = 0.12, 0.4  # between the shapes of a parabola
+_HURST_STEP, _LENGTH_STEP = 0.1, 0.5  # between knots
 
 
 def can_interpolate(space: Space) -> bool:
@@ -27,15 +27,23 @@ def can_interpolate(space: Space) -> bool:
     return max(counts) <= 1 and NODES * sum(counts) * each <= _MAX_VALUES
 
 
-def _grid(design: Design, at: int, centre: float) -> tuple[np.ndarray, float]:
-    """Give a shape's nodes, and its parabola's step."""
+def _grid(design: Design, at: int, centre: float) -> tuple[np.ndarray, np.ndarray]:
+    """Give a shape's nodes and its knots."""
     if design.smooth(design.shaped[at]).option == "hurst":
-        return np.linspace(1e-6, 1, NODES), min(_HURST_STEP, centre / 2, (1 - centre) / 2)
-    return centre + np.linspace(-_REACH, _REACH, NODES), _LENGTH_STEP
+        return np.linspace(1e-6, 1, NODES), np.arange(_HURST_STEP / 2, 1, _HURST_STEP)
+    knots = np.arange(1 - _REACH, _REACH, _LENGTH_STEP)
+    return centre + np.linspace(-_REACH, _REACH, NODES), centre + knots
+
+
+def _blends(nodes: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Give each knot's quadratic B-spline at the nodes, scaled so that they sum to 1."""
+    gaps = np.abs(nodes.clip(knots[0], knots[-1]) - knots[:, None]) / (knots[1] - knots[0])
+    weights = (1.5 - gaps).clip(0) ** 2 - 3 * (0.5 - gaps).clip(0) ** 2
+    return weights / weights.sum(axis=0)
 
 
 class Terms:
-    """The terms of a `form` at a `shape`, then the parabolas' and last the nodes'."""
+    """The terms of a `form` at a `shape`, then the changes to each knot, and last the nodes'."""
 
     def __init__(self, form: LinearForm, shape: np.ndarray) -> None:
         self._form, self._shape, design = form, shape, form.space.design
@@ -43,19 +51,18 @@ class Terms:
         self._loadings = form.loadings(shape)
         # Each term's term of the form, its shape or -1, and its table.
         self._rows = [(t, -1, np.ones(NODES)) for t in range(len(self._loadings))]
-        for at, (nodes, step) in enumerate(self._grids):
-            up, down = (self._moved(at, shape[at] + sign * step) for sign in (1, -1))
-            along = 1.5 * np.tanh((nodes - shape[at]) / (1.5 * step))
-            for t in form.holding(at):
-                three = up[t], self._loadings[t], down[t]
-                self._loadings += [total(three, [0.5, 0, -0.5]), total(three, [0.5, -1, 0.5])]
-                self._rows += [(t, at, along), (t, at, along**2)]
+        for at, (nodes, knots) in enumerate(self._grids):
+            for knot, table in zip(knots, _blends(nodes, knots), strict=True):
+                moved = self._moved(at, knot)
+                for t in form.holding(at):
+                    self._loadings.append(total([moved[t], self._loadings[t]], [1, -1]))
+                    self._rows.append((t, at, table))
 
     def _moved(self, at: int, value: float) -> list[Loadings]:
         shape = np.where(np.arange(len(self._shape)) == at, value, self._shape)
         return self._form.loadings(shape, only_iprior=True)
 
-    def parabolas(self) -> tuple[list[Loadings], list[int]]:
+    def rough(self) -> tuple[list[Loadings], list[int]]:
         """Give the loadings of all but the nodes, and the form's term that each goes with."""
         return self._loadings, [row[0] for row in self._rows]
 

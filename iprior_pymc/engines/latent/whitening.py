@@ -80,7 +80,7 @@ class Whitening:
         shape = evidence.operator(centre).shape
         self.form = form = LinearForm(space, hyperprior.signs, problem.intercept.sd, shape)
         table = Terms(form, shape)
-        self._terms, monomials = table.parabolas()
+        self._terms, monomials = table.rough()
         self._is_central = np.arange(len(monomials)) < len(form.factors)
         self._precisions, functions = gaussian.precisions, problem.link.functions
         self._products = space.units.cross_products(

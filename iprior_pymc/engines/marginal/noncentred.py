@@ -4,6 +4,7 @@ A polynomial kernel has a constant block, and a bar's groups have a mean, which 
 intercept. Its sd then follows their size, in a funnel that NUTS cannot enter.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -40,8 +41,10 @@ def noncentred(density: Density, likelihood: Likelihood) -> Density:
         return pulled / total, total**-0.5
 
     def conditional(free: np.ndarray) -> tuple[float, float]:
-        with np.errstate(all="ignore"):
+        # Scales so large that rounding hides the prior have no density.
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
             return moments(with_intercept(free, 0.0).tobytes())
+        return np.nan, np.nan
 
     def value(free: np.ndarray) -> float:
         mean, sd = conditional(free)

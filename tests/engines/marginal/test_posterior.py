@@ -170,3 +170,14 @@ def test_a_polynomials_intercept_leaves_the_density_as_it_was(monkeypatch):
     assert [value, moved.value(free)] == pytest.approx([expected] * 2, abs=1e-6)
     rises = [moved.value(free + step) - moved.value(free - step) for step in steps]
     assert gradient == pytest.approx(np.array(rises) / 2e-5, abs=1e-5)
+
+
+def test_scales_too_large_to_factorise_have_no_density(monkeypatch):
+    from iprior_pymc.engines.marginal import posterior
+    from iprior_pymc.inference.density import Density
+
+    model = ip.Regression("y ~ fbm(x) * fbm(a) + (x | g)", table(0))
+    monkeypatch.setattr(Density, "whitened", lambda self, widths=None: self)
+    density = posterior.density(model.problem)
+    far = density.start + 30 * (np.arange(len(density.start)) == 0)
+    assert density.logp(far)[0] == density.value(far) == -np.inf
