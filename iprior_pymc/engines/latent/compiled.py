@@ -66,6 +66,7 @@ class Work(NamedTuple):
     products: np.ndarray  # of the dense loadings and the weights
     coefficients: np.ndarray  # of the columns, and then the gradient in them
     rates: np.ndarray  # the terms' slopes in their shapes
+    is_used: np.ndarray  # of each term; few of a shape's nodes are
     latent: np.ndarray
 
 
@@ -80,6 +81,7 @@ def room(m: Map) -> Work:
         np.empty((len(m.dense), functions)),
         np.empty((ends[0], functions)),
         np.empty(len(m.factors)),
+        np.empty(len(m.factors), np.bool_),
         np.empty((len(m.base), functions)),
     )
 
@@ -139,24 +141,27 @@ def _term(m: Map, logs: np.ndarray, at: int, without: int) -> float:
 
 
 @_inner
-def _tabulated(m: Map, logs: np.ndarray, at: int) -> tuple[float, float]:
-    """Give the cubic through a term's table at its shape, and its slope; flat off the grid."""
-    key, last = m.spans[at, 0], m.tables.shape[1] - 1
-    if key < 0:
-        return 1.0, 0.0
-    place = (logs[key] - m.grids[key, 0]) / m.grids[key, 1]
-    first = min(max(int(place) - 1, 0), last - 3)
-    t, row = min(max(place, 0.0), last) - first, m.tables[at]
-    a, b, c, d = row[first], row[first + 1], row[first + 2], row[first + 3]
-    rise, bend, twist = b - a, (c - 2 * b + a) / 2, (d - a) / 6 - (c - b) / 2
-    slope = rise + (2 * t - 1) * bend + (3 * t * (t - 2) + 2) * twist
-    value = a + t * (rise + (t - 1) * (bend + (t - 2) * twist))
-    return value, (0 <= place <= last) * slope / m.grids[key, 1]
-
-
-@_inner
-def _is_idle(m: Map, work: Work, at: int) -> bool:
-    return m.spans[at, 0] >= 0 and work.parameters[len(m.to_logs) + at] == work.rates[at] == 0
+def _fill_terms(m: Map, work: Work) -> None:
+    """Multiply each term by the cubic through its table, which is flat off the grid."""
+    keys, last = len(m.to_logs), m.tables.shape[1] - 1
+    logs, terms = work.parameters[:keys], work.parameters[keys:-1]
+    spans, grids, tables, rates, is_used = m.spans, m.grids, m.tables, work.rates, work.is_used
+    for at in range(len(terms)):
+        key, factor, rate = spans[at, 0], 1.0, 0.0
+        if key >= 0:
+            place = (logs[key] - grids[key, 0]) / grids[key, 1]
+            i = min(max(int(place) - 1, 0), last - 3)
+            t = min(max(place, 0.0), last) - i
+            a, b, c, d = tables[at, i], tables[at, i + 1], tables[at, i + 2], tables[at, i + 3]
+            rise, bend, twist = b - a, (c - 2 * b + a) / 2, (d - a) / 6 - (c - b) / 2
+            slope = rise + (2 * t - 1) * bend + (3 * t * (t - 2) + 2) * twist
+            factor = a + t * (rise + (t - 1) * (bend + (t - 2) * twist))
+            rate = (0 <= place <= last) * slope / grids[key, 1]
+        terms[at], rates[at], is_used[at] = factor, rate, factor != 0 or rate != 0
+    for at in np.flatnonzero(is_used):
+        size = _term(m, logs, at, -1)
+        terms[at] *= size
+        rates[at] *= size
 
 
 @_inner
@@ -249,7 +254,7 @@ def _through_batch(
                     in_n[g, j, r] += inverses[g, i, j] * left[r]
     for j in range(len(matrices)):
         source = m.sources[m.batches[at, 5] + j]
-        if not _is_idle(m, work, source):
+        if work.is_used[source]:
             in_n_terms[source] += np.dot(matrices[j], in_n.ravel())
 
 
@@ -268,10 +273,7 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
         variance += m.free[5, at] * np.expm1(2 * shift)
         for key in range(keys):
             logs[key] += m.to_logs[key, at] * bounded
-    for at in range(len(terms)):
-        factor, rate = _tabulated(m, logs, at)
-        size = _term(m, logs, at, -1) if factor or rate else 0.0
-        terms[at], work.rates[at] = size * factor, size * rate
+    _fill_terms(m, work)
     work.parameters[-1] = variance**-0.5
     work.columns.fill(0.0)
     z, weights, untied = work.columns[0], work.columns[2], work.columns[3]
@@ -287,9 +289,7 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
         _add(own, 1.0, _times(m.ties, tied))
     coefficients = work.coefficients
     coefficients.fill(0.0)
-    for at in range(len(terms)):
-        if _is_idle(m, work, at):
-            continue
+    for at in np.flatnonzero(work.is_used):
         start, stop = m.spans[at, 1], m.spans[at + 1, 1]
         products = _times(m.dense[start:stop], untied[first:])
         for f in range(functions):
@@ -320,9 +320,7 @@ def _through_design(m: Map, work: Work, scores: np.ndarray, gradient: np.ndarray
         for row in range(len(scores)):
             for j in range(m.slots.shape[1]):
                 pulled[m.slot_columns[row, j], f] += m.slots[row, j] * scores[row, f]
-    for at in range(len(terms)):
-        if _is_idle(m, work, at):
-            continue
+    for at in np.flatnonzero(work.is_used):
         start, stop, total = m.spans[at, 1], m.spans[at + 1, 1], 0.0
         scaled = np.empty((stop - start, scores.shape[1]))
         for f in range(scores.shape[1]):
@@ -364,9 +362,7 @@ def backward(
     for at in range(len(m.batches) - 1):
         _through_batch(m, work, at, gradient, in_n_terms)
     _mix(m, gradient)
-    for at in range(len(terms)):
-        if _is_idle(m, work, at):
-            continue
+    for at in np.flatnonzero(work.is_used):
         in_terms[at] += attenuation * in_n_terms[at]
         in_attenuation += attenuation * terms[at] * in_n_terms[at]
         for key in range(keys):
