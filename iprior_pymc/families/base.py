@@ -19,13 +19,18 @@ from iprior_pymc.parameters.definitions import GROUPS, Group
 
 # The sd of a log amplitude. A link turns a wider prior into counts and odds past all reason.
 _AMPLITUDE_SD = 1.0
+_SEPARABLE_WIDE_SD = 1.25  # with more, NUTS cannot follow the steepest functions
 
 type Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def amplitude_priors(median: float) -> dict[str, Group]:
-    """Give the default priors under which a term's typical effect on the link is `median`."""
+def amplitude_priors(median: float, can_separate: bool = False) -> dict[str, Group]:
+    """Give the default priors under which a term's typical effect on the link is `median`.
+
+    If a function `can_separate` the responses, as it can classes, only its prior bounds its size.
+    """
     prior = {"prior_mean": np.log(median), "prior_sd": _AMPLITUDE_SD}
+    prior |= {"wide_sd": _SEPARABLE_WIDE_SD} if can_separate else {}
     return {name: GROUPS[name]._replace(**prior) for name in ("lambda", "tau")}
 
 

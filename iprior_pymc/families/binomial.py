@@ -16,7 +16,7 @@ class Binomial(Family):
     """The binomial family. A response of two labels counts the later one as the event."""
 
     links = ("logit",)
-    groups = amplitude_priors(1.0)
+    groups = amplitude_priors(1.0, can_separate=True)
     has_trials = True
     wider: str | None = 'family="beta_binomial"'
 

@@ -77,7 +77,7 @@ class Ordinal(Family):
         self.unit = 1.0 if self._is_probit else _LOGISTIC_SCALE
         self.keys = tuple(f"gap[{key}]" for key in self.classes.keys[1:-1])
         gap = np.log(self.unit * _SPAN / len(self.classes.keys))
-        self.groups = amplitude_priors(0.6) | {"gap": Group("inner_class", gap, _GAP_SD)}
+        self.groups = amplitude_priors(0.6, True) | {"gap": Group("inner_class", gap, _GAP_SD)}
 
     @override
     def read(self, column: pd.Series, trials: np.ndarray) -> np.ndarray:

@@ -92,7 +92,7 @@ class Probit(LatentMethods):
                 "one number added to every class's score changes nothing."
             )
 
-        groups = amplitude_priors(1.0) if "probit_prior" in self.revisions else None
+        groups = amplitude_priors(1.0, True) if "probit_prior" in self.revisions else None
         self._specify_latent(interactions, nystrom, priors, fixed, self.counts.sum(axis=1), groups)
         pooled = [np.bincount(self.unit_of_row, each) for each in self.counts.T]
         self._likelihood = Likelihood(np.transpose(pooled))

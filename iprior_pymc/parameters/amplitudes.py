@@ -3,7 +3,7 @@
 An amplitude is the root mean square prior sd that a term gives f.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from math import prod
 
 import numpy as np
@@ -22,7 +22,7 @@ _RAREST = 1.1  # how much larger an effect may be where a column's values are ra
 def scale_priors(
     design: Design,
     usual: Mapping[str, tuple[float, float]],
-    lengthscales: Collection[str],
+    wide_sds: Mapping[str | None, float],
     has_link: bool,
     is_wide: bool,
 ) -> dict[str, tuple[float, float]]:
@@ -30,18 +30,18 @@ def scale_priors(
 
     A few columns say little about their own scale, so a wide prior on it would act as a spike at 0
     and shrink their effects away. A long lengthscale needs a large amplitude, and denying it that
-    adds a false, rough mode.
+    adds a false, rough mode, so each estimated one has an entry in `wide_sds`.
     """
     if is_wide:
-        wide = [key for key in design.blocks_of_scale if lengthscales and key != "tau"]
+        wide = [key for key in design.blocks_of_scale if wide_sds and key != "tau"]
         return {key: (usual[key][0], _WIDE_SD) for key in wide}
     found, few = {}, {}
     for key, own in design.blocks_of_scale.items():
         blocks = [design.blocks[b] for b in own]
         variables = [design.variables[k] for block in blocks for k in block.members]
         widths = [prod(_width(design.variables[k]) for k in block.members) for block in blocks]
-        if any(variable.shape_key in lengthscales for variable in variables):
-            found[key] = usual[key][0], _WIDE_SD
+        if wide_sd := max(wide_sds.get(variable.shape_key, 0) for variable in variables):
+            found[key] = usual[key][0], wide_sd
         elif all(each.factor.is_plain for each in variables) and max(widths) <= FEW_COLUMNS:
             few[key] = blocks, widths
     # Many such terms share the room that a few would have.

@@ -28,6 +28,7 @@ class Group(NamedTuple):
 
     A parameter is worked with as its log unless it has `bounds`; between finite ones, a logit.
     Its values are `stored` under another name if those that users see are derived from them.
+    A scale's prior has the `wide_sd` if its kernel's lengthscale is estimated.
     """
 
     dim: str | None
@@ -35,6 +36,7 @@ class Group(NamedTuple):
     prior_sd: float
     bounds: tuple[float, float] | None = None
     stored: str | None = None
+    wide_sd: float = 2.0
 
     @property
     def is_bounded(self) -> bool:
@@ -228,7 +230,8 @@ class Parameters:
         own = {key: self.groups["lambda" if name == "sd" else name] for key, name in groups.items()}
         usual = {key: (group.prior_mean, group.prior_sd) for key, group in own.items()}
         lengthscales = [key for key, name in groups.items() if name == "lengthscale"]
-        return usual | scale_priors(self.design, usual, lengthscales, not self.response, is_wide)
+        wide_sds = dict[str | None, float].fromkeys(lengthscales, self.groups["lambda"].wide_sd)
+        return usual | scale_priors(self.design, usual, wide_sds, not self.response, is_wide)
 
     def wide(self) -> "Parameters":
         """Give the same with wide priors on all scales, which stay near an unpenalised estimate."""

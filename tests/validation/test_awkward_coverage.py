@@ -107,5 +107,8 @@ def test_intervals_cover(simulate, method):
         hits.append(score(fit := model.fit(method, seed=seed, **options)))
         flagged += not fit.converged
     found = Coverage.of(hits)
-    report(f"{simulate.__name__}, {method}", f"{found}; {flagged} fits failed a check")
+    report(
+        f"{simulate.__name__}, {method}",
+        f"{found}" + f"; {flagged} fits unconverged" * (method not in SHORT),
+    )
     assert found.share >= 0.85

@@ -86,7 +86,7 @@ def test_separated_classes_match_quadrature_and_repeat_with_their_seed():
         ("y ~ x", LINE, {}),
         ("y ~ fbm(x)", LINE, {}),
         ("y ~ se(x)", LINE, {}),
-        ("y ~ far", LINE, {"priors": {"lambda[far]": pm.HalfCauchy.dist(1)}}),
+        ("y ~ far", LINE, {"priors": {"lambda[far]": pm.HalfNormal.dist(0.2)}}),
         ("y ~ g", LINE, {}),
         ("three ~ fbm(x)", LINE, {}),
         ("lone ~ x", LINE, {}),
