@@ -16,6 +16,7 @@ from textbook import kernel_matrix
 from validation.calibration import Ranks, report
 
 import iprior_pymc as ip
+from iprior_pymc.common import revisions
 
 ROWS, CLASSES, REPLICATES, KEPT = 18, 3, 100, 39
 DESIGNS = {"y ~ fbm(x)": ["fbm x"], "y ~ x + g": ["linear x", "pearson g"]}
@@ -26,7 +27,7 @@ def simulate(terms, rng):
     while True:
         data = pd.DataFrame({"x": rng.normal(size=ROWS), "g": np.resize(list("pqr"), ROWS)})
         blocks = [kernel_matrix(term, {}, data, data) for term in terms]
-        scales = [np.exp(rng.normal(0, 2)) * np.sqrt(ROWS) / np.linalg.norm(b) for b in blocks]
+        scales = [rng.lognormal() * np.sqrt(ROWS) / np.linalg.norm(b) for b in blocks]
         intercepts = rng.normal(0, 2.5, CLASSES)
         latent = intercepts + np.tensordot(scales, blocks, 1) @ rng.normal(size=(ROWS, CLASSES))
         data["y"] = (latent + rng.normal(size=latent.shape)).argmax(axis=1)
@@ -52,14 +53,13 @@ def summaries(data, latent):
 
 @pytest.mark.validation
 @pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
-@pytest.mark.usefixtures("wide_priors")
 def test_ranks_are_uniform():
     rng, ranks, diverged = np.random.default_rng(0), Ranks(KEPT), 0
     for seed, formula in zip(range(REPLICATES), cycle(DESIGNS)):
         data, scale, intercepts, latent = simulate(DESIGNS[formula], rng)
-        fit = ip.Probit(formula, data).fit(
-            seed=seed, chains=1, tune=100, draws=250, progressbar=False
-        )
+        with revisions.only(revisions.LATEST - {"few_columns"}):  # the prior that is simulated
+            model = ip.Probit(formula, data)
+        fit = model.fit(seed=seed, chains=1, tune=100, draws=250, progressbar=False)
         posterior = fit.idata["posterior"]
         drawn = fit.sample_f(draws=KEPT, seed=seed).to_numpy().reshape(ROWS, CLASSES, KEPT)
         truths = {"intercept": intercepts[0], "lambda[x]": scale} | summaries(data, latent)

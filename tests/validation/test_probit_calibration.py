@@ -1,8 +1,7 @@
 """Simulation-based calibration of binary probit NUTS.
 
-The prior is simulated from the textbook's kernels, and is wider than the default, so that many data
-sets are separable. Those with one class are discarded, which conditions on y alone and keeps the
-ranks uniform.
+The prior is simulated from the textbook's kernels, and some data sets are separable. Those with one
+class are discarded, which conditions on y alone and keeps the ranks uniform.
 """
 
 from itertools import cycle
@@ -15,6 +14,7 @@ from textbook import kernel_matrix
 from validation.calibration import Ranks, report
 
 import iprior_pymc as ip
+from iprior_pymc.common import revisions
 
 ROWS, REPLICATES, KEPT = 16, 200, 39
 DESIGNS = {"y ~ fbm(x)": ["fbm x"], "y ~ x + g": ["linear x", "pearson g"]}
@@ -27,7 +27,7 @@ def simulate(terms, rng):
         truths, h = {"intercept": rng.normal(0, 2.5)}, 0
         for term in terms:
             block = kernel_matrix(term, {}, data, data)
-            scale = np.exp(rng.normal(0, 2)) * np.sqrt(ROWS) / np.linalg.norm(block)
+            scale = rng.lognormal() * np.sqrt(ROWS) / np.linalg.norm(block)
             truths[f"lambda[{term.split()[1]}]"], h = scale, h + scale * block
         latent = truths["intercept"] + h @ rng.normal(size=ROWS)
         data["y"] = latent + rng.normal(size=ROWS) > 0
@@ -46,14 +46,13 @@ def summaries(data, latent):
 
 @pytest.mark.validation
 @pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
-@pytest.mark.usefixtures("wide_priors")
 def test_ranks_are_uniform():
     rng, ranks, diverged, separated = np.random.default_rng(0), Ranks(KEPT), 0, 0
     for seed, formula in zip(range(REPLICATES), cycle(DESIGNS)):
         data, truths, latent = simulate(DESIGNS[formula], rng)
-        fit = ip.Probit(formula, data).fit(
-            seed=seed, chains=1, tune=100, draws=250, progressbar=False
-        )
+        with revisions.only(revisions.LATEST - {"few_columns"}):  # the prior that is simulated
+            model = ip.Probit(formula, data)
+        fit = model.fit(seed=seed, chains=1, tune=100, draws=250, progressbar=False)
         posterior = fit.idata["posterior"]
         draws = {"intercept": posterior["intercept"], "lambda[x]": posterior["lambda"][..., 0]}
         draws |= summaries(data, fit.sample_f(draws=KEPT, seed=seed).to_numpy().T)
