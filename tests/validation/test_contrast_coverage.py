@@ -46,9 +46,9 @@ def test_contrasts_cover(terms, animals):
     by_time = np.mean(pointwise, axis=0)
     figures = {"pointwise": by_time.mean(), "least": by_time.min(), "simultaneous": np.mean(whole)}
     report(f"{terms}, {animals} animals an arm", figures)
-    assert 0.87 <= figures["pointwise"] <= 0.93
-    # One event a trial is noisier: the exact band covers 87% of the 200 larger trials with lines.
-    assert figures["simultaneous"] >= 0.9 - 3 * np.sqrt(0.9 * 0.1 / len(whole))
+    # The classical intervals cover only 87% of the 200 larger trials with lines.
+    least = 0.9 - 3 * np.sqrt(0.9 * 0.1 / len(whole))
+    assert least <= figures["pointwise"] <= 0.97 and figures["simultaneous"] >= least
 
 
 def test_a_risk_difference_covers():

@@ -14,7 +14,11 @@ from validation.calibration import Ranks, report
 import iprior_pymc as ip
 from iprior_pymc.parameters.definitions import Parameters, ResponseScale
 
-pytestmark = [pytest.mark.validation, pytest.mark.filterwarnings("ignore:nuts did not converge")]
+pytestmark = [
+    pytest.mark.validation,
+    pytest.mark.filterwarnings("ignore:nuts did not converge"),
+    pytest.mark.usefixtures("wide_priors"),  # the prior that is simulated, for every term
+]
 
 REPLICATES = {"smooth": 200, "balanced": 500, "unbalanced": 200, "lengthscale": 200}
 ROWS = table(0, 40)
@@ -30,7 +34,7 @@ KEPT = 50
 
 
 def draw_truth(variables, rng):
-    """Draw natural values from the priors in docs/regression.md, for a mean of 0 and an sd of 1."""
+    """Draw natural values from the priors in docs/priors.md, for a mean of 0 and an sd of 1."""
     sigma = rng.wald(1000, 1) ** -0.5
     radius = {"lengthscale[x]": ROWS["x"].std(ddof=0)}
 
@@ -100,7 +104,7 @@ def test_nuts_is_calibrated_with_autoregressive_errors():
         truth = draw_truth(["linear x"], rng) | {"rho": np.tanh(rng.normal(0, 1.5) / 2)}
         errors = truth["sigma"] ** 2 * same * truth["rho"] ** lags
         h = kernel_matrix("linear x", truth, rows, rows)
-        covariance = h @ np.linalg.solve(errors, h) + errors
+        covariance = h @ h / truth["sigma"] ** 2 + errors
         y = truth["intercept"] + np.linalg.cholesky(covariance) @ rng.normal(size=len(rows))
 
         model = ip.Regression("y ~ x", rows.assign(y=y), error_correlation=ip.AR1("time", "id"))
