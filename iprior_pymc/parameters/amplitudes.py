@@ -22,7 +22,7 @@ _RAREST = 1.1  # how much larger an effect may be where a column's values are ra
 def scale_priors(
     design: Design,
     usual: Mapping[str, tuple[float, float]],
-    wide_sds: Mapping[str | None, float],
+    wide_sds: Mapping[str, float],
     has_link: bool,
     is_wide: bool,
 ) -> dict[str, tuple[float, float]]:
@@ -40,7 +40,7 @@ def scale_priors(
         blocks = [design.blocks[b] for b in own]
         variables = [design.variables[k] for block in blocks for k in block.members]
         widths = [prod(_width(design.variables[k]) for k in block.members) for block in blocks]
-        if wide_sd := max(wide_sds.get(variable.shape_key, 0) for variable in variables):
+        if wide_sd := max(wide_sds.get(each.shape_key or "", 0) for each in variables):
             found[key] = usual[key][0], wide_sd
         elif all(each.factor.is_plain for each in variables) and max(widths) <= FEW_COLUMNS:
             few[key] = blocks, widths

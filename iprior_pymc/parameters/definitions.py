@@ -230,7 +230,7 @@ class Parameters:
         own = {key: self.groups["lambda" if name == "sd" else name] for key, name in groups.items()}
         usual = {key: (group.prior_mean, group.prior_sd) for key, group in own.items()}
         lengthscales = [key for key, name in groups.items() if name == "lengthscale"]
-        wide_sds = dict[str | None, float].fromkeys(lengthscales, self.groups["lambda"].wide_sd)
+        wide_sds = dict.fromkeys(lengthscales, self.groups["lambda"].wide_sd)
         return usual | scale_priors(self.design, usual, wide_sds, not self.response, is_wide)
 
     def wide(self) -> "Parameters":

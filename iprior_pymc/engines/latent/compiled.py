@@ -158,10 +158,10 @@ def _fill_terms(m: Map, work: Work) -> None:
             factor = a + t * (rise + (t - 1) * (bend + (t - 2) * twist))
             rate = (0 <= place <= last) * slope / grids[key, 1]
         terms[at], rates[at], is_used[at] = factor, rate, factor != 0 or rate != 0
-    for at in np.flatnonzero(is_used):
-        size = _term(m, logs, at, -1)
-        terms[at] *= size
-        rates[at] *= size
+    for term in np.flatnonzero(is_used):
+        size = _term(m, logs, term, -1)
+        terms[term] *= size
+        rates[term] *= size
 
 
 @_inner
@@ -289,15 +289,15 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
         _add(own, 1.0, _times(m.ties, tied))
     coefficients = work.coefficients
     coefficients.fill(0.0)
-    for at in np.flatnonzero(work.is_used):
-        start, stop = m.spans[at, 1], m.spans[at + 1, 1]
+    for term in np.flatnonzero(work.is_used):
+        start, stop = m.spans[term, 1], m.spans[term + 1, 1]
         products = _times(m.dense[start:stop], untied[first:])
         for f in range(functions):
             for i in range(start, stop):
                 work.products[i, f] = products[i - start, f]
-                coefficients[m.dense_columns[i], f] += terms[at] * work.products[i, f]
-            for e in range(m.spans[at, 2], m.spans[at + 1, 2]):
-                loading = terms[at] * m.entries[e]
+                coefficients[m.dense_columns[i], f] += terms[term] * work.products[i, f]
+            for e in range(m.spans[term, 2], m.spans[term + 1, 2]):
+                loading = terms[term] * m.entries[e]
                 coefficients[m.entry_places[e, 0], f] += loading * untied[m.entry_places[e, 1], f]
     latent = _times(m.rows, coefficients[: m.rows.shape[1]])
     for row in range(len(latent)):
@@ -320,19 +320,19 @@ def _through_design(m: Map, work: Work, scores: np.ndarray, gradient: np.ndarray
         for row in range(len(scores)):
             for j in range(m.slots.shape[1]):
                 pulled[m.slot_columns[row, j], f] += m.slots[row, j] * scores[row, f]
-    for at in np.flatnonzero(work.is_used):
-        start, stop, total = m.spans[at, 1], m.spans[at + 1, 1], 0.0
+    for term in np.flatnonzero(work.is_used):
+        start, stop, total = m.spans[term, 1], m.spans[term + 1, 1], 0.0
         scaled = np.empty((stop - start, scores.shape[1]))
         for f in range(scores.shape[1]):
             for i in range(start, stop):
-                scaled[i - start, f] = terms[at] * pulled[m.dense_columns[i], f]
+                scaled[i - start, f] = terms[term] * pulled[m.dense_columns[i], f]
                 total += pulled[m.dense_columns[i], f] * work.products[i, f]
-            for e in range(m.spans[at, 2], m.spans[at + 1, 2]):
+            for e in range(m.spans[term, 2], m.spans[term + 1, 2]):
                 own, weight = m.entries[e] * pulled[m.entry_places[e, 0], f], m.entry_places[e, 1]
-                gradient[weight, f] += terms[at] * own
+                gradient[weight, f] += terms[term] * own
                 total += own * untied[weight, f]
         _add(gradient[first:], 1.0, _transposed_times(m.dense[start:stop], scaled))
-        in_terms[at] = total
+        in_terms[term] = total
     if m.ties.size:
         along = _transposed_times(m.ties, gradient[: len(m.ties)])
         _add(gradient[first : first + len(along)], 1.0, along)
@@ -362,16 +362,18 @@ def backward(
     for at in range(len(m.batches) - 1):
         _through_batch(m, work, at, gradient, in_n_terms)
     _mix(m, gradient)
-    for at in np.flatnonzero(work.is_used):
-        in_terms[at] += attenuation * in_n_terms[at]
-        in_attenuation += attenuation * terms[at] * in_n_terms[at]
+    for term in np.flatnonzero(work.is_used):
+        in_terms[term] += attenuation * in_n_terms[term]
+        in_attenuation += attenuation * terms[term] * in_n_terms[term]
         for key in range(keys):
-            slope = m.powers[0, at, key] * terms[at] + (key == m.spans[at, 0]) * work.rates[at]
-            if m.powers[1, at, key]:
-                slope -= terms[at] * logs[key] / ((1 - logs[key]) * (1 + logs[key]))
-            if m.powers[2, at, key]:
-                slope += _term(m, logs, at, key)
-            in_logs[key] += in_terms[at] * slope
+            slope = (
+                m.powers[0, term, key] * terms[term] + (key == m.spans[term, 0]) * work.rates[term]
+            )
+            if m.powers[1, term, key]:
+                slope -= terms[term] * logs[key] / ((1 - logs[key]) * (1 + logs[key]))
+            if m.powers[2, term, key]:
+                slope += _term(m, logs, term, key)
+            in_logs[key] += in_terms[term] * slope
     for at in range(count):
         shift, _, slope = _free(m, position, at)
         total = m.free[3, at] * (m.free[2, at] - m.free[0, at] - shift)
