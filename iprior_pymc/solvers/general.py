@@ -314,7 +314,7 @@ class General(Solver):
     @override
     def _chunks(self, inputs: Inputs, points: int = 1) -> list[slice]:
         # Each chunk repeats the factorisations, so many points share a larger one.
-        return list(chunks(len(inputs[0]), self._width // (20 if points > 2 else 6), least=1000))
+        return list(chunks(len(inputs[0]), self._width // (20 if points > 2 else 1), least=1000))
 
     @override
     def functions(

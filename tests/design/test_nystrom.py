@@ -117,12 +117,13 @@ def test_an_exact_fit_past_the_limit_is_refused_before_memory_is_taken():
 def test_large_exact_fits_take_memory_in_proportion_to_the_rows(terms):
     data = surface(60_000).assign(day=lambda d: d["v"] // 2, arm=lambda d: d["v"] % 1 < 0.5)
     data["g"] = pd.Categorical(np.random.default_rng(0).integers(600, size=len(data)))
-    ip.Regression(f"y ~ {terms}", data[:6000]).fit("ml").sample_f(draws=2)  # the imports
-    tracemalloc.start()
-    fit = ip.Regression(f"y ~ {terms}", data, nystrom=False).fit("ml")
-    fit.predict(), fit.loo_predictions(), fit.sample_f(draws=2)
-    assert tracemalloc.get_traced_memory()[1] < 1000 * len(data)
-    tracemalloc.stop()
+    for rows in (data[:6000], data):  # first a few, since imports are not the subject
+        tracemalloc.start()
+        fit = ip.Regression(f"y ~ {terms}", rows, nystrom=False).fit("ml")
+        fit.predict(), fit.loo_predictions(), fit.sample_f(draws=2)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 1000 * len(data)
     assert fit.converged
 
 
