@@ -101,7 +101,16 @@ def by_brute_force(fit, inverse, is_population):
     }
 
 
-CASES = [(t, f, m) for t in TABLES for f, (_, methods) in FAMILIES.items() for m in methods]
+# Each table has one family in the quick tests, and the others in the long ones.
+QUICK = dict(
+    zip(TABLES, ["probit", "poisson", "gaussian", "binomial", "poisson", "poisson"], strict=True)
+)
+CASES = [
+    pytest.param(name, family, method, marks=[pytest.mark.validation] * (QUICK[name] != family))
+    for name in TABLES
+    for family, (_, methods) in FAMILIES.items()
+    for method in methods
+]
 
 
 @pytest.mark.parametrize(("name", "family", "method"), CASES)
@@ -124,7 +133,7 @@ def test_each_report_is_a_summary_of_the_drawn_functions(name, family, method):
 
 
 @pytest.mark.parametrize(
-    ("name", "family", "method"), [c for c in CASES if c[2] in ("laplace", "ep")]
+    ("name", "family", "method"), [c for c in CASES if c.values[2] in ("laplace", "ep")]
 )
 def test_a_fast_method_is_near_nuts(name, family, method):
     """With no events one tail is the prior's, and normals have only part of its skew."""

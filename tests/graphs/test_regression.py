@@ -71,6 +71,7 @@ def test_logp_of_any_response_is_the_dense_one():
         assert found == approx(Textbook("fbm x", data, values).log_likelihood())
 
 
+@pytest.mark.validation
 def test_plain_pymc_workflow():
     model = ip.Regression("y ~ fbm(x) + g", DATA)
     with model.to_pymc():

@@ -116,6 +116,7 @@ def test_progress_is_shown_on_a_terminal_and_not_in_a_log(is_terminal, monkeypat
     assert bool(stream.getvalue()) == is_terminal
 
 
+@pytest.mark.validation
 def test_the_default_fit_needs_no_writable_install_or_home(tmp_path):
     # A file in a folder's place stops even an administrator from writing there.
     package = tmp_path / "site" / "iprior_pymc"

@@ -8,6 +8,7 @@ from scipy import special, stats
 from sklearn.datasets import load_iris
 
 import iprior_pymc as ip
+from iprior_pymc.common import revisions
 from iprior_pymc.engines.latent import products
 from iprior_pymc.engines.latent.density import Posterior
 
@@ -54,10 +55,10 @@ def test_the_compiled_products_match_numpy(columns):
     assert products.project_rows(vectors, scores) == pytest.approx(scores.T @ vectors)
 
 
-@pytest.mark.usefixtures("wide_priors")
 def test_separated_classes_match_quadrature_and_repeat_with_their_seed():
     """With one linear term, f is the amplitude times one normal weight times standardised x."""
-    model = ip.Probit("y ~ far", LINE.head(12), fixed={"intercept": 0})
+    with revisions.only(revisions.LATEST - {"few_columns"}):  # a standard normal log amplitude
+        model = ip.Probit("y ~ far", LINE.head(12), fixed={"intercept": 0})
     fit = model.fit(seed=1, chains=2, progressbar=False)
     logs, w = np.meshgrid(np.linspace(-6, 12, 100), np.sinh(np.linspace(-12, 12, 500)) / 1e4)
     f = (np.exp(logs) * w)[..., None] * stats.zscore(model.data.far.to_numpy())
