@@ -47,3 +47,11 @@ def quadratic_forms(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
             some = rows[start : start + step]
             forms[start : start + step] = np.vecdot(some, linalg.blas.dtrmm(1.0, half, some.T).T)
     return forms
+
+
+def weighted_gram(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Give ``rows' diag(weights) rows``, in half the time if no weight is negative."""
+    if weights.min(initial=0) < 0:
+        return rows.T @ (weights[:, None] * rows)
+    scaled = rows * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled

@@ -13,6 +13,10 @@ type Members = tuple[int, ...]
 type Ranks = Mapping[Members, int]
 
 MAX_RANK = 3200
+_ROUGHEST_HURST, _SHORTEST = (
+    0.25,
+    2.5,
+)  # the second in radii, times the eigenvectors across a column
 
 
 class Approximation(FeatureSet, ABC):
@@ -58,6 +62,20 @@ class Approximation(FeatureSet, ABC):
             variable = self.design.smooth(k)
             if variable.option == "lengthscale" and (rank := self.rank_of(k)):
                 anchor[at] += min(np.log(5) - np.log(rank) / variable.values.shape[1], 0)
+        return anchor
+
+    def anchor_for(self, shape: np.ndarray) -> np.ndarray:
+        """Give the anchor nearest to an estimated shape, among those that the ranks can draw.
+
+        A term without an effect may be estimated as white noise, whose eigenvectors are arbitrary.
+        """
+        anchor = shape.copy()
+        for at, k in enumerate(self.design.shaped):
+            variable, least = self.design.smooth(k), _ROUGHEST_HURST
+            if variable.option == "lengthscale":
+                across = max(self.rank_of(k), 1) ** (0.5 if variable.dimensions == 2 else 1)
+                least = variable.shape + np.log(_SHORTEST / across)
+            anchor[at] = max(shape[at], least)
         return anchor
 
     @abstractmethod

@@ -3,15 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from operator import mul
-from typing import override
+from operator import imul, mul
+from typing import Any, override
 
 import numpy as np
 
+from iprior_pymc.common.factorisations import absorb
 from iprior_pymc.common.rows import CHUNK_VALUES, chunks
 from iprior_pymc.design.features import Cells, Features, Slots
 from iprior_pymc.design.spectra.base import Spectrum
-from iprior_pymc.design.terms import Inputs
+from iprior_pymc.design.spectra.landmarks import Landmarks
+from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.kernels import Array
 
 _TIED = 1e-6  # eigenvalues this close are kept or dropped together, since rounding orders them
@@ -40,18 +42,46 @@ def leading_products(spectra: Sequence[np.ndarray], most: int) -> tuple[np.ndarr
 
 
 class Anchored(Features):
-    """Features that stay the same as the shape moves, since the core takes all the change."""
+    """Features that stay the same as the shape moves, since the core takes all the change.
+
+    They interpolate by the anchor's kernel, which away from the training inputs can magnify a
+    rougher one without limit. So past the training rows' largest leverage, `left` gives way to the
+    kernel itself. The two agree at the anchor.
+    """
 
     approximate = True
     is_shaped: bool
+    _last: tuple[Any, ...] = (None,)
 
     @abstractmethod
     def at(self, inputs: Inputs) -> np.ndarray:
         """Give `left` without the core."""
 
+    @abstractmethod
+    def directly(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+        """Give `left` from the kernel between the inputs and the nodes."""
+
+    @cached_property
+    def _whitener(self) -> np.ndarray:
+        """What gives features a length of 1 at the training cell of the largest leverage."""
+        parts = [*chunks(self.design.cells, self.width, least=self.width)]
+        upper = reduce(absorb, map(self.right, parts), np.zeros((self.width,) * 2, order="F"))
+        inverse = np.linalg.pinv(upper, rtol=1e-12)
+        return inverse / max(np.linalg.norm(self.right(e) @ inverse, axis=1).max() for e in parts)
+
     @override
     def left(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
-        return self.at(inputs) @ self.core(shape) if self.is_shaped else self.at(inputs)
+        if not self.is_shaped:
+            return self.at(inputs)
+        if (last := self._last)[0] is not inputs:  # each draw asks for the same again
+            features = self.at(inputs)
+            leverages = np.linalg.norm(features @ self._whitener, axis=1) ** 2
+            self._last = last = inputs, features, leverages
+        found, far = last[1] @ self.core(shape), np.flatnonzero(last[2] > 1.001)
+        if len(far):
+            direct = self.directly(take(inputs, far), shape)
+            found[far] = direct + (found[far] - direct) / last[2][far, None] ** 2
+        return found
 
 
 class Eigenvectors(Anchored):
@@ -64,7 +94,7 @@ class Eigenvectors(Anchored):
 
     def _of(self, values: np.ndarray) -> np.ndarray:
         features = np.empty((len(values), self.width))
-        for rows in chunks(len(values), 8 * self.width, least=500):
+        for rows in chunks(len(values), 40 * self.width, least=250):
             weights, table = self.spectrum.weights(values[rows]), self._table
             features[rows] = weights.times(table) if isinstance(weights, Slots) else weights @ table
         return features
@@ -72,6 +102,12 @@ class Eigenvectors(Anchored):
     @override
     def at(self, inputs: Inputs) -> np.ndarray:
         return self._of(inputs[self.k])
+
+    @override
+    def directly(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+        if isinstance(self.spectrum, Landmarks):
+            return self.spectrum.centred(inputs[self.k], shape) @ self._table
+        return self.at(inputs) @ self.full_core(shape)
 
     @cached_property
     def _at_values(self) -> np.ndarray | None:
@@ -108,18 +144,31 @@ class LeadingProducts(Anchored):
         spectra = [part.spectrum.eigenvalues[: part.width] for part in parts]
         values, positions = leading_products(spectra, rank + 1)
         self.width, self.is_shaped = whole_count(values, rank), any(p.is_shaped for p in parts)
-        self._pairs = list(zip(parts, positions[:, : self.width], strict=True))
+        self._parts, self._positions = parts, positions[:, : self.width]
 
     @override
     def at(self, inputs: Inputs) -> np.ndarray:
-        return reduce(mul, (part.at(inputs).take(at, axis=1) for part, at in self._pairs))
+        return self._products([part.at(inputs) for part in self._parts])
+
+    @override
+    def directly(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+        return self._products([part.directly(inputs, shape) for part in self._parts])
+
+    def _products(self, factors: list[np.ndarray]) -> np.ndarray:
+        # Whole rows of the transposes are gathered, some at a time so that they stay in the cache.
+        found = np.empty((self.width, len(factors[0])))
+        for rows in chunks(found.shape[1], 30 * self.width, least=100):
+            pairs = zip(factors, self._positions, strict=True)
+            found[:, rows] = reduce(imul, (each[rows].T.copy()[at] for each, at in pairs))
+        return found.T
 
     @override
     def right(self, cells: Cells) -> np.ndarray:
-        return reduce(mul, (part.right(cells).take(at, axis=1) for part, at in self._pairs))
+        return self._products([part.right(cells) for part in self._parts])
 
     @override
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
         if not self.is_shaped:
             return None
-        return reduce(mul, (p.full_core(shape, slope_of)[at][:, at] for p, at in self._pairs))
+        pairs = zip(self._parts, self._positions, strict=True)
+        return reduce(mul, (part.full_core(shape, slope_of)[at][:, at] for part, at in pairs))

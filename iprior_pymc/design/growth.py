@@ -73,9 +73,10 @@ def anchor_at_estimate(features: Approximation, fit: Fit) -> Approximation:
     features = features.with_ranks(features.ranks, features.shortest_anchor())
     trial = fit(features, True)
     for _ in range(_MAX_ANCHORS):
-        if not (features.approximate and _has_moved(features, trial.shape)):
+        anchor = features.anchor_for(trial.shape)
+        if not (features.approximate and _has_moved(features, anchor)):
             break
-        features = features.with_ranks(features.ranks, trial.shape)
+        features = features.with_ranks(features.ranks, anchor)
         trial = fit(features, True)
     return features
 
@@ -112,10 +113,10 @@ def grow(
     for _ in range(_MAX_ROUNDS):
         if not features.approximate:
             return features
-        ranks, moved = features.ranks, features
+        ranks, moved, anchor = features.ranks, features, features.anchor_for(trial.shape)
         finer = {key: _rank_of_detail(design, key, trial, rank) for key, rank in ranks.items()}
-        if not any(finer.values()) and anchors < _MAX_ANCHORS and _has_moved(features, trial.shape):
-            moved, anchors = features.with_ranks(ranks, trial.shape), anchors + 1
+        if not any(finer.values()) and anchors < _MAX_ANCHORS and _has_moved(features, anchor):
+            moved, anchors = features.with_ranks(ranks, anchor), anchors + 1
         anchor, wanted = moved.anchor, moved.ranks_for(trial.sizes, trial.shape)
         # A fit on too few features misjudges its scales, so no rank leaps.
         raised = {k: int(np.clip(max(wanted[k], finer[k]), r, 4 * r)) for k, r in ranks.items()}

@@ -47,10 +47,12 @@ class ProductLandmarks(Anchored):
 
     @override
     def at(self, inputs: Inputs) -> np.ndarray:
+        return self.directly(inputs, self.anchor)
+
+    @override
+    def directly(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
         pairs = zip(self.parts, self._rights, strict=True)
-        return (
-            reduce(mul, (p.left(inputs, self.anchor) @ right.T for p, right in pairs)) @ self.root
-        )
+        return reduce(mul, (p.left(inputs, shape) @ right.T for p, right in pairs)) @ self.root
 
     @override
     def right(self, cells: Cells) -> np.ndarray:

@@ -64,16 +64,15 @@ class Truncated(Approximation):
     def first(cls, design: Design, can_be_exact: bool = False) -> "Truncated | None":
         """Give the smallest set to try; None if no kernel can be truncated.
 
-        If a model `can_be_exact`, two kinds of kernel stay whole. With few inputs, only a lone
-        Brownian one is the quicker for truncation. And a far value takes nearly all of its kernel's
+        If a model `can_be_exact`, two kinds of kernel stay whole. With few inputs, only that of
+        one column is the quicker for truncation. And a far value takes nearly all of its kernel's
         size, so a search on few eigenvectors can miss the scale that suits the other rows.
         """
 
         def is_spared(key: Members) -> bool:
             variables = [design.variables[k] for k in key]
-            is_small = design.cells <= _FEW_CELLS and not (
-                len(key) == 1 and is_brownian(*variables)
-            )
+            is_line = dimensions(design, key) == 1 and not _may_be_white(design.smooth(key[0]))
+            is_small = design.cells <= _FEW_CELLS and not is_line
             return can_be_exact and (is_small or any(each.far.any() for each in variables))
 
         keys = dict.fromkeys(_smooth_part(design, block.members) for block in design.blocks)
@@ -212,6 +211,11 @@ def _spectrum(design: Design, k: int, count: int, anchor: np.ndarray) -> Spectru
     if isinstance(variable, Periodic) and len(variable.values) > count:
         return Harmonics(design, k, count)
     return Principal(design, k, count, anchor)
+
+
+def _may_be_white(variable: Smooth) -> bool:
+    """Say whether a Hurst index is estimated, which few rows seldom keep away from 0."""
+    return bool(variable.shape_key) and variable.option == "hurst"
 
 
 def _has_knots(variable: Variable) -> bool:

@@ -33,9 +33,10 @@ class NegativeBinomial(Poisson):
     def terms(y: Array, known: Array, f: Array, extra: np.ndarray) -> Terms:
         alpha = extra[0]
         odds = f - np.log(alpha)
-        rest = np.logaddexp(0.0, odds)
+        lesser = np.exp(-np.abs(odds))
+        rest = np.maximum(odds, 0) + np.log1p(lesser)
         logs = special.gammaln(alpha + y) - special.gammaln(alpha) + y * odds - (alpha + y) * rest
-        scores = y - (alpha + y) * np.exp(odds - rest)
+        scores = y - (alpha + y) * (lesser + (odds > 0) * (1 - lesser)) / (1 + lesser)
         in_alpha = alpha * (special.psi(alpha + y) - special.psi(alpha) - rest) - scores
         return logs, scores, in_alpha[None]
 

@@ -128,7 +128,6 @@ class Likelihood:
         self.counts, self.totals = counts[self.units, self.labels], counts.sum(axis=1)
         self.shares = counts.sum(axis=0) / counts.sum()
         self._firsts = np.flatnonzero(np.diff(self.units, prepend=-1))
-        self._signs = 2.0 * self.labels - 1
 
     def at(self, extra: np.ndarray) -> "Likelihood":
         """Set the likelihood's own parameters, of which it has none."""
@@ -140,14 +139,23 @@ class Likelihood:
 
     def __call__(self, latent: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log-likelihood of latent values (units, functions), and its gradient."""
-        if self.link.binary:
-            values, slopes = log_phi(self._signs * latent[self.units, 0])
-            return self.counts @ values, self.by_unit(slopes * self._signs * self.counts)[:, None]
+        if self.link.binary:  # which spares ``vem`` the wait for Numba
+            signs = 2.0 * self.labels - 1
+            values, slopes = log_phi(signs * latent[self.units, 0])
+            return self.counts @ values, self.by_unit(slopes * signs * self.counts)[:, None]
         from iprior_pymc.families import quadrature
 
-        sites, scores = (self.units, self.labels, 1.0 * self.counts), np.zeros(latent.shape)
-        arrays = map(np.ascontiguousarray, (latent, *sites, self.link.contrasts))
-        return quadrature.log_likelihood(*arrays, scores), scores
+        scores = np.zeros(latent.shape)
+        return quadrature.log_likelihood(np.ascontiguousarray(latent), *self.arrays, scores), scores
+
+    @cached_property
+    def arrays(self) -> list[np.ndarray]:
+        """What the compiled log-likelihood needs."""
+        from iprior_pymc.families.quadrature import pair_table
+
+        pairs = pair_table() if self.link.classes == 3 else np.empty((0, 0))
+        own = self.units, self.labels, 1.0 * self.counts, self.link.contrasts, pairs
+        return [*map(np.ascontiguousarray, own)]
 
     def terms(self, latent: np.ndarray, logs: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Give the same in the form of `FamilyLikelihood.terms`."""

@@ -3,18 +3,22 @@
 The integrand is log-concave, with curvature at most one more than the number of rivals k. The
 trapezoid rule therefore converges geometrically, and a step of ``0.95 / sqrt(1 + rivals)`` has a
 relative error near 1e-9 wherever the mass lies. The nodes march out from the mode, in log space.
+A sampler asks so often that, for three classes, it reads the integral from a table.
 """
 
 import math
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import njit
 from numba.extending import register_jitable
-from scipy import interpolate, special
+from scipy import interpolate, ndimage, special
 
 _LOW, _HIGH, _STEPS = -40.0, 9.0, 64
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 _NEGLIGIBLE = 21.0  # nodes this far below the mode, in log units, are left out
+_PAIRS_LOW, _PAIR_STEPS, _MARGIN = -10.0, 8, 14  # the margin lets the ends' errors die away
 _FAST = {"contract", "reassoc", "arcp"}
 
 
@@ -60,6 +64,44 @@ def _mode(differences: np.ndarray, count: int) -> float:
     return z
 
 
+@cache
+def pair_table() -> np.ndarray:
+    """Give the log integral with two rivals as a cubic spline in their differences, to 1e-7."""
+    knots = (
+        _PAIRS_LOW + np.arange(-_MARGIN, (_HIGH - _PAIRS_LOW) * _PAIR_STEPS + _MARGIN) / _PAIR_STEPS
+    )
+    means = -np.stack(np.meshgrid(0.0, knots, knots), axis=-1).reshape(-1, 3)
+    rows = np.arange(len(means))
+    return ndimage.spline_filter(log_probability(means, 0 * rows, rows)[0].reshape(len(knots), -1))
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy", inline="always")
+def _spline(x: float) -> tuple[Any, ...]:
+    """Give the first of the four B-splines at a difference, and their values and slopes."""
+    place = (min(x, _HIGH) - _PAIRS_LOW) * _PAIR_STEPS + _MARGIN
+    t = place - int(place)
+    u = 1 - t
+    values = u**3 / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - u * u * (1 - u / 2), t**3 / 6
+    return int(place) - 1, values, (-u * u / 2, t * (1.5 * t - 2), u * (2 - 1.5 * u), t * t / 2)
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def _look_up(pairs: np.ndarray, x: float, y: float) -> tuple[float, float, float]:
+    (i, of_x, x_slopes), (j, of_y, y_slopes) = _spline(x), _spline(y)
+    value = in_x = in_y = 0.0
+    for a in range(4):
+        along = slope = 0.0
+        for b in range(4):
+            entry = pairs[np.uint64(i + a), np.uint64(j + b)]
+            along, slope = along + of_y[b] * entry, slope + y_slopes[b] * entry
+        value, in_x, in_y = (
+            value + of_x[a] * along,
+            in_x + x_slopes[a] * along,
+            in_y + of_x[a] * slope,
+        )
+    return value, _PAIR_STEPS * in_x, _PAIR_STEPS * in_y
+
+
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy", inline="always")
 def _integrate(
     means: np.ndarray,
@@ -67,8 +109,9 @@ def _integrate(
     in_means: np.ndarray,
     work: np.ndarray,
     rivals: np.ndarray,
+    pairs: np.ndarray,
 ) -> float:
-    """Give one row's log integral, and fill in its gradient. The last two arrays are scratch."""
+    """Give one row's log integral, and fill in its gradient. `work` and `rivals` are scratch."""
     differences, slopes, sums = work[0], work[1], work[2]
     count = 0
     for k in range(len(means)):
@@ -78,6 +121,13 @@ def _integrate(
             count += 1
     if count == 0:
         return 0.0
+    if len(means) == 3 and pairs.size:
+        a, b = (label + 1) % 3, (label + 2) % 3
+        x, y = means[label] - means[a], means[label] - means[b]
+        if x > _PAIRS_LOW and y > _PAIRS_LOW:
+            value, in_x, in_y = _look_up(pairs, x, y)
+            in_means[label], in_means[a], in_means[b] = in_x + in_y, -in_x, -in_y
+            return value
     mode, step = _mode(differences, count), 0.95 / math.sqrt(1 + count)
     peak = total = 0.0
     for direction in (1, -1):
@@ -139,7 +189,7 @@ def _fill_exact(
             continue
         done[kinds[row], label] = row
 
-        values[row] = _integrate(means[row], label, gradients[row], work, rivals)
+        values[row] = _integrate(means[row], label, gradients[row], work, rivals, work[:0])
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
@@ -180,6 +230,7 @@ def log_likelihood(
     labels: np.ndarray,
     counts: np.ndarray,
     contrasts: np.ndarray,
+    pairs: np.ndarray,
     scores: np.ndarray,
 ) -> float:
     """Give the log-likelihood of some sites, and add its gradient to the units' `scores`."""
@@ -198,7 +249,7 @@ def log_likelihood(
             means[k] = slopes[k] = 0.0
             for f in range(functions):
                 means[k] += contrasts[k, f] * latent[units[at], f]
-        total += counts[at] * _integrate(means, labels[at], slopes, work, rivals)
+        total += counts[at] * _integrate(means, labels[at], slopes, work, rivals, pairs)
         for k in range(classes):
             for f in range(functions):
                 scores[units[at], f] += counts[at] * contrasts[k, f] * slopes[k]

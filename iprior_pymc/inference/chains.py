@@ -1,6 +1,6 @@
-"""Running nutpie's chains in threads."""
+"""Running nutpie's chains in threads, for as long as the caller asks for more draws."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,12 +10,13 @@ import xarray as xr
 from iprior_pymc.inference.density import Density
 
 type Advance = Callable[[int], object]  # told how many more draws are done
+type Traces = Generator[xr.DataTree]
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.05
 
 
-def density_in_threads(density: Density, advance: Advance, **settings: Any) -> xr.DataTree:
-    """Sample a density, and raise any error that it raises."""
+def density_in_threads(density: Density, advance: Advance, *given: Any, **settings: Any) -> Traces:
+    """Do as `in_threads` does for a density, and raise any error that it raises."""
     from iprior_pymc.inference import nutpie_models
 
     size, logp = len(density.start), density.logp
@@ -43,34 +44,59 @@ def density_in_threads(density: Density, advance: Advance, **settings: Any) -> x
     else:
         compiled = nutpie_models.of_function(guarded, size, initial_point)
     try:
-        trace = in_threads(compiled, advance_or_stop, **settings)
+        for trace in in_threads(compiled, advance_or_stop, *given, **settings):
+            advance_or_stop(0)
+            yield trace
     except Exception:
         if not errors:
             raise
     if errors:
         raise errors[0]
-    return trace
 
 
-def in_threads(compiled: Any, advance: Advance, **settings: Any) -> xr.DataTree:
-    """Sample a nutpie model, and stop its chains on an interrupt or an error in `advance`."""
+def in_threads(
+    compiled: Any, advance: Advance, lengths: Sequence[int], may_diverge: bool, **settings: Any
+) -> Traces:
+    """Yield the same chains at each of some `lengths`, and stop them on an error or an interrupt.
+
+    It ends early at a divergence, unless they `may_diverge`. What it yields depends on the seed
+    alone, and not on how far the threads have run ahead.
+    """
     import nutpie
 
-    done, shown = [0], 0
+    if settings["cores"] < settings["chains"] and lengths[1:]:  # a chain waits for another to end
+        for length in lengths:
+            traces = [*in_threads(compiled, advance, [length], may_diverge, **settings)]
+            yield from traces
+            if not traces:
+                return
+        return
+    seen: list[Any] = []
 
-    def count(chains: Sequence[Any]) -> None:
-        done[0] = sum(chain.finished_draws for chain in chains)
+    def watch(chains: Sequence[Any]) -> None:
+        seen[:] = chains
 
     quiet = {"blocking": False, "save_warmup": False, "progress_bar": False}
-    run = nutpie.sample(compiled, progress_callback=count, **quiet, **settings)
+    watching = {"progress_callback": watch, "progress_rate": int(1000 * _POLL_SECONDS)}
+    run = nutpie.sample(compiled, draws=lengths[-1], **watching, **quiet, **settings)
+    whole, shown = None, 0
     try:
-        while True:
-            with suppress(TimeoutError):
-                return run.wait(timeout=_POLL_SECONDS)
-            now = done[0]
-            advance(now - shown)
-            shown = now
-    except BaseException:
-        with suppress(Exception):  # a run that has itself failed cannot be cancelled
+        for length in lengths:
+            end = settings["tune"] + length
+            while not whole and (
+                length == lengths[-1] or min((c.finished_draws for c in seen), default=0) <= end
+            ):
+                if not may_diverge and any(at < end for c in seen for at in c.divergent_draws):
+                    return
+                with suppress(TimeoutError):
+                    whole = run.wait(timeout=_POLL_SECONDS)
+                done = sum(chain.finished_draws for chain in seen)
+                advance(done - shown)
+                shown = done
+            trace = (whole or run.inspect()).isel(draw=slice(length), missing_dims="ignore")
+            if not may_diverge and trace["sample_stats"]["diverging"].any():
+                return
+            yield trace
+    finally:
+        with suppress(Exception):  # a run that has ended or failed cannot be cancelled
             run.cancel()
-        raise

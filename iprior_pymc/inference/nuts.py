@@ -1,6 +1,7 @@
 """The No-U-Turn sampler, run by nutpie until its draws pass the convergence checks."""
 
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,7 +12,7 @@ import xarray as xr
 from iprior_pymc.common.options import count_cores, require_count, require_probability
 from iprior_pymc.common.progress import forecasting, progress
 from iprior_pymc.common.threads import one_blas_thread
-from iprior_pymc.inference.chains import density_in_threads, in_threads
+from iprior_pymc.inference.chains import Traces, density_in_threads, in_threads
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.groups import require_room
 from iprior_pymc.inference.guide import Guide, guides
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
     import pymc as pm
 
 DRAWS = 1000
-_RUNS, _TARGET_ACCEPTS = 3, (0.95, 0.99, 0.998)
+FEWER_DRAWS = 400  # for a costly density; four chains of them often pass the checks
+_LENGTHS = (FEWER_DRAWS, 600, DRAWS, 2000, 4000)
+_TARGET_ACCEPTS = (0.95, 0.99, 0.998)
 _LEAST_EFFICIENCY = 0.8  # of the weights of a guide's draws; less hints at a region that it missed
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _CHAIN_OVERHEAD = 1000  # about how many draws' memory a chain takes, however short
@@ -66,8 +69,8 @@ def sample(
 ) -> xr.DataTree:
     """Sample a posterior.
 
-    A run that fails its checks is repeated, at most twice: with smaller steps if it diverged and
-    `target_accept` was not given, and for longer if it mixed poorly and `draws` was not given.
+    Unless `draws` is given, the chains go on until they have mixed, for up to 4,000 draws. Unless
+    `target_accept` is given, a divergence starts them again with smaller steps.
     A density with `axes` is sampled through a `Guide`, whose draws are resampled by their
     importance weights. If those are too uneven, the density itself is sampled instead.
 
@@ -91,77 +94,70 @@ def sample(
 
     from iprior_pymc.inference.diagnostics import mixing_problems
 
-    length = first.draws if draws is None else draws
+    lengths = [each for each in _LENGTHS if each >= first.draws] if draws is None else [draws]
     tune = first.tune if tune is None else tune
-    accept = first.target_accept if target_accept is None else target_accept
-    for option, count in (("draws", length), ("tune", tune), ("chains", chains)):
+    accepts = [first.target_accept, *(e for e in _TARGET_ACCEPTS if e > first.target_accept)]
+    accepts = accepts if target_accept is None else [target_accept]
+    for option, count in (("draws", lengths[0]), ("tune", tune), ("chains", chains)):
         require_count(option, count)
-    require_probability("target_accept", accept)
-    cores = min(count_cores(cores), chains)
-    steps = int(chains) * max(int(length) + int(tune), _CHAIN_OVERHEAD)  # nutpie holds warm-up too
-    if isinstance(target, Density):
-        require_room(steps, len(target.start), "draws=, tune= or chains=")
-    else:
-        size = sum(each.size for each in target.initial_point(0).values())
-        require_room(steps, size, "draws=, tune= or chains=")
-        compiled = nutpie.compile_pymc_model(target)
-    rng = np.random.default_rng(seed)
-
+    require_probability("target_accept", accepts[0])
+    steps = int(chains) * (int(lengths[0]) + int(tune))  # nutpie holds warm-up too
+    size = len(target.start) if isinstance(target, Density) else _count(target)
+    require_room(max(steps, int(chains) * _CHAIN_OVERHEAD), size, "draws=, tune= or chains=")
+    compiled = None if isinstance(target, Density) else nutpie.compile_pymc_model(target)
+    rng, usable = np.random.default_rng(seed), min(count_cores(cores), chains)
     offers = guides(target, rng) if isinstance(target, Density) else None
     guide = next(offers, None) if offers else None
 
-    attrs: dict[str, float] = {}
-    runs, usable_cores = 0, cores
-    while runs < _RUNS:
+    def traces() -> Traces:
+        run, threads = partial(in_threads, compiled), usable
         if isinstance(target, Density):
             moved_on = replace(target, native=guide.native) if guide else target
-            cores = usable_cores if moved_on.threads or moved_on.native else 1
             run = partial(density_in_threads, moved_on)
-        else:
-            run = partial(in_threads, compiled)
-        with (
-            one_blas_thread(cores > 1),
-            progress("NUTS", chains * (length + tune), progressbar) as advance,
-        ):
-            trace = run(
-                forecasting(advance, chains * (length + tune), "NUTS", _QUICKER),
-                draws=length,
+            threads = usable if moved_on.threads or moved_on.native else 1
+            if target.native and cores is None and first.draws < DRAWS:
+                threads = chains  # in step, so that they can go on from where they were checked
+        with one_blas_thread(threads > 1), progress("NUTS", steps, progressbar) as advance:
+            yield from run(
+                forecasting(advance, steps, "NUTS", _QUICKER),
+                lengths,
+                not accepts[1:],
                 tune=tune,
                 chains=chains,
-                cores=cores,
-                target_accept=accept,
+                cores=threads,
+                target_accept=accepts[0],
                 adaptation=adaptation,
                 seed=int(rng.integers(2**63)),
             )
-        posterior = trace["posterior"].to_dataset()
-        statistics = trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_STATISTICS)
-        divergences = int(statistics["diverging"].sum())
-        if isinstance(target, Density):
-            positions = posterior["position"].to_numpy()
-            if guide and divergences and target_accept is None and accept < _TARGET_ACCEPTS[-1]:
-                accept = min(each for each in _TARGET_ACCEPTS if each > accept)
-                continue  # another run on the guide costs less than weighing this one
-            if guide and offers:
-                logs = _weighed(target, guide, positions, progressbar)
-                if efficiency(logs) < _LEAST_EFFICIENCY:
-                    guide, attrs = _better(offers, positions, logs), {}
-                    continue
-                attrs = {"guide_efficiency": efficiency(logs)}
-                positions, statistics = resampled(positions, statistics, logs, rng)
-            posterior = target.expand(positions)
-        problems = mixing_problems(posterior if checked is None else posterior[list(checked)])
-        longer = bool(problems) and draws is None
-        finer = divergences > 0 and target_accept is None
-        if not (longer or finer):
-            break
-        length *= 2 if longer else 1
-        tune, runs = 2 * tune, runs + 1
-        accept = min((each for each in _TARGET_ACCEPTS if finer and each > accept), default=accept)
 
-    if divergences:
-        problems.append(f"{divergences} transition(s) diverged.")
-    groups = {"posterior": posterior, "sample_stats": statistics}
-    return results(groups, "nuts", not problems, problems, **attrs)
+    while True:
+        logs = np.empty((chains, 0))
+        with closing(traces()) as each:
+            for trace in each:
+                posterior, attrs = trace["posterior"].to_dataset(), {}
+                found = trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_STATISTICS)
+                if isinstance(target, Density):
+                    positions = posterior["position"].to_numpy()
+                    if guide and offers:
+                        logs = _weighed(target, guide, positions, logs, progressbar)
+                        if efficiency(logs) < _LEAST_EFFICIENCY:
+                            guide = _better(offers, positions, logs)
+                            break
+                        attrs = {"guide_efficiency": efficiency(logs)}
+                        positions, found = resampled(positions, found, logs, rng)
+                    posterior = target.expand(positions)
+                problems = mixing_problems(posterior[list(checked or posterior.data_vars)])
+                if not problems or found.sizes["draw"] == lengths[-1]:
+                    if divergences := int(found["diverging"].sum()):
+                        problems.append(f"{divergences} transition(s) diverged.")
+                    groups = {"posterior": posterior, "sample_stats": found}
+                    return results(groups, "nuts", not problems, problems, **attrs)
+            else:
+                del accepts[0]
+
+
+def _count(model: "pm.Model") -> int:
+    return sum(each.size for each in model.initial_point(0).values())
 
 
 def _better(
@@ -177,15 +173,16 @@ def _better(
 
 
 def _weighed(
-    density: Density, guide: Guide, positions: np.ndarray, progressbar: bool
+    density: Density, guide: Guide, positions: np.ndarray, known: np.ndarray, progressbar: bool
 ) -> np.ndarray:
-    """Give the log weights of each chain's draws, stopping at any chain that fails the guide."""
-    logs = -guide.values(positions)
-    with progress("Weighing draws", logs.size, progressbar) as advance, np.errstate(all="ignore"):
-        advance = forecasting(advance, logs.size, "NUTS", _QUICKER)
+    """Extend the `known` log weights to all draws, stopping at any chain that fails the guide."""
+    logs, first = -guide.values(positions), known.shape[1]
+    logs[:, :first], count = known, logs.size - known.size
+    with progress("Weighing draws", count, progressbar) as advance, np.errstate(all="ignore"):
+        advance = forecasting(advance, count, "NUTS", _QUICKER)
         for chain, draws in enumerate(positions):
-            for at, position in enumerate(draws):
-                logs[chain, at] += density.value_at(position)
+            for at in range(first, len(draws)):
+                logs[chain, at] += density.value_at(draws[at])
                 advance()
             if efficiency(logs[chain, None]) < _LEAST_EFFICIENCY:
                 return logs[: chain + 1]

@@ -28,7 +28,9 @@ def curve(x: Array) -> Array:
 def squared_distances(a: Array, b: Array) -> Array:
     """Compute squared distances between rows by subtraction, so that equal rows give exactly 0."""
     a, b = as_matrix(a), as_matrix(b)
-    if namespace(a, b) is np and a.shape[1] > 1:
+    if namespace(a, b) is np and a.shape[1] == 1:
+        return np.square(a - b.T)
+    if namespace(a, b) is np:
         from scipy.spatial.distance import cdist
 
         return cdist(a, b, "sqeuclidean")

@@ -28,9 +28,12 @@ class Matern(Radial):
             raise InputError(f"nu must be 0.5, 1.5 or 2.5; got {self.nu!r}.")
 
     def _scaled(self, squared: Array) -> Array:
+        factor = (2 * self.nu) ** 0.5 / self.lengthscale
+        if namespace(squared) is np:
+            return np.sqrt(squared) * factor
         # The root of 1, less 1, is exactly 0, and unlike the root of 0 it has a finite gradient.
         equal = namespace(squared).equal(squared, 0)
-        return ((squared + equal) ** 0.5 - equal) * ((2 * self.nu) ** 0.5 / self.lengthscale)
+        return ((squared + equal) ** 0.5 - equal) * factor
 
     @override
     def of_squared(self, squared: Array) -> Array:

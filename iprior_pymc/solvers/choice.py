@@ -119,6 +119,16 @@ def choose(
         return General(Columns(features, plan), observations, noise, weighted_prior)
 
 
+def for_one_point(
+    features: FeatureSet, observations: Observations, noise: Noise, weighted_prior: bool
+) -> Solver:
+    """Build the cheapest solver for one factorisation, which repays no long preparation."""
+    choice, cells = Choice.of(features, observations, noise, weighted_prior), features.design.cells
+    if choice.plan is None and choice.size < cells and cells * choice.size**2 > _LONG_PASS / 10:
+        return General(Columns(features, Plan.of(features)), observations, noise, weighted_prior)
+    return choose(features, observations, noise, weighted_prior)
+
+
 def _large_block(features: FeatureSet) -> int | None:
     """Find the block, if there is one, beside which all the others are of low rank."""
     widths = [features.width(block.members) for block in features.design.blocks]

@@ -1,5 +1,6 @@
 """The dense and low-rank solver: one complex factorisation, in whichever basis is smaller."""
 
+from copy import copy
 from functools import cached_property
 from typing import override
 
@@ -28,6 +29,7 @@ class Dense(BasisSolver):
     def __init__(self, basis: Basis) -> None:
         design = basis.design
         super().__init__(basis)
+        self._moving = design.shaped
         self.name = "dense" if basis.name == "dense" else f"low rank ({self.size:,})"
         analytic = [v.kernel.is_analytic for v in design.variables if isinstance(v, Smooth)]
         self.decays = basis.name == "dense" and self.size > 100 and set(analytic) == {True}
@@ -39,7 +41,7 @@ class Dense(BasisSolver):
 
     def blocks(self, shape: np.ndarray) -> np.ndarray:
         """Stack the blocks' matrices."""
-        return np.array(self.basis.matrices(shape)) if self.design.shaped else self._fixed_blocks
+        return np.array(self.basis.matrices(shape)) if self._moving else self._fixed_blocks
 
     @cached_property
     def products(self) -> np.ndarray | None:
@@ -62,13 +64,16 @@ class Dense(BasisSolver):
         resolvent = self.factorise(point)
         point, solved = self.solved(point, resolvent.solve)
         derivatives = list(resolvent.blocks)
-        for k in self.design.shaped:
+        for k in self._moving:
             pairs = zip(point.coefficients, self.basis.matrices(point.shape, k), strict=True)
             derivatives.append(sum(c * slope for c, slope in pairs if slope is not None))
         x, y = solved.real.copy(), solved.imag.copy()
         traces = resolvent.real_traces(derivatives)
         forms = np.array([2j * (x @ each @ y) for each in derivatives])
-        return self._terms(point, solved, resolvent.log_det, traces, forms)
+        held = np.zeros(len(point.shape) - len(self._moving))
+        return self._terms(
+            point, solved, resolvent.log_det, np.r_[traces, held], np.r_[forms, held]
+        )
 
     @override
     def frozen(self, shape: np.ndarray) -> Shifted:
@@ -76,7 +81,11 @@ class Dense(BasisSolver):
         if self.decays and (axes := numerical_range(self.blocks(shape))) is not None:
             basis = basis.rotated(axes)
         diagonal = basis.diagonalised(shape) if self.design.shaped else None
-        return self if diagonal is None else Spectral(diagonal, shape)
+        if diagonal is not None:
+            return Spectral(diagonal, shape)
+        other = copy(self)
+        other._moving, other._fixed_blocks = [], self.blocks(shape)
+        return other
 
 
 class _Factorised(BasisResolvent):

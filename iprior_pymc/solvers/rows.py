@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from iprior_pymc.common.factorisations import quadratic_forms
+from iprior_pymc.common.factorisations import quadratic_forms, weighted_gram
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import Slots
 from iprior_pymc.solvers.tables import Tables
@@ -248,7 +248,7 @@ class Rows:
         if self.slots.width:
             shared += shared.T
         for some in chunks(len(self), 4 * split, 1024):
-            shared[:split, :split] += self.dense[some].T @ (weights[some, None] * self.dense[some])
+            shared[:split, :split] += weighted_gram(self.dense[some], weights[some])
         return blocks, border, shared
 
     def _tables(self, blocks: np.ndarray, border: np.ndarray, shared: np.ndarray) -> list[Any]:

@@ -198,7 +198,8 @@ class LatentModel(KernelModel):
 
     @override
     def _exact_is_quick(self) -> bool:
-        return self._exact_operations <= _QUICK_OPERATIONS
+        # With an estimated shape, a sampler's every step blends several designs.
+        return self._exact_operations * (16 if self.design.shaped else 1) <= _QUICK_OPERATIONS
 
     @property
     def _exact_operations(self) -> float:

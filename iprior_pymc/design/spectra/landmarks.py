@@ -6,12 +6,13 @@ so the rows are visited once; at the anchor that is the Nystrom formula itself.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import override
 
 import numpy as np
 from scipy import linalg
 
+from iprior_pymc.common.factorisations import weighted_gram
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.spectra.base import Spectrum, spaced
 from iprior_pymc.design.terms import Design
@@ -95,7 +96,7 @@ class Landmarks(Spectrum):
         values, shares = self.variable.values, self.variable.shares
         self._mean = sum(
             shares[rows] @ self._between(values[rows], self.landmarks)
-            for rows in chunks(len(values), 8 * len(self.landmarks))
+            for rows in chunks(len(values), 40 * len(self.landmarks))
         )
 
     def _choose(self) -> np.ndarray:
@@ -125,7 +126,8 @@ class Landmarks(Spectrum):
 
     @override
     def weights(self, inputs: np.ndarray) -> np.ndarray:
-        return self._between(inputs, self.landmarks) - self._mean
+        weights = self._between(inputs, self.landmarks)
+        return np.subtract(weights, self._mean, out=weights)
 
     @cached_property
     def at_cells(self) -> None:
@@ -138,20 +140,29 @@ class Landmarks(Spectrum):
         dot = namespace(gram).dot
         return dot(table.T, dot(gram, table))
 
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        """The weights of the landmarks whose sum interpolates the mean over the training rows."""
+        shares = (self._mean - self._anchored(self._squared[0])) @ self.root @ self.root.T
+        shares[0] += 1
+        return shares
+
+    def _kernels(self, inputs: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Give the kernel from inputs to the landmarks, its mean over the rows, and its peak."""
+        own, squared = self.design.shape_of(self.k, shape), self.variable.squared_between
+        raw = partial(self.variable.raw, shape=own)
+        mean = self._mean if own is None else self._shares @ raw(self._squared)
+        return raw(squared(inputs, self.landmarks)), mean, raw(np.zeros(1))
+
+    def centred(self, inputs: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        """Give `weights` for the kernel of any shape."""
+        towards, mean, _ = self._kernels(inputs, shape)
+        return towards - mean
+
     @override
     def diagonal(self, inputs: np.ndarray, shape: np.ndarray) -> np.ndarray:
-        own, raw = self.design.shape_of(self.k, shape), self.variable.raw
-        squared = self.variable.squared_between(inputs, self.landmarks)
-        anchored = self._anchored(squared)
-        features = (anchored - self._mean) @ self.root
-        cored = features if own is None else features @ self.core(self.root, shape, None)
-        # The variance of f(x) less its interpolant, which `weights` makes of the landmarks.
-        weights = (anchored - self._anchored(self._squared[0])) @ self.root @ self.root.T
-        weights[:, 0] += 1
-        towards = anchored if own is None else raw(squared, own)
-        excess = weights @ raw(self._squared, own) - 2 * towards
-        left_out = raw(np.zeros(1), own) + np.vecdot(weights, excess)
-        return np.vecdot(features, cored) + left_out.clip(0)
+        towards, mean, peak = self._kernels(inputs, shape)
+        return peak + (mean - 2 * towards) @ self._shares
 
 
 class Principal(Landmarks):
@@ -171,8 +182,8 @@ class Principal(Landmarks):
         super().__init__(design, k, count, anchor)
         chosen = pool(len(variable.values), count)
         shares = variable.shares[chosen] / variable.shares[chosen].sum()
-        features = self.weights(variable.values[chosen]) @ self.root * np.sqrt(shares)[:, None]
-        values, axes = linalg.eigh(features.T @ features, driver="evd")
+        gram = weighted_gram(self.weights(variable.values[chosen]) @ self.root, shares)
+        values, axes = linalg.eigh(gram, driver="evd")
         self.eigenvalues, self.root = values[::-1].clip(0), self.root @ axes[:, ::-1]
 
     @override

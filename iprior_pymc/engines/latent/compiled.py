@@ -89,9 +89,9 @@ def room(m: Map) -> Work:
 @_inner
 def _add(target: np.ndarray, factor: float, values: np.ndarray) -> None:
     """Add a multiple. Assigning to a slice compiles slowly, as does arithmetic on whole arrays."""
-    for i in range(target.shape[0]):
-        for j in range(target.shape[1]):
-            target[i, j] += factor * values[i, j]
+    to, of = target.reshape(target.size), values.reshape(values.size)
+    for at in range(len(to)):
+        to[at] += factor * of[at]
 
 
 @_inner
@@ -106,6 +106,52 @@ def _transposed_times(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     if columns.shape[1] > 1 or not rows.size:
         return project_rows(rows, columns).T.copy()
     return np.dot(columns.ravel(), rows).reshape(rows.shape[1], 1)
+
+
+@_inner
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Multiply two stacks of matrices: one of a large matrix by BLAS, or many small ones."""
+    if len(a) == 1:
+        return np.dot(a[0], b[0]).reshape(1, a.shape[1], b.shape[2])
+    found = np.empty((len(a), a.shape[1], b.shape[2]))
+    for i in range(a.shape[1]):
+        for j in range(b.shape[2]):
+            for g in range(len(a)):
+                found[g, i, j] = a[g, i, 0] * b[g, 0, j]
+            for k in range(1, a.shape[2]):
+                for g in range(len(a)):
+                    found[g, i, j] += a[g, i, k] * b[g, k, j]
+    return found
+
+
+@_inner
+def _turned(stack: np.ndarray) -> np.ndarray:
+    """Transpose each matrix."""
+    found = np.empty((len(stack), stack.shape[2], stack.shape[1]))
+    for g in range(len(stack)):
+        for j in range(stack.shape[2]):
+            for i in range(stack.shape[1]):
+                found[g, j, i] = stack[g, i, j]
+    return found
+
+
+@_inner
+def _taken(columns: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Stack the rows of each group's members."""
+    found = np.empty((*members.shape, columns.shape[1]))
+    for f in range(columns.shape[1]):
+        for g in range(len(members)):
+            for i in range(members.shape[1]):
+                found[g, i, f] = columns[members[g, i], f]
+    return found
+
+
+@_inner
+def _put(columns: np.ndarray, members: np.ndarray, stack: np.ndarray) -> None:
+    for f in range(columns.shape[1]):
+        for g in range(len(members)):
+            for i in range(members.shape[1]):
+                columns[members[g, i], f] = stack[g, i, f]
 
 
 @_inner
@@ -182,34 +228,17 @@ def _batch(m: Map, work: Work, at: int) -> tuple[np.ndarray, ...]:
 def _whiten(m: Map, work: Work, at: int) -> float:
     """Fill in one batch's weights, and give the log of the Jacobian."""
     members, matrices, pulls, n, inverses = _batch(m, work, at)
-    z, centre, weights = work.columns[0], work.columns[1], work.columns[2]
-    (count, size, depth), first, whole = n.shape, m.batches[at, 5], n.ravel()
-    whole.fill(0.0)
+    n.fill(0.0)
     for j in range(len(matrices)):
-        factor = work.parameters[-1] * work.parameters[len(m.to_logs) + m.sources[first + j]]
-        for e in range(len(whole) if factor else 0):
-            whole[e] += factor * matrices[j, e]
-    grams = np.empty(inverses.shape)
-    for g in range(count):
-        for i in range(size):
-            for j in range(i + 1):
-                total = 0.0
-                for r in range(depth):
-                    total += n[g, i, r] * n[g, j, r]
-                grams[g, i, j] = total
-    log_det, pulled = invert_roots(grams, inverses), np.empty(size)
-    for g in range(count):
-        for f in range(z.shape[1]):
-            for i in range(size):
-                pulled[i] = total = weights[members[g, i], f] = 0.0
-                for r in range(depth):
-                    pulled[i] += n[g, i, r] * pulls[g, f, r]
-                for j in range(i + 1):
-                    total += inverses[g, i, j] * pulled[j]
-                centre[members[g, i], f] = total
-                for j in range(i + 1):
-                    weights[members[g, j], f] += inverses[g, i, j] * (total + z[members[g, i], f])
-    return -0.5 * z.shape[1] * log_det
+        term = work.parameters[len(m.to_logs) + m.sources[m.batches[at, 5] + j]]
+        if term:
+            _add(n.reshape(1, n.size), work.parameters[-1] * term, matrices[j : j + 1])
+    log_det = invert_roots(_product(n, _turned(n)), inverses)
+    centre = _product(inverses, _product(n, _turned(pulls)))
+    _put(work.columns[1], members, centre)
+    _add(centre, 1.0, _taken(work.columns[0], members))
+    _put(work.columns[2], members, _product(_turned(inverses), centre))
+    return -0.5 * pulls.shape[1] * log_det
 
 
 @_inner
@@ -218,44 +247,24 @@ def _through_batch(
 ) -> None:
     """Turn a batch's `gradient` in the weights into one in z, and add to that in N's terms."""
     members, matrices, pulls, n, inverses = _batch(m, work, at)
-    z, centre, (count, size, depth) = work.columns[0], work.columns[1], n.shape
-    in_n, inner = np.zeros(n.shape), np.empty((size, size))
-    whitened, left = np.empty((size, depth)), np.empty(depth)
-    for g in range(count):
-        for i in range(size - 1, -1, -1):  # later rows first, so that they can be overwritten
-            for f in range(z.shape[1]):
-                total = 0.0
-                for j in range(i + 1):
-                    total += inverses[g, i, j] * gradient[members[g, j], f]
-                gradient[members[g, i], f] = total
-        for i in range(size):
-            for r in range(depth):
-                whitened[i, r] = 0.0
+    z, centre = _taken(work.columns[0], members), _taken(work.columns[1], members)
+    in_z, inner = _product(inverses, _taken(gradient, members)), np.empty(inverses.shape)
+    _put(gradient, members, in_z)
+    for g in range(len(z)):
+        for i in range(z.shape[1]):
             for j in range(i + 1):
-                a, b, total = members[g, i], members[g, j], z.shape[1] * (i == j) * 1.0
-                for f in range(z.shape[1]):
-                    total += (z[a, f] + centre[a, f]) * gradient[b, f] + gradient[a, f] * centre[
-                        b, f
-                    ]
-                inner[i, j] = inner[j, i] = total
-                for r in range(depth):
-                    whitened[i, r] += inverses[g, i, j] * n[g, j, r]
-        for i in range(size):
-            for r in range(depth):
-                left[r] = 0.0
-            for f in range(z.shape[1]):
-                for r in range(depth):
-                    left[r] += gradient[members[g, i], f] * pulls[g, f, r]
-            for j in range(size):
-                for r in range(depth):
-                    left[r] -= inner[i, j] * whitened[j, r]
-            for j in range(i + 1):
-                for r in range(depth):
-                    in_n[g, j, r] += inverses[g, i, j] * left[r]
+                total = z.shape[2] * (i == j) * 1.0
+                for f in range(z.shape[2]):
+                    total += (z[g, i, f] + centre[g, i, f]) * in_z[g, j, f]
+                    total += in_z[g, i, f] * centre[g, j, f]
+                inner[g, i, j] = inner[g, j, i] = total
+    left = _product(in_z, pulls)
+    _add(left, -1.0, _product(inner, _product(inverses, n)))
+    in_n = _product(_turned(inverses), left).ravel()
     for j in range(len(matrices)):
         source = m.sources[m.batches[at, 5] + j]
         if work.is_used[source]:
-            in_n_terms[source] += np.dot(matrices[j], in_n.ravel())
+            in_n_terms[source] += np.dot(matrices[j], in_n)
 
 
 @_compile
@@ -299,13 +308,14 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
             for e in range(m.spans[term, 2], m.spans[term + 1, 2]):
                 loading = terms[term] * m.entries[e]
                 coefficients[m.entry_places[e, 0], f] += loading * untied[m.entry_places[e, 1], f]
-    latent = _times(m.rows, coefficients[: m.rows.shape[1]])
-    for row in range(len(latent)):
-        for f in range(functions):
-            total = m.base[row, f] + latent[row, f]
-            for j in range(m.slots.shape[1]):
-                total += m.slots[row, j] * coefficients[m.slot_columns[row, j], f]
-            work.latent[row, f] = total
+    latent, slots, columns = work.latent, m.slots, m.slot_columns
+    latent.fill(0.0)
+    _add(latent, 1.0, m.base)
+    _add(latent, 1.0, _times(m.rows, coefficients[: m.rows.shape[1]]))
+    for f in range(functions):
+        for j in range(slots.shape[1]):
+            for row in range(len(latent)):
+                latent[row, f] += slots[row, j] * coefficients[np.uint32(columns[row, j]), f]
     return value - 0.5 * np.dot(weights.ravel(), weights.ravel())
 
 
@@ -316,10 +326,11 @@ def _through_design(m: Map, work: Work, scores: np.ndarray, gradient: np.ndarray
     in_terms, first = np.zeros(len(terms)), len(gradient) - m.dense.shape[1]
     pulled.fill(0.0)
     _add(pulled[: m.rows.shape[1]], 1.0, _transposed_times(m.rows, scores))
+    slots, columns = m.slots, m.slot_columns
     for f in range(scores.shape[1]):
-        for row in range(len(scores)):
-            for j in range(m.slots.shape[1]):
-                pulled[m.slot_columns[row, j], f] += m.slots[row, j] * scores[row, f]
+        for j in range(slots.shape[1]):
+            for row in range(len(scores)):
+                pulled[np.uint32(columns[row, j]), f] += slots[row, j] * scores[row, f]
     for term in np.flatnonzero(work.is_used):
         start, stop, total = m.spans[term, 1], m.spans[term + 1, 1], 0.0
         scaled = np.empty((stop - start, scores.shape[1]))
@@ -427,8 +438,10 @@ def logp(size: int, position: Any, gradient: Any, value: Any, data: Any) -> int:
     if not total > -np.inf:
         return 4
     in_logs = np.zeros(len(m.to_logs))
-    own = np.concatenate((work.parameters[first : len(in_logs)], work.latent.ravel()))
-    slopes, keys = np.zeros(len(own)), len(in_logs) - first
+    keys = len(in_logs) - first
+    own, slopes = np.zeros(keys + work.latent.size), np.zeros(keys + work.latent.size)
+    _add(own[:keys], 1.0, work.parameters[first : first + keys])
+    _add(own[keys:], 1.0, work.latent.ravel())
     call(address, own, slopes, carray(value, 1), vector(data, 25))
     for key in range(keys):
         in_logs[first + key] = slopes[key]

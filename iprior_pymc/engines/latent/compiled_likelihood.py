@@ -19,24 +19,26 @@ from iprior_pymc.families.pooled import FamilyLikelihood
 from iprior_pymc.families.probit import Likelihood, log_phi
 from iprior_pymc.inference.native import LOGP_SIGNATURE, matrix, packed, vector
 
-_STIRLING = 7.0  # from here the series below are good to 1e-10
+_STIRLING = 7  # the series below are good to 1e-10 once x has been raised by this
 
 
 def _gammaln(x: float) -> float:
     product = 1.0
-    while 0 < x < _STIRLING:
+    for _ in range(_STIRLING):
         product, x = product * x, x + 1
-    u = 1 / (x * x)
-    series = (1 / 12 - u * (1 / 360 - u * (1 / 1260 - u / 1680))) / x
-    return (x - 0.5) * np.log(x) - x + np.log(np.sqrt(2 * np.pi) / product) + series
+    v = 1 / x
+    series = v * (1 / 12 - v * v * (1 / 360 - v * v * (1 / 1260 - v * v / 1680)))
+    return (x - 0.5) * np.log(x) - x + np.log(2 * np.pi) / 2 - np.log(product) + series
 
 
 def _psi(x: float) -> float:
-    total = 0.0
-    while 0 < x < _STIRLING:
-        total, x = total - 1 / x, x + 1
-    u = 1 / (x * x)
-    return total + np.log(x) - 0.5 / x - u * (1 / 12 - u * (1 / 120 - u * (1 / 252 - u / 240)))
+    product, slope = 1.0, 0.0
+    for _ in range(_STIRLING):
+        product, slope, x = product * x, slope * x + product, x + 1
+    v = 1 / x
+    u = v * v
+    series = v / 2 + u * (1 / 12 - u * (1 / 120 - u * (1 / 252 - u / 240)))
+    return np.log(x) - slope / product - series
 
 
 def _stand_in(function: Any, scalar: Callable[[float], float]) -> None:
@@ -103,11 +105,11 @@ def _of_family(terms: Any, *settings: Any) -> Any:
 
 
 def _of_classes(size: int, position: Any, gradient: Any, value: Any, data: Any) -> int:
-    units, counts, labels = vector(data, 0, np.int64), vector(data, 1), vector(data, 2, np.int64)
-    contrasts = matrix(data, 3)
+    units, labels, counts = vector(data, 0, np.int64), vector(data, 1, np.int64), vector(data, 2)
+    contrasts, pairs = matrix(data, 3), matrix(data, 4)
     shape = units[-1] + 1, contrasts.shape[1]
     latent, scores = carray(position, shape), carray(gradient, shape)
-    value[0] = quadrature.log_likelihood(latent, units, labels, counts, contrasts, scores)
+    value[0] = quadrature.log_likelihood(latent, units, labels, counts, contrasts, pairs, scores)
     return 0
 
 
@@ -116,8 +118,8 @@ _compile = cache(cfunc(LOGP_SIGNATURE, cache=True, error_model="numpy"))
 
 def callback(likelihood: Likelihood | FamilyLikelihood) -> tuple[Any, np.ndarray]:
     """Give the callback, which adds to the gradient, and its data."""
-    rows = likelihood.units.astype(np.int64), 1.0 * likelihood.counts
     if isinstance(likelihood, Likelihood):
-        return _compile(_of_classes), packed(*rows, likelihood.labels, likelihood.link.contrasts)
+        return _compile(_of_classes), packed(*likelihood.arrays)
+    rows = likelihood.units.astype(np.int64), 1.0 * likelihood.counts
     terms, extra = partial(likelihood.link.terms), np.zeros(len(likelihood.link.keys))
     return _of_family(terms.func, *terms.args), packed(*rows, likelihood.y, likelihood.known, extra)

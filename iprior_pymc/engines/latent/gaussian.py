@@ -13,6 +13,7 @@ from typing import Any, override
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from iprior_pymc.common.factorisations import weighted_gram
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.engines.latent.sites import AnySites, Sites
 from iprior_pymc.solvers.columns import Plan
@@ -132,14 +133,8 @@ class _Several(Gaussian):
 
 
 def _gram(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Give ``X' diag(weights) X``, in half the time if no weight is negative."""
-    positive = weights.min() >= 0
-
-    def part(rows: slice) -> np.ndarray:
-        scaled = design[rows] * (np.sqrt(weights[rows]) if positive else weights[rows])[:, None]
-        return scaled.T @ (scaled if positive else design[rows])
-
-    return reduce(iadd, map(part, chunks(len(design), 4 * design.shape[1], 1024)))
+    parts = chunks(len(design), 4 * design.shape[1], 1024)
+    return reduce(iadd, (weighted_gram(design[rows], weights[rows]) for rows in parts))
 
 
 def _inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:

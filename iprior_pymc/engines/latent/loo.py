@@ -22,6 +22,7 @@ from iprior_pymc.inference import laplace, loo
 from iprior_pymc.inference.thinning import representative
 
 FEWEST_DRAWS, MOST_DRAWS = 32, 128
+_RUNS_EACH = 24  # what a draw costs, with its sweeps, its quadrature and its refitted rows
 _EVEN = 3.0  # importance weights within this multiple of their mean have no tail to smooth
 _CAVITY_ERROR, _MOST_REFITTED = 0.15, 3  # in nats, past which a row is refitted
 _WIDENING, _DEGREES = 2.0, 4
@@ -70,7 +71,7 @@ class OverScales:
         traits = np.hstack(
             [posterior.logs, posterior.signs, posterior.intercepts * self.drawn_intercept]
         )
-        count = min(max(rows.affordable, FEWEST_DRAWS), MOST_DRAWS)
+        count = min(max(rows.affordable // _RUNS_EACH, FEWEST_DRAWS), MOST_DRAWS)
         draws = representative(traits, count) if np.ptp(traits, axis=0).any() else np.zeros(1, int)
         draws = draws[self._by_size(posterior.logs[draws], posterior.signs[draws])]
         self.logs, self.signs = posterior.logs[draws], posterior.signs[draws]

@@ -14,6 +14,7 @@ from iprior_pymc.parameters.definitions import group_of
 _MAX_CHECKED_WEIGHTS = 100
 _USUAL = nuts.Run(tune=300, target_accept=0.85)  # the whitening leaves little to adapt
 _SEPARABLE = nuts.Run(tune=300, target_accept=0.99)  # each row's likelihood is then nearly a step
+_COSTLY, _ROW = 50_000, 100  # products in a gradient, and what a row's likelihood is worth
 _MOST_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
 
 
@@ -42,6 +43,11 @@ def sample(
         if method == "advi":
             return advi.approximate(posterior.density(), **options)
         first = _SEPARABLE if posterior.growth.any() else _USUAL
+        if (
+            problem.space.design.shaped
+            or problem.base.size * (problem.space.width + _ROW) > _COSTLY
+        ):
+            first = first._replace(draws=nuts.FEWER_DRAWS, tune=200)
         return nuts.sample(posterior.density(), checked_variables(problem), first=first, **options)
 
     found = run(posterior := Posterior(problem, start, can_interpolate(problem.space)))

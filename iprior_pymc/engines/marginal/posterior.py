@@ -23,7 +23,7 @@ from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import Search
 from iprior_pymc.inference.ascent import ascend
 from iprior_pymc.inference.density import Density
-from iprior_pymc.inference.nuts import Run
+from iprior_pymc.inference.nuts import FEWER_DRAWS, Run
 from iprior_pymc.parameters import priors
 from iprior_pymc.solvers.banded import Banded
 from iprior_pymc.solvers.base import Solver
@@ -34,7 +34,6 @@ _THREADED_OPERATIONS = (
     2e7  # larger likelihoods are mostly in LAPACK, outside the interpreter's lock
 )
 _COSTLY_OPERATIONS = 150**3
-_FEWER_DRAWS = 400  # in each of four chains; from a guide, that gives about 1,000 effective ones
 _CHECKED_DRAWS = 10
 _SURROGATE_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
 FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
@@ -110,7 +109,7 @@ def first_run(problem: Problem) -> Run:
     """Give NUTS's default settings, with fewer draws where each one is costly to weigh."""
     solver = for_sampling(problem.solver)
     is_costly = solver.operations > _COSTLY_OPERATIONS and not isinstance(solver, Interpolated)
-    return Run(draws=_FEWER_DRAWS) if is_costly else Run()
+    return Run(draws=FEWER_DRAWS) if is_costly else Run()
 
 
 def for_sampling(solver: Solver) -> Solver:
