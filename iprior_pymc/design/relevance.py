@@ -7,7 +7,7 @@ With ``d_j`` the difference in column j, the kernel is ``-D / 2``, where
 So each column has a Brownian curve and a line, and all share an exponential kernel. The constants
 maximise a normal I-prior's marginal likelihood, under normal priors on their logs that draw each
 kind towards its own mean. With ``V = A A + I`` and ``a = inv(V) r``, every derivative is
-``sum(G * dA)`` for ``G = (inv(V) - a a') A``, so all of them cost one factorisation. The results of
+``sum(G * dA)`` for ``G = (inv(V) - a a') A``, so all of them cost one factorisation. The logs from
 a few subsets of the rows are averaged, which overfits less than one fit and bounds the cost.
 """
 
@@ -81,7 +81,7 @@ def learn_metric(values: np.ndarray, is_label: np.ndarray, own: int, y: np.ndarr
             gaps[j] = spans[j] * pdist(column[:, None], "hamming" if is_label[j] else "cityblock")
         found.append(_maximise(gaps, own, y[rows] - y[rows].mean(axis=0)))
     curves, lines, squares, joint, noise = (
-        np.mean(each, axis=0) for each in zip(*found, strict=True)
+        np.prod(each, axis=0) ** (1 / _SUBSETS) for each in zip(*found, strict=True)
     )
     curves, lines, squares = curves * spans, lines * spans**2, squares * spans**2
     return Metric(curves[:own], lines[:own], squares[:own], float(joint), float(noise))
