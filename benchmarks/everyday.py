@@ -7,6 +7,7 @@ under the same thread settings, and its first fit is shown beside its later ones
 CPU seconds, for a machine that is not idle. ``ml`` needs Rscript with mgcv and lme4.
 """
 
+import gc
 import subprocess
 import sys
 import time
@@ -86,10 +87,12 @@ POINT_CASES = {  # our formula, the peer's, its call, the rows and levels, and t
 
 def point_fits(formula, path, repeats, cpu):
     data, model = pd.read_pickle(path), ip.Regression  # imported beforehand, as R's packages are
-    runs = [
-        clocked(lambda: model(formula, data).fit("ml", progressbar=False).converged, cpu)
-        for _ in range(repeats)
-    ]
+    runs = []
+    for _ in range(repeats):
+        gc.collect()  # so that the peak is that of one fit
+        runs.append(
+            clocked(lambda: model(formula, data).fit("ml", progressbar=False).converged, cpu)
+        )
     return [seconds for _, seconds in runs], peak_gb(), runs[0][0]
 
 

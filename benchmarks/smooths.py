@@ -117,8 +117,25 @@ def theirs(call, rows):
         return map(float, subprocess.check_output(command, text=True).split())
 
 
+def predictions(training=10_000):
+    """Time means with intervals at many new rows, beside ``predict.bam(se.fit=TRUE)``."""
+    for count in (30_000, 300_000):
+        rows = counts(training + count).assign(held=np.arange(training + count) >= training)
+        fit = ip.Regression("y ~ fbm(a) + fbm(b) + fbm(c)", rows[:training]).fit("ml")
+        for _ in range(2):
+            start = time.process_time()
+            fit.predict(rows[training:])
+            seconds = time.process_time() - start
+        model = "if (!exists('m')) m <<- bam(y ~ s(a) + s(b) + s(c), data = data, discrete = TRUE)"
+        call = f"{{{model}; predict(m, rows[rows$held == 1, ], se.fit = TRUE); m}}"
+        own, _ = theirs(call, rows.astype({"held": int}))
+        print(f"predict, {count:<13,} {seconds:6.2f} s; bam {own:.2f} s; {own / seconds:.2g}x")
+
+
 if __name__ == "__main__":
     wanted = next((each for each in sys.argv[1:] if each != "--alone"), "")
+    if wanted in "predict" and "--alone" not in sys.argv:
+        predictions()
     for name, (table, terms, peer) in CASES.items():
         if wanted not in name:
             continue

@@ -19,7 +19,7 @@ from scipy import special, stats
 
 import iprior_pymc as ip
 
-PATIENCE_SECONDS = 30
+PATIENCE_SECONDS = 60
 TERMS = [
     "area + lot + rooms",
     "area * air",

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,6 +6,8 @@ import pytest
 # Test workers already fill the cores; BLAS threads on top of them only compete.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# With PyMC loaded, each full collection walks through a million objects.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

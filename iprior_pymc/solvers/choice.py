@@ -28,6 +28,7 @@ from iprior_pymc.solvers.updated import Updated
 SMALL_EIGH, QUICK_EIGH, PRACTICAL_EIGH = 250, 800, 4000
 PRACTICAL_OPERATIONS = 4e9  # for one likelihood: the inverse of a matrix of order 1,600
 _SMALL_INVERSE = 128  # a matrix of this order is inverted whole as quickly as in parts
+_HELD_VALUES = 2e7  # of dense rows, which the general solver keeps and a basis does not
 _LONG_PASS = 2e8  # operations, from which cross-products replace the more precise QR of the rows
 
 
@@ -124,7 +125,8 @@ def for_one_point(
 ) -> Solver:
     """Build the cheapest solver for one factorisation, which repays no long preparation."""
     choice, cells = Choice.of(features, observations, noise, weighted_prior), features.design.cells
-    if choice.plan is None and choice.size < cells and cells * choice.size**2 > _LONG_PASS / 10:
+    is_long = cells * choice.size**2 > _LONG_PASS / 10
+    if choice.plan is None and is_long and choice.size < min(cells, _HELD_VALUES / cells):
         return General(Columns(features, Plan.of(features)), observations, noise, weighted_prior)
     return choose(features, observations, noise, weighted_prior)
 

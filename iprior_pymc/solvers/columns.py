@@ -65,6 +65,10 @@ class Plan(NamedTuple):
         """The number of all the columns."""
         return self.levels * self.local + self.width
 
+    def held(self, design: Design) -> int:
+        """Count the dense values of a new row. A kernel of estimated shape has no tables."""
+        return self.dense - self.spared * (not design.shaped)
+
     @property
     def is_of_levels(self) -> bool:
         """Whether the shared columns are mostly levels, which no approximation can shrink."""

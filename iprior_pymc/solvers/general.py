@@ -29,8 +29,9 @@ from iprior_pymc.solvers.base import (
 from iprior_pymc.solvers.columns import Columns
 from iprior_pymc.solvers.factor import Factor
 from iprior_pymc.solvers.loadings import Matrix, Slope
+from iprior_pymc.solvers.operator import Operator
 from iprior_pymc.solvers.rows import Coefficients, Products, Rows
-from iprior_pymc.solvers.space import Operator, Space
+from iprior_pymc.solvers.space import Space
 
 _STEP = 1e-6  # for differences in the errors' parameters
 _CANCELLED = 1e-6  # of a sum of squares; with less left, a difference has few digits
@@ -81,8 +82,7 @@ class General(Solver):
         self.space = space = self.reduced(np.zeros(len(noise.keys))).space
         self._space = None if weighted_prior and noise.keys else space
         plan, self.name = columns.plan, space.name
-        super().__init__(columns.design, space.size, 4 * (plan.dense + plan.local + 4))
-        self._width -= 4 * plan.spared * (not self.design.shaped)
+        super().__init__(columns.design, space.size, 4 * (plan.held(self.design) + plan.local + 4))
         self._width += len(self.design.blocks) * self.design.cells * plan.on_cells
         self.normals = space.own_size + columns.width * (1 + plan.is_paired)
         self.normals = max(self.normals, space.size + 1 + plan.is_paired * columns.width)

@@ -18,8 +18,7 @@ from iprior_pymc.design.neighbours import Neighbours
 from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.design.unshrunk import coded_width
 from iprior_pymc.solvers.columns import Columns, Strip
-from iprior_pymc.solvers.factor import Factor
-from iprior_pymc.solvers.loadings import Loadings, Matrix, Slope, Ties, by_level
+from iprior_pymc.solvers.loadings import Loadings, Matrix, Ties, by_level
 from iprior_pymc.solvers.rows import Coefficients, Products, Rows
 
 _RESOLVED = 1e-13  # of a column's square length; cross-products hold nothing finer
@@ -221,7 +220,7 @@ class Space:
         return [slice(*ends[at : at + 2]) for at in range(len(sizes))]
 
     @cached_property
-    def _effects(self) -> list[slice]:
+    def bar_effects(self) -> list[slice]:
         """Where each bar's effects lie among those of its factor."""
         found, used = [], dict.fromkeys(self.codings, 0)
         for bar in self.design.bars:
@@ -242,7 +241,7 @@ class Space:
         sizes, first = (of_shared @ coefficients)[:, None], self.root.shape[1]
         dense = np.zeros((len(sizes), self.size + 1 - self.iprior.start))
         if roots[1].ndim == 3:
-            dense[columns.iprior, :first] = np.tensordot(coefficients[self._own], roots[1], 1)
+            dense[columns.iprior, :first] = np.tensordot(coefficients[self.own_blocks], roots[1], 1)
         else:
             scale = 1.0 if columns.plan.on_cells else sizes[columns.iprior]
             np.multiply(scale, roots[1], out=dense[columns.iprior, :first])
@@ -251,7 +250,7 @@ class Space:
             dense[: columns.flat.stop, first:-1] = sizes[: columns.flat.stop] * self._flat
         dense[0, -1] = intercept
         bars = {k: (of_bars[k] @ coefficients)[:, None] * each for k, each in self.codings.items()}
-        for bar, at, triangle in zip(self.design.bars, self._effects, triangles, strict=True):
+        for bar, at, triangle in zip(self.design.bars, self.bar_effects, triangles, strict=True):
             bars[bar.factor][:, at] = bars[bar.factor][:, at] @ triangle
         local = np.zeros(self._local_shape)
         if size:
@@ -261,7 +260,8 @@ class Space:
         return Loadings(local, dense, [(m, self._levels(k)) for k, m in bars.items()], self.ties)
 
     @cached_property
-    def _own(self) -> np.ndarray:
+    def own_blocks(self) -> np.ndarray:
+        """The positions of the I-prior's blocks."""
         return np.flatnonzero(self.design.is_iprior)
 
     def rows(
@@ -313,11 +313,11 @@ class Space:
             sizes = np.repeat(coefficients[some], functions, axis=0).T
             local, shared = self._coefficients(sizes, shapes[some], weights[some])
             shape, at, plan = shapes[some.start], self.columns.iprior, self.columns.plan
-            width = (plan.dense + len(shared[at])) // 2 - plan.spared * (not self.design.shaped)
+            width = plan.held(self.design) + (len(shared[at]) - plan.dense) // 2
             for rows in chunks(len(values), width, 1000):
                 own, cross, found = take(inputs, rows), None, 0.0
                 if self.columns.plan.on_cells:
-                    used = (b for b in self._own if sizes[b].any())
+                    used = (b for b in self.own_blocks if sizes[b].any())
                     found = sum(self._cross(own, shape)[b] @ (sizes[b] * shared[at]) for b in used)
                     cross = Slots(
                         np.empty((len(own[0]), 0), int), np.empty((len(own[0]), 0)), len(self.root)
@@ -372,7 +372,7 @@ class Space:
             start += places[k].size
         return [
             places[bar.factor][:, at]
-            for bar, at in zip(self.design.bars, self._effects, strict=True)
+            for bar, at in zip(self.design.bars, self.bar_effects, strict=True)
         ]
 
     def redraw_bars(self, weights: np.ndarray, sd: float, rng: np.random.Generator) -> None:
@@ -406,78 +406,6 @@ class Space:
         if (key := ("diagonal", shown.tobytes())) not in kept:
             kept[key] = self.features.diagonals(inputs, shape, shown)
         return coefficients[shown] @ kept[key]
-
-
-class Operator:
-    """The `loadings` of the training rows at some parameters, and gradients in those.
-
-    Parameters
-    ----------
-    space : Space
-    coefficients : ndarray
-        The blocks'.
-    shape : ndarray
-        The kernels' shapes, and then the bars' log sds and partial correlations.
-    intercept : float
-        The sd that its weight gives the intercept.
-    """
-
-    def __init__(
-        self, space: Space, coefficients: np.ndarray, shape: np.ndarray, intercept: float = 0.0
-    ) -> None:
-        self.space, self.coefficients, self.shape = space, coefficients, shape
-        self.triangles, self._roots = space.triangles(shape), space.cored(shape)
-        self.loadings = space.loadings(coefficients, self.triangles, intercept, self._roots)
-
-    def _in_coefficients(self, slope: Slope, roots: tuple[Any, Any]) -> np.ndarray:
-        space, (of_local, of_shared, _) = self.space, self.space.owners
-        size = space.columns.local_iprior
-        at, gradient = space.columns.iprior, np.zeros(len(self.coefficients))
-        shared = slope.dense[at, : space.root.shape[1]]
-        if space.columns.plan.on_cells:
-            gradient[space._own] = np.tensordot(roots[1], shared) if len(space._own) else 0
-            return gradient
-        if size:
-            gradient += np.einsum("gij,gij->i", slope.local[:, :size, :size], roots[0]) @ of_local
-        return gradient + np.vecdot(shared, roots[1]) @ of_shared[at]
-
-    def in_triangles(self, slope: Slope) -> list[np.ndarray]:
-        """Turn a gradient in the loadings into one in each bar's triangle."""
-        space, size = self.space, self.space.columns.local_iprior
-        factor, others = space.columns.plan.factor, iter(slope.bars)
-        by_factor = {
-            k: coding.T
-            @ (slope.local[:, size:, size:].sum(axis=0) if k == factor else next(others))
-            for k, coding in space.codings.items()
-        }
-        pairs = zip(space.design.bars, space._effects, strict=True)
-        return [by_factor[bar.factor][at, at] for bar, at in pairs]
-
-    def pullback(self, slope: Slope) -> np.ndarray:
-        """Turn a gradient in the loadings into one in the coefficients and then the shape."""
-        space, design = self.space, self.space.design
-        shapes = [
-            self.coefficients @ self._in_coefficients(slope, space.cored(self.shape, k))
-            for k in design.shaped
-        ]
-        each = zip(
-            design.bars, space.bar_shapes, self.triangles, self.in_triangles(slope), strict=True
-        )
-        bars = [bar.pullback(self.shape[at], triangle, own) for bar, at, triangle, own in each]
-        return np.concatenate([self._in_coefficients(slope, self._roots), shapes, *bars])
-
-    def own_weight(
-        self, factor: Factor, scores: Coefficients, inputs: Inputs, blocks: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Give the fields of an `OwnWeight` for some blocks, from the columns' `scores`."""
-        space, coefficients = self.space, self.coefficients * blocks * self.space.design.is_iprior
-        own, sizes = (
-            space.rows(inputs, coefficients, self.shape, 0.0),
-            space.kernel_sizes(coefficients),
-        )
-        information, fitted = map(own.rows.forms, factor.new_weight(own.loadings, sizes))
-        score = own.rows.times(Coefficients(*map(np.multiply, sizes, scores)))
-        return space.diagonal(inputs, coefficients, self.shape) - fitted, information, score
 
 
 def _width(strip: Strip) -> int:

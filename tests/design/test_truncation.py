@@ -203,3 +203,28 @@ def test_a_far_value_leaves_the_other_rows_their_detail():
         exact = ip.Regression("y ~ fbm(x) + fbm(a)", data, nystrom=False).fit("ml").predict()
     assert list(fit.model.features.ranks) == [(1,)]
     assert ((fit.predict()["mean"] - exact["mean"]).abs() < 0.15 * exact["sd"]).all()
+
+
+@pytest.mark.parametrize("term", ["se(x)", "matern(x, nu=2.5)", "se(x) * fbm(a)"])
+def test_a_rougher_shape_than_the_anchors_stays_in_bounds_past_the_data(term):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(size=150), "a": rng.uniform(size=150)})
+    design = ip.Regression(f"y ~ {term}", data.assign(y=rng.normal(size=150))).design
+    first = Truncated.first(design)
+    features = first.with_ranks(first.doubled().ranks, design.reference_shape + 1)
+    inputs = design.read(pd.DataFrame({"x": [-1, -0.05, 0.5, 1.05, 1.5], "a": 0.5}))
+    shape, block = design.reference_shape - 1, features[design.blocks[-1].members]
+    exact = design.cross(inputs, shape)[-1]
+    found = block.left(inputs, shape) @ block.right(slice(None)).T
+    assert np.abs(found - exact).max() < 0.1 * np.abs(exact).max()
+    diagonal = features.diagonals(inputs, shape, np.arange(len(design.blocks)) == 0)[0]
+    assert_allclose(diagonal, design.variables[0].diagonal(inputs[0], shape[0]), rtol=0.02)
+
+
+def test_a_term_without_an_effect_has_the_intervals_of_the_exact_fit():
+    rng = np.random.default_rng(400)  # its lengthscale is estimated as that of white noise
+    data = pd.DataFrame({"x": rng.uniform(size=400), "y": rng.normal(size=400)})
+    fit = ip.Regression("y ~ matern(x, nu=2.5)", data).fit(seed=1)
+    assert "leading eigenvectors" in repr(fit)
+    found = fit.predict(pd.DataFrame({"x": [0, 0.3, 0.5, 1]}))["sd"]
+    assert_allclose(found, [0.077, 0.068, 0.065, 0.081], rtol=0.15)  # from nystrom=False

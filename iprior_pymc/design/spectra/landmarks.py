@@ -182,8 +182,11 @@ class Principal(Landmarks):
         super().__init__(design, k, count, anchor)
         chosen = pool(len(variable.values), count)
         shares = variable.shares[chosen] / variable.shares[chosen].sum()
-        gram = weighted_gram(self.weights(variable.values[chosen]) @ self.root, shares)
-        values, axes = linalg.eigh(gram, driver="evd")
+        gram = np.zeros((self.root.shape[1],) * 2, order="F")
+        for rows in chunks(len(chosen), count, least=1000):
+            features = self.weights(variable.values[chosen[rows]]) @ self.root
+            gram += weighted_gram(features, shares[rows]).T
+        values, axes = linalg.eigh(gram, driver="evd", overwrite_a=True)
         self.eigenvalues, self.root = values[::-1].clip(0), self.root @ axes[:, ::-1]
 
     @override

@@ -139,7 +139,8 @@ class LatentFunction(FunctionPosterior):
             for each, j in product(self._augmentation(inputs, part), range(latent.shape[2])):
                 own = each.at(j)
                 drawn = own.deviations(draws if rng else (draws + 1) // 2, source)
-                latent[..., j] += (own.mean + np.concatenate([drawn, -drawn])[:draws]).T
+                drawn = drawn if rng else np.concatenate([drawn, -drawn])[:draws]
+                latent[..., j] += (own.mean + drawn).T
             return latent
 
         return evaluate

@@ -7,7 +7,7 @@ import numpy as np
 
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.parameters.definitions import Parameters
-from iprior_pymc.solvers import space
+from iprior_pymc.solvers import operator, space
 from iprior_pymc.solvers.columns import Columns, Plan
 from iprior_pymc.solvers.loadings import Matrix, Slope
 
@@ -65,7 +65,7 @@ class Space(space.Space):
         return Operator(self, logs, signs)
 
 
-class Operator(space.Operator):
+class Operator(operator.Operator):
     """The function at given parameters."""
 
     space: Space

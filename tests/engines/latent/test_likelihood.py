@@ -75,3 +75,13 @@ def test_probabilities_are_averaged_over_a_gaussian(classes, spread):
     draws = mean + rng.normal(size=(200_000, classes - 1)) @ root.T
     ours = averaged_probabilities(link, mean[None], (root @ root.T)[None])[0]
     assert ours == pytest.approx(link.probabilities(draws).mean(axis=0), abs=5e-3)
+
+
+def test_the_table_of_three_classes_agrees_with_the_quadrature():
+    rng = np.random.default_rng(0)
+    latent, labels = rng.normal(0, 5, (300, 2)), rng.integers(3, size=300)
+    contrasts = Link(3).contrasts
+    values, slopes = quadrature.log_probability(latent @ contrasts.T, labels, np.arange(300))
+    total, scores = Likelihood(np.eye(3)[labels])(latent)
+    assert total == pytest.approx(values.sum(), abs=1e-5)
+    assert np.abs(scores - slopes @ contrasts).max() < 1e-5
