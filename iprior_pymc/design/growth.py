@@ -115,6 +115,9 @@ def grow(
             return features
         ranks, moved, anchor = features.ranks, features, features.anchor_for(trial.shape)
         finer = {key: _rank_of_detail(design, key, trial, rank) for key, rank in ranks.items()}
+        is_last = not (any(finer.values()) or can_afford(features.doubled()))
+        if is_last and is_close(before):  # the scales may ask for more than would change the fit
+            return features
         if not any(finer.values()) and anchors < _MAX_ANCHORS and _has_moved(features, anchor):
             moved, anchors = features.with_ranks(ranks, anchor), anchors + 1
         anchor, wanted = moved.anchor, moved.ranks_for(trial.sizes, trial.shape)

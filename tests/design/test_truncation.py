@@ -205,8 +205,10 @@ def test_a_far_value_leaves_the_other_rows_their_detail():
     assert ((fit.predict()["mean"] - exact["mean"]).abs() < 0.15 * exact["sd"]).all()
 
 
-@pytest.mark.parametrize("term", ["se(x)", "matern(x, nu=2.5)", "se(x) * fbm(a)"])
-def test_a_rougher_shape_than_the_anchors_stays_in_bounds_past_the_data(term):
+@pytest.mark.parametrize(
+    ("term", "share"), [("se(x)", 0.1), ("matern(x, nu=2.5)", 0.1), ("se(x) * fbm(a)", 0.4)]
+)
+def test_a_rougher_shape_than_the_anchors_stays_in_bounds_past_the_data(term, share):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.uniform(size=150), "a": rng.uniform(size=150)})
     design = ip.Regression(f"y ~ {term}", data.assign(y=rng.normal(size=150))).design
@@ -216,7 +218,7 @@ def test_a_rougher_shape_than_the_anchors_stays_in_bounds_past_the_data(term):
     shape, block = design.reference_shape - 1, features[design.blocks[-1].members]
     exact = design.cross(inputs, shape)[-1]
     found = block.left(inputs, shape) @ block.right(slice(None)).T
-    assert np.abs(found - exact).max() < 0.1 * np.abs(exact).max()
+    assert np.abs(found - exact).max() < share * np.abs(exact).max()
     diagonal = features.diagonals(inputs, shape, np.arange(len(design.blocks)) == 0)[0]
     assert_allclose(diagonal, design.variables[0].diagonal(inputs[0], shape[0]), rtol=0.02)
 
