@@ -25,7 +25,7 @@ _TEMPERATURE = 1.6  # which spreads the points over all but a thousandth of the 
 _CLOSE, _FAR = 0.15, 0.5
 _KNOTS, _PAIR_KNOTS = np.linspace(0, 1, 9), np.array([0.1, 0.5, 0.9])  # as quantiles
 _TAIL = 2.0  # the width of the tails beyond the points, in their sds: too wide is the safer error
-_RIDGE = 1e-4
+_RIDGE, _PEAK = 1e-4, 2.0
 _WALK_STEPS = 25  # for each parameter, by which random walks forget where they began
 
 
@@ -78,7 +78,8 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
     for rounds in range(1, _ROUNDS + 1):
         new, found = _evaluate(density, new)
         if guide and len(new):
-            error = _error(found[:, 0], guide.values(new))
+            is_lost = found[:, 0].max() < values.max() - 2 * (size + 4)
+            error = np.inf if is_lost else _error(found[:, 0], guide.values(new))
         points, values = np.vstack([points, new]), np.r_[values, found[:, 0]]
         gradients = np.vstack([gradients, found[:, 1:]])
         if 2 * len(points) < count:
@@ -111,10 +112,9 @@ def _relevance(values: np.ndarray, size: int) -> np.ndarray:
 
 def _error(values: np.ndarray, guessed: np.ndarray) -> float:
     """Give the sd of the error under the density, from points drawn at the `_TEMPERATURE`."""
-    odds = np.exp(
-        (np.maximum(values, guessed + np.median(values - guessed)) - values.max())
-        * (1 - 1 / _TEMPERATURE)
-    )
+    heights = np.maximum(values, guessed + np.median(values - guessed)) - values.max()
+    # Uncapped, a point that the guide overrates would take all the weight, and show no error.
+    odds = np.exp(heights.clip(max=0) * (1 - 1 / _TEMPERATURE))
     return float(np.sqrt(np.cov(values - guessed, aweights=odds, bias=True)))
 
 
@@ -149,12 +149,17 @@ def _least_squares(
 def _walk(guide: Guide, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Move each point by random-walk Metropolis on the guide, at the `_TEMPERATURE`."""
     count, size = points.shape
-    values = guide.values(points)
+
+    def heights(positions: np.ndarray) -> np.ndarray:
+        # The density's mode is near 0, so a peak far above that is the guide's own.
+        return -np.abs(guide.values(positions) - _PEAK)
+
+    values = heights(points)
     for _ in range(_WALK_STEPS * min(size, 4)):
         # Steps between two other points have the right shape, whatever that is.
         steps = points[rng.permutation(count)] - points[rng.permutation(count)]
         trial = points + steps * (1.5 / np.sqrt(size))
-        higher = guide.values(trial)
+        higher = heights(trial)
         taken = higher - values > -_TEMPERATURE * rng.exponential(size=count)
         points, values = np.where(taken[:, None], trial, points), np.where(taken, higher, values)
     return points

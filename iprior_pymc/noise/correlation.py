@@ -66,7 +66,8 @@ class Markov(Correlation):
 
     @override
     def whiten(self, vectors: np.ndarray) -> np.ndarray:
-        return self.slots.times(vectors)
+        (own, before), previous = self.slots.values.T[..., None], self.slots.columns[:, 1]
+        return own * vectors + before * vectors.take(previous, axis=0)
 
     @override
     def colour(self, normals: np.ndarray) -> np.ndarray:

@@ -127,8 +127,10 @@ class General(Solver):
         if not isinstance(errors.correlation, Markov):
             return np.bincount(cells, errors.weights)
         pairs, values, _ = errors.whitener
-        own = values * values.sum(axis=1, keepdims=True)
-        return np.r_[np.bincount(cells[pairs].ravel(), own.ravel()), -values.prod(axis=1)]
+        own, before = values.T
+        total = np.bincount(cells, own * (own + before))
+        total += np.bincount(cells[pairs[:, 1]], before * (own + before), len(total))
+        return np.concatenate([total, -own * before])
 
     def _reduce(self, extra: np.ndarray) -> Reduced:
         errors, cells = self.noise.at(self.observations, extra), self.design.cell_of_row
@@ -199,7 +201,7 @@ class General(Solver):
             scores = Coefficients(*(each @ mix for each in given.scores))
             return loadings.slope(scores, loadings.untied(given.weights @ mix))
 
-        half = given.factor.slope()
+        half = given.slope
         if mixes.shape[1] > 1:
             half = half.less(slope(mixes[:, 1:]))
         gradients[0, :count] = 2 * given.operator.pullback(half)
@@ -222,19 +224,16 @@ class General(Solver):
         # At the posterior of f the terms are stationary in it, so it is held while the errors move.
         loadings, targets = given.operator.loadings, _targets(errors)
         residuals = (targets - (Matrix(self.cells, loadings) @ given.weights)[cells]) @ mixes
-        variances, gradients = given.factor.variances(Matrix(self._rows, loadings)), []
+        variances, gradients = given.variances, []
         if self.noise.series:
-
-            def held(step: np.ndarray) -> np.ndarray:
-                other = self.noise.at(self.observations, (point.shape + step)[-count:])
+            extra, step = point.shape[-count:], steps[0, -count:]
+            near = [self.noise.at(self.observations, extra + k * step) for k in (1, 2)]
+            ends = np.empty((3, 2))
+            for end, other in zip(ends, [errors, *near], strict=True):
                 squares = (other.whiten(residuals) ** 2).sum(axis=0)
                 log_det = self._weights(other) @ variances - 2 * other.log_det_s
-                return np.array([log_det + squares[1:].sum(), squares[0]])
-
-            ends = held(2 * steps[0]), held(steps[0]), held(0 * steps[0])
-            gradients.append(
-                [-0.5, 2, -1.5] @ np.array(ends)[..., None].swapaxes(0, 1) / steps[0].sum()
-            )
+                end[:] = log_det + squares[1:].sum(), squares[0]
+            gradients.append(([-1.5, 2, -0.5] @ ends)[:, None] / step[0])
         if self.noise.spread:
             shares = residuals * errors.precision_times(residuals)
             in_logs = [
@@ -299,7 +298,7 @@ class General(Solver):
             quadratic[a, b] = quadratic[b, a] = (part(a, b)[1] - alone[a] - alone[b]) / 2
         linear = np.array([np.trace(mean.dot(pulls) @ mixes) for mean in means])
         total, own = np.trace(mixes.T @ squares @ mixes), space.is_iprior
-        dof = point.coefficients @ given.operator.pullback(given.factor.slope())[:blocks]
+        dof = point.coefficients @ given.operator.pullback(given.slope)[:blocks]
         return Expectations(
             linear,
             quadratic,
@@ -355,7 +354,7 @@ class _Factorised(Conditioned[Matrix]):
         )
         self.operator = Operator(space, point.coefficients.copy(), point.shape[:shapes].copy())
         self.factor = Factor(self.operator.loadings, products, space.flat)
-        self.weights = self.factor.solve(pulls)
+        self.weights, self._rows = self.factor.solve(pulls), solver._rows
         self._fitted = self.operator.loadings.times(self.weights)
         self.forms = forms = squares - pulls.dot(self._fitted)
         sizes = forms.diagonal()
@@ -373,6 +372,16 @@ class _Factorised(Conditioned[Matrix]):
         """Set the intercept, which only the scores of new weights depend on."""
         self.point = self.point._replace(intercept=intercept)
         return self
+
+    @cached_property
+    def slope(self) -> Slope:
+        """That of half the log-determinant. A sampler asks for it at two intercepts."""
+        return self.factor.slope()
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        """Those of f at the rows that the errors' precision weighs."""
+        return self.factor.variances(Matrix(self._rows, self.operator.loadings))
 
     @cached_property
     def scores(self) -> Coefficients:

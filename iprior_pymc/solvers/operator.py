@@ -1,5 +1,6 @@
 """A `Space` at given parameters, and the way back from its loadings to gradients in those."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,10 @@ class Operator:
         self.triangles, self._roots = space.triangles(shape), space.cored(shape)
         self.loadings = space.loadings(coefficients, self.triangles, intercept, self._roots)
 
+    @cached_property
+    def _root_slopes(self) -> list[tuple[Any, Any]]:
+        return [self.space.cored(self.shape, k) for k in self.space.design.shaped]
+
     def _in_coefficients(self, slope: Slope, roots: tuple[Any, Any]) -> np.ndarray:
         space, (of_local, of_shared, _) = self.space, self.space.owners
         size = space.columns.local_iprior
@@ -61,10 +66,7 @@ class Operator:
     def pullback(self, slope: Slope) -> np.ndarray:
         """Turn a gradient in the loadings into one in the coefficients and then the shape."""
         space, design = self.space, self.space.design
-        shapes = [
-            self.coefficients @ self._in_coefficients(slope, space.cored(self.shape, k))
-            for k in design.shaped
-        ]
+        shapes = [self.coefficients @ self._in_coefficients(slope, e) for e in self._root_slopes]
         each = zip(
             design.bars, space.bar_shapes, self.triangles, self.in_triangles(slope), strict=True
         )
