@@ -1,6 +1,6 @@
-"""Everyday regressions, side by side with mgcv, lme4, Bambi and PyMC.
+"""Everyday regressions, side by side with mgcv and lme4.
 
-    python benchmarks/everyday.py [ml | nuts | growth] [part of a case's name] [--cpu]
+    python benchmarks/everyday.py [ml | growth] [part of a case's name] [--cpu]
 
 Every time is that of the whole call, from the table to the fit. Each side runs in a new process,
 under the same thread settings, and its first fit is shown beside its later ones. ``--cpu`` gives
@@ -12,8 +12,6 @@ import subprocess
 import sys
 import time
 import tracemalloc
-import warnings
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -119,117 +117,6 @@ def ml(wanted, cpu):
         )
 
 
-def growth_study(dropout, seed=0):
-    """Thirty subjects in three arms, at ten irregular times or at twelve visits with dropout."""
-    rng = np.random.default_rng(seed)
-    visits = 12 if dropout else 10
-    subject, visit = np.divmod(np.arange(30 * visits), visits)
-    t = visit / (visits - 1) if dropout else rng.uniform(size=len(visit))
-    own = rng.normal(size=(3, 30))[:, subject] * [np.ones(len(t)), t, 0.4 * np.sin(5 * t)]
-    y = 4 * np.sqrt(t) + own.sum(axis=0) + subject % 3 * t**2 + 0.3 * rng.normal(size=len(t))
-    data = pd.DataFrame(
-        {"y": y, "t": t, "id": [f"s{s}" for s in subject], "arm": [f"a{s % 3}" for s in subject]}
-    )
-    return (
-        data[visit < rng.integers(4, 17, 30)[subject]].reset_index(drop=True) if dropout else data
-    )
-
-
-def airquality():
-    data = pd.read_csv(HERE.parent / "tests" / "tables" / "airquality.csv").dropna()
-    return data.assign(y=np.log(data["ozone"])).reset_index(drop=True)
-
-
-SAMPLED_CASES = {  # the table, the smoothed columns, and the factors that each has a curve for
-    "airquality": (airquality, ["solar_r", "wind", "temp"], []),
-    **{
-        f"{len(names)} smoothers, {rows:,}": (partial(simulate, rows), list(names), [])
-        for rows in (400, 2000)
-        for names in ("ac", "abcd")
-    },
-    "irregular times": (partial(growth_study, False), ["t"], ["id"]),
-    "dropout": (partial(growth_study, True), ["t"], ["id", "arm"]),
-}
-
-
-# At the default target of 0.8, up to a quarter of the peers' transitions diverge.
-PEER_SETTINGS = {"chains": 4, "target_accept": 0.95, "progressbar": False}
-
-
-def our_draws(data, smoothed, factors, seed):
-    terms = " + ".join(f"fbm({name})" for name in smoothed)
-    formula = f"y ~ ({' + '.join(factors)}) * {terms}" if factors else f"y ~ {terms}"
-    fit = ip.Regression(formula, data).fit(seed=seed, progressbar=False)
-    return fit.idata, ["lambda", "intercept", "sigma", *["tau"] * bool(factors)]
-
-
-def pymc_draws(data, smoothed, factors, seed):
-    """Non-centred HSGPs with 20 basis functions; a factor's levels share one lengthscale."""
-    import pymc as pm
-
-    def smooth(name, column, codes=None):
-        x = ((data[column] - data[column].mean()) / data[column].std()).to_numpy()[:, None]
-        size, length = pm.HalfNormal(f"sd_{name}"), pm.InverseGamma(f"length_{name}", 5, 5)
-        gp = pm.gp.HSGP(m=[20], c=1.5, cov_func=size**2 * pm.gp.cov.ExpQuad(1, length))
-        basis, roots = gp.prior_linearized(x)
-        if codes is None:
-            return basis @ (roots * pm.Normal(f"z_{name}", shape=20))
-        curves = roots * pm.Normal(f"z_{name}", shape=(count := int(codes.max()) + 1, 20))
-        levels = pm.HalfNormal(f"sd_level_{name}") * pm.Normal(f"z_level_{name}", shape=count)
-        return (basis * curves[codes]).sum(axis=1) + levels[codes]
-
-    with pm.Model() as model:
-        mean = pm.Normal("intercept", 0, 2.5) + sum(smooth(name, name) for name in smoothed)
-        mean += sum(smooth(name, smoothed[0], pd.factorize(data[name])[0]) for name in factors)
-        y = (data["y"] - data["y"].mean()) / data["y"].std()
-        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y.to_numpy())
-        idata = pm.sample(nuts_sampler="nutpie", random_seed=seed, **PEER_SETTINGS)
-    return idata, [each.name for each in model.free_RVs if not each.name.startswith("z_")]
-
-
-def bambi_draws(data, smoothed, factors, seed):
-    import bambi
-
-    terms = [f"hsgp({name}, m=20, c=1.5)" for name in smoothed]
-    terms += [f"(1 | {name}) + hsgp({smoothed[0]}, by={name}, m=20, c=1.5)" for name in factors]
-    model = bambi.Model(f"y ~ {' + '.join(terms)}", data)
-    idata = model.fit(inference_method="nutpie", random_seed=seed, **PEER_SETTINGS)
-    return idata, [name for name, each in idata["posterior"].items() if each.ndim == 2]
-
-
-def sampled_fits(side, name, cpu):
-    """Give the seconds, the least bulk ESS of the scalar parameters, and the divergences, twice."""
-    import arviz
-    import nutpie  # noqa: F401  (imports are left out of the times, on every side)
-    import pymc  # noqa: F401
-
-    make, *terms = SAMPLED_CASES[name]
-    data, figures, _ = make(), [], ip.Regression
-    warnings.simplefilter("ignore")
-    for seed in range(2):
-        try:
-            (idata, names), seconds = clocked(partial(globals()[side], data, *terms, seed), cpu)
-        except Exception as error:  # a peer may be missing, or unable to fit the model
-            if side == "our_draws":
-                raise
-            return f"{type(error).__name__}: {error}"[:70]
-        least = min(float(each.min()) for each in arviz.ess(idata, var_names=names).values())
-        figures.append((seconds, least, int(idata["sample_stats"]["diverging"].sum())))
-    return figures
-
-
-def nuts(wanted, cpu):
-    for name in (name for name in SAMPLED_CASES if wanted in name):
-        for side in ("our_draws", "pymc_draws", "bambi_draws"):
-            found = in_new_process(sampled_fits, side, name, cpu)
-            if not isinstance(found, str):
-                found = "; later ".join(
-                    f"{seconds:5.1f} s, ESS {ess:4.0f}, {ess / seconds:6.1f}/s, {count} divergent"
-                    for seconds, ess, count in found
-                )
-            print(f"{name:<20} {side.removesuffix('_draws'):<6} {found}", flush=True)
-
-
 def fit_and_predict(formula, rows, cpu):
     data, model = simulate(rows, (rows // 100, 50, 8)), ip.Regression
     model(formula, simulate(50_000)).fit("ml")  # loads any compiled code
@@ -261,6 +148,6 @@ def growth(wanted, cpu):
 
 if __name__ == "__main__":
     words = [word for word in sys.argv[1:] if word != "--cpu"]
-    parts = {part.__name__: part for part in (ml, nuts, growth)}
+    parts = {part.__name__: part for part in (ml, growth)}
     for part in words[:1] or parts:
         parts[part](" ".join(words[1:]), "--cpu" in sys.argv)

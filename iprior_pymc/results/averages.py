@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc.common.rows import distinct
-from iprior_pymc.design.averaging import Sample, at_rows
+from iprior_pymc.design.averaging import Sample, Setting, at_rows
 from iprior_pymc.engines.function import Part
 from iprior_pymc.engines.latent.function import DRAWS, LatentFunction
 from iprior_pymc.results.population import Population
@@ -55,14 +55,20 @@ class Rows(NamedTuple):
         )
 
 
-def response_draws(function: LatentFunction, population: Population, rows: Rows) -> np.ndarray:
+type ResponseDraws = Callable[[Setting, bool], np.ndarray]
+"""Draws of the mean responses at a setting, and if so asked in the groups as they were seen."""
+
+
+def response_draws(
+    function: LatentFunction, rows: Rows, setting: Setting, as_seen: bool
+) -> np.ndarray:
     """Draw the mean response over the training rows, as (settings, draws, outputs).
 
     If there are too many rows, every draw takes a sample of them. A few draws take them all, to
     measure that sample's error and remove it.
     """
     design, link, every = function.design, function.link, np.arange(len(rows.data))
-    setting, sides = population.setting, rows.read(every, rows.data)
+    sides = rows.read(every, rows.data)
     free = [v.codes for k, v in enumerate(design.variables) if k not in setting.known]
     if {*setting.given} & {*rows.columns}:
         free += [pd.factorize(rows.data[name], sort=True)[0] for name in rows.columns]
@@ -77,7 +83,7 @@ def response_draws(function: LatentFunction, population: Population, rows: Rows)
     most = int(max(min(_VALUES / cost, _VALUES_AT_ONCE) / draws, _FEWEST_ROWS))
 
     def average(function: LatentFunction, sample: Sample) -> np.ndarray:
-        fewer, means = Population(TermEffects(function), setting, population.as_seen), []
+        fewer, means = Population(TermEffects(function), setting, as_seen), []
         centres, extra = fewer.means.draws(function), function.extra_draws(function.joint_draws)
         for at, deviations in fewer.deviations(sample.rows, sample.weights * ratios[sample.rows]):
             own: Any = rows.at(setting.given[at], sample.rows)[..., None]

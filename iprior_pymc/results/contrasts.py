@@ -20,7 +20,7 @@ from iprior_pymc.data import table
 from iprior_pymc.design import effects, grids
 from iprior_pymc.design.averaging import Setting
 from iprior_pymc.engines.function import summarise
-from iprior_pymc.results.averages import Rows
+from iprior_pymc.results.averages import ResponseDraws, Rows
 from iprior_pymc.results.population import Population
 from iprior_pymc.results.term_effects import TermEffects, combined
 from iprior_pymc.results.transforms import as_ratio
@@ -52,7 +52,7 @@ class Comparisons:
     classes : list or None
         The names of the outputs, if there are several.
     response : callable or None
-        Draws the means of a `Population` on the response's scale, if that is wanted.
+        Draws the means on the response's scale, if that is wanted.
     log_base : float or None
         If ratios are wanted, the log of the ratio that one unit of f stands for.
     """
@@ -62,7 +62,7 @@ class Comparisons:
     prob: float
     simultaneous: bool
     classes: list[Any] | None = None
-    response: Callable[[Population], np.ndarray] | None = None
+    response: ResponseDraws | None = None
     log_base: float | None = None
 
     def __post_init__(self) -> None:
@@ -199,11 +199,10 @@ class Comparisons:
                 function, self._level(lambda: values.draws(function)[~lacking])
             )
         else:
-            drawn = combined(matrix, self.response(population))
+            drawn = combined(matrix, self.response(setting, False))
             summary = summarise(drawn, self._level(lambda: drawn[~lacking]))
             if population.has_groups:  # through a curved link their error would bias the mean
-                seen = Population(self.effects, setting, as_seen=True)
-                summary[0] = combined(matrix, self.response(seen)).mean(axis=1)
+                summary[0] = combined(matrix, self.response(setting, True)).mean(axis=1)
         if self.log_base:
             summary = as_ratio(summary, self.log_base)
         summary[:, lacking] = np.nan

@@ -16,12 +16,11 @@ from iprior_pymc.design import coefficients
 from iprior_pymc.design.grids import Columns
 from iprior_pymc.engines.function import FunctionPosterior
 from iprior_pymc.results import anova, simulation
-from iprior_pymc.results.averages import Rows
+from iprior_pymc.results.averages import ResponseDraws, Rows
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.coefficients import CoefficientsFit
 from iprior_pymc.results.components import Component, Components
 from iprior_pymc.results.contrasts import By, Comparisons
-from iprior_pymc.results.population import Population
 from iprior_pymc.results.relevance import relevance
 from iprior_pymc.results.transforms import transform_of
 from iprior_pymc.specs.kernel import KernelModel
@@ -138,9 +137,7 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
 
         return Rows(model.data, self._row_weights, columns, read)
 
-    def _on_response_scale(
-        self, rows: Rows
-    ) -> tuple[Callable[[Population], np.ndarray] | None, str | None]:
+    def _on_response_scale(self, rows: Rows) -> tuple[ResponseDraws | None, str | None]:
         """Give what draws means on the response's scale, and any name of that kind of mean."""
         if not (transform := transform_of(self.model.formula.response)):
             return None, None

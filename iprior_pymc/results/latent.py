@@ -1,6 +1,5 @@
 """What the fits of a probit model and a GLM share: the posterior of a latent function."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self, override
 
@@ -24,9 +23,8 @@ from iprior_pymc.engines.latent.uncertainty import FEWEST_RUNS, TOLERANCE, Uncer
 from iprior_pymc.inference.groups import require_room
 from iprior_pymc.inference.output import results
 from iprior_pymc.results import checks
-from iprior_pymc.results.averages import Rows, response_draws
+from iprior_pymc.results.averages import ResponseDraws, Rows, response_draws
 from iprior_pymc.results.kernel import KernelFit
-from iprior_pymc.results.population import Population
 from iprior_pymc.specs.latent import LatentModel
 
 _NUDGE = 1e-4
@@ -160,13 +158,11 @@ class LatentFit(KernelFit[LatentModel]):
         return rows._replace(columns=[*rows.columns, *model._known_columns], read=read)
 
     @override
-    def _on_response_scale(
-        self, rows: Rows
-    ) -> tuple[Callable[[Population], np.ndarray] | None, str | None]:
+    def _on_response_scale(self, rows: Rows) -> tuple[ResponseDraws | None, str | None]:
         if self.model.family.link == "identity":
             return super()._on_response_scale(rows)
         first = int(getattr(self.model.family, "binary", 0))  # of two classes, only the event
-        return lambda each: response_draws(self._function, each, rows)[..., first:], None
+        return lambda *at: response_draws(self._function, rows, *at)[..., first:], None
 
     @property
     @override

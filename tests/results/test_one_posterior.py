@@ -95,7 +95,7 @@ def test_a_mean_response_is_the_average_prediction(zeros, values, monkeypatch):
         found, ((name, levels),) = fit.means(by=by, scale="response"), by.items()
         tables = [data.assign(**{name: level}) for level in levels]
         expected = [fit.predict(each)["mean"].mean() for each in tables]
-        assert (abs(found["mean"] - expected) < 0.15 * found["sd"]).all()
+        assert (abs(found["mean"] - expected) < 0.05 * found["sd"]).all()
         if not zeros:
             drawn = [np.exp(fit.sample_f(each, 2000, seed=0)).mean() for each in tables]
             assert_summarises(found, np.array(drawn), 0.35)

@@ -147,7 +147,7 @@ class Landmarks(Spectrum):
         shares[0] += 1
         return shares
 
-    def _kernels(self, inputs: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _kernels(self, inputs: np.ndarray, shape: np.ndarray) -> tuple[Array, ...]:
         """Give the kernel from inputs to the landmarks, its mean over the rows, and its peak."""
         own, squared = self.design.shape_of(self.k, shape), self.variable.squared_between
         raw = partial(self.variable.raw, shape=own)

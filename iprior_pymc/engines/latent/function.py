@@ -245,7 +245,8 @@ class Mixture(LatentFunction):
             )
 
     def _components(self, draws: int, rng: np.random.Generator | None) -> np.ndarray:
-        steps = (np.arange(draws) + 0.5) / draws if rng is None else rng.random(draws)
+        # Fixed draws go to a component two at a time, so that each has its opposite.
+        steps = rng.random(draws) if rng else (np.arange(draws) | 1) / (draws + draws % 2)
         return np.searchsorted(np.cumsum(self.shares)[:-1], steps)
 
     def draw(self, draws: int, rng: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
