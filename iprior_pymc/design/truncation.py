@@ -64,19 +64,17 @@ class Truncated(Approximation):
     def first(cls, design: Design, can_be_exact: bool = False) -> "Truncated | None":
         """Give the smallest set to try; None if no kernel can be truncated.
 
-        If a model `can_be_exact`, two kinds of kernel stay whole. With few inputs, only that of
-        one column is the quicker for truncation. And a far value takes nearly all of its kernel's
-        size, so a search on few eigenvectors can miss the scale that suits the other rows.
+        If a model `can_be_exact`, it has two reasons to keep kernels whole. With few inputs,
+        truncation is the quicker only if every kernel is of one column. And a far value takes
+        nearly all of its kernel's size, so a search on few eigenvectors can miss the scale that
+        suits the other rows.
         """
-
-        def is_spared(key: Members) -> bool:
-            variables = [design.variables[k] for k in key]
-            is_line = dimensions(design, key) == 1 and not _may_be_white(design.smooth(key[0]))
-            is_small = design.cells <= _FEW_CELLS and not is_line
-            return can_be_exact and (is_small or any(each.far.any() for each in variables))
-
         keys = dict.fromkeys(_smooth_part(design, block.members) for block in design.blocks)
-        wide = [key for key in keys if exact_width(design, key) > FEW_VALUES and not is_spared(key)]
+        wide = [key for key in keys if exact_width(design, key) > FEW_VALUES]
+        if can_be_exact:
+            if design.cells <= _FEW_CELLS and not all(_is_line(design, key) for key in wide):
+                return None
+            wide = [key for key in wide if not any(design.variables[k].far.any() for k in key)]
         # A smooth function's best degrees of freedom grow about as the fifth root of the rows.
         rank, ranks = round(4 * len(design.counts) ** 0.2), {}
         for key in [*((k,) for k in sorted(set().union(*wide))), *wide]:
@@ -213,9 +211,10 @@ def _spectrum(design: Design, k: int, count: int, anchor: np.ndarray) -> Spectru
     return Principal(design, k, count, anchor)
 
 
-def _may_be_white(variable: Smooth) -> bool:
-    """Say whether a Hurst index is estimated, which few rows seldom keep away from 0."""
-    return bool(variable.shape_key) and variable.option == "hurst"
+def _is_line(design: Design, key: Members) -> bool:
+    """Say whether a kernel is of one column, with no estimated Hurst index, which may fall to 0."""
+    variable = design.smooth(key[0])
+    return dimensions(design, key) == 1 and not (variable.shape_key and variable.option == "hurst")
 
 
 def _has_knots(variable: Variable) -> bool:

@@ -35,7 +35,7 @@ from iprior_pymc.parameters.prior_draws import draw_parameters
 from iprior_pymc.parameters.priors import log_priors
 from iprior_pymc.results.regression import RegressionFit
 from iprior_pymc.solvers.base import Solver
-from iprior_pymc.solvers.choice import PRACTICAL_EIGH, Choice, choose, for_one_point
+from iprior_pymc.solvers.choice import PRACTICAL_EIGH, Choice, choose
 from iprior_pymc.solvers.columns import MAX_VALUES
 from iprior_pymc.specs.base import State
 from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel
@@ -43,7 +43,7 @@ from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel
 if TYPE_CHECKING:
     import pymc as pm
 
-_RESOLVED = 1e-3  # of the response's sd: a sigma that cross-products resolve with ease
+
 _METHODS: dict[str, Callable[..., xr.DataTree]] = {
     "nuts": nuts.sample,
     "advi": advi.approximate,
@@ -227,16 +227,14 @@ class Regression(KernelModel):
             point, total = problem.point(estimate.values), self.observations.weights.sum()
             (means,), (variances,) = solver.predict([point], compared)
         self._trial = problem, estimate
-        is_noisy = estimate.values[SIGMA] > _RESOLVED * self.observations.scale.whitened_sd
-        given = self.observations, self.noise, self.weighted_prior
-        build = for_one_point if is_noisy else choose
+        sigma = estimate.values[SIGMA]
         trial = Trial(
             np.abs(point.coefficients)
             * np.sqrt(total * len(self.y) * solver.prior_weight(self.observations.weights)),
             point.shape[: len(self.design.shaped)],
             means,
-            estimate.values[SIGMA] * np.sqrt(variances + 1 / total),
-            lambda other: build(other, *given).means([point], compared)[0],
+            sigma * np.sqrt(variances + 1 / total),
+            lambda other: problem.solver_on(other, sigma).means([point], compared)[0],
         )
         if self.observations.correlation is not None or self.noise.keys:
             return trial  # its residuals have patterns of their own

@@ -65,23 +65,23 @@ class Choice(NamedTuple):
             plan = whole
         practical = plan.operations < PRACTICAL_OPERATIONS / (8 if noise.keys else 1)
         practical |= plan.is_of_levels
-        general = cls(plan.width, practical, plan.operations < _SMALL_INVERSE**3, plan)
+        fallback = cls(plan.width, practical, plan.operations < _SMALL_INVERSE**3, plan)
         is_alike = weighted_prior or (observations.weights == 1).all()
         if observations.correlation or noise.keys or not (is_alike and design.is_iprior.all()):
-            return general
+            return fallback
         size, alone = basis_size(features), len(design.variables) == 1
         if alone and is_brownian(design.variables[0]) and size == design.cells > QUICK_EIGH:
             return cls(1, quick=True, banded=True)
         operations = dense_operations(size, len(design.blocks), len(design.shaped))
         is_grouped = plan.factor is not None and size > _SMALL_INVERSE
         if is_grouped and plan.operations < operations and not _may_commute(features, plan):
-            return general
+            return fallback
         if not design.shaped and len(design.blocks) == 1:
             return cls(size, size <= PRACTICAL_EIGH, size <= QUICK_EIGH)
         if not design.shaped and _large_block(features) is not None:
             return cls(size, size <= PRACTICAL_EIGH, size <= SMALL_EIGH)
         if size < design.cells and design.cells * size**2 > _LONG_PASS:
-            return general
+            return fallback
         return cls(size, operations < PRACTICAL_OPERATIONS, size <= _SMALL_INVERSE)
 
 
@@ -120,21 +120,25 @@ def choose(
         return General(Columns(features, plan), observations, noise, weighted_prior)
 
 
-def for_one_point(
+def suits_cross_products(size: int, cells: int, rows: int) -> bool:
+    """Say whether a pass over so many `rows` is quicker by the general solver than in a basis."""
+    is_long = rows * size**2 > _LONG_PASS / 10
+    return is_long and size < min(cells, _HELD_VALUES / cells)
+
+
+def general(
     features: FeatureSet, observations: Observations, noise: Noise, weighted_prior: bool
 ) -> Solver:
-    """Build the cheapest solver for one factorisation, which repays no long preparation."""
-    choice, cells = Choice.of(features, observations, noise, weighted_prior), features.design.cells
-    is_long = cells * choice.size**2 > _LONG_PASS / 10
-    if choice.plan is None and is_long and choice.size < min(cells, _HELD_VALUES / cells):
-        return General(Columns(features, Plan.of(features)), observations, noise, weighted_prior)
-    return choose(features, observations, noise, weighted_prior)
+    """Build the general solver, for a model that an acceleration serves too."""
+    return General(Columns(features, Plan.of(features)), observations, noise, weighted_prior)
 
 
 def _large_block(features: FeatureSet) -> int | None:
     """Find the block, if there is one, beside which all the others are of low rank."""
-    widths = [features.width(block.members) for block in features.design.blocks]
-    size, rest = basis_size(features), sum(widths) - max(widths)
+    design, size = features.design, basis_size(features)
+    used = features if size < design.cells else FeatureSet(design)  # a basis of cells is exact
+    widths = [used.width(block.members) for block in design.blocks]
+    rest = sum(widths) - max(widths)
     return widths.index(max(widths)) if size > 40 and 0 < rest <= min(size / 4, 400) else None
 
 

@@ -29,6 +29,19 @@ def test_a_row_predicts_the_same_alone_and_in_chunks(terms, monkeypatch):
     assert_allclose(fit.predict(new, kind="response"), whole, rtol=1e-10)
 
 
+@pytest.mark.parametrize("method", ["ml", "laplace"])
+@pytest.mark.parametrize("terms", ["fbm(x) + fbm(a)", "g * fbm(x)", "se(x, a) + g"])
+def test_many_rows_predict_as_a_few_do(terms, method):
+    fit, new = ip.Regression(f"y ~ {terms}", table(0, 600)).fit(method), table(1, 60_000)
+    assert fit._problem.solver_for(len(new), 1.0) is not fit._problem.solver
+    assert_allclose(fit.predict(new)[:20], fit.predict(new[:20]), rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("terms", ["fbm(x) * fbm(a)", "fbm(x, a) + fbm(b)"])
+def test_a_small_model_with_a_surface_has_no_update_wider_than_its_rows(terms):
+    assert ip.Regression(f"y ~ {terms}", table(0, 200)).solver.name == "dense"
+
+
 def test_an_unseen_level_is_named(growth):
     with pytest.raises(ValueError, match=r"'id'.*'Daisy'.*new_groups"):
         growth.predict(pd.DataFrame({"id": [1, "Daisy"], "time": 5}))

@@ -23,7 +23,7 @@ from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.inference.laplace import SIDE_WEIGHT
 from iprior_pymc.solvers.augmentation import Augmentation
-from iprior_pymc.solvers.base import Conditioned, Moments, OwnWeight
+from iprior_pymc.solvers.base import Conditioned, Moments, OwnWeight, Solver
 
 _ROOT_COLUMNS = 1000  # with more, a random root stands in for the exact one, to 2% in an sd
 _LARGE_SIZE = 5000  # a solver from this size takes a quarter of those columns, for 4% in an sd
@@ -53,7 +53,7 @@ class Conditional:
         """Give the thesis's moments, with the intercept and sigma applied, and what to add."""
         terms = self._augmented(part)
         masks = [each.shared_blocks for each in terms]
-        found, own = self.solver.moments(self.points, inputs, part.blocks, masks)
+        found, own = self._solver(inputs).moments(self.points, inputs, part.blocks, masks)
         return self._finished(found, zip(terms, own, strict=True), inputs, part)
 
     def moments_and_means(
@@ -62,11 +62,14 @@ class Conditional:
         """Give `moments`, and the thesis's mean alone at some `others`."""
         terms = self._augmented(part)
         masks = [each.shared_blocks for each in terms]
-        found, own, means = self.solver.moments_and_means(
+        found, own, means = self._solver(inputs).moments_and_means(
             self.points, others.points, inputs, part.blocks, masks
         )
         means += others.intercepts * part.intercept
         return *self._finished(found, zip(terms, own, strict=True), inputs, part), means
+
+    def _solver(self, inputs: Inputs) -> Solver:
+        return self.problem.solver_for(len(inputs[0]), self.sigmas.min(initial=np.inf))
 
     def _augmented(self, part: Part) -> list[Neighbours]:
         terms = self.problem.neighbours if part.augment else []

@@ -15,7 +15,11 @@ from iprior_pymc.noise.observations import Observations
 from iprior_pymc.parameters.definitions import Parameters
 from iprior_pymc.parameters.priors import Prior
 from iprior_pymc.solvers.base import PROFILED, Point, Solver
-from iprior_pymc.solvers.choice import choose
+from iprior_pymc.solvers.choice import Choice, choose, general, suits_cross_products
+from iprior_pymc.solvers.dense import Dense
+from iprior_pymc.solvers.updated import Updated
+
+_RESOLVED = 1e-3  # of the response's sd: a sigma that cross-products resolve with ease
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,28 @@ class Problem:
     def neighbours(self) -> list[Neighbours]:
         """The training inputs of each smooth term."""
         return Neighbours.of(self.design)
+
+    def solver_for(self, rows: int, sigma: float) -> Solver:
+        """Give the quicker solver for the moments at so many rows. Both give the same."""
+        size, is_in_basis = self.solver.size, isinstance(self.solver, Dense | Updated)
+        if is_in_basis and rows > 50 * size and self._suits_general(size, rows, sigma):
+            return self._general
+        return self.solver
+
+    def solver_on(self, features: FeatureSet, sigma: float) -> Solver:
+        """Build a solver on other features for one point, which repays no long preparation."""
+        given = features, self.observations, self.noise, self.weighted_prior
+        choice = Choice.of(*given)
+        is_general = not choice.plan and self._suits_general(choice.size, self.design.cells, sigma)
+        return (general if is_general else choose)(*given)
+
+    def _suits_general(self, size: int, rows: int, sigma: float) -> bool:
+        is_noisy = sigma > _RESOLVED * self.observations.scale.whitened_sd
+        return is_noisy and suits_cross_products(size, self.design.cells, rows)
+
+    @cached_property
+    def _general(self) -> Solver:
+        return general(self.features, self.observations, self.noise, self.weighted_prior)
 
     def point(self, values: np.ndarray) -> Point:
         """Turn natural values, in the order of ``parameters.keys``, into a solver's point."""
