@@ -123,8 +123,12 @@ class Ordinal(Family):
     @override
     def mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """Give each class's probability, along a new last axis."""
-        classes = range(len(self.classes.keys))
-        return np.exp(np.stack([self.log_density(y, 1, f, extra) for y in classes], axis=-1))
+        errors = np.array([cut - f for cut in self.cutpoints(extra)])
+        # The smaller tail keeps its digits, and the step restores the 1 that it leaves out.
+        tails = (special.ndtr if self._is_probit else special.expit)(-np.abs(errors))
+        below = np.diff(np.where(errors > 0, -tails, tails), axis=0, prepend=0, append=0)
+        below += np.diff(errors > 0, axis=0, prepend=False, append=True)
+        return np.moveaxis(below, 0, -1)
 
     @override
     def response_mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:

@@ -62,9 +62,9 @@ class Augmentation(NamedTuple):
         at_end = np.maximum(square_error(posterior_variance(with_end)) - in_gap, 0)
         return cls(gain * capped * score, in_gap, at_end, position)
 
-    def at(self, point: int) -> "Augmentation":
-        """Keep one point alone."""
-        mean, in_gap, at_end = (each[point, None] for each in self[:3])
+    def at(self, points: int | np.ndarray) -> "Augmentation":
+        """Keep some points alone."""
+        mean, in_gap, at_end = (each[np.atleast_1d(points)] for each in self[:3])
         return Augmentation(mean, in_gap, at_end, self.position)
 
     @property

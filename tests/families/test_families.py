@@ -191,3 +191,12 @@ def test_extra_zeros_mix_with_the_familys_own_density(name):
         family.response_mean(known, F, extra)[1:], rel=0.1
     )
     assert drawn.var(axis=0)[1:] == pytest.approx(law.var()[1:], rel=0.15)
+
+
+@pytest.mark.parametrize("link", ["probit", "logit"])
+def test_an_ordinal_class_keeps_its_digits_in_both_tails(link):
+    data = pd.DataFrame({"y": [0, 1, 2, 3] * 3, "x": np.arange(12)})
+    family, gaps = ip.GLM("y ~ x", data, "ordinal", link=link).family, np.array([0.7, 1.3])
+    f = np.linspace(-25, 25, 41)
+    expected = np.exp([family.log_density(y, 1, f, gaps) for y in range(4)]).T
+    assert_allclose(family.mean(1, f, gaps), expected, rtol=1e-9)

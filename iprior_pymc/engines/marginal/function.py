@@ -22,12 +22,14 @@ from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.inference.laplace import SIDE_WEIGHT
+from iprior_pymc.inference.thinning import representative
 from iprior_pymc.solvers.augmentation import Augmentation
 from iprior_pymc.solvers.base import Conditioned, Moments, OwnWeight, Solver
 
 _ROOT_COLUMNS = 1000  # with more, a random root stands in for the exact one, to 2% in an sd
 _LARGE_SIZE = 5000  # a solver from this size takes a quarter of those columns, for 4% in an sd
 _AUGMENTED_COLUMNS = 200
+_AUGMENTED_POINTS, _AUGMENTED_SIZE = 25, 100
 _DRAWS = 2000
 _FEW_GROUPS = 200  # with more, Student's t is normal
 _NEGLIGIBLE = 1e-4  # a bar's sd, over the largest
@@ -211,6 +213,9 @@ class OverDraws(RegressionFunction):
         self._given = Conditional(problem, typical)
         self._centre = Conditional(problem, typical[[len(typical) // 2]])
         self.sigmas, self.extra = self._given.sigmas, self._given.extra
+        # In a large model the new weights are most of a report's cost, and little of its variance.
+        most = _AUGMENTED_POINTS if problem.solver.size > _AUGMENTED_SIZE else len(typical)
+        self._for_augmentation = Conditional(problem, typical[representative(typical, most)])
 
     @override
     def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
@@ -232,7 +237,9 @@ class OverDraws(RegressionFunction):
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
         given, rng, count = self._given, np.random.default_rng(1), len(self.sigmas)
         means, within = given.means_and_root(inputs, part)
-        added = given.moments(inputs, part)[1] if given.is_augmented(part) else []
+        few = self._for_augmentation
+        added = few.moments(inputs, part)[1] if given.is_augmented(part) else []
+        added = [term.at(np.arange(count) % len(few.points)) for term in added]
         means += sum(term.mean for term in added)
         extra = sum((term.deviations(count, rng) for term in added), np.zeros_like(means))
         mean = means.mean(axis=0)
