@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import integrate, special, stats
 
+import iprior_pymc as ip
 from iprior_pymc.design.formulas.parsing import parse
 from iprior_pymc.engines.latent import quadrature
 from iprior_pymc.families.choice import FAMILIES
@@ -199,4 +200,4 @@ def test_an_ordinal_class_keeps_its_digits_in_both_tails(link):
     family, gaps = ip.GLM("y ~ x", data, "ordinal", link=link).family, np.array([0.7, 1.3])
     f = np.linspace(-25, 25, 41)
     expected = np.exp([family.log_density(y, 1, f, gaps) for y in range(4)]).T
-    assert_allclose(family.mean(1, f, gaps), expected, rtol=1e-9)
+    np.testing.assert_allclose(family.mean(1, f, gaps), expected, rtol=1e-9)
