@@ -12,7 +12,7 @@ from tqdm import tqdm
 from iprior_pymc.common.errors import SlowFitWarning
 
 PATIENCE_SECONDS = 2.0
-SLOW_SECONDS = 120.0
+SLOW_SECONDS = 60.0  # a sampler often goes on for two or three times its forecast
 _TIMED_SECONDS = 5.0  # of work, from which the rest is forecast
 _ALLOWED = ContextVar("progress_allowed", default=True)
 
@@ -49,7 +49,7 @@ def progress(
 def warn_if_slow(seconds: float, work: str, advice: str) -> bool:
     """Warn if some `work` is forecast to take minutes, and say whether it is."""
     if is_slow := seconds > SLOW_SECONDS:
-        message = f"{work} may take about {seconds / 60:,.0f} minutes more. {advice}"
+        message = f"{work} may take another {seconds / 60:,.0f} min or more. {advice}"
         warnings.warn(message, SlowFitWarning, stacklevel=2)
     return is_slow
 

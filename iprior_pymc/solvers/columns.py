@@ -29,7 +29,6 @@ FEW_LEVELS = 16  # an I-prior's factor of no more has dense columns, like any ot
 MAX_VALUES = 300_000_000  # in the rows or in the border; a fit holds a few such matrices
 PRACTICAL_LEVELS = 3400  # of factors beside the eliminated one
 _LOOKED_UP = 400_000  # values in a strip, from which tables of its knots are quicker
-_TABLE_COST = 4  # of an entry of the slots' cross-products, against a value of a dense row
 _TABULATED = WeakKeyDictionary[Design, Any]()  # each design's last rows, if they had tables
 
 
@@ -277,7 +276,7 @@ class Columns:
         if not found or 4 * found[0].values.shape[1] > strip.each:
             return None
         # The slots' cross-products are held whole, and then mixed.
-        return found if min(_TABLE_COST * found[0].width ** 2, MAX_VALUES / 10) <= values else None
+        return found if min(found[0].width ** 2, MAX_VALUES / 10) <= values else None
 
     def _is_tabulated(self, strip: Strip) -> bool:
         return strip.factor is None and id(strip.part) in self._tables

@@ -81,12 +81,11 @@ def test_the_slope_of_a_core_is_its_derivative(terms):
 
 
 def test_tables_of_knots_give_the_same_likelihood_as_dense_features(monkeypatch):
-    model = ip.Regression("y ~ arm * fbm(x) + b * fbm(a) + t", table(0, 1500), weights="w")
+    model = ip.Regression("y ~ arm * fbm(x) + b * fbm(a) + t", table(0, 4000), weights="w")
     features, values = Truncated(model.design, {(1,): 30, (3,): 25}), np.full(8, 0.7)
     problem = model._problem_on(features)
     point, dense = problem.point(values), problem.solver
     monkeypatch.setattr(columns, "_LOOKED_UP", 0)
-    monkeypatch.setattr(columns, "_TABLE_COST", 0)
     found = model._solver_on(features).evaluate(point)
     assert model._solver_on(features).cells.mix is not None
     assert_allclose(np.hstack(found), np.hstack(dense.evaluate(point)), rtol=1e-7, atol=1e-7)

@@ -11,7 +11,7 @@ import iprior_pymc as ip
 from iprior_pymc.common import progress
 
 
-@pytest.mark.parametrize(("total", "expected"), [(100, []), (607, ["10 minutes more. Hurry."])])
+@pytest.mark.parametrize(("total", "expected"), [(100, []), (607, ["10 min or more. Hurry."])])
 def test_the_forecast_follows_the_pace_and_warns_once(total, expected, monkeypatch):
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count().__next__))
     steps = []
@@ -20,7 +20,7 @@ def test_the_forecast_follows_the_pace_and_warns_once(total, expected, monkeypat
         warnings.simplefilter("always")
         for _ in range(50):
             advance()
-    assert [str(each.message).removeprefix("Work may take about ") for each in caught] == expected
+    assert [str(each.message).removeprefix("Work may take another ") for each in caught] == expected
     assert len(steps) == 50
 
 

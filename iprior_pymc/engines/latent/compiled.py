@@ -268,8 +268,11 @@ def _through_batch(
 
 
 @_compile
-def forward(m: Map, position: np.ndarray, work: Work) -> float:
-    """Fill in `work`, and give the log of the priors and the Jacobian, up to a constant."""
+def forward(m: Map, position: np.ndarray, work: Work, to_units: bool) -> float:
+    """Give the log of the priors and the Jacobian, up to a constant.
+
+    It fills in `work` as far as the weights, or on `to_units`.
+    """
     count, keys, functions = m.free.shape[1], len(m.to_logs), m.base.shape[1]
     logs, terms, value, variance = work.parameters[:keys], work.parameters[keys:-1], 0.0, 1.0
     for key in range(keys):
@@ -290,6 +293,9 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
     _mix(m, z)
     for at in range(len(m.batches) - 1):
         value += _whiten(m, work, at)
+    value -= 0.5 * np.dot(weights.ravel(), weights.ravel())
+    if not to_units:
+        return value
     _add(untied, 1.0, weights)
     first = len(z) - m.dense.shape[1]
     if m.ties.size:
@@ -316,7 +322,7 @@ def forward(m: Map, position: np.ndarray, work: Work) -> float:
         for j in range(slots.shape[1]):
             for row in range(len(latent)):
                 latent[row, f] += slots[row, j] * coefficients[np.uint32(columns[row, j]), f]
-    return value - 0.5 * np.dot(weights.ravel(), weights.ravel())
+    return value
 
 
 @_inner
@@ -434,7 +440,7 @@ def logp(size: int, position: Any, gradient: Any, value: Any, data: Any) -> int:
     m, (address, first) = _unpacked(data), vector(data, 24, np.int64)
     at, result, work = carray(position, size), carray(gradient, size), room(m)
     result.fill(0.0)
-    value[0] = total = forward(m, at, work)
+    value[0] = total = forward(m, at, work, np.bool_(True))  # a literal compiles anew
     if not total > -np.inf:
         return 4
     in_logs = np.zeros(len(m.to_logs))

@@ -54,7 +54,7 @@ class Posterior:
     def logp(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log-density, up to a constant, and its gradient."""
         problem, m, free, count = self.problem, self.map, self._free(position), len(self.centre)
-        value = compiled.forward(m, position, work := compiled.room(m))
+        value = compiled.forward(m, position, work := compiled.room(m), True)
         gradient, in_logs = np.zeros(self.size), np.zeros(len(m.to_logs))
         if not value > -np.inf:
             return -np.inf, gradient
@@ -77,13 +77,13 @@ class Posterior:
         m, work = self.map, compiled.room(self.map)
         weights = np.empty((*positions.shape[:-1], *work.columns.shape[1:]))
         for at in np.ndindex(positions.shape[:-1]):
-            compiled.forward(m, np.ascontiguousarray(positions[at]), work)
+            compiled.forward(m, np.ascontiguousarray(positions[at]), work, False)
             weights[at] = work.columns[2]
         return self._free(positions), self._form.restored(weights)
 
     def _error(self, position: np.ndarray) -> float:
         problem, (free, weights), work = self.problem, self.place(position), compiled.room(self.map)
-        compiled.forward(self.map, position.copy(), work)
+        compiled.forward(self.map, position.copy(), work, True)
         exact = problem.base + self.operator(free).design(problem.intercept.sd) @ weights
         logs = work.parameters[problem.parameters.extra]
         found, right = (problem.likelihood.terms(each, logs)[0] for each in (work.latent, exact))
