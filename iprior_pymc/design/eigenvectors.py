@@ -156,11 +156,11 @@ class LeadingProducts(Anchored):
 
     def _products(self, factors: list[np.ndarray]) -> np.ndarray:
         # Whole rows of the transposes are gathered, some at a time so that they stay in the cache.
-        found = np.empty((self.width, len(factors[0])))
-        for rows in chunks(found.shape[1], 30 * self.width, least=100):
+        found = np.empty((len(factors[0]), self.width))
+        for rows in chunks(len(found), 30 * self.width, least=100):
             pairs = zip(factors, self._positions, strict=True)
-            found[:, rows] = reduce(imul, (each[rows].T.copy()[at] for each, at in pairs))
-        return found.T
+            found[rows] = reduce(imul, (each[rows].T.copy()[at] for each, at in pairs)).T
+        return found
 
     @override
     def right(self, cells: Cells) -> np.ndarray:

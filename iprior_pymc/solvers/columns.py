@@ -295,11 +295,11 @@ class Columns:
         count, shown = len(inputs[0]), np.broadcast_to(shown, len(self.design.blocks))
 
         def values(strips: list[Strip]) -> np.ndarray:
-            own = (
+            own = [
                 s.values(inputs, shape) if shown[s.block] else np.zeros((count, s.each))
                 for s in strips
-            )
-            return np.hstack([np.empty((count, 0)), *own])
+            ]
+            return np.hstack(own, dtype=float) if own[1:] else np.asarray(own[0], dtype=float)
 
         def by_level(strips: list[Strip]) -> Slots:
             own, levels = values(strips), strips[0].levels

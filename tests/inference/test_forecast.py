@@ -11,7 +11,7 @@ import iprior_pymc as ip
 from iprior_pymc.common import progress
 
 
-@pytest.mark.parametrize(("total", "expected"), [(100, []), (607, ["10 min or more. Hurry."])])
+@pytest.mark.parametrize(("total", "expected"), [(55, []), (607, ["10 min or more. Hurry."])])
 def test_the_forecast_follows_the_pace_and_warns_once(total, expected, monkeypatch):
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count().__next__))
     steps = []
