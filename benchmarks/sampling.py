@@ -3,8 +3,8 @@
     python benchmarks/sampling.py [part of a case's name]
 
 The figure is the least bulk ESS of the scalar parameters, for each CPU second of the whole call.
-PyMC has non-centred Hilbert-space Gaussian processes, and two chains of 500 draws. Each side runs
-twice in a new process, but the peer only once if that takes a minute.
+PyMC has non-centred Hilbert-space Gaussian processes. Each side runs twice in a new process,
+or once if that takes a minute.
 """
 
 import sys
@@ -22,6 +22,8 @@ from smooths import SEASONS, births, counts, curves, houses
 import iprior_pymc as ip
 
 TABLES = Path(__file__).resolve().parents[1] / "tests" / "tables"
+# At the default target of 0.8, up to a quarter of the processes' transitions diverge.
+PROCESS_SETTINGS = {"draws": 500, "tune": 400, "chains": 2, "target_accept": 0.95}
 
 
 def airquality():
@@ -127,11 +129,8 @@ def pymc(name, data, seed):
             logs = lines(data, "log_sigma", "d", "iq") if name == "log_sigma" else 0.0
             sds = pm.HalfNormal("sigma") * pm.math.exp(logs)
             pm.Normal("y", mean, sds, observed=(y - y.mean()) / y.std())
-        # At the default target of 0.8, up to a quarter of the processes' transitions diverge.
-        settings = {"target_accept": 0.8 if name == "log_sigma" else 0.95, "progressbar": False}
-        idata = pm.sample(
-            500, tune=400, chains=2, nuts_sampler="nutpie", random_seed=seed, **settings
-        )
+        settings = {"chains": 4} if name == "log_sigma" else PROCESS_SETTINGS
+        idata = pm.sample(nuts_sampler="nutpie", random_seed=seed, progressbar=False, **settings)
     return idata, [each.name for each in model.free_RVs if not each.name.startswith("z_")]
 
 

@@ -25,7 +25,7 @@ class Approximation(FeatureSet, ABC):
     Attributes
     ----------
     ranks : dict of tuple of int to int
-        How many, for each product of smooth variables.
+        How many, for each product of variables that holds smooth ones.
     anchor : ndarray
         The shape at which they were found; by default the design's reference shape.
     settled : bool

@@ -212,6 +212,10 @@ class FeatureSet:
         """Whether any of the features built so far are approximate."""
         return any(each.approximate for each in self._built.values())
 
+    def within(self, members: tuple[int, ...]) -> "FeatureSet":
+        """Give the set from which one block takes the features of some of its `members`."""
+        return self
+
     def width(self, members: tuple[int, ...]) -> int:
         """Bound the number of features of a product, without building them."""
         return exact_width(self.design, members)

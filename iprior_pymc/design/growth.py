@@ -16,6 +16,7 @@ from iprior_pymc.design.approximation import Approximation, Members
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.terms import Design
 from iprior_pymc.design.truncation import dimensions
+from iprior_pymc.design.variables import Smooth
 
 # The most that doubling the ranks may move f, in posterior sds, for each dimension of the widest
 # term. Past a few, eigenvalues fall too slowly for any practical rank to do better.
@@ -182,7 +183,8 @@ def _rank_of_detail(design: Design, key: Members, trial: Trial, rank: int) -> in
     In the order of the inputs, the residuals' cosine transform is nearly their part along each
     eigenvector. Its power is averaged over each octave that the fit hardly reaches.
     """
-    if trial.cells is None or trial.residuals is None or not key:
+    is_smooth = key and all(isinstance(design.variables[k], Smooth) for k in key)
+    if trial.cells is None or trial.residuals is None or not is_smooth:
         return 0
     residuals = trial.residuals[_neighbouring(design, key, trial.cells)]
     powers = (fft.dct(residuals, norm="ortho", axis=0) ** 2).mean(axis=1)

@@ -7,6 +7,7 @@ the products of its factors'. Factors of labels, and linear kernels, are always 
 """
 
 from collections.abc import Mapping
+from copy import copy
 from math import prod
 from typing import Any, Self, override
 
@@ -44,7 +45,8 @@ LEAST_EIGENVALUE, _SPARE_RANK = 0.16, 4
 class Truncated(Approximation):
     """Exact features, except that the kernels and products in `ranks` keep so many eigenvectors.
 
-    Each variable of such a product has a rank too, from which the product draws.
+    Each variable of such a product has a rank too, from which the product draws. So has a block
+    that multiplies it by labels or lines: each group's curve needs far fewer than their mean.
     """
 
     def __init__(
@@ -56,8 +58,15 @@ class Truncated(Approximation):
     ) -> None:
         super().__init__(design, ranks, anchor)
         self._spectra = dict(spectra or {})
+        self._within: dict[Members, Truncated] = {}
+        self._whole_ranks = self.ranks
         for key in sorted(ranks, key=len):
-            most = prod(self.ranks[(k,)] for k in key) if key[1:] else exact_width(design, key) - 1
+            if (smooth := _smooth_part(design, key)) != key:
+                most = self.ranks[smooth]
+            elif key[1:]:
+                most = prod(self.ranks[(k,)] for k in key)
+            else:
+                most = exact_width(design, key) - 1
             self.ranks[key] = min(ranks[key], most)
 
     @classmethod
@@ -82,15 +91,33 @@ class Truncated(Approximation):
             ranks[key] = rank * min(dimensions(design, key), 3) * (1 + (key[0] in design.shaped))
             if exact_width(design, key) <= FEW_VALUES:
                 ranks[key] = FEW_VALUES
+        for members in (block.members for block in design.blocks):
+            if (key := _smooth_part(design, members)) in wide:
+                ranks[members] = ranks[key]
         return cls(design, ranks, cls(design, ranks).shortest_anchor()) if ranks else None
 
     def _spectrum(self, k: int) -> Spectrum:
         if k not in self._spectra:
-            variable, rank = self.design.smooth(k), self.ranks[(k,)]
+            variable, rank = self.design.smooth(k), self._whole_ranks[(k,)]
             count = _nodes(variable, rank)[0]
             room = _ROOM if _has_knots(variable) and self.design.cells > _MANY_CELLS else 1
             self._spectra[k] = _spectrum(self.design, k, room * count, self.anchor)
         return self._spectra[k]
+
+    @override
+    def within(self, members: Members) -> "Truncated":
+        key = _smooth_part(self.design, members)
+        if key == members or self.ranks.get(members) in (None, self.ranks.get(key)):
+            return self
+        if members not in self._within:
+            self._within[members] = own = copy(self)  # which shares the spectra
+            own.ranks, own._built, own._within = {**self.ranks, key: self.ranks[members]}, {}, {}
+        return self._within[members]
+
+    @property
+    @override
+    def approximate(self) -> bool:
+        return super().approximate or any(each.approximate for each in self._within.values())
 
     @override
     def with_ranks(self, ranks: Ranks, anchor: np.ndarray, thrift: float = 1.0) -> Self:
@@ -113,16 +140,17 @@ class Truncated(Approximation):
     @override
     def ranks_for(self, sizes: np.ndarray, shape: np.ndarray) -> Ranks:
         design, ranks = self.design, dict.fromkeys(self.ranks, _SPARE_RANK)
-        for key, rank in self.ranks.items():
+        for members, rank in self.ranks.items():
+            key = _smooth_part(design, members)
             size = sum(
                 own * prod(_leading(design.variables[j]) for j in block.members if j not in key)
                 for own, block in zip(sizes, design.blocks, strict=True)
-                if _smooth_part(design, block.members) == key
+                if members in (block.members, _smooth_part(design, block.members))
             )
             spectra = [self._spectrum(k).sizes(shape) for k in key]
             values, positions = leading_products(spectra, 4 * rank)
             count = int((size * values > LEAST_EIGENVALUE).sum())
-            ranks[key] = max(ranks[key], count + _SPARE_RANK)
+            ranks[members] = max(ranks[members], count + _SPARE_RANK)
             for k, at in zip(key, positions[:, :count], strict=True):
                 ranks[(k,)] = max(ranks[(k,)], int(at.max(initial=0)) + 1)
         return ranks
@@ -137,8 +165,12 @@ class Truncated(Approximation):
 
     @override
     def describe(self) -> str:
-        variables, built = self.design.variables, (k for k in self.ranks if k in self._built)
-        names = (f"{self[k].width:,} of {':'.join(variables[j].name for j in k)}" for k in built)
+        names = []
+        for members in self.ranks:
+            own, key = self.within(members), _smooth_part(self.design, members)
+            if key in own._built and (key == members or own is not self):
+                name = ":".join(self.design.variables[k].name for k in members)
+                names.append(f"{own[key].width:,} of {name}")
         return f"leading eigenvectors ({', '.join(names)})"
 
     @override
@@ -171,7 +203,7 @@ class Truncated(Approximation):
         key = _smooth_part(self.design, members)
         rest = exact_width(self.design, [k for k in members if k not in key])
         each = (self.rank_of(k) or exact_width(self.design, [k]) for k in key)
-        return rest * (self.ranks.get(key) or prod(each))
+        return rest * (self.ranks.get(members) or self.ranks.get(key) or prod(each))
 
     @override
     def slots_each(self, members: Members) -> int:
@@ -194,6 +226,8 @@ class Truncated(Approximation):
     @override
     def _build(self, members: Members) -> Features:
         key = _smooth_part(self.design, members)
+        if (own := self.within(members)) is not self:
+            return own[members]
         if key not in self.ranks or len(members) > len(key) == 1:
             return super()._build(members)
         if members != key:
@@ -236,8 +270,8 @@ def _smooth_part(design: Design, members: Members) -> Members:
 
 
 def dimensions(design: Design, key: Members) -> int:
-    """Count the directions in which a product of smooth kernels can vary."""
-    return sum(design.smooth(k).dimensions for k in key)
+    """Count the directions in which a product's smooth kernels can vary."""
+    return sum(design.smooth(k).dimensions for k in _smooth_part(design, key))
 
 
 def _leading(variable: Variable) -> float:

@@ -104,8 +104,9 @@ class Plan(NamedTuple):
                 dense += coded_width(design.variables, block.members)
             elif block.kind == "iprior" and not on_cells:
                 k, rest = _split(design, block.members, factor)
-                width = features.width(rest)
-                spared += (width - features.slots_each(rest)) * (k is None)
+                own = features.within(block.members)
+                width = own.width(rest)
+                spared += (width - own.slots_each(rest)) * (k is None)
                 dense += width * (1 if k is None else 1 + design.variables[k].is_random)
                 each[k] = each.get(k, 0) + width * (k is not None)
         is_paired = each[factor] > 0
@@ -244,8 +245,8 @@ class Columns:
     def _iprior_strips(self) -> Iterator[Strip]:
         design = self.design
         for b in np.flatnonzero(design.is_iprior).tolist():
-            k, rest = _split(design, design.blocks[b].members, self.plan.factor)
-            plain = Strip(design, b, rest, self.features[rest], k)
+            k, rest = _split(design, members := design.blocks[b].members, self.plan.factor)
+            plain = Strip(design, b, rest, self.features.within(members)[rest], k)
             if k is None:
                 yield plain
                 continue

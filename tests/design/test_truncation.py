@@ -229,3 +229,20 @@ def test_a_term_without_an_effect_has_the_intervals_of_the_exact_fit():
     assert "leading eigenvectors" in repr(fit)
     found = fit.predict(pd.DataFrame({"x": [0, 0.3, 0.5, 1]}))["sd"]
     assert_allclose(found, [0.077, 0.068, 0.065, 0.081], rtol=0.15)  # from nystrom=False
+
+
+@pytest.mark.parametrize("groups", [3, 30])
+def test_a_groups_curve_keeps_fewer_eigenvectors_than_their_mean(groups, tmp_path):
+    rng = np.random.default_rng(0)
+    g, t = np.arange(900) % groups, rng.uniform(size=900)
+    y = np.sin(9 * t) + 0.1 * rng.normal(size=groups)[g] * t + 0.2 * rng.normal(size=900)
+    data = pd.DataFrame({"y": y, "t": t, "g": pd.Categorical(g)})
+    fit, exact = (ip.Regression("y ~ g * fbm(t)", data, nystrom=e).fit("ml") for e in (True, False))
+    ranks = fit.model.features.ranks
+    assert ranks[0, 1] < ranks[(1,)] / 2
+    assert f"{ranks[0, 1]} of g:t" in fit.idata.attrs["solver"]
+    found, right = fit.predict(), exact.predict()
+    assert (abs(found["mean"] - right["mean"]) / right["sd"]).quantile(0.99) < 0.1
+    assert_allclose(found["sd"], right["sd"], rtol=0.1)
+    fit.save(tmp_path / "fit.nc")
+    assert_allclose(ip.load(tmp_path / "fit.nc").predict(), found, rtol=1e-7)
