@@ -27,6 +27,8 @@ FEWER_DRAWS = 400  # for a costly density; four chains of them often pass the ch
 _LENGTHS = (FEWER_DRAWS, 600, DRAWS, 2000, 4000)
 _TARGET_ACCEPTS = (0.95, 0.99, 0.998)
 _LEAST_EFFICIENCY = 0.8  # of the weights of a guide's draws; less hints at a region that it missed
+# Weights this even move a mean by under 0.05 sd, as truncating a kernel does.
+_EXACT_EFFICIENCY, _OUTERMOST, _SAMPLED = 0.9975, 40, 150
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _CHAIN_OVERHEAD = 1000  # about how many draws' memory a chain takes, however short
 _QUICKER = 'fit("fast") approximates the same posterior in a small part of that time.'
@@ -72,7 +74,8 @@ def sample(
     Unless `draws` is given, the chains go on until they have mixed, for up to 4,000 draws. Unless
     `target_accept` is given, a divergence starts them again with smaller steps.
     A density with `axes` is sampled through a `Guide`, whose draws are resampled by their
-    importance weights. If those are too uneven, the density itself is sampled instead.
+    importance weights. If those are too uneven, the density itself is sampled instead. If a
+    costly density's are all but equal in a sample of the draws, the rest go unweighed.
 
     Parameters
     ----------
@@ -131,7 +134,7 @@ def sample(
             )
 
     while True:
-        logs = np.empty((chains, 0))
+        logs, screened = np.empty((chains, 0)), None
         with closing(traces()) as each:
             for trace in each:
                 posterior, attrs = trace["posterior"].to_dataset(), {}
@@ -139,11 +142,17 @@ def sample(
                 if isinstance(target, Density):
                     positions = posterior["position"].to_numpy()
                     if guide and offers:
-                        logs = _weighed(target, guide, positions, logs, progressbar)
-                        if efficiency(logs) < _LEAST_EFFICIENCY:
+                        if first.draws < DRAWS and not logs.size:
+                            screened = _screened(target, guide, positions)
+                        if screened is None:
+                            logs = _weighed(target, guide, positions, logs, progressbar)
+                        else:
+                            logs = np.full(positions.shape[:2], screened.mean())
+                        share = efficiency(logs if screened is None else screened)
+                        if share < _LEAST_EFFICIENCY:
                             guide = _better(offers, positions, logs)
                             break
-                        attrs = {"guide_efficiency": efficiency(logs)}
+                        attrs = {"guide_efficiency": share}
                         positions, found = resampled(positions, found, logs, rng)
                     posterior = target.expand(positions)
                 problems = mixing_problems(posterior[list(checked or posterior.data_vars)])
@@ -170,6 +179,23 @@ def _better(
         return offers.send(positions.reshape(-1, positions.shape[2])[worst])
     except StopIteration:
         return None
+
+
+def _screened(density: Density, guide: Guide, positions: np.ndarray) -> np.ndarray | None:
+    """Give log weights that stand for those of all the draws, if they are all but equal.
+
+    The outermost draws, where a guide errs most, have their own. A sample stands for the others.
+    """
+    every = positions.reshape(-1, positions.shape[2])
+    distances = (((every - every.mean(axis=0)) / (every.std(axis=0) + 1e-300)) ** 2).sum(axis=1)
+    outer = np.r_[every.argmin(axis=0), every.argmax(axis=0), np.argsort(-distances)[:_OUTERMOST]]
+    inner = np.delete(every, outer, axis=0)
+    chosen = np.vstack([inner[:: -(-len(inner) // _SAMPLED) or 1], every[np.unique(outer)]])
+    with np.errstate(all="ignore"):
+        logs = [*map(density.value_at, chosen)] - guide.values(chosen[None])[0]
+    of_inner, of_outer = np.split(logs, [len(inner) - len(every)])
+    logs = np.r_[np.resize(of_inner, len(inner)), of_outer][None]
+    return logs if efficiency(logs) > _EXACT_EFFICIENCY else None
 
 
 def _weighed(

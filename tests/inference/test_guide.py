@@ -54,6 +54,24 @@ def test_a_wrong_guide_is_corrected_or_dropped(factor, is_kept, monkeypatch):
     assert ("guide_efficiency" in results.attrs) == is_kept
 
 
+@pytest.mark.parametrize(("factor", "is_spared"), [(1.0, True), (0.9, False)])
+def test_a_costly_density_is_weighed_in_full_only_if_its_guide_errs(factor, is_spared, monkeypatch):
+    def logp(x):
+        return calls.append(1) or -x @ x / 2, -x
+
+    def expand(x):
+        return xr.Dataset({"x": (("chain", "draw", "k"), x)})
+
+    density, calls = Density(logp, np.zeros(3), expand, axes=np.eye(3)), []
+    fitted = next(guide.guides(density, np.random.default_rng(0)))
+    offered = fitted._replace(weights=factor * fitted.weights)
+    monkeypatch.setattr(nuts, "guides", lambda *_: (each for each in [offered]))
+    calls.clear()
+    results = nuts.sample(density, first=nuts.Run(nuts.FEWER_DRAWS), draws=2000, seed=0)
+    assert (len(calls) < 300) == is_spared
+    assert results["posterior"]["x"].to_numpy().std() == pytest.approx(1, abs=0.025)
+
+
 def test_lp_and_energy_are_those_of_the_posterior(monkeypatch):
     density = log_gammas()  # a guide's level is arbitrary, so is far from the density's
     fitted = next(guide.guides(density, np.random.default_rng(0)))
