@@ -17,15 +17,17 @@ from iprior_pymc.common.progress import progress
 from iprior_pymc.inference.density import Density
 
 MAX_SIZE = 24  # parameters; the pairs among more would outnumber what the points can fit
-_MOST_GUIDES = 3
+_MOST_GUIDES = 5
 _REACHES = (3, 4.5, 7, 10, 15)  # in sds, along each parameter from the mode
-_ROUNDS, _POINTS_EACH = 12, 12  # the most rounds, and each round's points for each parameter
+_ROUNDS, _POINTS_EACH = 24, 12  # the most rounds, and each round's points for each parameter
 _TEMPERATURE = 1.6  # which spreads the points over all but a thousandth of the density's mass
 # The sd of the guide's error at new points at which it is tried: at once, and after many rounds.
 _CLOSE, _FAR = 0.15, 0.5
 _KNOTS, _PAIR_KNOTS = np.linspace(0, 1, 9), np.array([0.1, 0.5, 0.9])  # as quantiles
+_CURVED_FROM, _CURVED_PAIRS = 4, 2  # the round from which so many pairs get all the angles
+_ANGLES = np.arange(8) * np.pi / 8
 _TAIL = 2.0  # the width of the tails beyond the points, in their sds: too wide is the safer error
-_RIDGE, _PEAK = 1e-4, 2.0
+_RIDGE, _CURVED_RIDGE, _PEAK = 1e-4, 1e-2, 2.0
 _WALK_STEPS = 25  # for each parameter, by which random walks forget where they began
 
 
@@ -84,8 +86,9 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
         gradients = np.vstack([gradients, found[:, 1:]])
         if 2 * len(points) < count:
             return
-        guide, misjudged = _least_squares(points, values, gradients, axes), points[:0]
-        if error < (_CLOSE if rounds < _ROUNDS // 2 else _FAR):
+        guide = _least_squares(points, values, gradients, axes, rounds >= _CURVED_FROM)
+        misjudged = points[:0]
+        if error < (_CLOSE if rounds < _ROUNDS // 4 else _FAR):
             misjudged, offered = (yield guide), offered + 1
             if offered == _MOST_GUIDES:
                 return
@@ -119,7 +122,7 @@ def _error(values: np.ndarray, guessed: np.ndarray) -> float:
 
 
 def _least_squares(
-    points: np.ndarray, values: np.ndarray, gradients: np.ndarray, axes: np.ndarray
+    points: np.ndarray, values: np.ndarray, gradients: np.ndarray, axes: np.ndarray, is_curved: bool
 ) -> Guide:
     size = points.shape[1]
     relevance = _relevance(values, size)
@@ -127,7 +130,8 @@ def _least_squares(
     axes = axes / (_TAIL * (typical @ axes.T).std(axis=0)[:, None])
     pairs = [a + sign * b for a, b in combinations(axes[:size], 2) for sign in (1, -1)]
     slopes, shifts = [np.zeros((1, size))], [np.zeros(1)]  # a constant
-    for directions, quantiles in ((axes, _KNOTS), (pairs, _PAIR_KNOTS)):
+    fans = _fans(typical, axes[:size]) if is_curved else []
+    for directions, quantiles in ((axes, _KNOTS), (pairs, _PAIR_KNOTS), (fans, _KNOTS)):
         for direction in directions:
             knots = np.quantile(typical @ direction, quantiles)
             widths = np.maximum(1.5 * np.gradient(knots), 1e-3)
@@ -141,9 +145,27 @@ def _least_squares(
     normal = bends.T @ bends + (rates.T @ rates) * (matrix @ matrix.T)
     right = (relevance * (values - values.max())) @ bends
     right += relevance @ (rates * (gradients @ matrix.T))
-    weights = linalg.cho_solve(linalg.cho_factor(normal + _RIDGE * np.eye(len(normal))), right)
+    normal += (_CURVED_RIDGE if is_curved else _RIDGE) * np.eye(len(normal))
+    weights = linalg.cho_solve(linalg.cho_factor(normal), right)
     along = typical @ axes.T
     return Guide(matrix, shift, weights, axes, along.min(axis=0), along.max(axis=0))
+
+
+def _fans(points: np.ndarray, axes: np.ndarray) -> list[np.ndarray]:
+    """Give many directions in the planes of the most dependent pairs of parameters.
+
+    A ridge may curve there, as it does between a lengthscale and its term's scale.
+    """
+    along = points @ axes.T
+    along -= along.mean(axis=0)
+    size, found = len(axes), []
+    strengths = (np.corrcoef(np.hstack([along, along**2]).T) ** 2).reshape(2, size, 2, size)
+    pairs, strengths = np.triu_indices(size, 1), strengths.sum(axis=(0, 2))
+    for pair in np.transpose(pairs)[np.argsort(-strengths[pairs])[:_CURVED_PAIRS]]:
+        squares, own = np.linalg.eigh(np.cov(along[:, pair].T))
+        whitened = (own / np.sqrt(squares.clip(1e-12))).T @ axes[pair]
+        found += [[np.cos(angle), np.sin(angle)] @ whitened for angle in _ANGLES]
+    return found
 
 
 def _walk(guide: Guide, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:

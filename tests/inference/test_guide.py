@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import special, stats
 
 from iprior_pymc.inference import guide, nuts
 from iprior_pymc.inference.density import Density
@@ -70,6 +70,22 @@ def test_a_costly_density_is_weighed_in_full_only_if_its_guide_errs(factor, is_s
     results = nuts.sample(density, first=nuts.Run(nuts.FEWER_DRAWS), draws=2000, seed=0)
     assert (len(calls) < 300) == is_spared
     assert results["posterior"]["x"].to_numpy().std() == pytest.approx(1, abs=0.025)
+
+
+def test_a_guide_follows_a_curved_ridge():
+    def logp(x):
+        off = (x[1] - np.logaddexp(0, 2 * x[0])) / 0.3
+        slope = off / 0.3 * np.array([2 * special.expit(2 * x[0]), -1])
+        return -(x[0] ** 2 + off**2) / 2, slope - [x[0], 0]
+
+    def expand(x):
+        return xr.Dataset({"x": (("chain", "draw", "k"), x)})
+
+    results = nuts.sample(Density(logp, np.zeros(2), expand, axes=np.eye(2)).whitened(), seed=0)
+    first, second = results["posterior"]["x"].to_numpy().reshape(-1, 2).T
+    assert results.attrs["guide_efficiency"] > 0.9
+    for each in (first, (second - np.logaddexp(0, 2 * first)) / 0.3):
+        assert stats.kstest(each, "norm").statistic < 0.06
 
 
 def test_lp_and_energy_are_those_of_the_posterior(monkeypatch):
