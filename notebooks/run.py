@@ -14,10 +14,10 @@ NOTEBOOKS = sorted(Path(__file__).parent.glob("*.ipynb"))
 CELL_SECONDS = 1200
 IN_SOURCE = {"hides warnings": r"filterwarnings|simplefilter|catch_warnings|%%capture"}
 ARVIZ_DEPRECATIONS = 'warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")'
-# Catching a warning hides nothing if the cell insists on exactly one, and prints it.
+# Catching a warning hides nothing if the cell prints every one.
 SHOWN_WARNING = re.compile(
     r"catch_warnings\(record=True\) as caught:"
-    r"(?=\n    .*\n\(warning,\) = caught\nprint\(warning\.message\))"
+    r"(?=\n    .*\nfor warning in caught:\n    print\(warning\.message\))"
 )
 IN_OUTPUT = {
     "shows a warning": r"\w*Warning: .*",
