@@ -64,8 +64,15 @@ def learn_metric(values: np.ndarray, is_label: np.ndarray, own: int, y: np.ndarr
     Further columns are those of the model's other terms. They get a curve and a line each, so that
     their effects are not taken for noise, or for those of the columns that they correlate with.
     """
-    count, spans = len(values), np.ones(len(is_label))
-    keys = values.copy()
+    # The search magnifies rounding, so the columns take an order of their own, by their effects.
+    centred = y - y.mean(axis=0)
+    effects = [
+        np.linalg.norm([np.bincount(x.astype(int), e) if label else x @ e for e in centred.T])
+        for x, label in zip(values.T, is_label, strict=True)
+    ]
+    columns = np.lexsort(np.array([effects, np.arange(len(effects)) >= own]))
+    values, is_label, back = values[:, columns], is_label[columns], np.argsort(columns)[:own]
+    count, spans, keys = len(values), np.ones(len(is_label)), values.copy()
     for j in np.flatnonzero(is_label).tolist():
         shares = np.bincount(codes := values[:, j].astype(int)) / count
         spans[j], keys[:, j] = np.sqrt(2 / (1 - shares @ shares)), shares[codes]
@@ -84,7 +91,7 @@ def learn_metric(values: np.ndarray, is_label: np.ndarray, own: int, y: np.ndarr
         np.prod(each, axis=0) ** (1 / _SUBSETS) for each in zip(*found, strict=True)
     )
     curves, lines, squares = curves * spans, lines * spans**2, squares * spans**2
-    return Metric(curves[:own], lines[:own], squares[:own], float(joint), float(noise))
+    return Metric(curves[back], lines[back], squares[back], float(joint), float(noise))
 
 
 def _maximise(gaps: np.ndarray, own: int, y: np.ndarray) -> Metric:

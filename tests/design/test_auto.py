@@ -95,9 +95,8 @@ def test_it_ignores_order_units_and_names_and_is_saved(fit, tmp_path):
         names = data["g"].map({"p": "z", "q": "m", "r": "a"})
         return data.assign(a=1000 * data["a"] + 5, g=names, y=7 * data["y"] - 2)
 
-    other = ip.Regression("y ~ auto(.)", changed(DATA).sample(frac=1, random_state=0)).fit(
-        "laplace"
-    )
+    shuffled = changed(DATA).sample(frac=1, random_state=0).iloc[:, ::-1]
+    other = ip.Regression("y ~ auto(.)", shuffled).fit("laplace")
     expected = fit.predict(NEW)
     assert_allclose((other.predict(changed(NEW))["mean"] + 2) / 7, expected["mean"], atol=0.01)
     fit.save(tmp_path / "fit.nc")
