@@ -20,7 +20,7 @@ patients = ip.datasets.load("arrhythmia")
 formula = "diagnosis ~ fbm(cols('*'))"
 fit = ip.Probit(formula, patients, event="arrhythmia").fit("vem")
 at_r = {"intercept": -0.090, "lambda[*]": 0.041}
-held = ip.Probit(formula, patients, event="arrhythmia", fixed=at_r).fit("vem")
+held = ip.Probit(formula, patients, event="arrhythmia", fixed=at_r, nystrom=False).fit("vem")
 rows = [
     Row(f"vem: {key}", at_r[key], fit.estimates[key], 3, "iprobit stops after 13 iterations")
     for key in at_r
