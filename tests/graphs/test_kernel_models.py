@@ -90,7 +90,8 @@ def test_the_back_ends_agree(name, method, tmp_path):
     theirs = model.fit(method, backend="pymc", seed=1, progressbar=False, **options)
     ours = model.fit(seed=1)
     assert type(theirs) is type(ours)
-    found, expected = (fit.predict(prob=0.9) for fit in (theirs, ours))
+    # The sd of a probability near 0 or 1 is noisy, so the reference takes every draw.
+    found, expected = theirs.predict(prob=0.9), ours.predict(prob=0.9, draws=4000)
     shifts = np.abs((found["mean"] - expected["mean"]) / expected["sd"]).to_numpy()
     assert shifts.max() < (0.25 if method == "nuts" else 0.8)
     if method == "nuts":
