@@ -39,8 +39,9 @@ validate: $(READY)
 	$(BIN)/python -m pytest -m validation -q -s
 
 # The tests again, on the oldest version of each dependency that pyproject.toml allows.
+# pandas 3.0 cannot use the time zones of dateutil 4.
 floors:
-	$(MAKE) test VENV=build/floors UV_FLAGS='--resolution lowest-direct'
+	$(MAKE) test VENV=build/floors UV_FLAGS='--resolution lowest-direct "python-dateutil<4"'
 
 # FLAGS=--full uses every published replicate; FLAGS=NAME runs one study.
 zoo: $(READY)
