@@ -65,23 +65,23 @@ class Choice(NamedTuple):
             plan = whole
         practical = plan.operations < PRACTICAL_OPERATIONS / (8 if noise.keys else 1)
         practical |= plan.is_of_levels
-        fallback = cls(plan.width, practical, plan.operations < _SMALL_INVERSE**3, plan)
+        general = cls(plan.width, practical, plan.operations < _SMALL_INVERSE**3, plan)
         is_alike = weighted_prior or (observations.weights == 1).all()
         if observations.correlation or noise.keys or not (is_alike and design.is_iprior.all()):
-            return fallback
+            return general
         size, alone = basis_size(features), len(design.variables) == 1
         if alone and is_brownian(design.variables[0]) and size == design.cells > QUICK_EIGH:
             return cls(1, quick=True, banded=True)
         operations = dense_operations(size, len(design.blocks), len(design.shaped))
         is_grouped = plan.factor is not None and size > _SMALL_INVERSE
         if is_grouped and plan.operations < operations and not _may_commute(features, plan):
-            return fallback
+            return general
         if not design.shaped and len(design.blocks) == 1:
             return cls(size, size <= PRACTICAL_EIGH, size <= QUICK_EIGH)
         if not design.shaped and _large_block(features) is not None:
             return cls(size, size <= PRACTICAL_EIGH, size <= SMALL_EIGH)
         if size < design.cells and design.cells * size**2 > _LONG_PASS:
-            return fallback
+            return general
         return cls(size, operations < PRACTICAL_OPERATIONS, size <= _SMALL_INVERSE)
 
 
@@ -126,7 +126,7 @@ def suits_cross_products(size: int, cells: int, rows: int) -> bool:
     return is_long and size < min(cells, _HELD_VALUES / cells)
 
 
-def general(
+def general_solver(
     features: FeatureSet, observations: Observations, noise: Noise, weighted_prior: bool
 ) -> Solver:
     """Build the general solver, for a model that an acceleration serves too."""

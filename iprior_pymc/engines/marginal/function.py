@@ -213,9 +213,15 @@ class OverDraws(RegressionFunction):
         self._given = Conditional(problem, typical)
         self._centre = Conditional(problem, typical[[len(typical) // 2]])
         self.sigmas, self.extra = self._given.sigmas, self._given.extra
+        self._typical = typical
+
+    @cached_property
+    def _for_augmentation(self) -> Conditional:
         # In a large model the new weights are most of a report's cost, and little of its variance.
-        most = _AUGMENTED_POINTS if problem.solver.size > _AUGMENTED_SIZE else len(typical)
-        self._for_augmentation = Conditional(problem, typical[representative(typical, most)])
+        if self.problem.solver.size <= _AUGMENTED_SIZE:
+            return self._given
+        chosen = representative(self._typical, _AUGMENTED_POINTS)
+        return Conditional(self.problem, self._typical[chosen])
 
     @override
     def _components(self, inputs: Inputs, part: Part) -> tuple[np.ndarray, np.ndarray]:
@@ -237,9 +243,8 @@ class OverDraws(RegressionFunction):
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
         given, rng, count = self._given, np.random.default_rng(1), len(self.sigmas)
         means, within = given.means_and_root(inputs, part)
-        few = self._for_augmentation
-        added = few.moments(inputs, part)[1] if given.is_augmented(part) else []
-        added = [term.at(np.arange(count) % len(few.points)) for term in added]
+        few = self._for_augmentation.moments(inputs, part)[1] if given.is_augmented(part) else []
+        added = [term.at(np.arange(count) % len(term.mean)) for term in few]
         means += sum(term.mean for term in added)
         extra = sum((term.deviations(count, rng) for term in added), np.zeros_like(means))
         mean = means.mean(axis=0)

@@ -15,7 +15,7 @@ from iprior_pymc.noise.observations import Observations
 from iprior_pymc.parameters.definitions import Parameters
 from iprior_pymc.parameters.priors import Prior
 from iprior_pymc.solvers.base import PROFILED, Point, Solver
-from iprior_pymc.solvers.choice import Choice, choose, general, suits_cross_products
+from iprior_pymc.solvers.choice import Choice, choose, general_solver, suits_cross_products
 from iprior_pymc.solvers.dense import Dense
 from iprior_pymc.solvers.updated import Updated
 
@@ -62,7 +62,7 @@ class Problem:
         given = features, self.observations, self.noise, self.weighted_prior
         choice = Choice.of(*given)
         is_general = not choice.plan and self._suits_general(choice.size, self.design.cells, sigma)
-        return (general if is_general else choose)(*given)
+        return (general_solver if is_general else choose)(*given)
 
     def _suits_general(self, size: int, rows: int, sigma: float) -> bool:
         is_noisy = sigma > _RESOLVED * self.observations.scale.whitened_sd
@@ -70,7 +70,7 @@ class Problem:
 
     @cached_property
     def _general(self) -> Solver:
-        return general(self.features, self.observations, self.noise, self.weighted_prior)
+        return general_solver(self.features, self.observations, self.noise, self.weighted_prior)
 
     def point(self, values: np.ndarray) -> Point:
         """Turn natural values, in the order of ``parameters.keys``, into a solver's point."""
