@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +13,9 @@ from iprior_pymc.design.terms import Design
 type Members = tuple[int, ...]
 type Ranks = Mapping[Members, int]
 
-MAX_RANK = 3200
-_ROUGHEST_HURST, _SHORTEST = (
-    0.25,
-    2.5,
-)  # the second in radii, times the eigenvectors across a column
+MAX_RANK, FINER = 3200, 1.5
+_ROUGHEST_HURST = 0.25
+_SHORTEST = 2.5  # a lengthscale in radii, times the eigenvectors across a column
 
 
 class Approximation(FeatureSet, ABC):
@@ -43,9 +42,14 @@ class Approximation(FeatureSet, ABC):
     def with_ranks(self, ranks: Ranks, anchor: np.ndarray) -> Self:
         """Give a set of other ranks, which are lowered to the most that there can be."""
 
-    def doubled(self) -> Self:
-        """Give twice the ranks."""
-        return self.with_ranks({key: 2 * rank for key, rank in self.ranks.items()}, self.anchor)
+    @property
+    def finer_ranks(self) -> Ranks:
+        """Half as many again."""
+        return {key: ceil(FINER * rank) for key, rank in self.ranks.items()}
+
+    def finer(self) -> Self:
+        """Give the set against which to check this one."""
+        return self.with_ranks(self.finer_ranks, self.anchor)
 
     def ranks_for(self, sizes: np.ndarray, shape: np.ndarray) -> Ranks:
         """Give the ranks that suit a `Trial`'s `sizes` and `shape`."""

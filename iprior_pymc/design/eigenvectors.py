@@ -13,7 +13,7 @@ from iprior_pymc.common.rows import CHUNK_VALUES, chunks
 from iprior_pymc.design.features import Cells, Features, Slots
 from iprior_pymc.design.spectra.base import Spectrum
 from iprior_pymc.design.spectra.landmarks import Landmarks
-from iprior_pymc.design.terms import Inputs, take
+from iprior_pymc.design.terms import Inputs, cells_of, take
 from iprior_pymc.kernels import Array
 
 _TIED = 1e-6  # eigenvalues this close are kept or dropped together, since rounding orders them
@@ -71,12 +71,14 @@ class Anchored(Features):
 
     @override
     def left(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
-        if not self.is_shaped:
-            return self.at(inputs)
-        if (last := self._last)[0] is not inputs:  # each draw asks for the same again
-            features = self.at(inputs)
-            leverages = np.linalg.norm(features @ self._whitener, axis=1) ** 2
-            self._last = last = inputs, features, leverages
+        if (last := self._last)[0] is not inputs:
+            cells = cells_of(self.design, inputs)
+            features = self.at(inputs) if cells is None else self.right(cells)
+            if not self.is_shaped:
+                return features
+            whitened = features @ self._whitener if cells is None else features[:, :0]
+            # Each draw asks for the same again.
+            self._last = last = inputs, features, np.vecdot(whitened, whitened)
         found, far = last[1] @ self.core(shape), np.flatnonzero(last[2] > 1.001)
         if len(far):
             direct = self.directly(take(inputs, far), shape)

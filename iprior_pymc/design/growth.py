@@ -1,7 +1,7 @@
 """Finding the ranks of approximate features: raise them until the fit stops changing.
 
 Each round fits the model, and raises each rank to what the fitted scales and the residuals call
-for. Once they call for no more, the check is that doubling every rank would hardly move the fit.
+for. Once they call for no more, the check is that half as many again would hardly move the fit.
 """
 
 import time
@@ -18,9 +18,9 @@ from iprior_pymc.design.terms import Design
 from iprior_pymc.design.truncation import dimensions
 from iprior_pymc.design.variables import Smooth
 
-# The most that doubling the ranks may move f, in posterior sds, for each dimension of the widest
+# The most that the finer ranks may move f, in posterior sds, for each dimension of the widest
 # term. Past a few, eigenvalues fall too slowly for any practical rank to do better.
-SETTLED_SDS, _MOST_DIMENSIONS = 0.08, 6
+SETTLED_SDS, _MOST_DIMENSIONS = 0.07, 6
 _SHARE = 0.99  # of the rows; a lone one in a corner of a product can need nearly every eigenvector
 _SLACK = 1.2  # a rank that is short of the wanted one by less than this factor is left to the check
 _SIGNIFICANT = 5.0  # standard errors
@@ -40,8 +40,10 @@ class Trial(NamedTuple):
     sizes : ndarray
         Each block's coefficient in ``A = psi * H``, for a total weight of 1, without its sign.
     shape : ndarray
-    means, sds : ndarray
-        The posterior of f at a `sample` of points.
+    means : ndarray
+        Those of f at a `sample` of points.
+    sds : callable
+        Gives its sds there, which only a check needs.
     check : callable
         Gives `means` on other features, at the same parameters.
     cells, residuals : ndarray, optional
@@ -51,7 +53,7 @@ class Trial(NamedTuple):
     sizes: np.ndarray
     shape: np.ndarray
     means: np.ndarray
-    sds: np.ndarray
+    sds: Callable[[], np.ndarray]
     check: Callable[[FeatureSet], np.ndarray]
     cells: np.ndarray | None = None
     residuals: np.ndarray | None = None
@@ -109,36 +111,33 @@ def grow(
     def is_close(means: np.ndarray | None) -> bool:
         if means is None:
             return False
-        return bool(np.quantile(np.abs((trial.means - means) / trial.sds), _SHARE) < tolerance)
+        return bool(np.quantile(np.abs((trial.means - means) / trial.sds()), _SHARE) < tolerance)
 
     for _ in range(_MAX_ROUNDS):
         if not features.approximate:
             return features
         ranks, moved, anchor = features.ranks, features, features.anchor_for(trial.shape)
-        finer = {key: _rank_of_detail(design, key, trial, rank) for key, rank in ranks.items()}
-        is_last = not (any(finer.values()) or can_afford(features.doubled()))
+        detail = {key: _rank_of_detail(design, key, trial, rank) for key, rank in ranks.items()}
+        is_last = not (any(detail.values()) or can_afford(features.finer()))
         if is_last and is_close(before):  # the scales may ask for more than would change the fit
             return features
-        if not any(finer.values()) and anchors < _MAX_ANCHORS and _has_moved(features, anchor):
+        if not any(detail.values()) and anchors < _MAX_ANCHORS and _has_moved(features, anchor):
             moved, anchors = features.with_ranks(ranks, anchor), anchors + 1
         anchor, wanted = moved.anchor, moved.ranks_for(trial.sizes, trial.shape)
         # A fit on too few features misjudges its scales, so no rank leaps.
-        raised = {k: int(np.clip(max(wanted[k], finer[k]), r, 4 * r)) for k, r in ranks.items()}
-        if any(finer.values()):  # the estimate of a lengthscale has not seen that detail
+        raised = {k: int(np.clip(max(wanted[k], detail[k]), r, 4 * r)) for k, r in ranks.items()}
+        if any(detail.values()):  # the estimate of a lengthscale has not seen that detail
             shortest = features.with_ranks(raised, trial.shape).shortest_anchor()
             anchor = np.where(shortest < design.reference_shape, shortest, anchor)
         larger = moved.with_ranks(raised, anchor)
-        is_blind = any(finer[key] and larger.ranks[key] > rank for key, rank in ranks.items())
+        is_blind = any(detail[key] and larger.ranks[key] > rank for key, rank in ranks.items())
         if not _differs(larger, features):
-            doubled = features.doubled()
-            if doubled.ranks == ranks:
+            finer = features.finer()
+            if finer.ranks == ranks or is_close(
+                trial.check(finer) if can_afford(finer) else before
+            ):
                 return features
-            if is_close(trial.check(doubled) if can_afford(doubled) else before):
-                return features
-            # The ranks were near what the scales ask, so half as many again.
-            larger = features.with_ranks(
-                {k: -(-3 * r // 2) for k, r in ranks.items()}, features.anchor
-            )
+            larger = features.with_ranks(features.finer_ranks, features.anchor)
         if sum(larger.ranks.values()) > most:
             fit(exact := FeatureSet(design), True)
             return exact

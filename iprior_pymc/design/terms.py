@@ -54,11 +54,31 @@ _DEFAULT_OPTIONS = {
 type Inputs = tuple[np.ndarray, ...]  # for each variable, one entry for each row
 
 
+class AtCells(tuple[np.ndarray, ...]):
+    """Inputs that are some `cells` of a `design`, whose features may be stored already."""
+
+    design: "Design"
+    cells: np.ndarray
+
+    def of(self, design: "Design", cells: np.ndarray) -> "AtCells":
+        """Say which they are."""
+        self.design, self.cells = design, cells
+        return self
+
+
+def cells_of(design: "Design", inputs: Inputs) -> np.ndarray | None:
+    """Give the cells of a design that some inputs were taken from, if they were."""
+    return inputs.cells if isinstance(inputs, AtCells) and inputs.design is design else None
+
+
 def take(inputs: Inputs, rows: slice | np.ndarray) -> Inputs:
     """Select rows of inputs."""
     if isinstance(rows, slice) and rows == slice(0, len(inputs[0])):
         return inputs
-    return tuple(each[rows] for each in inputs)
+    taken = tuple(each[rows] for each in inputs)
+    if isinstance(inputs, AtCells):
+        return AtCells(taken).of(inputs.design, inputs.cells[rows])
+    return taken
 
 
 @dataclass(frozen=True)
@@ -341,7 +361,8 @@ class Design:
     def inputs(self) -> Inputs:
         """The inputs of the cells."""
         pairs = zip(self.variables, self.cell_codes, strict=True)
-        return tuple(variable.values[codes] for variable, codes in pairs)
+        inputs = AtCells(variable.values[codes] for variable, codes in pairs)
+        return inputs.of(self, np.arange(len(inputs[0])))
 
     def read(self, frame: pd.DataFrame, advice: str | None = "") -> Inputs:
         """Read new rows. An unseen level is an error ending in `advice`, or -1 if that is None."""

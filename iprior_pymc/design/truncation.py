@@ -13,7 +13,7 @@ from typing import Any, Self, override
 
 import numpy as np
 
-from iprior_pymc.design.approximation import Approximation, Members, Ranks
+from iprior_pymc.design.approximation import FINER, Approximation, Members, Ranks
 from iprior_pymc.design.eigenvectors import (
     Eigenvectors,
     LeadingProducts,
@@ -132,10 +132,9 @@ class Truncated(Approximation):
         return type(self)(self.design, ranks, anchor, kept)
 
     @override
-    def doubled(self) -> Self:
-        """Give twice the ranks, on the same nodes where those can draw them at all."""
-        ranks = {key: 2 * rank for key, rank in self.ranks.items()}
-        return self.with_ranks(ranks, self.anchor, thrift=2.0)
+    def finer(self) -> Self:
+        # The same nodes serve a check wherever they can draw its eigenvectors at all.
+        return self.with_ranks(self.finer_ranks, self.anchor, FINER)
 
     @override
     def ranks_for(self, sizes: np.ndarray, shape: np.ndarray) -> Ranks:
@@ -240,7 +239,7 @@ def _spectrum(design: Design, k: int, count: int, anchor: np.ndarray) -> Spectru
     variable = design.variables[k]
     if is_brownian(variable):
         return Knots(design, k, count)
-    if isinstance(variable, Periodic) and len(variable.values) > count:
+    if isinstance(variable, Periodic) and 2 * len(variable.values) > count:
         return Harmonics(design, k, count)
     return Principal(design, k, count, anchor)
 

@@ -225,7 +225,7 @@ class Regression(KernelModel):
             if estimate.failure and not explore:  # the last mode may not be one on these features
                 estimate = maximise(problem, estimate.values)
             point, total = problem.point(estimate.values), self.observations.weights.sum()
-            (means,), (variances,) = solver.predict([point], compared)
+            means = solver.means([point], compared)[0]
         self._trial = problem, estimate
         sigma = estimate.values[SIGMA]
         trial = Trial(
@@ -233,7 +233,7 @@ class Regression(KernelModel):
             * np.sqrt(total * len(self.y) * solver.prior_weight(self.observations.weights)),
             point.shape[: len(self.design.shaped)],
             means,
-            sigma * np.sqrt(variances + 1 / total),
+            lambda: sigma * np.sqrt(solver.predict([point], compared)[1][0] + 1 / total),
             lambda other: problem.solver_on(other, sigma).means([point], compared)[0],
         )
         if self.observations.correlation is not None or self.noise.keys:

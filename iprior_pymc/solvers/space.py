@@ -440,7 +440,7 @@ def _shared_roots(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     lower, order, rank, _ = linalg.lapack.dpstrf(scaled, tol=_RESOLVED, lower=True)
     root, inverse = np.zeros((2, len(gram), rank))
     root[order - 1] = lower = np.tril(lower[:, :rank])
-    inverse[order[:rank] - 1] = linalg.solve_triangular(lower[:rank], np.eye(rank), lower=True).T
+    inverse[order[:rank] - 1] = linalg.lapack.dtrtri(lower[:rank].T)[0] if rank else 0
     return lengths[:, None] * root, inverse / lengths[:, None]
 
 

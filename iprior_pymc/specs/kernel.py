@@ -220,7 +220,7 @@ class KernelModel(Model):
             return anchor_at_estimate(NystromSet(design, int(self.nystrom)), fit)
         can_be_exact = self.nystrom is None and self._exact_is_practical()
         first: Approximation | None = Truncated.first(design, can_be_exact)
-        if can_be_exact and not (first and self._can_afford(first.doubled())):
+        if can_be_exact and not (first and self._can_afford(first.finer())):
             return exact
         if not (first and self._can_afford(first)):
             first = NystromSet.first(design, self._can_afford)  # as for a very wide linear kernel

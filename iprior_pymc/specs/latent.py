@@ -230,12 +230,12 @@ class LatentModel(KernelModel):
 
         operator, rows = evidence.operator(maximum.position), gaussian.design[units]
         information = np.einsum("iaa->", gaussian.precisions) / problem.link.functions
-        variances = np.einsum("iaa->ia", gaussian.covariances(rows))
+        least = (_NEGLIGIBLE * problem.link.unit) ** 2
         return Trial(
             np.abs(operator.coefficients) * np.sqrt(information * self.design.counts.sum()),
             operator.shape[: len(self.design.shaped)],
             rows @ gaussian.mean,
-            np.sqrt(variances + (_NEGLIGIBLE * problem.link.unit) ** 2),
+            lambda: np.sqrt(np.einsum("iaa->ia", gaussian.covariances(rows)) + least),
             check,
             cells[more],
             gaussian.residuals()[more],

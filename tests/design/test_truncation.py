@@ -212,7 +212,9 @@ def test_a_rougher_shape_than_the_anchors_stays_in_bounds_past_the_data(term, sh
     data = pd.DataFrame({"x": rng.uniform(size=150), "a": rng.uniform(size=150)})
     design = ip.Regression(f"y ~ {term}", data.assign(y=rng.normal(size=150))).design
     first = Truncated.first(design)
-    features = first.with_ranks(first.doubled().ranks, design.reference_shape + 1)
+    features = first.with_ranks(
+        {k: 2 * r for k, r in first.ranks.items()}, design.reference_shape + 1
+    )
     inputs = design.read(pd.DataFrame({"x": [-1, -0.05, 0.5, 1.05, 1.5], "a": 0.5}))
     shape, block = design.reference_shape - 1, features[design.blocks[-1].members]
     exact = design.cross(inputs, shape)[-1]

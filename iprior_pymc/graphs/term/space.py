@@ -131,7 +131,8 @@ def _for_strong_signal(design: Design) -> Approximation:
 
     features = Truncated.first(design)
     if not (features and can_afford(features)):
-        return NystromSet.first(design, can_afford).doubled()
+        first = NystromSet.first(design, can_afford)
+        return NystromSet(design, 2 * first.rank, first.anchor)
     while True:
         wanted = features.ranks_for(_STRONG / features.leading_eigenvalues(), features.anchor)
         ranks = {
