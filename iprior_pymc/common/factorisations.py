@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-_BLOCK = 128
+from iprior_pymc.common.rows import chunks
 
 
 def triangle(matrix: np.ndarray) -> np.ndarray:
@@ -42,10 +42,10 @@ def quadratic_forms(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Give ``row @ matrix @ row`` for each row, from one triangle of a symmetric matrix."""
     forms = np.zeros(len(rows))
     if matrix.size:
-        half, step = np.asfortranarray(2 * matrix - np.diag(matrix.diagonal())), 8 * _BLOCK
-        for start in range(0, len(rows), step):
-            some = rows[start : start + step]
-            forms[start : start + step] = np.vecdot(some, linalg.blas.dtrmm(1.0, half, some.T).T)
+        half = np.asfortranarray(2 * matrix - np.diag(matrix.diagonal()))
+        for some in chunks(len(rows), 20 * len(half), least=1024):
+            product = linalg.blas.dtrmm(1.0, half, rows[some].T).T
+            forms[some] = np.einsum("ij,ij->i", rows[some], product)
     return forms
 
 

@@ -1,10 +1,11 @@
-"""Finding distinct rows, and walking through many rows in bounded memory."""
+"""Finding distinct rows and sorted values, and walking through many rows in bounded memory."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 CHUNK_VALUES = 2_000_000
+_FEW_SEARCHES = 2000
 
 
 def distinct(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -35,6 +36,26 @@ def _rank(column: np.ndarray) -> tuple[np.ndarray, int]:
         return ranks[column] - 1, int(ranks[-1])
     levels, ranks = np.unique(column, return_inverse=True)
     return ranks, len(levels)
+
+
+def count_below(values: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Give ``np.searchsorted(values, x)``, several times sooner for many x in no order.
+
+    The range is cut into even buckets. Only an x whose bucket holds several values is searched for.
+    """
+    if not 2 <= len(values) <= len(x) / 2 or len(x) < _FEW_SEARCHES:
+        return np.searchsorted(values, x)
+    count, low, high = min(16 * len(values), len(x)), values[0], values[-1]
+    own, wanted = (
+        ((each.clip(low, high) - low) * (count / (high - low))).astype(np.intp)
+        for each in (values, x)
+    )
+    sizes = np.bincount(own, minlength=count + 1)
+    found = np.where(sizes > 1, -2, (np.cumsum(sizes) - sizes).clip(max=len(values) - 1))[wanted]
+    found += values.take(found) < x
+    crowded = np.flatnonzero(found < 0)
+    found[crowded] = np.searchsorted(values, x[crowded])
+    return found
 
 
 def chunks(rows: int, width: int, least: int = 1) -> Iterator[slice]:

@@ -8,9 +8,12 @@ import pandas as pd
 
 from iprior_pymc.common.rows import distinct
 from iprior_pymc.data import table
+from iprior_pymc.design.grids import Columns
 from iprior_pymc.design.nesting import at_values
 from iprior_pymc.design.terms import Design, Inputs, take
-from iprior_pymc.design.variables import Labels
+from iprior_pymc.design.variables import Labels, Smooth
+
+_STEPS = 150  # of the midpoint rule that averages a surface along the column which is not set
 
 
 class Sample(NamedTuple):
@@ -21,9 +24,8 @@ class Sample(NamedTuple):
     some: bool = False
 
     @classmethod
-    def of(cls, design: Design, variables: Iterable[int], most: int) -> "Sample":
-        """Give one row for each distinct value of some variables, or `most` spread over them."""
-        columns = (design.variables[k].codes for k in variables)
+    def of(cls, design: Design, columns: Iterable[np.ndarray], most: int) -> "Sample":
+        """Give one row for each distinct value of some codes, or `most` spread over them."""
         examples, codes = distinct([np.zeros(len(design.counts), int), *columns])
         return cls(examples, np.bincount(codes, design.counts) / design.counts.sum()).thinned(most)
 
@@ -50,6 +52,17 @@ def evenly(shares: np.ndarray, count: int) -> np.ndarray:
     """Pick `count` positions at even steps of their cumulative share."""
     steps = (np.arange(count) + 0.5) / count
     return np.searchsorted(np.cumsum(shares), steps).clip(0, len(shares) - 1)
+
+
+def _in_steps(x: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut a column into steps of equal weight. Give each row's step, and that step's middle row."""
+    examples, codes = distinct([x])
+    if len(examples) > _STEPS:
+        shares = np.bincount(codes, counts) / counts.sum()
+        # Falling just short stops rounding from choosing between two steps.
+        steps = ((np.cumsum(shares) - shares / 2) * (_STEPS - 1e-7)).astype(int)
+        examples, codes = examples[evenly(shares * (1 - 1e-10), _STEPS)], steps[codes]
+    return codes, examples[codes]
 
 
 def at_rows(design: Design, rows: np.ndarray) -> Inputs:
@@ -102,6 +115,16 @@ class Setting:
             self.known.update(held[k])
         self.inputs = tuple(inputs)
         self.partial = {k for k, names in enumerate(reads) if names & set(given)} - self.known
+        self._steps: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        for k in (k for k in self.partial if isinstance(design.variables[k], Smooth)):
+            if len(left := [*reads[k] - {*given}]) == 1 and left[0] in Columns.of(design).numeric:
+                self._steps[k] = _in_steps(table.numbers(data[left[0]]), design.counts)
+
+    def sample(self, variables: Iterable[int], most: int) -> Sample:
+        """Give training rows for an average over what is not set of some variables."""
+        design, steps = self.design, self._steps
+        codes = (steps[k][0] if k in steps else design.variables[k].codes for k in variables)
+        return Sample.of(design, codes, most)
 
     def _read(self, k: int, frame: pd.DataFrame) -> np.ndarray:
         """Read one variable. Labels that never occur together give -1."""
@@ -128,7 +151,8 @@ class Setting:
         crossed = [own[k] if k in kept else each for k, each in enumerate(other)]
         for k in self.partial.intersection(used).difference(kept):
             names = {n: 0 for each in self.design.variables[k].factor.inputs for n in each.columns}
-            frame = self.data[list(names)].iloc[rows[second]].reset_index(drop=True)
+            read = self._steps[k][1][rows] if k in self._steps else rows
+            frame = self.data[list(names)].iloc[read[second]].reset_index(drop=True)
             for name in (name for name in names if name in self.given):
                 frame[name] = self.given[name].array[sources[first]]
             crossed[k] = self._read(k, frame)

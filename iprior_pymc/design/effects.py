@@ -63,7 +63,7 @@ class TermInputs(NamedTuple):
         kept = missing.Kept.of(len(rows), missing.gaps_in(rows))
         return kept.put_back(effect(rows[kept.rows]), rows.index)
 
-    def grid(self, most_groups: int | None = None) -> pd.DataFrame:
+    def grid(self, most_groups: int | None = None, size: int = _GRID_ROWS) -> pd.DataFrame:
         """Cross the labels that occur together, or the commonest, with even steps of the numbers.
 
         The rows are indexed by their own values, labels first.
@@ -73,7 +73,7 @@ class TermInputs(NamedTuple):
             examples, codes = distinct(grids.ordered_labels(self.data[n])[0] for n in self.labels)
             commonest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:most_groups])
             rows = self.data[self.labels].iloc[examples[commonest]]
-        points = (_GRID_ROWS / len(rows)) ** (1 / max(len(self.numeric), 1))
+        points = (size / len(rows)) ** (1 / max(len(self.numeric), 1))
         for name in self.numeric:
             count = int(np.clip(points, 10, grids.POINTS))
             steps = grids.span(self.data[name], count, self.periods.get(name, np.inf))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iprior_pymc.common.rows import chunks, distinct
+from iprior_pymc.common.rows import chunks, count_below, distinct
 from iprior_pymc.design.auto import Auto
 from iprior_pymc.design.nesting import determined_by
 from iprior_pymc.design.terms import Design, Inputs, take
@@ -155,7 +155,7 @@ class _OnLine(Neighbours):
 
     def _key(self, x: np.ndarray, groups: np.ndarray) -> np.ndarray:
         values = self._variable.values[:, 0]
-        return groups * (len(values) + 1) + np.searchsorted(values, x)
+        return groups * (len(values) + 1) + count_below(values, x)
 
     def locate(self, inputs: Inputs) -> Position:
         """Place new rows."""

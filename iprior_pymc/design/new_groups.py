@@ -11,7 +11,7 @@ from iprior_pymc.data import table
 from iprior_pymc.design.grids import UNSEEN, Columns
 from iprior_pymc.design.overlap import bar_blocks
 from iprior_pymc.design.terms import Design, Inputs, take
-from iprior_pymc.design.variables import Labels, Smooth
+from iprior_pymc.design.variables import Labels
 
 CHOICES = ("error", "average")
 ADVICE = 'Pass new_groups="average" to predict for a new group.'
@@ -212,11 +212,8 @@ class Batch(NamedTuple):
 
 def batches(design: Design, inputs: Inputs, width: int) -> Iterator[Batch]:
     """Walk through rows, in batches that fit in memory at `width` numbers for each of `inputs`."""
-    # Looking rows up among the training inputs is several times faster in sorted order.
-    smooth = [k for k, variable in enumerate(design.variables) if isinstance(variable, Smooth)]
-    order = np.argsort(inputs[smooth[0]][:, 0]) if smooth else np.arange(len(inputs[0]))
-    is_new = unseen(design, inputs)[order]
-    seen, new = order[~is_new], order[is_new]
+    is_new = unseen(design, inputs)
+    seen, new = np.flatnonzero(~is_new), np.flatnonzero(is_new)
     for rows in (seen[part] for part in chunks(len(seen), width)):
         yield Batch(rows, take(inputs, rows), np.arange(len(rows)), np.ones(len(rows)), False)
     if len(new):

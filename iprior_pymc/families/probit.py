@@ -51,7 +51,10 @@ class Link(Response):
         """Map an array of shape (..., functions) to one of shape (..., classes)."""
         if self.binary:
             tail = special.ndtr(-np.abs(latent))
-            return np.where((latent > 0) == [False, True], 1 - tail, tail)
+            both = np.empty((*tail.shape[:-1], 2))
+            for at, is_likely in enumerate([latent <= 0, latent > 0]):
+                np.abs(is_likely - tail, out=both[..., at, None])
+            return both
         from iprior_pymc.families import quadrature
 
         means = latent.reshape(-1, self.functions) @ self.contrasts.T

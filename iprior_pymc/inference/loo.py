@@ -11,7 +11,7 @@ from iprior_pymc.common.progress import progress
 from iprior_pymc.common.rows import CHUNK_VALUES, chunks
 
 MAX_VALUES = 20_000_000
-_ENOUGH_VALUES = 2_000_000
+_ENOUGH_VALUES = 800_000
 _ENOUGH_OPERATIONS = 2.5e9  # as many as 200 draws take with 230 rows
 _FEWEST_DRAWS = 200
 _ALWAYS_SMOOTHED = 500

@@ -3,14 +3,14 @@
 import numpy as np
 
 PREDICTION_DRAWS = 200
-_FEW_ROWS, _MANY_ROWS = 100, 5000
+_FEW_ROWS, _MANY_ROWS = 100, 1500
 
 
-def prediction_draws(rows: int) -> int:
-    """Give the draws to predict from: the more training rows, the less the parameters vary."""
-    if rows <= _FEW_ROWS:
-        return 5 * PREDICTION_DRAWS
-    return PREDICTION_DRAWS if rows < _MANY_ROWS else PREDICTION_DRAWS // 4
+def prediction_draws(rows: int, is_costly: bool) -> int:
+    """Give the draws to predict from: the larger the model, the less its parameters vary."""
+    if is_costly or rows >= _MANY_ROWS:
+        return PREDICTION_DRAWS // 4
+    return PREDICTION_DRAWS * (5 if rows <= _FEW_ROWS else 1)
 
 
 def representative(draws: np.ndarray, count: int) -> np.ndarray:

@@ -14,6 +14,7 @@ from iprior_pymc.design import effects, grids
 from iprior_pymc.plots import effect_plots
 
 _FEWEST_IN_A_CURVE = 3
+_GRID_ROWS = 1600  # as fine as a panel shows
 
 
 class Term(NamedTuple):
@@ -52,7 +53,7 @@ def _draw(term: Term, scale: str, interval: str, ax: Axes) -> None:
             effect_plots.intervals(slopes, interval, ax, sort=False)
         ax.set_ylabel(label if slopes is None else f"slope of {scale}")
         return
-    effect = term.effect(inputs.grid(grids.MAX_GROUPS if numeric else None))
+    effect = term.effect(inputs.grid(grids.MAX_GROUPS if numeric else None, _GRID_ROWS))
     if len(numeric) == 2 == effect.index.nlevels:
         rows = inputs.data.iloc[shown_rows(len(inputs.data), 2000)]
         effect_plots.surface(

@@ -134,7 +134,7 @@ class Components:
         """
         design, term = self.design, self.design.terms[at]
         self.effects.require_identified([at])
-        every = Sample.of(design, term, len(design.counts))
+        every = Sample.of(design, (design.variables[k].codes for k in term), len(design.counts))
         typical = self._typical(at, every.rows) if len(every.rows) > MOST_ROWS else None
         rows, weights, _ = every.thinned(MOST_ROWS, typical)
         inputs = self._coarsened(at_rows(design, rows), at)

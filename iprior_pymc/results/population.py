@@ -13,7 +13,7 @@ import numpy as np
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.rows import chunks
-from iprior_pymc.design.averaging import Sample, Setting, at_rows, distinct_inputs, empty_cells
+from iprior_pymc.design.averaging import Setting, at_rows, distinct_inputs, empty_cells
 from iprior_pymc.design.nesting import at_values
 from iprior_pymc.design.overlap import Members, Overlap, bar_blocks, outside_bars
 from iprior_pymc.design.terms import Inputs, take
@@ -142,9 +142,7 @@ class Population:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Give the mean of blocks over their `free` variables, and a root of a sample's error."""
         count, part = len(sources), Part(blocks, intercept=False)
-        rows, weights, some = Sample.of(
-            self.design, free, max(_MOST_ROWS // count, _FEWEST_AVERAGED)
-        )
+        rows, weights, some = self.setting.sample(free, max(_MOST_ROWS // count, _FEWEST_AVERAGED))
         if len(free) == 1 and type(self.design.variables[k := free[0]]) is Numbers:
             # A linear kernel needs only the mean input, which is 0 in the columns not set.
             read = self.setting.crossed(inputs, sources, kept, rows, free)[k]
@@ -221,7 +219,7 @@ class Population:
         setting = self.setting
         some, place = self._distinct(setting.inputs, self._all, set(members))
         free = (k for k in members if k not in setting.known)
-        rows, weights, _ = Sample.of(self.design, free, _CANDIDATES)
+        rows, weights, _ = setting.sample(free, _CANDIDATES)
         crossed = setting.crossed(take(setting.inputs, some), some, setting.known, rows, members)
         return (weights @ overlap.columns(members, crossed).reshape(len(some), len(rows), -1))[
             place

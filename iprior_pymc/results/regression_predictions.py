@@ -39,7 +39,7 @@ class Predictor(KernelFit[KernelModel]):
         return self.model.parameters.from_dataset(self._fitted)
 
     def _representative(self, count: int | None = None) -> np.ndarray:
-        count = count or prediction_draws(len(self.model.y))
+        count = count or prediction_draws(len(self.model.y), self._problem.solver.is_costly)
         logs, signs = self.model.parameters.split(self._draws)
         return self._draws[representative(np.hstack([logs, signs]), count)]
 
@@ -118,7 +118,8 @@ class Predictor(KernelFit[KernelModel]):
             new observation has the mean training weight.
         draws : int, optional
             How many posterior draws to average over, after ``nuts`` or ``advi``. By default 200
-            that represent them all: 1,000 for a model of up to 100 rows, and 50 from 5,000.
+            that represent them all: 1,000 for a model of up to 100 rows, and 50 for one with
+            1,500 rows or about 150 coefficients.
         augment : bool
             Whether a new input brings a weight of its own to each smooth term, so that the band
             widens in gaps and at the ends of the data. False gives the formula of Jamil (2018).

@@ -18,6 +18,7 @@ from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.design.terms import Design, Inputs, take
 
 _THREADED_OPERATIONS = 4e8  # smaller factorisations run faster on one BLAS thread
+_COSTLY_OPERATIONS = 150**3
 KERNEL_OPERATIONS = 150  # to evaluate and centre one entry of a kernel, and its slope
 
 PROFILED = np.nan
@@ -216,6 +217,11 @@ class Solver(ABC):
     def threads(self) -> AbstractContextManager[Any]:
         """Give BLAS the threads that suit a run of factorisations, within a ``with`` block."""
         return one_blas_thread(self.operations < _THREADED_OPERATIONS)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether each point takes so long that samplers and reports should visit fewer."""
+        return self.operations > _COSTLY_OPERATIONS
 
     @property
     def draw_operations(self) -> float:

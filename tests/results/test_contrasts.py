@@ -99,6 +99,16 @@ def test_the_response_scale_averages_probabilities(response, method):
     assert_allclose(found["sd"], np.diff(drawn, axis=1).std(axis=0)[0], rtol=0.2)
 
 
+def test_a_surface_with_many_values_is_averaged_along_the_column_not_set():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"a": rng.normal(size=400), "b": rng.lognormal(0, 0.5, 400)})
+    data["y"] = np.sin(data["a"] * data["b"]) + data["b"] + rng.normal(0, 0.2, 400)
+    fit = ip.Regression("y ~ fbm(a, b)", data).fit("ml")
+    found = fit.means(by={"a": [-1, 0.5]})
+    expected = [fit.predict(data.assign(a=a))["mean"].mean() for a in (-1, 0.5)]
+    assert_allclose(found["mean"], expected, atol=0.1 * found["sd"].min())
+
+
 def test_a_group_keeps_its_own_effect_when_its_treatment_is_changed():
     epil = everyday.load("epil")
     fit = ip.GLM("y ~ trt + (1 | subject)", epil, "negative_binomial").fit("laplace")

@@ -11,6 +11,7 @@ from typing import override
 import numpy as np
 from scipy import linalg
 
+from iprior_pymc.common.rows import count_below
 from iprior_pymc.design.features import Slots
 from iprior_pymc.design.spectra.base import Spectrum, spaced
 from iprior_pymc.design.terms import Design
@@ -52,7 +53,7 @@ class Knots(Spectrum):
     @override
     def weights(self, inputs: np.ndarray) -> Slots:
         x = inputs[:, 0]
-        return self._within(x, np.searchsorted(self.places[1:-1], x).astype(np.int32))
+        return self._within(x, count_below(self.places[1:-1], x).astype(np.int32))
 
     def _within(self, x: np.ndarray, gaps: np.ndarray) -> Slots:
         columns, values = np.empty((len(x), 2), dtype=np.int32), np.empty((len(x), 2))
@@ -71,16 +72,19 @@ class Knots(Spectrum):
         return self._within(design.inputs[self.k][:, 0], gaps.take(design.cell_codes[self.k]))
 
     @cached_property
-    def _mean_distances(self) -> np.ndarray:
-        below = np.cumsum(self._shares)[:-1]
-        steps = (2 * below - 1) * np.diff(self._x)
-        return self._shares @ (self._x - self._x[0]) + np.cumulative_sum(
-            steps, include_initial=True
-        )
+    def _diagonals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The start of each gap between inputs or beyond them, and `diagonal` and its slope there.
+
+        That is the mean distance to the training rows, less half of its own mean.
+        """
+        slopes = 2 * np.cumulative_sum(self._shares, include_initial=True) - 1
+        means = np.cumulative_sum(slopes[1:-1] * np.diff(self._x), include_initial=True)
+        means += self._shares @ (self._x - self._x[0])
+        means -= self._shares @ means / 2
+        return np.r_[self._x[0], self._x], np.r_[means[0], means], slopes
 
     @override
     def diagonal(self, inputs: np.ndarray, shape: np.ndarray) -> np.ndarray:
-        x = inputs[:, 0]
-        beyond = np.abs(x - np.clip(x, self._x[0], self._x[-1]))
-        means = self._mean_distances
-        return np.interp(x, self._x, means) + beyond - self._shares @ means / 2
+        gaps = count_below(self._x, x := inputs[:, 0])
+        starts, values, slopes = (each.take(gaps) for each in self._diagonals)
+        return values + slopes * (x - starts)

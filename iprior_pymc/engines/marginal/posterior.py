@@ -30,10 +30,7 @@ from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.dense import Dense
 from iprior_pymc.solvers.interpolated import Interpolated
 
-_THREADED_OPERATIONS = (
-    2e7  # larger likelihoods are mostly in LAPACK, outside the interpreter's lock
-)
-_COSTLY_OPERATIONS = 150**3
+_THREADED_OPERATIONS = 2e7  # larger likelihoods are mostly in LAPACK, outside Python
 _CHECKED_DRAWS = 10
 _SURROGATE_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
 FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
@@ -108,7 +105,7 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
 def first_run(problem: Problem) -> Run:
     """Give NUTS's default settings, with fewer draws where each one is costly to weigh."""
     solver = for_sampling(problem.solver)
-    is_costly = solver.operations > _COSTLY_OPERATIONS and not isinstance(solver, Interpolated)
+    is_costly = solver.is_costly and not isinstance(solver, Interpolated)
     return Run(draws=FEWER_DRAWS) if is_costly else Run()
 
 
