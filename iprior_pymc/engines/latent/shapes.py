@@ -1,17 +1,15 @@
 """Estimated shapes, as further terms of a `LinearForm` that are tabulated on a grid.
 
-The design is interpolated between all the nodes, to about 1e-5. The whitening need only be rough,
-so it blends a few *knots*. Positive weights keep even a small eigenvalue about right.
+The design and the whitening are interpolated between all the nodes, to about 1e-5. Where that is
+not possible, the design is computed anew at each step, and the whitening blends a few *knots*.
+Positive weights keep even a small eigenvalue about right.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 
 from iprior_pymc.design.terms import Design
 from iprior_pymc.engines.latent.linear_form import LinearForm, total
 from iprior_pymc.engines.latent.space import Space
-from iprior_pymc.solvers.loadings import Loadings
 
 NODES = 100
 _MAX_VALUES = 3e7  # in the loadings at all the nodes
@@ -43,55 +41,49 @@ def _blends(nodes: np.ndarray, knots: np.ndarray) -> np.ndarray:
 
 
 class Terms:
-    """The terms of a `form` at a `shape`, then the changes to each knot, and last the nodes'."""
+    """The terms of a `form` at a `shape`, and then the changes to each node or knot.
 
-    def __init__(self, form: LinearForm, shape: np.ndarray) -> None:
-        self._form, self._shape, design = form, shape, form.space.design
+    Attributes
+    ----------
+    loadings : list of Loadings
+    sources : ndarray
+        The form's term that each goes with.
+    is_spaced : ndarray
+        Whether each is among a few whose images span nearly all of the others'.
+    """
+
+    def __init__(self, form: LinearForm, shape: np.ndarray, is_interpolated: bool) -> None:
+        self._form, design = form, form.space.design
+        self._has_design = is_interpolated or not design.shaped
         self._grids = [_grid(design, at, shape[at]) for at in range(len(design.shaped))]
-        self._loadings = form.loadings(shape)
-        # Each term's term of the form, its shape or -1, and its table.
-        self._rows = [(t, -1, np.ones(NODES)) for t in range(len(self._loadings))]
+        self.loadings = form.loadings(shape)
+        # Each term's term of the form, its shape or -1, its table, and whether it is spaced.
+        rows = [(t, -1, np.ones(NODES), True) for t in range(len(self.loadings))]
         for at, (nodes, knots) in enumerate(self._grids):
-            for knot, table in zip(knots, _blends(nodes, knots), strict=True):
-                moved = self._moved(at, knot)
+            places = nodes if is_interpolated else knots
+            tables = np.eye(NODES) if is_interpolated else _blends(nodes, knots)
+            spaced = np.abs(places - knots[:, None]).argmin(axis=1)
+            for i, (place, table) in enumerate(zip(places, tables, strict=True)):
+                moved = form.loadings(np.where(np.arange(len(shape)) == at, place, shape), True)
                 for t in form.holding(at):
-                    self._loadings.append(total([moved[t], self._loadings[t]], [1, -1]))
-                    self._rows.append((t, at, table))
+                    self.loadings.append(total([moved[t], self.loadings[t]], [1, -1]))
+                    rows.append((t, at, table, i in spaced))
+        self.sources, self._shapes, self._tables, self.is_spaced = map(
+            np.array, zip(*rows, strict=True)
+        )
 
-    def _moved(self, at: int, value: float) -> list[Loadings]:
-        shape = np.where(np.arange(len(self._shape)) == at, value, self._shape)
-        return self._form.loadings(shape, only_iprior=True)
-
-    def rough(self) -> tuple[list[Loadings], list[int]]:
-        """Give the loadings of all but the nodes, and the form's term that each goes with."""
-        return self._loadings, [row[0] for row in self._rows]
-
-    def fields(self, is_interpolated: bool) -> dict[str, np.ndarray]:
+    def fields(self) -> dict[str, np.ndarray]:
         """Give the terms and the design as fields of a `compiled.Map`."""
-        form, rows, count = self._form, [*self._rows], len(self._form.factors)
-        shaped = {t for at in range(len(self._grids)) for t in form.holding(at)}
-
-        def loadings() -> Iterator[Loadings]:
-            none = total(self._loadings[:1], [0.0])
-            for t, own in enumerate(self._loadings):
-                is_used = t < count and t not in shaped and (is_interpolated or not shaped)
-                yield own if is_used else none
-            for at, (nodes, _) in enumerate(self._grids if is_interpolated else ()):
-                for node, table in zip(nodes, np.eye(NODES), strict=True):
-                    moved = self._moved(at, node)
-                    rows.extend((t, at, table) for t in form.holding(at))
-                    yield from (moved[t] for t in form.holding(at))
-
-        fields, first = form.design(loadings()), form.space.parameters.monomials
-        terms, shapes, tables = map(np.array, zip(*rows, strict=True))
-        grids = np.ones((form.powers.shape[2], 2))
+        form, none = self._form, total(self.loadings[:1], [0.0])
+        fields = form.design(own if self._has_design else none for own in self.loadings)
+        first, grids = form.space.parameters.monomials, np.ones((form.powers.shape[2], 2))
         for at, (nodes, _) in enumerate(self._grids):
             grids[first + at] = nodes[0], nodes[1] - nodes[0]
-        keys = np.r_[np.where(shapes < 0, -1, first + shapes), -1]
+        keys = np.r_[np.where(self._shapes < 0, -1, first + self._shapes), -1]
         return fields | {
-            "factors": form.factors[terms],
-            "powers": form.powers[:, terms],
-            "tables": tables,
+            "factors": form.factors[self.sources],
+            "powers": form.powers[:, self.sources],
+            "tables": self._tables,
             "grids": grids,
             "spans": np.column_stack([keys, fields["spans"]]),
         }

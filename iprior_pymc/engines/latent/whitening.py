@@ -79,8 +79,8 @@ class Whitening:
         self._space = space = problem.space
         shape = evidence.operator(centre).shape
         self.form = form = LinearForm(space, hyperprior.signs, problem.intercept.sd, shape)
-        table = Terms(form, shape)
-        self._terms, monomials = table.rough()
+        table = Terms(form, shape, is_interpolated)
+        self._terms, self._is_spaced, monomials = table.loadings, table.is_spaced, table.sources
         self._is_central = np.arange(len(monomials)) < len(form.factors)
         self._precisions, functions = gaussian.precisions, problem.link.functions
         self._products = space.units.cross_products(
@@ -92,7 +92,7 @@ class Whitening:
         )
         coordinates, units = hyperprior.coordinates, np.minimum(_UNIT, hyperprior.widths)
         free = centre, units, hyperprior.means, hyperprior.precisions, coordinates.is_bounded
-        fields = table.fields(is_interpolated) | {
+        fields = table.fields() | {
             "free": np.array([*free, growth(evidence, centre)]),
             "to_logs": np.column_stack([coordinates.matrix, coordinates.shift]),
             "base": problem.base,
@@ -144,36 +144,33 @@ class Whitening:
         tail = [self._tail(order[HEAD:])] if len(order) > HEAD else []
         return [self._head(order[:HEAD]), *found, *tail]
 
-    def _images(self, members: np.ndarray) -> list[Coefficients]:
+    def _picks(self, members: np.ndarray) -> np.ndarray:
         picks = np.zeros((self._space.size + 1, len(members)))
         picks[members, np.arange(len(members))] = 1
-        return [each.times(picks) for each in self._terms]
+        return picks
 
     def _head(self, members: np.ndarray) -> Batch:
-        sizes = np.abs(self._values).clip(1e-3 * np.abs(self._values).max())
-        images = Coefficients(
-            *(np.concatenate(e, axis=-1) for e in zip(*self._images(members), strict=True))
-        )
+        """Project the weights' images under every term on the few directions that hold most."""
+        picks, sizes = self._picks(members), np.abs(self._values)
+        sizes = np.where(self._is_central, sizes, sizes.clip(1e-3 * sizes.max())).clip(1e-100)
+        spaced = [self._terms[t].times(picks) for t in np.flatnonzero(self._is_spaced)]
+        images = Coefficients(*(np.concatenate(e, axis=-1) for e in zip(*spaced, strict=True)))
         gram = images.dot(self._products.times(images))
-        scales = np.repeat(
-            np.where(self._is_central, np.abs(self._values), sizes), len(members)
-        ).clip(1e-100)
+        scales = np.repeat(sizes[self._is_spaced], len(members))
         lengths = np.sqrt(gram.diagonal().clip(0)) * scales
         used = np.flatnonzero(lengths)
         scales = scales[used] / np.sqrt(1 + lengths[used] ** 2)
-        roots, inverses = _roots(gram[np.ix_(used, used)] * np.outer(scales, scales), 2 * HEAD)
-        depth = max(int(roots.any(axis=0).sum()), 1)
-        matrices = np.zeros((len(gram), depth))
-        matrices[used] = roots[:, :depth] / scales[:, None]
-        residuals = inverses[:, :depth].T @ (scales[:, None] * images.dot(self._scores)[used])
-        return self._batch(
-            members[None], matrices.reshape(-1, 1, len(members), depth), residuals[None]
-        )
+        _, inverses = _roots(gram[np.ix_(used, used)] * np.outer(scales, scales), 2 * HEAD)
+        mixes = scales[:, None] * inverses[:, : max(int(inverses.any(axis=0).sum()), 1)]
+        basis = Coefficients(*(each[..., used] @ mixes for each in images))
+        weighted = self._products.times(basis)
+        matrices = np.array([each.times(picks).dot(weighted) for each in self._terms])
+        return self._batch(members[None], matrices[:, None], basis.dot(self._scores)[None])
 
     def _tail(self, members: np.ndarray) -> Batch:
         """Treat each weight's images under the terms as parallel."""
-        images = self._images(members)
-        whole = Coefficients(*(np.tensordot(self._now, e, 1) for e in zip(*images, strict=True)))
+        picks = self._picks(members)
+        whole = total(self._terms, self._now).times(picks)
         weighted = self._products.times(whole)
 
         def along(each: Coefficients) -> np.ndarray:
@@ -182,7 +179,9 @@ class Whitening:
             ).sum(axis=0)
 
         lengths = np.sqrt(along(whole).clip(1e-200))
-        matrices = np.array([along(each) / lengths for each in images])[..., None, None]
+        matrices = np.array([along(each.times(picks)) / lengths for each in self._terms])[
+            ..., None, None
+        ]
         return self._batch(
             members[:, None], matrices, (whole.dot(self._scores) / lengths[:, None])[:, None]
         )
