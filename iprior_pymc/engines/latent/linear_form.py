@@ -11,6 +11,8 @@ from iprior_pymc.engines.latent.space import Space
 from iprior_pymc.solvers.loadings import Loadings
 from iprior_pymc.solvers.rows import flat
 
+_ROUGHER, _ROUGHER_WEIGHT = 2.0, 0.01  # a fall in log lengthscale that a posterior may reach
+
 
 class LinearForm:
     """The terms of a `space`: the I-prior's coefficients, the triangles' entries, and 1.
@@ -60,11 +62,13 @@ class LinearForm:
         ]
         self.axes = np.eye(space.root.shape[1])
         if self.axes.size:
-            blocks = [
-                space.root.T @ e.dense[space.columns.iprior, : len(self.axes)]
-                for e in self._of_iprior(shape)
-            ]
-            shared = sum(each @ each.T / (np.vdot(each, each) or 1.0) for each in blocks)
+            shared, design = np.zeros_like(self.axes), space.design
+            is_length = np.array([design.smooth(k).option != "hurst" for k in design.shaped])
+            # Directions that vanish at this shape are put in the order that a rougher one needs.
+            for weight, shift in [(1, 0), (_ROUGHER_WEIGHT, _ROUGHER)][: 1 + is_length.any()]:
+                for each in self._of_iprior(shape - shift * is_length):
+                    block = space.root.T @ each.dense[space.columns.iprior, : len(self.axes)]
+                    shared += weight * block @ block.T / (np.vdot(block, block) or 1.0)
             self.axes = np.ascontiguousarray(linalg.eigh(shared, driver="evd")[1][:, ::-1])
         ties = space.ties
         self.ties = ties and ties._replace(
