@@ -1,6 +1,6 @@
 """The No-U-Turn sampler, run by nutpie until its draws pass the convergence checks."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -15,9 +15,7 @@ from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.inference.chains import Traces, density_in_threads, in_threads
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.groups import require_room
-from iprior_pymc.inference.guide import Guide, guides
 from iprior_pymc.inference.output import results
-from iprior_pymc.inference.resampling import efficiency, resampled
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -26,12 +24,7 @@ DRAWS = 1000
 FEWER_DRAWS = 400  # for a costly density; four chains of them often pass the checks
 _LENGTHS = (FEWER_DRAWS, 600, DRAWS, 2000, 4000)
 _TARGET_ACCEPTS = (0.95, 0.99, 0.998)
-_LEAST_EFFICIENCY = 0.8  # of the weights of a guide's draws; less hints at a region that it missed
-# Weights this even move a mean by under 0.05 sd, as truncating a kernel does.
-_EXACT_EFFICIENCY, _OUTERMOST, _SAMPLED = 0.9975, 40, 150
-_MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _CHAIN_OVERHEAD = 1000  # about how many draws' memory a chain takes, however short
-_QUICKER = 'fit("fast") approximates the same posterior in a small part of that time.'
 _STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -96,6 +89,7 @@ def sample(
     import nutpie
 
     from iprior_pymc.inference.diagnostics import mixing_problems
+    from iprior_pymc.inference.weighing import QUICKER, Weighing
 
     lengths = [each for each in _LENGTHS if each >= first.draws] if draws is None else [draws]
     tune = first.tune if tune is None else tune
@@ -109,21 +103,26 @@ def sample(
     require_room(max(steps, int(chains) * _CHAIN_OVERHEAD), size, "draws=, tune= or chains=")
     compiled = None if isinstance(target, Density) else nutpie.compile_pymc_model(target)
     rng, usable = np.random.default_rng(seed), min(count_cores(cores), chains)
-    offers = guides(target, rng) if isinstance(target, Density) else None
-    guide = next(offers, None) if offers else None
+    is_costly = first.draws < DRAWS
+    weighing = (
+        Weighing(target, rng, is_costly, progressbar) if isinstance(target, Density) else None
+    )
 
     def traces() -> Traces:
-        run, threads = partial(in_threads, compiled), usable
-        if isinstance(target, Density):
+        run, threads, thin = partial(in_threads, compiled), usable, 1
+        if isinstance(target, Density) and weighing:
+            weighing.restart()
+            guide, thin = weighing.guide, weighing.thin
             moved_on = replace(target, native=guide.native) if guide else target
             run = partial(density_in_threads, moved_on)
             threads = usable if moved_on.threads or moved_on.native else 1
-            if target.native and cores is None and first.draws < DRAWS:
+            if target.native and cores is None and is_costly:
                 threads = chains  # in step, so that they can go on from where they were checked
-        with one_blas_thread(threads > 1), progress("NUTS", steps, progressbar) as advance:
+        total = steps + (thin - 1) * int(chains) * int(lengths[0])
+        with one_blas_thread(threads > 1), progress("NUTS", total, progressbar) as advance:
             yield from run(
-                forecasting(advance, steps, "NUTS", _QUICKER),
-                lengths,
+                forecasting(advance, total, "NUTS", QUICKER),
+                [thin * each for each in lengths],
                 not accepts[1:],
                 tune=tune,
                 chains=chains,
@@ -134,27 +133,15 @@ def sample(
             )
 
     while True:
-        logs, screened = np.empty((chains, 0)), None
         with closing(traces()) as each:
             for trace in each:
                 posterior, attrs = trace["posterior"].to_dataset(), {}
                 found = trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_STATISTICS)
-                if isinstance(target, Density):
-                    positions = posterior["position"].to_numpy()
-                    if guide and offers:
-                        if first.draws < DRAWS and not logs.size:
-                            screened = _screened(target, guide, positions)
-                        if screened is None:
-                            logs = _weighed(target, guide, positions, logs, progressbar)
-                        else:
-                            logs = np.full(positions.shape[:2], screened.mean())
-                        share = efficiency(logs if screened is None else screened)
-                        if share < _LEAST_EFFICIENCY:
-                            guide = _better(offers, positions, logs)
-                            break
-                        attrs = {"guide_efficiency": share}
-                        positions, found = resampled(positions, found, logs, rng)
-                    posterior = target.expand(positions)
+                if isinstance(target, Density) and weighing:
+                    if not (kept := weighing.corrected(posterior["position"].to_numpy(), found)):
+                        break
+                    posterior, found = target.expand(kept[0]), kept[1]
+                    attrs = {"guide_efficiency": weighing.efficiency} if weighing.guide else {}
                 problems = mixing_problems(posterior[list(checked or posterior.data_vars)])
                 if not problems or found.sizes["draw"] == lengths[-1]:
                     if divergences := int(found["diverging"].sum()):
@@ -167,49 +154,3 @@ def sample(
 
 def _count(model: "pm.Model") -> int:
     return sum(each.size for each in model.initial_point(0).values())
-
-
-def _better(
-    offers: Generator[Guide, np.ndarray], positions: np.ndarray, logs: np.ndarray
-) -> Guide | None:
-    """Ask for a guide that has learned from the draws whose log weights were most uneven."""
-    order = np.argsort(logs, axis=None)
-    worst = np.r_[order[: _MISJUDGED // 2], order[-_MISJUDGED:]]
-    try:
-        return offers.send(positions.reshape(-1, positions.shape[2])[worst])
-    except StopIteration:
-        return None
-
-
-def _screened(density: Density, guide: Guide, positions: np.ndarray) -> np.ndarray | None:
-    """Give log weights that stand for those of all the draws, if they are all but equal.
-
-    The outermost draws, where a guide errs most, have their own. A sample stands for the others.
-    """
-    every = positions.reshape(-1, positions.shape[2])
-    distances = (((every - every.mean(axis=0)) / (every.std(axis=0) + 1e-300)) ** 2).sum(axis=1)
-    outer = np.r_[every.argmin(axis=0), every.argmax(axis=0), np.argsort(-distances)[:_OUTERMOST]]
-    inner = np.delete(every, outer, axis=0)
-    chosen = np.vstack([inner[:: -(-len(inner) // _SAMPLED) or 1], every[np.unique(outer)]])
-    with np.errstate(all="ignore"):
-        logs = [*map(density.value_at, chosen)] - guide.values(chosen[None])[0]
-    of_inner, of_outer = np.split(logs, [len(inner) - len(every)])
-    logs = np.r_[np.resize(of_inner, len(inner)), of_outer][None]
-    return logs if efficiency(logs) > _EXACT_EFFICIENCY else None
-
-
-def _weighed(
-    density: Density, guide: Guide, positions: np.ndarray, known: np.ndarray, progressbar: bool
-) -> np.ndarray:
-    """Extend the `known` log weights to all draws, stopping at any chain that fails the guide."""
-    logs, first = -guide.values(positions), known.shape[1]
-    logs[:, :first], count = known, logs.size - known.size
-    with progress("Weighing draws", count, progressbar) as advance, np.errstate(all="ignore"):
-        advance = forecasting(advance, count, "NUTS", _QUICKER)
-        for chain, draws in enumerate(positions):
-            for at in range(first, len(draws)):
-                logs[chain, at] += density.value_at(draws[at])
-                advance()
-            if efficiency(logs[chain, None]) < _LEAST_EFFICIENCY:
-                return logs[: chain + 1]
-    return logs

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 from scipy import special, stats
 
-from iprior_pymc.inference import guide, nuts
+from iprior_pymc.inference import guide, nuts, weighing
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.resampling import resampled
 
@@ -48,7 +48,7 @@ def test_guided_draws_follow_the_density_and_need_few_gradients():
 def test_a_wrong_guide_is_corrected_or_dropped(factor, is_kept, monkeypatch):
     fitted = next(guide.guides(log_gammas(), np.random.default_rng(0)))
     wrong = fitted._replace(weights=factor * fitted.weights)
-    monkeypatch.setattr(nuts, "guides", lambda *_: (each for each in [wrong]))
+    monkeypatch.setattr(weighing, "guides", lambda *_: (each for each in [wrong]))
     results = nuts.sample(log_gammas(), seed=0)
     assert_gamma(results)
     assert ("guide_efficiency" in results.attrs) == is_kept
@@ -65,7 +65,7 @@ def test_a_costly_density_is_weighed_in_full_only_if_its_guide_errs(factor, is_s
     density, calls = Density(logp, np.zeros(3), expand, axes=np.eye(3)), []
     fitted = next(guide.guides(density, np.random.default_rng(0)))
     offered = fitted._replace(weights=factor * fitted.weights)
-    monkeypatch.setattr(nuts, "guides", lambda *_: (each for each in [offered]))
+    monkeypatch.setattr(weighing, "guides", lambda *_: (each for each in [offered]))
     calls.clear()
     results = nuts.sample(density, first=nuts.Run(nuts.FEWER_DRAWS), draws=2000, seed=0)
     assert (len(calls) < 300) == is_spared
@@ -88,11 +88,29 @@ def test_a_guide_follows_a_curved_ridge():
         assert stats.kstest(each, "norm").statistic < 0.06
 
 
+def test_chains_that_seldom_cross_between_two_modes_are_thinned_and_not_weighed_at_length():
+    def logp(x):
+        return -x @ x / 2 + np.logaddexp(2.5 * x[0], -2.5 * x[0]), [
+            2.5 * np.tanh(2.5 * x[0]),
+            0,
+        ] - x
+
+    def expand(x):
+        return xr.Dataset({"x": (("chain", "draw", "k"), x)})
+
+    results = nuts.sample(Density(logp, np.zeros(2), expand, axes=np.eye(2)), seed=0)
+    first = results["posterior"]["x"].to_numpy()[..., 0]
+    assert results.attrs["converged"]
+    assert first.shape == (4, 1000)
+    assert (first > 0).mean() == pytest.approx(0.5, abs=0.06)
+    assert np.abs(first).mean() == pytest.approx(2.5, abs=0.06)
+
+
 def test_lp_and_energy_are_those_of_the_posterior(monkeypatch):
     density = log_gammas()  # a guide's level is arbitrary, so is far from the density's
     fitted = next(guide.guides(density, np.random.default_rng(0)))
     raised = fitted._replace(weights=fitted.weights + 50 * np.eye(len(fitted.weights))[0])
-    monkeypatch.setattr(nuts, "guides", lambda *_: (each for each in [raised]))
+    monkeypatch.setattr(weighing, "guides", lambda *_: (each for each in [raised]))
     results = nuts.sample(density, draws=400, seed=0)
     values, statistics = results["posterior"]["value"].to_numpy(), results["sample_stats"]
     assert statistics["lp"].to_numpy() == pytest.approx(
