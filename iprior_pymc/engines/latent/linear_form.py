@@ -63,7 +63,10 @@ class LinearForm:
         self.axes = np.eye(space.root.shape[1])
         if self.axes.size:
             shared, design = np.zeros_like(self.axes), space.design
-            is_length = np.array([design.smooth(k).option != "hurst" for k in design.shaped])
+            is_length = np.zeros(len(shape), bool)
+            is_length[: len(design.shaped)] = [
+                design.smooth(k).option != "hurst" for k in design.shaped
+            ]
             # Directions that vanish at this shape are put in the order that a rougher one needs.
             for weight, shift in [(1, 0), (_ROUGHER_WEIGHT, _ROUGHER)][: 1 + is_length.any()]:
                 for each in self._of_iprior(shape - shift * is_length):
