@@ -1,5 +1,7 @@
 """The PyMC model, the samplers' own density, and what they sample."""
 
+from copy import copy
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -70,7 +72,11 @@ def test_the_density_is_the_pymc_model_in_other_coordinates(toy, formula, option
 )
 def test_what_nuts_runs_is_the_exact_density(toy, formula, family, options):
     model = ip.GLM(formula, toy, family, **options) if family else ip.Probit(formula, toy)
-    exact, quick = (Posterior(model.problem, None, each) for each in (False, True))
+    quick = Posterior(model.problem, None, True)
+    exact = copy(quick)  # in the same coordinates, with the design computed anew
+    if model.design.shaped:
+        exact.map = quick.map._replace(dense=0 * quick.map.dense, entries=0 * quick.map.entries)
+        exact._has_design = False
     function, data = quick.density().native()
     for position in np.random.default_rng(0).normal(size=(3, exact.size)):
         value, gradient = np.empty(1), np.empty(exact.size)
