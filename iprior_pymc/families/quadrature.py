@@ -81,11 +81,11 @@ def _spline(x: float) -> tuple[Any, ...]:
     place = (min(x, _HIGH) - _PAIRS_LOW) * _PAIR_STEPS + _MARGIN
     t = place - int(place)
     u = 1 - t
-    values = u**3 / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - u * u * (1 - u / 2), t**3 / 6
+    values = u * u * u / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - u * u * (1 - u / 2), t * t * t / 6
     return int(place) - 1, values, (-u * u / 2, t * (1.5 * t - 2), u * (2 - 1.5 * u), t * t / 2)
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy", inline="always")
 def _look_up(pairs: np.ndarray, x: float, y: float) -> tuple[float, float, float]:
     (i, of_x, x_slopes), (j, of_y, y_slopes) = _spline(x), _spline(y)
     value = in_x = in_y = 0.0
@@ -104,12 +104,7 @@ def _look_up(pairs: np.ndarray, x: float, y: float) -> tuple[float, float, float
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy", inline="always")
 def _integrate(
-    means: np.ndarray,
-    label: int,
-    in_means: np.ndarray,
-    work: np.ndarray,
-    rivals: np.ndarray,
-    pairs: np.ndarray,
+    means: np.ndarray, label: int, in_means: np.ndarray, work: np.ndarray, rivals: np.ndarray
 ) -> float:
     """Give one row's log integral, and fill in its gradient. `work` and `rivals` are scratch."""
     differences, slopes, sums = work[0], work[1], work[2]
@@ -121,13 +116,6 @@ def _integrate(
             count += 1
     if count == 0:
         return 0.0
-    if len(means) == 3 and pairs.size:
-        a, b = (label + 1) % 3, (label + 2) % 3
-        x, y = means[label] - means[a], means[label] - means[b]
-        if x > _PAIRS_LOW and y > _PAIRS_LOW:
-            value, in_x, in_y = _look_up(pairs, x, y)
-            in_means[label], in_means[a], in_means[b] = in_x + in_y, -in_x, -in_y
-            return value
     mode, step = _mode(differences, count), 0.95 / math.sqrt(1 + count)
     peak = total = 0.0
     for direction in (1, -1):
@@ -189,7 +177,7 @@ def _fill_exact(
             continue
         done[kinds[row], label] = row
 
-        values[row] = _integrate(means[row], label, gradients[row], work, rivals, work[:0])
+        values[row] = _integrate(means[row], label, gradients[row], work, rivals)
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
@@ -244,12 +232,28 @@ def log_likelihood(
         return total
     means, slopes = np.empty(classes), np.empty(classes)
     work, rivals = np.empty((3, classes)), np.empty(classes, np.int64)
+    is_left = np.ones(len(units), np.bool_)
+    # A loop of its own keeps the integral's counting of references away from the table.
+    for at in range(len(units) if classes == 3 else 0):
+        unit, own = np.uint64(units[at]), np.uint64(labels[at])
+        a, b = np.uint64((labels[at] + 1) % 3), np.uint64((labels[at] + 2) % 3)
+        to_a = contrasts[own, 0] - contrasts[a, 0], contrasts[own, 1] - contrasts[a, 1]
+        to_b = contrasts[own, 0] - contrasts[b, 0], contrasts[own, 1] - contrasts[b, 1]
+        x = to_a[0] * latent[unit, 0] + to_a[1] * latent[unit, 1]
+        y = to_b[0] * latent[unit, 0] + to_b[1] * latent[unit, 1]
+        if x > _PAIRS_LOW and y > _PAIRS_LOW:
+            value, in_x, in_y = _look_up(pairs, x, y)
+            total, is_left[at] = total + counts[at] * value, False
+            for f in range(2):
+                scores[unit, f] += counts[at] * (in_x * to_a[f] + in_y * to_b[f])
     for at in range(len(units)):
+        if not is_left[at]:
+            continue
         for k in range(classes):
             means[k] = slopes[k] = 0.0
             for f in range(functions):
                 means[k] += contrasts[k, f] * latent[units[at], f]
-        total += counts[at] * _integrate(means, labels[at], slopes, work, rivals, pairs)
+        total += counts[at] * _integrate(means, labels[at], slopes, work, rivals)
         for k in range(classes):
             for f in range(functions):
                 scores[units[at], f] += counts[at] * contrasts[k, f] * slopes[k]
