@@ -173,8 +173,9 @@ class RegressionFunction(FunctionPosterior):
 
     def _mixtures(self, inputs: Inputs, part: Part, noise: np.ndarray) -> Iterator[Normals]:
         """Walk through rows whose errors have variance `noise`, in all or each, times sigma**2."""
-        # A batch repeats each factorisation, so batches are as large as memory allows.
-        width = max(len(self.sigmas) * (1 + len(self.design.terms)) // 8, 2)
+        # A batch repeats each factorisation, which if costly matters more than staying in cache.
+        least = 2 if self._centre.solver.is_costly else 40
+        width = max(len(self.sigmas) * (1 + len(self.design.terms)) // 8, least)
         with progress("Predicting", noise.shape[-1]) as advance:
             for batch in new_groups.batches(self.design, inputs, width):
                 means, variances = batch.mixed(*self._once_for_each(batch.inputs, part))
