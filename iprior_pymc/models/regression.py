@@ -190,6 +190,10 @@ class Regression(KernelModel):
     def _exact_plan(self) -> Choice:
         return self._plan(FeatureSet(self.design))
 
+    @cached_property
+    def _is_small(self) -> bool:
+        return self._plan(self.features).is_small
+
     def _exact_size(self) -> int:
         return self._exact_plan.size
 

@@ -8,11 +8,13 @@ import xarray as xr
 
 from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.options import require_probability
+from iprior_pymc.common.threads import with_model_threads
 from iprior_pymc.families.ordinal import Ordinal
 from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
 from iprior_pymc.results.latent_predictions import LatentPredictor
 
 
+@with_model_threads
 class GLMFit(LatentPredictor):
     """The result of `GLM.fit`."""
 

@@ -232,10 +232,9 @@ class LatentFit(KernelFit[LatentModel]):
         if total > len(labels):
             require_room(1, total, "a smaller table")
             labels = np.arange(total)
-        with self.model._threads():
-            if self._is_point:
-                return loo.elpd_of_estimate(self._estimate, self._uncertainty, labels)
-            return loo.OverScales(self._sampled).elpd(labels)
+        if self._is_point:
+            return loo.elpd_of_estimate(self._estimate, self._uncertainty, labels)
+        return loo.OverScales(self._sampled).elpd(labels)
 
     @cached_property
     def _all_draws(self) -> xr.Dataset:

@@ -7,12 +7,14 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.threads import with_model_threads
 from iprior_pymc.data import missing
 from iprior_pymc.engines.latent.function import DRAWS
 from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.latent_predictions import LatentPredictor
 
 
+@with_model_threads
 class ProbitFit(LatentPredictor):
     """The result of `Probit.fit`."""
 

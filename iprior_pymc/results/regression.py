@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_probability
+from iprior_pymc.common.threads import with_model_threads
 from iprior_pymc.data import table
 from iprior_pymc.design import effects
 from iprior_pymc.engines.marginal import loo
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@with_model_threads
 class RegressionFit(Predictor):
     """The result of `Regression.fit`."""
 

@@ -62,7 +62,7 @@ def check(
             f"Of {len(found):,} replicates, {len(refused):,} could not be fitted and are left out, "
             f"and {converged.count(False):,} did not converge.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     truth, (mean, lower, upper) = np.array(truths)[kept], np.moveaxis(np.array(tables), 2, 0)
     outcomes = {

@@ -11,6 +11,7 @@ from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_choice, require_count, require_probability
 from iprior_pymc.common.rows import chunks, distinct
+from iprior_pymc.common.threads import with_model_threads
 from iprior_pymc.data import missing, table
 from iprior_pymc.design import effects, grids
 from iprior_pymc.design.episodes import kaplan_meier
@@ -24,6 +25,7 @@ _MOST_CURVES = 30
 _PLOTTED_TIMES, _PLOTTED_DRAWS = 60, 400
 
 
+@with_model_threads
 class SurvivalFit(HazardFit):
     """The result of `Survival.fit`."""
 

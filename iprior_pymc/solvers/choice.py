@@ -14,7 +14,7 @@ from iprior_pymc.noise.correlation import Given
 from iprior_pymc.noise.estimated import Noise
 from iprior_pymc.noise.observations import Observations
 from iprior_pymc.solvers.banded import Banded
-from iprior_pymc.solvers.base import Solver
+from iprior_pymc.solvers.base import THREADED_OPERATIONS, Solver
 from iprior_pymc.solvers.basis import basis_size, smallest_basis
 from iprior_pymc.solvers.columns import Columns, Plan
 from iprior_pymc.solvers.dense import Dense, dense_operations
@@ -52,6 +52,11 @@ class Choice(NamedTuple):
     quick: bool = False
     plan: Plan | None = None
     banded: bool = False
+
+    @property
+    def is_small(self) -> bool:
+        """Whether its matrices are too small for BLAS to gain from threads."""
+        return self.plan.operations < THREADED_OPERATIONS if self.plan else self.size <= QUICK_EIGH
 
     @classmethod
     def of(

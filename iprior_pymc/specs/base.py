@@ -4,6 +4,7 @@ import re
 import warnings
 from abc import abstractmethod
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +15,7 @@ import xarray as xr
 from iprior_pymc.common import display, revisions
 from iprior_pymc.common.errors import ConvergenceWarning
 from iprior_pymc.common.options import require_count
+from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.data.state import State
 from iprior_pymc.design.effects import TermInputs
 from iprior_pymc.inference import groups
@@ -95,6 +97,15 @@ class Model(display.Displayed):
     def _draw_operations(self) -> float:
         """About how many multiplications it takes to use one draw, if those are many."""
         return 0.0
+
+    @cached_property
+    def _is_small(self) -> bool:
+        """Whether its matrices are too small for BLAS to gain from threads."""
+        return True
+
+    def _threads(self) -> AbstractContextManager[Any]:
+        """Keep BLAS to one thread for a small model, within a ``with`` block."""
+        return one_blas_thread(self._is_small)
 
     @cached_property
     def _row_labels(self) -> np.ndarray:

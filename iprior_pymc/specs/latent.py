@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, override
@@ -14,7 +13,6 @@ import xarray as xr
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.progress import progress
 from iprior_pymc.common.rows import distinct
-from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.data import table
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.growth import RESIDUALS, SETTLED_SDS, Trial, sample
@@ -241,9 +239,10 @@ class LatentModel(KernelModel):
             gaussian.residuals()[more],
         )
 
-    def _threads(self) -> AbstractContextManager[Any]:
-        """Keep BLAS to one thread for a small model, within a ``with`` block."""
-        return one_blas_thread(self._exact_is_practical() or bool(Truncated.first(self.design)))
+    @cached_property
+    @override
+    def _is_small(self) -> bool:
+        return self._exact_is_practical() or bool(Truncated.first(self.design))
 
     @override
     def _draw_prior(self, draws: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
