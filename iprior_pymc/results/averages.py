@@ -77,7 +77,8 @@ def response_draws(
     # f's own averages count a row by its exposure, and the average of the predictions does not.
     ratios = (np.bincount(codes, design.counts) / whole.weights)[codes]
 
-    cost = len(setting.given) * (_CLASS_COST * link.functions if link.functions > 1 else 1)
+    one = link.outputs(sides[1:, :1], np.zeros((1, link.functions)), function.extra_draws(1))
+    cost = len(setting.given) * max(one.shape[-1] - 1, 1) * _CLASS_COST ** (link.functions > 1)
     draws = int(max(_VALUES / cost / len(examples), _FEWEST_DRAWS))
     function = function.with_draws(draws := min(draws + draws % 2, function.joint_draws, DRAWS))
     most = int(max(min(_VALUES / cost, _VALUES_AT_ONCE) / draws, _FEWEST_ROWS))
