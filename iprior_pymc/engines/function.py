@@ -71,8 +71,12 @@ class FunctionPosterior(ABC):
 
 def as_joint(drawn: np.ndarray) -> np.ndarray:
     """Turn draws along the second axis into the form of `FunctionPosterior.joint`."""
-    mean = drawn.mean(axis=1, keepdims=True)
-    return np.hstack([mean, (drawn - mean) / np.sqrt(drawn.shape[1])])
+    rows, count, *outputs = drawn.shape
+    joint = np.empty((rows, 1 + count, *outputs))
+    joint[:, 0] = np.einsum("ij...->i...", drawn) / count
+    np.subtract(drawn, joint[:, :1], out=joint[:, 1:])
+    joint[:, 1:] *= count**-0.5
+    return joint
 
 
 def summarise(drawn: np.ndarray, prob: float) -> np.ndarray:

@@ -76,10 +76,11 @@ class Components:
         some, place = distinct_inputs(inputs, range(len(inputs)))
         return self._smoother.function.joint(take(inputs, some), Part(augment=False))[place]
 
+    @cached_property
     def total(self) -> tuple[float, float]:
         """Give the effective degrees of freedom and the variance of all of f."""
         spread = _spread(self._f, self.design.counts[self._rows] * self._shares)
-        return self._edf(self._f, self._f), float((spread**2).sum())
+        return self._edf(self._f, self._f), float(np.vdot(spread, spread))
 
     @cached_property
     def _information(self) -> float:
@@ -91,11 +92,18 @@ class Components:
 
     def _edf(self, part: np.ndarray, f: np.ndarray) -> float:
         """Sum a part's covariance with f, times the information: its share of the hat's trace."""
-        rows = self._rows
-        latent = f[:, 0] + self._offset[rows, None]
-        left, right = (self._weighted(each[:, 1:], rows, latent) for each in (part, f))
+        right = self._weighted_f if f is self._f else self._whitened(f, f)
+        left = right if part is f else self._whitened(part, f)
         # Terms that overlap can have a negative covariance, which is no share of anything.
-        return max(float(self._shares @ (left * right).sum(axis=(1, 2))) * len(self._offset), 0.0)
+        by_row = np.einsum("ijk,ijk->i", left, right)
+        return max(float(self._shares @ by_row) * len(self._offset), 0.0)
+
+    def _whitened(self, part: np.ndarray, f: np.ndarray) -> np.ndarray:
+        return self._weighted(part[:, 1:], self._rows, f[:, 0] + self._offset[self._rows, None])
+
+    @cached_property
+    def _weighted_f(self) -> np.ndarray:
+        return self._whitened(self._f, self._f)
 
     def of_bar(
         self, at: int, places: list[slice], logs: np.ndarray, estimates: np.ndarray, prob: float
@@ -146,11 +154,12 @@ class Components:
             shares = weights / groups.shares[groups.codes[rows]]
         spread = values.map(lambda each: _spread(each[own], shares))
         variance, chance = (
-            (spread.joint**2).sum(),
+            np.vdot(spread.joint, spread.joint),
             sum((each**2).sum() for each in spread.sampling.values()),
         )
         if sample is None:
-            drawn = (spread.draws(self.effects.function) ** 2).sum(axis=(0, 2)) - 2 * chance
+            drawn = spread.draws(self.effects.function)
+            drawn = np.einsum("ijk,ijk->jk", drawn, drawn).sum(axis=1) - 2 * chance
             variance -= chance
         else:
             # The groups' raw means have a mean square of chi-squared form, which holds their noise.
@@ -199,4 +208,6 @@ def _dimensions(variable: Variable) -> int:
 def _spread(joint: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Centre and scale (rows, columns, outputs), so that their sum of squares is a variance."""
     shares, free = weights / weights.sum(), max(joint.shape[2] - 1, 1)  # classes' scores sum to 0
-    return (joint - np.tensordot(shares, joint, 1)) * np.sqrt(shares / free)[:, None, None]
+    spread = joint - np.tensordot(shares, joint, 1)
+    spread *= np.sqrt(shares / free)[:, None, None]
+    return spread

@@ -274,7 +274,7 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
             sigma = self.summary(prob).loc["sigma"]
             ends = noise * (sigma[["lower", "upper"]] / sigma["mean"]) ** 2
         count = np.sum(getattr(self.model, "frequencies", len(self.model.y)))
-        rows.append(Component(max(count - parts.total()[0], 0.0), noise, *ends))
+        rows.append(Component(max(count - parts.total[0], 0.0), noise, *ends))
         found = pd.DataFrame(rows, pd.Index([*terms, "residual"], name="term"))
         sds = np.sqrt(found[["variance", "lower", "upper"]]).rename(columns={"variance": "sd"})
         share = found["variance"] / found["variance"].sum()
@@ -377,7 +377,7 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
     @property
     def r_squared(self) -> float:
         """The variance of f over the training rows, as a share of that and the residual's."""
-        explained = self._components.total()[1]
+        explained = self._components.total[1]
         return explained / (explained + self._residual_variance())
 
     @cached_property

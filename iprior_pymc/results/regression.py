@@ -289,12 +289,12 @@ class RegressionFit(Predictor):
 
     @override
     def _weighted(self, values: np.ndarray, rows: np.ndarray, latent: np.ndarray) -> np.ndarray:
-        observations, values = self._errors, values / self.estimates["sigma"]
+        observations, sigma = self._errors, self.estimates["sigma"]
         if observations.correlation is None:
-            return np.sqrt(observations.weights[rows, None, None]) * values
+            return np.sqrt(observations.weights[rows, None, None]) / sigma * values
         if len(rows) < observations.rows:  # a sample of correlated rows lacks their neighbours
             return np.nan * values
-        return observations.whiten(values[np.argsort(rows), :, 0])[rows, :, None]
+        return observations.whiten(values[np.argsort(rows), :, 0] / sigma)[rows, :, None]
 
     @override
     def _even_residuals(self) -> pd.Series:

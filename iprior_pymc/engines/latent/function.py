@@ -272,9 +272,11 @@ class Mixture(LatentFunction):
         def evaluate(inputs: Inputs) -> np.ndarray:
             latent = np.empty((len(inputs[0]), draws, self.link.functions))
             for at, rows in enumerate(self._rows(inputs, part)):
-                if (own := chosen == at).any():
-                    latent[:, own] = _apply(rows, weights[own])
-            return latent + base
+                if len(own := np.flatnonzero(chosen == at)):  # fixed draws lie side by side
+                    place = own if rng else slice(own[0], own[-1] + 1)
+                    latent[:, place] = _apply(rows, weights[own])
+            latent += base
+            return latent
 
         return self._augmented(evaluate, part, rng)
 
