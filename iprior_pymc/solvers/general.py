@@ -6,19 +6,22 @@ ones. So the errors' parameters change the weights of fixed rows, and nothing el
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property, lru_cache, partial
 from itertools import combinations
-from typing import NamedTuple, override
+from typing import Any, NamedTuple, override
 
 import numpy as np
 
 from iprior_pymc.common.rows import chunks
+from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.design.features import Slots
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.noise.correlation import Given, Markov
 from iprior_pymc.noise.estimated import Noise
 from iprior_pymc.noise.observations import Observations
 from iprior_pymc.solvers.base import (
+    THREADED_OPERATIONS,
     Conditioned,
     Expectations,
     Point,
@@ -150,6 +153,11 @@ class General(Solver):
     def norms(self) -> np.ndarray:
         scale = self.observations.scale
         return self.space.norms * (1.0 if self._is_weighted else scale.whitened_sd / scale.sd)
+
+    @override
+    def threads(self) -> AbstractContextManager[Any]:
+        # A long pass over the rows gains less from threads than the short calls after it lose.
+        return one_blas_thread(self.columns.plan.operations < THREADED_OPERATIONS)
 
     @override
     def prior_weight(self, weights: np.ndarray) -> float:
