@@ -26,7 +26,7 @@ from iprior_pymc.parameters.definitions import group_of
 from iprior_pymc.solvers.loadings import Loadings
 from iprior_pymc.solvers.rows import Coefficients, flat
 
-HEAD = 24
+HEAD, _LARGEST_HEAD = 24, 80
 _MIXED = 512  # the most entries of z that are mixed together
 _UNIT = 0.3  # a typical posterior sd of a working coordinate
 _NEGLIGIBLE = 0.05  # a correlation that is not worth mixing for
@@ -78,6 +78,12 @@ class Whitening:
         )
         self._space = space = problem.space
         shape = evidence.operator(centre).shape
+        # A shape turns the weights toward one another, which only the head follows. So it then
+        # takes as many as cost a part of what the rows do.
+        affordable = np.cbrt(len(problem.base) * (space.width + 100) / 8) * bool(
+            space.design.shaped
+        )
+        self._head_size = min(max(HEAD, int(affordable)), _LARGEST_HEAD)
         self.form = form = LinearForm(space, hyperprior.signs, problem.intercept.sd, shape)
         table = Terms(form, shape, is_interpolated)
         self._terms, self._is_spaced, monomials = table.loadings, table.is_spaced, table.sources
@@ -131,7 +137,7 @@ class Whitening:
             count, _, size = stacks[0].shape
             members = start + np.arange(count * size).reshape(count, size)
             # A few groups share so much with the intercept that they join it in the head.
-            if sum(map(len, loose)) + members.size <= HEAD * 3 // 4:
+            if sum(map(len, loose)) + members.size <= self._head_size * 3 // 4:
                 loose.append(members.ravel())
             else:
                 lengths = np.sqrt(np.einsum("gii->i", grams)).clip(1e-300)
@@ -141,8 +147,8 @@ class Whitening:
                     self._batch(members, matrices, (inverses / lengths[:, None]).mT @ pulls)
                 )
         order = np.concatenate([*loose, np.arange(space.iprior.start, space.iprior.stop)])
-        tail = [self._tail(order[HEAD:])] if len(order) > HEAD else []
-        return [self._head(order[:HEAD]), *found, *tail]
+        tail = [self._tail(order[self._head_size :])] if len(order) > self._head_size else []
+        return [self._head(order[: self._head_size]), *found, *tail]
 
     def _picks(self, members: np.ndarray) -> np.ndarray:
         picks = np.zeros((self._space.size + 1, len(members)))
@@ -160,7 +166,9 @@ class Whitening:
         lengths = np.sqrt(gram.diagonal().clip(0)) * scales
         used = np.flatnonzero(lengths)
         scales = scales[used] / np.sqrt(1 + lengths[used] ** 2)
-        _, inverses = _roots(gram[np.ix_(used, used)] * np.outer(scales, scales), 2 * HEAD)
+        _, inverses = _roots(
+            gram[np.ix_(used, used)] * np.outer(scales, scales), 2 * self._head_size
+        )
         mixes = scales[:, None] * inverses[:, : max(int(inverses.any(axis=0).sum()), 1)]
         basis = Coefficients(*(each[..., used] @ mixes for each in images))
         weighted = self._products.times(basis)
@@ -226,7 +234,7 @@ class Whitening:
 
         most = _MIXED // functions
         shared = np.argsort(-strengths, kind="stable")[
-            : min(most // 2, 3 * HEAD, np.sum(strengths > _NEGLIGIBLE))
+            : min(most // 2, 3 * self._head_size, np.sum(strengths > _NEGLIGIBLE))
         ]
         directions = np.zeros((size, len(shared)))
         directions[shared, np.arange(len(shared))] = 1
@@ -234,7 +242,8 @@ class Whitening:
         coupled = whitened(loadings.project(self._products.times(loadings.times(weights))), True)
         if loadings.ties:  # what is left of z says nothing along the shared directions
             idle = np.pad(
-                flat(loadings.ties.shares)[:, :HEAD], ((0, size - self._space.own_size), (0, 0))
+                flat(loadings.ties.shares)[:, : self._head_size],
+                ((0, size - self._space.own_size), (0, 0)),
             )
             coupled = np.hstack(
                 [
