@@ -17,7 +17,7 @@ from iprior_pymc.common.rows import chunks
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.design.terms import Design, Inputs, take
 
-THREADED_OPERATIONS = 4e8  # smaller factorisations run faster on one BLAS thread
+THREADED_OPERATIONS = 1.5e9  # smaller factorisations run faster on one BLAS thread
 _COSTLY_OPERATIONS = 150**3
 KERNEL_OPERATIONS = 150  # to evaluate and centre one entry of a kernel, and its slope
 

@@ -106,7 +106,7 @@ def choose(
     """Build the cheapest solver."""
     design, choice = features.design, Choice.of(features, observations, noise, weighted_prior)
     plan = choice.plan
-    with one_blas_thread(choice.size <= QUICK_EIGH):
+    with one_blas_thread(choice.is_small):
         if choice.banded:
             return Banded(design, observations.pooled(design))
         if plan is None:
@@ -135,7 +135,9 @@ def general_solver(
     features: FeatureSet, observations: Observations, noise: Noise, weighted_prior: bool
 ) -> Solver:
     """Build the general solver, for a model that an acceleration serves too."""
-    return General(Columns(features, Plan.of(features)), observations, noise, weighted_prior)
+    plan = Plan.of(features)
+    with one_blas_thread(plan.operations < THREADED_OPERATIONS):
+        return General(Columns(features, plan), observations, noise, weighted_prior)
 
 
 def _large_block(features: FeatureSet) -> int | None:

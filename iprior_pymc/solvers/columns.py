@@ -355,9 +355,7 @@ def _placed(strips: list[Strip], start: int, within_level: bool = False) -> list
 
 def _joined(pieces: list[Slots], rows: int) -> Slots:
     starts = np.cumsum([0, *(each.width for each in pieces)])
-    columns = (each.columns + np.int32(start) for each, start in zip(pieces, starts, strict=False))
-    return Slots(
-        np.hstack([np.empty((rows, 0), np.int32), *columns], dtype=np.int32),
-        np.hstack([np.empty((rows, 0)), *(each.values for each in pieces)]),
-        int(starts[-1]),
-    )
+    columns = np.hstack([np.empty((rows, 0), int), *(e.columns for e in pieces)], dtype=np.int32)
+    columns += np.repeat(starts[:-1], [each.columns.shape[1] for each in pieces]).astype(np.int32)
+    values = np.hstack([np.empty((rows, 0)), *(each.values for each in pieces)])
+    return Slots(columns, values, int(starts[-1]))
