@@ -12,6 +12,7 @@ from typing import Any
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
 
+THREADED_OPERATIONS = 1.5e9  # smaller factorisations run faster on one thread
 _controller = cache(ThreadpoolController)
 
 
@@ -20,8 +21,13 @@ def one_blas_thread(wanted: bool = True) -> AbstractContextManager[Any]:
     return _controller().limit(limits=1, user_api="blas") if wanted else nullcontext()
 
 
+def threads_for(operations: float) -> AbstractContextManager[Any]:
+    """Give BLAS the threads that suit factorisations of so many `operations` each."""
+    return one_blas_thread(operations < THREADED_OPERATIONS)
+
+
 def with_model_threads[T: type](fit: T) -> T:
-    """Run a kind of fit's public methods, and its display, with the threads that suit its model."""
+    """Run a kind of fit's public methods, display and checks on the threads that suit its model."""
 
     def limited(method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
@@ -32,6 +38,6 @@ def with_model_threads[T: type](fit: T) -> T:
         return wrapper
 
     for name, method in getmembers_static(fit, isfunction):
-        if name == "_display" or not name.startswith("_"):
+        if name in ("_display", "_checked") or not name.startswith("_"):
             setattr(fit, name, limited(method))
     return fit

@@ -13,6 +13,7 @@ from typing import Any, Self, override
 
 import numpy as np
 
+from iprior_pymc.common.threads import threads_for
 from iprior_pymc.design.approximation import FINER, Approximation, Members, Ranks
 from iprior_pymc.design.eigenvectors import (
     Eigenvectors,
@@ -241,7 +242,8 @@ def _spectrum(design: Design, k: int, count: int, anchor: np.ndarray) -> Spectru
         return Knots(design, k, count)
     if isinstance(variable, Periodic) and 2 * len(variable.values) > count:
         return Harmonics(design, k, count)
-    return Principal(design, k, count, anchor)
+    with threads_for(count**3):
+        return Principal(design, k, count, anchor)
 
 
 def _is_line(design: Design, key: Members) -> bool:

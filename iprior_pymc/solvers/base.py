@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from iprior_pymc.common.rows import chunks
-from iprior_pymc.common.threads import one_blas_thread
+from iprior_pymc.common.threads import threads_for
 from iprior_pymc.design.terms import Design, Inputs, take
 
-THREADED_OPERATIONS = 1.5e9  # smaller factorisations run faster on one BLAS thread
 _COSTLY_OPERATIONS = 150**3
 KERNEL_OPERATIONS = 150  # to evaluate and centre one entry of a kernel, and its slope
 
@@ -216,7 +215,7 @@ class Solver(ABC):
 
     def threads(self) -> AbstractContextManager[Any]:
         """Give BLAS the threads that suit a run of factorisations, within a ``with`` block."""
-        return one_blas_thread(self.operations < THREADED_OPERATIONS)
+        return threads_for(self.operations)
 
     @property
     def is_costly(self) -> bool:

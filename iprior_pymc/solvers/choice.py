@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iprior_pymc.common.threads import one_blas_thread
+from iprior_pymc.common.threads import THREADED_OPERATIONS, one_blas_thread, threads_for
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.spectra.knots import is_brownian
 from iprior_pymc.noise.correlation import Given
 from iprior_pymc.noise.estimated import Noise
 from iprior_pymc.noise.observations import Observations
 from iprior_pymc.solvers.banded import Banded
-from iprior_pymc.solvers.base import THREADED_OPERATIONS, Solver
+from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.basis import basis_size, smallest_basis
 from iprior_pymc.solvers.columns import Columns, Plan
 from iprior_pymc.solvers.dense import Dense, dense_operations
@@ -136,7 +136,7 @@ def general_solver(
 ) -> Solver:
     """Build the general solver, for a model that an acceleration serves too."""
     plan = Plan.of(features)
-    with one_blas_thread(plan.operations < THREADED_OPERATIONS):
+    with threads_for(plan.operations):
         return General(Columns(features, plan), observations, noise, weighted_prior)
 
 

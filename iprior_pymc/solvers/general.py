@@ -14,14 +14,13 @@ from typing import Any, NamedTuple, override
 import numpy as np
 
 from iprior_pymc.common.rows import chunks
-from iprior_pymc.common.threads import one_blas_thread
+from iprior_pymc.common.threads import threads_for
 from iprior_pymc.design.features import Slots
 from iprior_pymc.design.terms import Inputs
 from iprior_pymc.noise.correlation import Given, Markov
 from iprior_pymc.noise.estimated import Noise
 from iprior_pymc.noise.observations import Observations
 from iprior_pymc.solvers.base import (
-    THREADED_OPERATIONS,
     Conditioned,
     Expectations,
     Point,
@@ -162,7 +161,7 @@ class General(Solver):
     @override
     def threads(self) -> AbstractContextManager[Any]:
         # A long pass over the rows gains less from threads than the short calls after it lose.
-        return one_blas_thread(self.columns.plan.operations < THREADED_OPERATIONS)
+        return threads_for(self.columns.plan.operations)
 
     @override
     def prior_weight(self, weights: np.ndarray) -> float:
