@@ -3,7 +3,7 @@
 `whitening` gives the formulas and builds the `Map`. A position holds the free parameters and then
 z. Matrices have a column for each latent function. The design is linear in some *terms*: the
 blocks' coefficients, the entries of the bars' triangles, and 1. An estimated shape makes a block
-many terms, one for each node of a grid, of which the four nearest interpolate it.
+many terms, one for each node of a grid, of which the nearest interpolate it.
 """
 
 from typing import Any, NamedTuple
@@ -30,10 +30,10 @@ class Map(NamedTuple):
     # A term is its factor times exp(logs), 1 - logs ** 2 and logs, each to its own powers.
     factors: np.ndarray
     powers: np.ndarray
-    # It is also multiplied by a function of any one shape, tabulated on that key's grid.
-    tables: np.ndarray
+    # It is also multiplied by functions of up to two shapes, each tabulated on its key's grid.
+    tables: np.ndarray  # two rows for each term
     grids: np.ndarray  # the first node and the step
-    spans: np.ndarray  # that key or -1, and where the term's dense rows and entries begin
+    spans: np.ndarray  # where the term's dense rows and entries begin, and those keys or -1
     # z is first mixed along a few orthonormal directions.
     directions: np.ndarray
     mixing: np.ndarray
@@ -80,7 +80,7 @@ def room(m: Map) -> Work:
         np.empty((4, len(m.members), functions)),
         np.empty((len(m.dense), functions)),
         np.empty((ends[0], functions)),
-        np.empty(len(m.factors)),
+        np.empty((len(m.factors), 2)),
         np.empty(len(m.factors), np.bool_),
         np.empty((len(m.base), functions)),
     )
@@ -188,26 +188,32 @@ def _term(m: Map, logs: np.ndarray, at: int, without: int) -> float:
 
 @_inner
 def _fill_terms(m: Map, work: Work) -> None:
-    """Multiply each term by the cubic through its table, which is flat off the grid."""
+    """Multiply each term by the cubics through its tables, which are flat off the grid."""
     keys, last = len(m.to_logs), m.tables.shape[1] - 1
     logs, terms = work.parameters[:keys], work.parameters[keys:-1]
     spans, grids, tables, rates, is_used = m.spans, m.grids, m.tables, work.rates, work.is_used
     for at in range(len(terms)):
-        key, factor, rate = spans[at, 0], 1.0, 0.0
-        if key >= 0:
+        terms[at], rates[at, 0], rates[at, 1], is_used[at] = 1.0, 0.0, 0.0, True
+        for side in range(2):
+            key, row = spans[at, 2 + side], 2 * at + side
+            if key < 0 or not is_used[at]:
+                break
             place = (logs[key] - grids[key, 0]) / grids[key, 1]
             i = min(max(int(place) - 1, 0), last - 3)
             t = min(max(place, 0.0), last) - i
-            a, b, c, d = tables[at, i], tables[at, i + 1], tables[at, i + 2], tables[at, i + 3]
+            a, b, c, d = tables[row, i], tables[row, i + 1], tables[row, i + 2], tables[row, i + 3]
             rise, bend, twist = b - a, (c - 2 * b + a) / 2, (d - a) / 6 - (c - b) / 2
             slope = rise + (2 * t - 1) * bend + (3 * t * (t - 2) + 2) * twist
             factor = a + t * (rise + (t - 1) * (bend + (t - 2) * twist))
-            rate = (0 <= place <= last) * slope / grids[key, 1]
-        terms[at], rates[at], is_used[at] = factor, rate, factor != 0 or rate != 0
+            rates[at, 0] *= factor
+            rates[at, side] = terms[at] * (0 <= place <= last) * slope / grids[key, 1]
+            terms[at] *= factor
+            is_used[at] = factor != 0 or slope != 0
     for term in np.flatnonzero(is_used):
         size = _term(m, logs, term, -1)
         terms[term] *= size
-        rates[term] *= size
+        rates[term, 0] *= size
+        rates[term, 1] *= size
 
 
 @_inner
@@ -305,13 +311,13 @@ def forward(m: Map, position: np.ndarray, work: Work, to_units: bool) -> float:
     coefficients = work.coefficients
     coefficients.fill(0.0)
     for term in np.flatnonzero(work.is_used):
-        start, stop = m.spans[term, 1], m.spans[term + 1, 1]
+        start, stop = m.spans[term, 0], m.spans[term + 1, 0]
         products = _times(m.dense[start:stop], untied[first:])
         for f in range(functions):
             for i in range(start, stop):
                 work.products[i, f] = products[i - start, f]
                 coefficients[m.dense_columns[i], f] += terms[term] * work.products[i, f]
-            for e in range(m.spans[term, 2], m.spans[term + 1, 2]):
+            for e in range(m.spans[term, 1], m.spans[term + 1, 1]):
                 loading = terms[term] * m.entries[e]
                 coefficients[m.entry_places[e, 0], f] += loading * untied[m.entry_places[e, 1], f]
     latent, slots, columns = work.latent, m.slots, m.slot_columns
@@ -338,13 +344,13 @@ def _through_design(m: Map, work: Work, scores: np.ndarray, gradient: np.ndarray
             for row in range(len(scores)):
                 pulled[np.uint32(columns[row, j]), f] += slots[row, j] * scores[row, f]
     for term in np.flatnonzero(work.is_used):
-        start, stop, total = m.spans[term, 1], m.spans[term + 1, 1], 0.0
+        start, stop, total = m.spans[term, 0], m.spans[term + 1, 0], 0.0
         scaled = np.empty((stop - start, scores.shape[1]))
         for f in range(scores.shape[1]):
             for i in range(start, stop):
                 scaled[i - start, f] = terms[term] * pulled[m.dense_columns[i], f]
                 total += pulled[m.dense_columns[i], f] * work.products[i, f]
-            for e in range(m.spans[term, 2], m.spans[term + 1, 2]):
+            for e in range(m.spans[term, 1], m.spans[term + 1, 1]):
                 own, weight = m.entries[e] * pulled[m.entry_places[e, 0], f], m.entry_places[e, 1]
                 gradient[weight, f] += terms[term] * own
                 total += own * untied[weight, f]
@@ -383,9 +389,9 @@ def backward(
         in_terms[term] += attenuation * in_n_terms[term]
         in_attenuation += attenuation * terms[term] * in_n_terms[term]
         for key in range(keys):
-            slope = (
-                m.powers[0, term, key] * terms[term] + (key == m.spans[term, 0]) * work.rates[term]
-            )
+            slope = m.powers[0, term, key] * terms[term]
+            for side in range(2):
+                slope += (key == m.spans[term, 2 + side]) * work.rates[term, side]
             if m.powers[1, term, key]:
                 slope -= terms[term] * logs[key] / ((1 - logs[key]) * (1 + logs[key]))
             if m.powers[2, term, key]:

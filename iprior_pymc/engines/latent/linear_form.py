@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -53,7 +53,7 @@ class LinearForm:
         self._units = np.zeros((len(self._own), len(shape)))
         for at, k in enumerate(space.design.shaped):
             variable = space.design.smooth(k)
-            self._units[self.holding(at), at] = variable.kernel.shape.power * np.log(
+            self._units[self._holding(at), at] = variable.kernel.shape.power * np.log(
                 variable.radius
             )
         parameters.shape(self.powers[0, : len(self._own)])[:] += self._units
@@ -69,7 +69,7 @@ class LinearForm:
             ]
             # Directions that vanish at this shape are put in the order that a rougher one needs.
             for weight, shift in [(1, 0), (_ROUGHER_WEIGHT, _ROUGHER)][: 1 + is_length.any()]:
-                for each in self._of_iprior(shape - shift * is_length):
+                for each in self._unturned(shape - shift * is_length):
                     block = space.root.T @ each.dense[space.columns.iprior, : len(self.axes)]
                     shared += weight * block @ block.T / (np.vdot(block, block) or 1.0)
             self.axes = np.ascontiguousarray(linalg.eigh(shared, driver="evd")[1][:, ::-1])
@@ -78,15 +78,14 @@ class LinearForm:
             shares=ties.shares @ self.axes, damping=self.axes.T @ ties.damping @ self.axes
         )
 
-    def holding(self, at: int) -> list[int]:
+    def _holding(self, at: int) -> list[int]:
         """List the terms whose blocks follow the shape at this position."""
         design = self.space.design
         return [t for t, b in enumerate(self._own) if design.shaped[at] in design.blocks[b].members]
 
-    def _of_iprior(self, shape: np.ndarray) -> list[Loadings]:
-        sizes = (
-            np.eye(len(self.space.design.blocks))[self._own] / np.exp(self._units @ shape)[:, None]
-        )
+    def _unturned(self, shape: np.ndarray, terms: Any = slice(None)) -> list[Loadings]:
+        units = np.exp(self._units[terms] @ shape)
+        sizes = np.eye(len(self.space.design.blocks))[self._own[terms]] / units[:, None]
         roots = self.space.cored(shape)
         return [self.space.loadings(each, self._no_bars(), 0.0, roots) for each in sizes]
 
@@ -97,11 +96,13 @@ class LinearForm:
         loadings.dense[:, : len(self.axes)] = loadings.dense[:, : len(self.axes)] @ self.axes
         return replace(loadings, ties=self.ties)
 
-    def loadings(self, shape: np.ndarray, only_iprior: bool = False) -> list[Loadings]:
+    def of_iprior(self, shape: np.ndarray, terms: Any = slice(None)) -> list[Loadings]:
+        """Give the loadings of some of the I-prior's terms."""
+        return [*map(self._turned, self._unturned(shape, terms))]
+
+    def loadings(self, shape: np.ndarray) -> list[Loadings]:
         """Give each term's loadings."""
-        design, found = self.space.design, [*map(self._turned, self._of_iprior(shape))]
-        if only_iprior:
-            return found
+        design, found = self.space.design, self.of_iprior(shape)
         kinds, roots = np.array([block.kind for block in design.blocks]), self.space.cored(shape)
         for at, i, j in self._entries:
             triangles = self._no_bars()

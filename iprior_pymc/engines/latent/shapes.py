@@ -1,9 +1,13 @@
 """Estimated shapes, as further terms of a `LinearForm` that are tabulated on a grid.
 
-The design and the whitening are interpolated between all the nodes, to about 1e-5. Where that is
-not possible, the design is computed anew at each step, and the whitening blends a few *knots*.
-Positive weights keep even a small eigenvalue about right.
+The design and the whitening are interpolated between all the nodes, to about 1e-5, or for a product
+of two shapes between every third, to 1e-3. Where that is not possible, the design is computed anew
+at each step, and the whitening blends a few *knots* of each shape in turn. Positive weights keep
+even a small eigenvalue about right.
 """
+
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,25 +16,44 @@ from iprior_pymc.engines.latent.linear_form import LinearForm, total
 from iprior_pymc.engines.latent.space import Space
 
 NODES = 100
-_MAX_VALUES = 3e7  # in the loadings at all the nodes
-_REACH = 5.0  # of the grid, to each side of a log lengthscale's estimate
+_PAIRED_NODES = 25  # along each shape of a product
+_MAX_VALUES = 5e7  # in the loadings at all the nodes
+_REACH, _PAIRED_REACH = 5.0, 3.6  # of the grid, to each side of a log lengthscale's estimate
 _HURST_STEP, _LENGTH_STEP = 0.1, 0.5  # between knots
 
 
+class _Node(NamedTuple):
+    """A value of a shape, its weight at each of the `NODES`, and whether it `is_spaced`."""
+
+    value: float
+    table: np.ndarray
+    is_spaced: bool
+
+
+def _shapes_of_blocks(design: Design) -> list[tuple[int, ...]]:
+    """Give the positions of the shapes in each of the I-prior's blocks."""
+    blocks = (block for block in design.blocks if block.kind == "iprior")
+    return [tuple(at for at, k in enumerate(design.shaped) if k in b.members) for b in blocks]
+
+
 def can_interpolate(space: Space) -> bool:
-    """Say whether no block has two shapes, and the tables are small enough."""
-    design, plan = space.design, space.columns.plan
-    counts = [len({*block.members} & {*design.shaped}) for block in design.blocks]
+    """Say whether no block has three shapes, and the tables are small enough."""
+    plan, counts = space.columns.plan, [*map(len, _shapes_of_blocks(space.design))]
     each = plan.mixed**2 + plan.levels * space.columns.local_iprior**2
-    return max(counts) <= 1 and NODES * sum(counts) * each <= _MAX_VALUES
+    nodes = NODES * counts.count(1) + _PAIRED_NODES**2 * counts.count(2)
+    return max(counts, default=0) <= 2 and nodes * each <= _MAX_VALUES
 
 
-def _grid(design: Design, at: int, centre: float) -> tuple[np.ndarray, np.ndarray]:
-    """Give a shape's nodes and its knots."""
+def _grid(design: Design, at: int, centre: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give a shape's nodes, those for a product, and its knots."""
     if design.smooth(design.shaped[at]).option == "hurst":
-        return np.linspace(1e-6, 1, NODES), np.arange(_HURST_STEP / 2, 1, _HURST_STEP)
-    knots = np.arange(1 - _REACH, _REACH, _LENGTH_STEP)
-    return centre + np.linspace(-_REACH, _REACH, NODES), centre + knots
+        knots = np.arange(_HURST_STEP / 2, 1, _HURST_STEP)
+        return np.linspace(1e-6, 1, NODES), np.linspace(1e-6, 1, _PAIRED_NODES), knots
+    return (
+        centre + np.linspace(-_REACH, _REACH, NODES),
+        centre + np.linspace(-_PAIRED_REACH, _PAIRED_REACH, _PAIRED_NODES),
+        centre + np.arange(1 - _REACH, _REACH, _LENGTH_STEP),
+    )
 
 
 def _blends(nodes: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -38,6 +61,19 @@ def _blends(nodes: np.ndarray, knots: np.ndarray) -> np.ndarray:
     gaps = np.abs(nodes.clip(knots[0], knots[-1]) - knots[:, None]) / (knots[1] - knots[0])
     weights = (1.5 - gaps).clip(0) ** 2 - 3 * (0.5 - gaps).clip(0) ** 2
     return weights / weights.sum(axis=0)
+
+
+def _cubics(nodes: np.ndarray, few: np.ndarray) -> np.ndarray:
+    """Give the weight of each of a `few` even points in the cubic through the four nearest."""
+    places = np.interp(nodes, few, np.arange(len(few)))
+    first, weights = (
+        (places.astype(int) - 1).clip(0, len(few) - 4),
+        np.zeros((len(few), len(nodes))),
+    )
+    for j in range(4):
+        factors = [(places - first - k) / (j - k) for k in range(4) if k != j]
+        weights[first + j, np.arange(len(nodes))] = np.prod(factors, axis=0)
+    return weights
 
 
 class Terms:
@@ -53,37 +89,48 @@ class Terms:
     """
 
     def __init__(self, form: LinearForm, shape: np.ndarray, is_interpolated: bool) -> None:
-        self._form, design = form, form.space.design
-        self._has_design = is_interpolated or not design.shaped
+        self._form, self._is_interpolated, design = form, is_interpolated, form.space.design
         self._grids = [_grid(design, at, shape[at]) for at in range(len(design.shaped))]
-        self.loadings = form.loadings(shape)
-        # Each term's term of the form, its shape or -1, its table, and whether it is spaced.
-        rows = [(t, -1, np.ones(NODES), True) for t in range(len(self.loadings))]
-        for at, (nodes, knots) in enumerate(self._grids):
-            places = nodes if is_interpolated else knots
-            tables = np.eye(NODES) if is_interpolated else _blends(nodes, knots)
-            spaced = np.abs(places - knots[:, None]).argmin(axis=1)
-            for i, (place, table) in enumerate(zip(places, tables, strict=True)):
-                moved = form.loadings(np.where(np.arange(len(shape)) == at, place, shape), True)
-                for t in form.holding(at):
-                    self.loadings.append(total([moved[t], self.loadings[t]], [1, -1]))
-                    rows.append((t, at, table, i in spaced))
+        self.loadings, flat = form.loadings(shape), np.ones(NODES)
+        # Each term's source, its two shapes or -1, their tables, and whether it is spaced.
+        rows = [(t, [-1, -1], [flat, flat], True) for t in range(len(self.loadings))]
+        holding: dict[tuple[int, ...], list[int]] = {}
+        for t, own in enumerate(_shapes_of_blocks(design)):
+            for shapes in [own] if own and is_interpolated else zip(own):
+                holding.setdefault(shapes, []).append(t)
+        for shapes, terms in holding.items():
+            for nodes in product(*(self._nodes(at, len(shapes) > 1) for at in shapes)):
+                values, tables, are_spaced = zip(*nodes, strict=True)
+                (moved := shape.copy())[[*shapes]] = values
+                for t, there in zip(terms, form.of_iprior(moved, terms), strict=True):
+                    self.loadings.append(total([there, self.loadings[t]], [1, -1]))
+                    rows.append((t, [*shapes, -1][:2], [*tables, flat][:2], all(are_spaced)))
         self.sources, self._shapes, self._tables, self.is_spaced = map(
             np.array, zip(*rows, strict=True)
         )
 
+    def _nodes(self, at: int, is_paired: bool) -> list[_Node]:
+        nodes, few, knots = self._grids[at]
+        if is_paired:
+            return [*map(_Node, few, _cubics(nodes, few), np.arange(len(few)) % 5 == 2)]
+        if not self._is_interpolated:
+            return [*map(_Node, knots, _blends(nodes, knots), [True] * len(knots))]
+        nearest = np.abs(nodes - knots[:, None]).argmin(axis=1)
+        return [*map(_Node, nodes, np.eye(NODES), np.isin(np.arange(NODES), nearest))]
+
     def fields(self) -> dict[str, np.ndarray]:
         """Give the terms and the design as fields of a `compiled.Map`."""
         form, none = self._form, total(self.loadings[:1], [0.0])
-        fields = form.design(own if self._has_design else none for own in self.loadings)
+        has_design = self._is_interpolated or not self._grids
+        fields = form.design(own if has_design else none for own in self.loadings)
         first, grids = form.space.parameters.monomials, np.ones((form.powers.shape[2], 2))
-        for at, (nodes, _) in enumerate(self._grids):
+        for at, (nodes, *_) in enumerate(self._grids):
             grids[first + at] = nodes[0], nodes[1] - nodes[0]
-        keys = np.r_[np.where(self._shapes < 0, -1, first + self._shapes), -1]
+        keys = np.vstack([np.where(self._shapes < 0, -1, first + self._shapes), [-1, -1]])
         return fields | {
             "factors": form.factors[self.sources],
             "powers": form.powers[:, self.sources],
-            "tables": self._tables,
+            "tables": self._tables.reshape(-1, NODES),
             "grids": grids,
-            "spans": np.column_stack([keys, fields["spans"]]),
+            "spans": np.column_stack([fields["spans"], keys]),
         }

@@ -60,6 +60,8 @@ def test_the_density_is_the_pymc_model_in_other_coordinates(toy, formula, option
         ("y ~ se(x) + z", None, {}),
         ('c ~ fbm(t, hurst="estimate") * g', None, {}),
         ("t ~ g * matern(x) + (x | g)", "negative_binomial", {"zeros": "z"}),
+        ("y ~ se(x) * matern(z)", None, {}),
+        ('t ~ fbm(x, hurst="estimate") * se(z) + (1 | g)', "poisson", {}),
         ("t ~ x", "poisson", {}),
         ("t ~ x", "binomial", {"trials": 5}),
         ("t ~ x", "beta_binomial", {"trials": 5, "zeros": "1"}),
@@ -82,7 +84,7 @@ def test_what_nuts_runs_is_the_exact_density(toy, formula, family, options):
         value, gradient = np.empty(1), np.empty(exact.size)
         arrays = position, gradient, value, data
         assert not function.ctypes(exact.size, *map(np.ctypeslib.as_ctypes, arrays))
-        expected, error = exact.logp(position), 3e-3 if model.design.shaped else 1e-7
+        expected, error = exact.logp(position), [1e-7, 3e-3, 0.02][len(model.design.shaped)]
         assert value[0] == pytest.approx(expected[0], abs=error)
         assert gradient == pytest.approx(expected[1], abs=10 * error)
 
