@@ -16,6 +16,7 @@ from iprior_pymc.inference.native import LOGP_SIGNATURE, call, matrix, vector
 from iprior_pymc.solvers.loops import invert_roots
 
 FAR = 20.0  # the prior has no mass this far from the centre, and the likelihood may overflow
+_SMALL_PRODUCT = 100  # multiplications, which take as long as a call to BLAS
 _OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _compile = njit(cache=True, nogil=True, **_OPTIONS)
 _inner = njit(no_cpython_wrapper=True, **_OPTIONS)  # wrappers would double the time to compile
@@ -110,10 +111,12 @@ def _transposed_times(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 @_inner
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Multiply two stacks of matrices: one of a large matrix by BLAS, or many small ones."""
-    if len(a) == 1:
-        return np.dot(a[0], b[0]).reshape(1, a.shape[1], b.shape[2])
+    """Multiply two stacks of matrices: large ones by BLAS, or many small ones side by side."""
     found = np.empty((len(a), a.shape[1], b.shape[2]))
+    if len(a) == 1 or a.shape[1] * a.shape[2] * b.shape[2] > _SMALL_PRODUCT:
+        for g in range(len(a)):
+            np.dot(a[g], b[g], found[g])
+        return found
     for i in range(a.shape[1]):
         for j in range(b.shape[2]):
             for g in range(len(a)):
