@@ -37,6 +37,8 @@ TERMS = [
     "air * fbm(area)",
     "fbm(area) * fbm(year)",
     "fbm(east, north)",
+    "se(area) * se(year)",
+    "place * fbm(area)",
 ]
 GROUPS = ["", "", " + (1 | place)", " + (area | place)", " + (1 | place) + (1 | sold)"]
 SMOOTHED = ["area", "year", "east", "north"]

@@ -94,7 +94,9 @@ class Truncated(Approximation):
                 ranks[key] = FEW_VALUES
         for members in (block.members for block in design.blocks):
             if (key := _smooth_part(design, members)) in wide:
-                ranks[members] = ranks[key]
+                labels = (v for k in members if isinstance(v := design.variables[k], Labels))
+                groups = min(prod(len(each.values) for each in labels), len(design.counts))
+                ranks[members] = round(ranks[key] / groups**0.2)
         return cls(design, ranks, cls(design, ranks).shortest_anchor()) if ranks else None
 
     def _spectrum(self, k: int) -> Spectrum:

@@ -16,9 +16,10 @@ from iprior_pymc.engines.latent.linear_form import LinearForm, total
 from iprior_pymc.engines.latent.space import Space
 
 NODES = 100
-_PAIRED_NODES = 25  # along each shape of a product
+_PAIRED_NODES = 29  # along each shape of a product
 _MAX_VALUES = 5e7  # in the loadings at all the nodes
-_REACH, _PAIRED_REACH = 5.0, 3.6  # of the grid, to each side of a log lengthscale's estimate
+_REACH = 5.0  # of the grid, to each side of a log lengthscale's estimate
+_PAIRED_REACH = 3.5  # toward long ones, where the kernel has all but stopped changing
 _HURST_STEP, _LENGTH_STEP = 0.1, 0.5  # between knots
 
 
@@ -51,7 +52,7 @@ def _grid(design: Design, at: int, centre: float) -> tuple[np.ndarray, np.ndarra
         return np.linspace(1e-6, 1, NODES), np.linspace(1e-6, 1, _PAIRED_NODES), knots
     return (
         centre + np.linspace(-_REACH, _REACH, NODES),
-        centre + np.linspace(-_PAIRED_REACH, _PAIRED_REACH, _PAIRED_NODES),
+        centre + np.linspace(-_REACH, _PAIRED_REACH, _PAIRED_NODES),
         centre + np.arange(1 - _REACH, _REACH, _LENGTH_STEP),
     )
 
@@ -112,7 +113,7 @@ class Terms:
     def _nodes(self, at: int, is_paired: bool) -> list[_Node]:
         nodes, few, knots = self._grids[at]
         if is_paired:
-            return [*map(_Node, few, _cubics(nodes, few), np.arange(len(few)) % 5 == 2)]
+            return [*map(_Node, few, _cubics(nodes, few), np.arange(len(few)) % 6 == 4)]
         if not self._is_interpolated:
             return [*map(_Node, knots, _blends(nodes, knots), [True] * len(knots))]
         nearest = np.abs(nodes - knots[:, None]).argmin(axis=1)
