@@ -75,14 +75,14 @@ class Truncated(Approximation):
         """Give the smallest set to try; None if no kernel can be truncated.
 
         If a model `can_be_exact`, it has two reasons to keep kernels whole. With few inputs,
-        truncation is the quicker only if every kernel is of one column. And a far value takes
+        truncation is the quicker only for some kernels. And a far value takes
         nearly all of its kernel's size, so a search on few eigenvectors can miss the scale that
         suits the other rows.
         """
         keys = dict.fromkeys(_smooth_part(design, block.members) for block in design.blocks)
         wide = [key for key in keys if exact_width(design, key) > FEW_VALUES]
         if can_be_exact:
-            if design.cells <= _FEW_CELLS and not all(_is_line(design, key) for key in wide):
+            if design.cells <= _FEW_CELLS and not all(_repays(design, key) for key in wide):
                 return None
             wide = [key for key in wide if not any(design.variables[k].far.any() for k in key)]
         # A smooth function's best degrees of freedom grow about as the fifth root of the rows.
@@ -248,10 +248,14 @@ def _spectrum(design: Design, k: int, count: int, anchor: np.ndarray) -> Spectru
         return Principal(design, k, count, anchor)
 
 
-def _is_line(design: Design, key: Members) -> bool:
-    """Say whether a kernel is of one column, with no estimated Hurst index, which may fall to 0."""
-    variable = design.smooth(key[0])
-    return dimensions(design, key) == 1 and not (variable.shape_key and variable.option == "hurst")
+def _repays(design: Design, key: Members) -> bool:
+    """Say whether each kernel is of one column, and those of a product have lengthscales to find.
+
+    An estimated Hurst index may fall to 0, which needs every eigenvector.
+    """
+    options = [design.smooth(k).shape_key and design.smooth(k).option for k in key]
+    is_simple = dimensions(design, key) == len(key) and "hurst" not in options
+    return is_simple and (len(key) == 1 or all(options))
 
 
 def _has_knots(variable: Variable) -> bool:

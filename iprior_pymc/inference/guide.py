@@ -21,8 +21,8 @@ _MOST_GUIDES = 5
 _REACHES = (3, 4.5, 7, 10, 15)  # in sds, along each parameter from the mode
 _ROUNDS, _POINTS_EACH = 24, 12  # the most rounds, and each round's points for each parameter
 _TEMPERATURE = 1.6  # which spreads the points over all but a thousandth of the density's mass
-# The sd of the guide's error at new points at which it is tried: at once, and after many rounds.
-_CLOSE, _FAR = 0.15, 0.5
+# The sd of the guide's error at new points at which it is tried: in each quarter of the rounds.
+_TRIED_AT = (0.15, 0.5, 0.65, 0.65, 0.65)
 _KNOTS, _PAIR_KNOTS = np.linspace(0, 1, 9), np.array([0.1, 0.5, 0.9])  # as quantiles
 _CURVED_FROM, _CURVED_PAIRS = 4, 2  # the round from which so many pairs get all the angles
 _ANGLES = np.arange(8) * np.pi / 8
@@ -88,7 +88,7 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
             return
         guide = _least_squares(points, values, gradients, axes, rounds >= _CURVED_FROM)
         misjudged = points[:0]
-        if error < (_CLOSE if rounds < _ROUNDS // 4 else _FAR):
+        if error < _TRIED_AT[4 * rounds // _ROUNDS]:
             misjudged, offered = (yield guide), offered + 1
             if offered == _MOST_GUIDES:
                 return

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 DRAWS = 1000
 FEWER_DRAWS = 400  # for a costly density; four chains of them often pass the checks
-_LENGTHS = (FEWER_DRAWS, 600, DRAWS, 2000, 4000)
+_LENGTHS = (FEWER_DRAWS, 600, DRAWS, 2000, 4000, 8000)
 _TARGET_ACCEPTS = (0.95, 0.99, 0.998)
 _CHAIN_OVERHEAD = 1000  # about how many draws' memory a chain takes, however short
 _STATISTICS = {
@@ -64,7 +64,7 @@ def sample(
 ) -> xr.DataTree:
     """Sample a posterior.
 
-    Unless `draws` is given, the chains go on until they have mixed, for up to 4,000 draws. Unless
+    Unless `draws` is given, the chains go on until they have mixed, for up to 8,000 draws. Unless
     `target_accept` is given, a divergence starts them again with smaller steps.
     A density with `axes` is sampled through a `Guide`, whose draws are resampled by their
     importance weights. If those are too uneven, the density itself is sampled instead. If a

@@ -10,7 +10,9 @@ from iprior_pymc.inference.guide import guides
 from iprior_pymc.inference.resampling import efficiency, resampled
 
 QUICKER = 'fit("fast") approximates the same posterior in a small part of that time.'
-_LEAST_EFFICIENCY = 0.8  # of the weights of a guide's draws; less hints at a region that it missed
+# Of the weights of a guide's draws; less hints at a region that it missed. A later guide has been
+# shown the regions that the first misjudged.
+_LEAST_EFFICIENCY, _LEAST_OF_LATER = 0.8, 0.6
 # Weights this even move a mean by under 0.05 sd, as truncating a kernel does.
 _EXACT_EFFICIENCY, _OUTERMOST, _SAMPLED = 0.9975, 40, 150
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
@@ -39,6 +41,7 @@ class Weighing:
         self._density, self._rng, self._is_costly = density, rng, is_costly
         self._progressbar, self._offers = progressbar, guides(density, rng)
         self.guide, self.thin, self.efficiency = next(self._offers, None), 1, 0.0
+        self._least = _LEAST_EFFICIENCY
         self.restart()
 
     def restart(self) -> None:
@@ -67,7 +70,7 @@ class Weighing:
         else:
             self._logs = np.full(values.shape, self._screened.mean())
         self.efficiency = efficiency(self._logs if self._screened is None else self._screened)
-        if self.efficiency >= _LEAST_EFFICIENCY:
+        if self.efficiency >= self._least:
             return resampled(positions, statistics, self._logs, self._rng)
         order = np.argsort(self._logs, axis=None)
         worst = np.r_[order[: _MISJUDGED // 2], order[-_MISJUDGED:]]
@@ -75,7 +78,7 @@ class Weighing:
             self.guide = self._offers.send(positions.reshape(-1, positions.shape[2])[worst])
         except StopIteration:
             self.guide = None
-        self.thin = 1
+        self.thin, self._least = 1, _LEAST_OF_LATER
         return None
 
     def _screen(self, positions: np.ndarray, values: np.ndarray) -> np.ndarray | None:
@@ -107,7 +110,7 @@ class Weighing:
                 for at in range(known.shape[1], len(draws)):
                     logs[chain, at] += self._density.value_at(draws[at])
                     advance()
-                if efficiency(logs[chain, None]) < _LEAST_EFFICIENCY:
+                if efficiency(logs[chain, None]) < self._least:
                     return logs[: chain + 1]
         return logs
 
