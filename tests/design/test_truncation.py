@@ -158,6 +158,16 @@ def test_a_precise_curve_of_estimated_lengthscale_extrapolates_as_the_exact_one(
     assert ((fit.predict(new)["mean"] - expected["mean"]).abs() < 0.2 * expected["sd"]).all()
 
 
+def test_a_product_of_lengthscales_on_few_rows_is_truncated_and_near_the_exact_fit():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.uniform(size=(200, 2)), columns=["a", "b"])
+    data["y"] = np.sin(5 * data["a"]) * (1 + np.cos(4 * data["b"])) + rng.normal(0, 0.3, 200)
+    fit = ip.Regression("y ~ se(a) * se(b)", data).fit("ml")
+    exact = ip.Regression("y ~ se(a) * se(b)", data, nystrom=False).fit("ml").predict()
+    assert "leading eigenvectors" in repr(fit)
+    assert ((fit.predict()["mean"] - exact["mean"]).abs() < 0.15 * exact["sd"]).all()
+
+
 def test_a_holiday_is_found_though_a_smooth_season_is_a_mode_too():
     rng, day = np.random.default_rng(0), np.arange(1096.0)
     holidays = np.isin(day % 365, [0, 1, 2, 183, 184, 185, 186, 326, 327, 356, 357, 358, 359])
