@@ -37,7 +37,7 @@ from iprior_pymc.solvers.space import Space
 
 _STEP = 1e-6  # for differences in the errors' parameters
 _CANCELLED = 1e-6  # of a sum of squares; with less left, a difference has few digits
-_ROW_OPERATIONS = 500
+_ROW_OPERATIONS = 500  # what one row's weight and precision cost, besides its cross-products
 _KEPT = 4  # sets of cross-products, so that reports that go back and forth rebuild none
 
 
@@ -91,9 +91,8 @@ class General(Solver):
         self.normals = max(self.normals, space.size + 1 + plan.is_paired * columns.width)
         self.operations = plan.operations
         if noise.keys:  # each point then weighs the rows anew
-            self.operations += len(self.cells) * plan.dense**2 + _ROW_OPERATIONS * len(
-                self.design.counts
-            )
+            self.operations += len(self.cells) * plan.dense**2
+            self.operations += len(self.design.counts) * _ROW_OPERATIONS
         self.flat, self.is_restricted = (
             space.flat.stop - space.flat.start,
             not self.design.is_iprior.all(),

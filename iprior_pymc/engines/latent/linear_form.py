@@ -7,11 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
+from iprior_pymc.design.terms import Design
 from iprior_pymc.engines.latent.space import Space
 from iprior_pymc.solvers.loadings import Loadings
 from iprior_pymc.solvers.rows import flat
 
 _ROUGHER, _ROUGHER_WEIGHT = 2.0, 0.01  # a fall in log lengthscale that a posterior may reach
+
+
+def shapes_of_blocks(design: Design) -> list[tuple[int, ...]]:
+    """Give the positions of the shapes in each of the I-prior's blocks."""
+    blocks = (design.blocks[b] for b in np.flatnonzero(design.is_iprior))
+    return [tuple(at for at, k in enumerate(design.shaped) if k in b.members) for b in blocks]
 
 
 class LinearForm:
@@ -51,11 +58,10 @@ class LinearForm:
         self.powers = np.stack(powers, axis=1, dtype=float)
         # A kernel's unit moves to its term, so that what is left changes slowly with the shape.
         self._units = np.zeros((len(self._own), len(shape)))
-        for at, k in enumerate(space.design.shaped):
-            variable = space.design.smooth(k)
-            self._units[self._holding(at), at] = variable.kernel.shape.power * np.log(
-                variable.radius
-            )
+        for t, shapes in enumerate(shapes_of_blocks(space.design)):
+            for at in shapes:
+                variable = space.design.smooth(space.design.shaped[at])
+                self._units[t, at] = variable.kernel.shape.power * np.log(variable.radius)
         parameters.shape(self.powers[0, : len(self._own)])[:] += self._units
         self.factors = np.r_[
             parameters.block_factors(signs)[self._own], np.ones(len(self._entries) + 1)
@@ -77,11 +83,6 @@ class LinearForm:
         self.ties = ties and ties._replace(
             shares=ties.shares @ self.axes, damping=self.axes.T @ ties.damping @ self.axes
         )
-
-    def _holding(self, at: int) -> list[int]:
-        """List the terms whose blocks follow the shape at this position."""
-        design = self.space.design
-        return [t for t, b in enumerate(self._own) if design.shaped[at] in design.blocks[b].members]
 
     def _unturned(self, shape: np.ndarray, terms: Any = slice(None)) -> list[Loadings]:
         units = np.exp(self._units[terms] @ shape)

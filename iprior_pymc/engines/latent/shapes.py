@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from iprior_pymc.design.terms import Design
-from iprior_pymc.engines.latent.linear_form import LinearForm, total
+from iprior_pymc.engines.latent.linear_form import LinearForm, shapes_of_blocks, total
 from iprior_pymc.engines.latent.space import Space
 
 NODES = 100
@@ -31,15 +31,9 @@ class _Node(NamedTuple):
     is_spaced: bool
 
 
-def _shapes_of_blocks(design: Design) -> list[tuple[int, ...]]:
-    """Give the positions of the shapes in each of the I-prior's blocks."""
-    blocks = (block for block in design.blocks if block.kind == "iprior")
-    return [tuple(at for at, k in enumerate(design.shaped) if k in b.members) for b in blocks]
-
-
 def can_interpolate(space: Space) -> bool:
     """Say whether no block has three shapes, and the tables are small enough."""
-    plan, counts = space.columns.plan, [*map(len, _shapes_of_blocks(space.design))]
+    plan, counts = space.columns.plan, [*map(len, shapes_of_blocks(space.design))]
     each = plan.mixed**2 + plan.levels * space.columns.local_iprior**2
     nodes = NODES * counts.count(1) + _PAIRED_NODES**2 * counts.count(2)
     return max(counts, default=0) <= 2 and nodes * each <= _MAX_VALUES
@@ -96,7 +90,7 @@ class Terms:
         # Each term's source, its two shapes or -1, their tables, and whether it is spaced.
         rows = [(t, [-1, -1], [flat, flat], True) for t in range(len(self.loadings))]
         holding: dict[tuple[int, ...], list[int]] = {}
-        for t, own in enumerate(_shapes_of_blocks(design)):
+        for t, own in enumerate(shapes_of_blocks(design)):
             for shapes in [own] if own and is_interpolated else zip(own):
                 holding.setdefault(shapes, []).append(t)
         for shapes, terms in holding.items():

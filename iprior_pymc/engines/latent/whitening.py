@@ -80,9 +80,8 @@ class Whitening:
         shape = evidence.operator(centre).shape
         # A shape turns the weights toward one another, which only the head follows. So it then
         # takes as many as cost a part of what the rows do.
-        affordable = np.cbrt(len(problem.base) * (space.width + 100) / 8) * bool(
-            space.design.shaped
-        )
+        row_cost = len(problem.base) * (space.width + 100)
+        affordable = np.cbrt(row_cost / 8) if space.design.shaped else 0
         self._head_size = min(max(HEAD, int(affordable)), _LARGEST_HEAD)
         self.form = form = LinearForm(space, hyperprior.signs, problem.intercept.sd, shape)
         table = Terms(form, shape, is_interpolated)
@@ -110,8 +109,9 @@ class Whitening:
         values *= np.prod(np.abs(1 - logs**2) ** (form.powers[1] / 2), axis=1)
         self._values = values[monomials]
         self._now = self._values * self._is_central
+        self._central = total(self._terms, self._now)
         batches = [*self._batches()]
-        fields |= self._packed(batches) | self._mixing(batches, total(self._terms, self._now))
+        fields |= self._packed(batches) | self._mixing(batches, self._central)
         self.map = Map(**{name: np.ascontiguousarray(each) for name, each in fields.items()})
 
     def _batch(self, members: np.ndarray, matrices: np.ndarray, residuals: np.ndarray) -> Batch:
@@ -178,7 +178,7 @@ class Whitening:
     def _tail(self, members: np.ndarray) -> Batch:
         """Treat each weight's images under the terms as parallel."""
         picks = self._picks(members)
-        whole = total(self._terms, self._now).times(picks)
+        whole = self._central.times(picks)
         weighted = self._products.times(whole)
 
         def along(each: Coefficients) -> np.ndarray:
