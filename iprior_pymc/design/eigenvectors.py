@@ -93,6 +93,7 @@ class Eigenvectors(Anchored):
         super().__init__(spectrum.design)
         self.spectrum, self.k, self._table = spectrum, spectrum.k, spectrum.table(rank)
         self.width, self.is_shaped = self._table.shape[1], self.k in self.design.shaped
+        self._cores: dict[bool, tuple[Any, np.ndarray]] = {}
 
     def _of(self, values: np.ndarray) -> np.ndarray:
         features = np.empty((len(values), self.width))
@@ -135,7 +136,15 @@ class Eigenvectors(Anchored):
 
     @override
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
-        return self.spectrum.core(self._table, shape, slope_of) if self.is_shaped else None
+        if not self.is_shaped:
+            return None
+        if not isinstance(shape, np.ndarray):
+            return self.spectrum.core(self._table, shape, slope_of)
+        # Each block that holds the variable asks for the same, as does each other shape's slope.
+        own, is_slope = self.design.shape_of(self.k, shape), slope_of == self.k
+        if (last := self._cores.get(is_slope)) is None or last[0] != own:
+            last = self._cores[is_slope] = own, self.spectrum.core(self._table, shape, slope_of)
+        return last[1]
 
 
 class LeadingProducts(Anchored):

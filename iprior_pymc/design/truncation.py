@@ -60,6 +60,7 @@ class Truncated(Approximation):
         super().__init__(design, ranks, anchor)
         self._spectra = dict(spectra or {})
         self._within: dict[Members, Truncated] = {}
+        self._parts: dict[tuple[int, int], Eigenvectors] = {}
         self._whole_ranks = self.ranks
         for key in sorted(ranks, key=len):
             if (smooth := _smooth_part(design, key)) != key:
@@ -222,8 +223,11 @@ class Truncated(Approximation):
         return super()._diagonal(k, inputs, shape)
 
     def _eigenvectors(self, k: int) -> Eigenvectors:
+        """Give a variable's own, which its products share."""
         spectrum = self._spectrum(k)
-        return Eigenvectors(spectrum, whole_count(spectrum.eigenvalues, self.rank_of(k)))
+        if (key := (k, whole_count(spectrum.eigenvalues, self.rank_of(k)))) not in self._parts:
+            self._parts[key] = Eigenvectors(spectrum, key[1])
+        return self._parts[key]
 
     @override
     def _build(self, members: Members) -> Features:

@@ -140,6 +140,12 @@ class Likelihood:
         """Sum values of the sites, along the first axis, within each unit."""
         return values if len(values) == len(self._firsts) else np.add.reduceat(values, self._firsts)
 
+    def value(self, latent: np.ndarray) -> float:
+        """Give the log-likelihood alone."""
+        if not self.link.binary:
+            return self(latent)[0]
+        return self.counts @ special.log_ndtr((2.0 * self.labels - 1) * latent[self.units, 0])
+
     def __call__(self, latent: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log-likelihood of latent values (units, functions), and its gradient."""
         if self.link.binary:  # which spares ``vem`` the wait for Numba

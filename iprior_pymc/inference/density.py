@@ -38,6 +38,11 @@ class Density:
         is nearly a sum of separate functions. The first are a basis.
     value : callable, optional
         `logp` without its gradient, if that is quicker.
+    estimates : callable, optional
+        If `logp` is only an approximation, the logs of unbiased estimates of the density at some
+        positions. It can then be sampled only through a guide.
+    hidden : int
+        How many more numbers `expand` gives each draw.
     """
 
     logp: ValueAndGradient
@@ -48,6 +53,8 @@ class Density:
     native: Callable[..., tuple[Any, np.ndarray]] | None = None
     axes: np.ndarray | None = None
     value: Callable[[np.ndarray], float] | None = None
+    estimates: Callable[[np.ndarray], np.ndarray] | None = None
+    hidden: int = 0
 
     @classmethod
     def from_pymc(cls, model: "pm.Model") -> "Density":
@@ -88,6 +95,13 @@ class Density:
         """Give the log-density alone."""
         return self.value(position) if self.value else self.logp(position)[0]
 
+    def values_at(self, positions: np.ndarray) -> np.ndarray:
+        """Give the true log-density at several positions, or its `estimates`."""
+        with np.errstate(all="ignore"):
+            if self.estimates:
+                return self.estimates(positions)
+            return np.array([*map(self.value_at, positions)])
+
     def whitened(self, widths: np.ndarray | None = None) -> "Density":
         """Change coordinates so that the Laplace approximation at the mode is standard normal.
 
@@ -123,4 +137,5 @@ class Density:
             moved,
             axes=None if self.axes is None else self.axes @ root,
             value=lambda position: self.value_at(placed(position)),
+            estimates=self.estimates and (lambda positions: self.values_at(placed(positions))),
         )

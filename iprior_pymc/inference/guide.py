@@ -24,10 +24,9 @@ _TEMPERATURE = 1.6  # which spreads the points over all but a thousandth of the 
 # The sd of the guide's error at new points at which it is tried: in each quarter of the rounds.
 _TRIED_AT = (0.15, 0.5, 0.65, 0.65, 0.65)
 _KNOTS, _PAIR_KNOTS = np.linspace(0, 1, 9), np.array([0.1, 0.5, 0.9])  # as quantiles
-_CURVED_FROM, _CURVED_PAIRS = 4, 2  # the round from which so many pairs get all the angles
-_ANGLES = np.arange(8) * np.pi / 8
+_MOST_FURTHER, _FURTHER_WIDTH = 400, 0.7  # the latter in sds of the points
 _TAIL = 2.0  # the width of the tails beyond the points, in their sds: too wide is the safer error
-_RIDGE, _CURVED_RIDGE, _PEAK = 1e-4, 1e-2, 2.0
+_RIDGE, _FURTHER_RIDGE, _PEAK = 1e-4, 1e-2, 2.0
 _WALK_STEPS = 25  # for each parameter, by which random walks forget where they began
 
 
@@ -61,6 +60,14 @@ class Guide(NamedTuple):
         return guide_logp, np.r_[len(bends), len(limits), bends.ravel(), limits.ravel()]
 
 
+def axes_with(blocks: np.ndarray) -> np.ndarray:
+    """Give a `Density`'s axes, from the slopes of some blocks' log sizes.
+
+    A likelihood is nearly a sum over the blocks, which may outnumber the scales.
+    """
+    return np.vstack([np.eye(blocks.shape[1]), blocks[np.abs(blocks).max(axis=1) > 1e-9]])
+
+
 def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.ndarray]:
     """Yield a guide to a `whitened` density, then better ones for positions that it misjudged.
 
@@ -76,7 +83,7 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
     steps /= np.linalg.norm(steps, axis=1, keepdims=True)
     new = np.vstack([new, *(sign * reach * steps for reach in _REACHES for sign in (1, -1))])
     points, values, gradients = np.empty((0, size)), np.empty(0), np.empty((0, size))
-    guide, error, offered = None, np.inf, 0
+    guide, error, offered, is_curved = None, np.inf, 0, False
     for rounds in range(1, _ROUNDS + 1):
         new, found = _evaluate(density, new)
         if guide and len(new):
@@ -86,7 +93,9 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
         gradients = np.vstack([gradients, found[:, 1:]])
         if 2 * len(points) < count:
             return
-        guide = _least_squares(points, values, gradients, axes, rounds >= _CURVED_FROM)
+        is_curved = is_curved or (rounds > 1 and (error > _TRIED_AT[0] or offered > 0))
+        further = min(len(points) * 3 // 10, _MOST_FURTHER) * is_curved
+        guide = _fitted(points, values, gradients, axes, further, rng)
         misjudged = points[:0]
         if error < _TRIED_AT[4 * rounds // _ROUNDS]:
             misjudged, offered = (yield guide), offered + 1
@@ -121,51 +130,53 @@ def _error(values: np.ndarray, guessed: np.ndarray) -> float:
     return float(np.sqrt(np.cov(values - guessed, aweights=odds, bias=True)))
 
 
-def _least_squares(
-    points: np.ndarray, values: np.ndarray, gradients: np.ndarray, axes: np.ndarray, is_curved: bool
+def _fitted(
+    points: np.ndarray,
+    values: np.ndarray,
+    gradients: np.ndarray,
+    axes: np.ndarray,
+    further: int,
+    rng: np.random.Generator,
 ) -> Guide:
+    """Fit hyperbolas along the `axes` and their pairs, and then so many `further` ones too."""
     size = points.shape[1]
     relevance = _relevance(values, size)
     typical = points[relevance >= min(0.05, np.median(relevance))]
     axes = axes / (_TAIL * (typical @ axes.T).std(axis=0)[:, None])
     pairs = [a + sign * b for a, b in combinations(axes[:size], 2) for sign in (1, -1)]
     slopes, shifts = [np.zeros((1, size))], [np.zeros(1)]  # a constant
-    fans = _fans(typical, axes[:size]) if is_curved else []
-    for directions, quantiles in ((axes, _KNOTS), (pairs, _PAIR_KNOTS), (fans, _KNOTS)):
-        for direction in directions:
-            knots = np.quantile(typical @ direction, quantiles)
-            widths = np.maximum(1.5 * np.gradient(knots), 1e-3)
-            slopes.append(np.outer(1 / widths, direction))
-            shifts.append(knots / widths)
-    matrix, shift = np.vstack(slopes), np.concatenate(shifts)
+    for directions, quantiles in ((axes, _KNOTS), (pairs, _PAIR_KNOTS)):
+        if len(directions):
+            knots = np.quantile(typical @ np.transpose(directions), quantiles, axis=0)
+            widths = np.maximum(1.5 * np.gradient(knots, axis=0), 1e-3)
+            slopes.append((np.array(directions) / widths[..., None]).reshape(-1, size))
+            shifts.append((knots / widths).ravel())
 
-    inner = points @ matrix.T - shift
-    bends = np.sqrt(1 + inner**2)
-    rates, bends = relevance[:, None] * inner / bends, relevance[:, None] * bends
-    normal = bends.T @ bends + (rates.T @ rates) * (matrix @ matrix.T)
-    right = (relevance * (values - values.max())) @ bends
-    right += relevance @ (rates * (gradients @ matrix.T))
-    normal += (_CURVED_RIDGE if is_curved else _RIDGE) * np.eye(len(normal))
-    weights = linalg.cho_solve(linalg.cho_factor(normal), right)
+    def least_squares(ridge: float) -> tuple[np.ndarray, np.ndarray]:
+        """Give the weights, and the gradients' weighted residuals."""
+        matrix = np.vstack(slopes)
+        inner = points @ matrix.T - np.concatenate(shifts)
+        bends = np.sqrt(1 + inner**2)
+        rates, bends = relevance[:, None] * inner / bends, relevance[:, None] * bends
+        normal = bends.T @ bends + (rates.T @ rates) * (matrix @ matrix.T)
+        right = (relevance * (values - values.max())) @ bends
+        right += relevance @ (rates * (gradients @ matrix.T))
+        normal.flat[:: len(normal) + 1] += ridge
+        weights = linalg.cho_solve(linalg.cho_factor(normal), right)
+        return weights, relevance[:, None] * gradients - rates * weights @ matrix
+
+    weights, left = least_squares(_RIDGE)
+    # A ridge may curve, as between a lengthscale and its term's scale. So each further hyperbola
+    # bends at a point that was fitted badly, in the direction of the error in its gradient.
+    odds = relevance**2 * np.linalg.norm(left, axis=1)
+    if 0 < further < np.count_nonzero(odds):
+        at = rng.choice(len(points), further, replace=False, p=odds / odds.sum())
+        slopes.append(left[at] / (_FURTHER_WIDTH * (typical @ left[at].T).std(axis=0))[:, None])
+        shifts.append(np.vecdot(slopes[-1], points[at]))
+        weights = least_squares(_FURTHER_RIDGE)[0]
     along = typical @ axes.T
-    return Guide(matrix, shift, weights, axes, along.min(axis=0), along.max(axis=0))
-
-
-def _fans(points: np.ndarray, axes: np.ndarray) -> list[np.ndarray]:
-    """Give many directions in the planes of the most dependent pairs of parameters.
-
-    A ridge may curve there, as it does between a lengthscale and its term's scale.
-    """
-    along = points @ axes.T
-    along -= along.mean(axis=0)
-    size, found = len(axes), []
-    strengths = (np.corrcoef(np.hstack([along, along**2]).T) ** 2).reshape(2, size, 2, size)
-    pairs, strengths = np.triu_indices(size, 1), strengths.sum(axis=(0, 2))
-    for pair in np.transpose(pairs)[np.argsort(-strengths[pairs])[:_CURVED_PAIRS]]:
-        squares, own = np.linalg.eigh(np.cov(along[:, pair].T))
-        whitened = (own / np.sqrt(squares.clip(1e-12))).T @ axes[pair]
-        found += [[np.cos(angle), np.sin(angle)] @ whitened for angle in _ANGLES]
-    return found
+    box = axes, along.min(axis=0), along.max(axis=0)
+    return Guide(np.vstack(slopes), np.concatenate(shifts), weights, *box)
 
 
 def _walk(guide: Guide, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:

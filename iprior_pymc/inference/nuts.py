@@ -99,7 +99,7 @@ def sample(
         require_count(option, count)
     require_probability("target_accept", accepts[0])
     steps = int(chains) * (int(lengths[0]) + int(tune))  # nutpie holds warm-up too
-    size = len(target.start) if isinstance(target, Density) else _count(target)
+    size = len(target.start) + target.hidden if isinstance(target, Density) else _count(target)
     require_room(max(steps, int(chains) * _CHAIN_OVERHEAD), size, "draws=, tune= or chains=")
     compiled = None if isinstance(target, Density) else nutpie.compile_pymc_model(target)
     rng, usable = np.random.default_rng(seed), min(count_cores(cores), chains)

@@ -12,12 +12,17 @@ from iprior_pymc.inference.resampling import efficiency, resampled
 QUICKER = 'fit("fast") approximates the same posterior in a small part of that time.'
 # Of the weights of a guide's draws; less hints at a region that it missed. A later guide has been
 # shown the regions that the first misjudged.
-_LEAST_EFFICIENCY, _LEAST_OF_LATER = 0.8, 0.6
+_LEAST_EFFICIENCY, _LEAST_OF_LATER = 0.8, 0.4
 # Weights this even move a mean by under 0.05 sd, as truncating a kernel does.
 _EXACT_EFFICIENCY, _OUTERMOST, _SAMPLED = 0.9975, 40, 150
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
+_AT_ONCE = 25  # draws that are weighed together
 _SLOW, _MOST_THINNED = 0.15, 16  # the effective share of draws below which they are thinned
 _JUDGED = range(100, 5000)  # draws in a chain; fewer say too little, and more would fill the memory
+
+
+class NoGuideError(Exception):
+    """A density that has only `estimates` found no guide, and so cannot be sampled."""
 
 
 class Weighing:
@@ -46,6 +51,8 @@ class Weighing:
 
     def restart(self) -> None:
         """Forget the weights, for new chains."""
+        if self.guide is None and self._density.estimates:
+            raise NoGuideError
         self._logs: np.ndarray | None = None
         self._screened: np.ndarray | None = None
 
@@ -63,7 +70,7 @@ class Weighing:
             self.thin *= 4
             return None
         values = self.guide.values(positions)
-        if self._is_costly and self._logs is None:
+        if self._is_costly and self._logs is None and not self._density.estimates:
             self._screened = self._screen(positions, values)
         if self._screened is None:
             self._logs = self._weigh(positions, values)
@@ -78,7 +85,7 @@ class Weighing:
             self.guide = self._offers.send(positions.reshape(-1, positions.shape[2])[worst])
         except StopIteration:
             self.guide = None
-        self.thin, self._least = 1, _LEAST_OF_LATER
+        self.thin, self._least = self.thin if self.guide else 1, _LEAST_OF_LATER
         return None
 
     def _screen(self, positions: np.ndarray, values: np.ndarray) -> np.ndarray | None:
@@ -92,8 +99,7 @@ class Weighing:
         outer = np.unique(np.r_[every.argmin(axis=0), every.argmax(axis=0), farthest])
         inner = np.delete(np.arange(len(every)), outer)
         chosen = np.r_[inner[:: -(-len(inner) // _SAMPLED) or 1], outer]
-        with np.errstate(all="ignore"):
-            logs = [*map(self._density.value_at, every[chosen])] - values.ravel()[chosen]
+        logs = self._density.values_at(every[chosen]) - values.ravel()[chosen]
         logs = np.r_[np.resize(logs[: -len(outer)], len(inner)), logs[-len(outer) :]][None]
         return logs if efficiency(logs) > _EXACT_EFFICIENCY else None
 
@@ -101,15 +107,14 @@ class Weighing:
         """Extend the log weights to all draws, stopping at any chain that fails the guide."""
         logs, known = -values, values[:, :0] if self._logs is None else self._logs
         logs[:, : known.shape[1]], count = known, logs.size - known.size
-        with (
-            progress("Weighing draws", count, self._progressbar) as advance,
-            np.errstate(all="ignore"),
-        ):
+        with progress("Weighing draws", count, self._progressbar) as advance:
             advance = forecasting(advance, count, "NUTS", QUICKER)
             for chain, draws in enumerate(positions):
-                for at in range(known.shape[1], len(draws)):
-                    logs[chain, at] += self._density.value_at(draws[at])
-                    advance()
+                for at in range(known.shape[1], len(draws), _AT_ONCE):
+                    logs[chain, at : at + _AT_ONCE] += self._density.values_at(
+                        some := draws[at : at + _AT_ONCE]
+                    )
+                    advance(len(some))
                 if efficiency(logs[chain, None]) < self._least:
                     return logs[: chain + 1]
         return logs

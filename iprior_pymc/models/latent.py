@@ -8,7 +8,7 @@ import xarray as xr
 
 from iprior_pymc.common import progress
 from iprior_pymc.common.options import require_choice, require_options
-from iprior_pymc.engines.latent import evidence, vem
+from iprior_pymc.engines.latent import evidence, sampling, vem
 from iprior_pymc.engines.latent.alignment import aligned
 from iprior_pymc.engines.latent.draws import set_weights_apart
 from iprior_pymc.inference import advi, nuts
@@ -66,8 +66,6 @@ class LatentMethods(LatentModel):
         return self._completed(idata, solver)
 
     def _sample(self, method: str, in_pymc: bool, options: dict[str, Any]) -> xr.DataTree:
-        from iprior_pymc.engines.latent import sampling  # it loads Numba
-
         checked = sampling.checked_variables(self.problem)
         if in_pymc:
             from iprior_pymc.graphs import backend

@@ -8,6 +8,8 @@ from scipy import interpolate, special
 from iprior_pymc.parameters.definitions import Parameters, bounded
 from iprior_pymc.parameters.priors import Prior, default_logp
 
+FAR = 20.0  # the prior has no mass this far from the centre, and the likelihood may overflow
+
 
 class Hyperprior:
     """Working coordinates, or for parameters that have `priors`, their own logs (or logits).

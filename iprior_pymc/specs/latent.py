@@ -34,6 +34,7 @@ from iprior_pymc.specs.kernel import MAX_GROWN_SIZE, KernelModel, by_parameter
 
 _EXACT_OPERATIONS = 1.5e10  # in one factorisation, beyond which a fit is never exact by default
 _QUICK_OPERATIONS = 2e7  # below which no approximation would be faster
+_CHECKED_SDS = SETTLED_SDS / 4  # a check's own error must not pass for a change in the fit
 _NEGLIGIBLE = 0.17  # of the link's unit: a tolerance's worth moves no probability by over 0.01
 
 
@@ -212,7 +213,7 @@ class LatentModel(KernelModel):
     def _try_features(self, features: FeatureSet, explore: bool) -> Trial:
         self._trial = None  # frees the last basis before the next is built
         problem, cells = self._problem_on(features), self.design.cell_of_row[self._examples]
-        with progress(f"Fitting in a basis of {problem.space.size}") as advance:
+        with progress(f"Fitting in a basis of {problem.space.size}") as advance, self._threads():
             evidence = Evidence(problem, self._start, advance)
             maximum = evidence.maximise()
         gaussian, sites, prior = evidence.state.gaussian, evidence.state.sites, evidence.hyperprior
@@ -223,7 +224,9 @@ class LatentModel(KernelModel):
         def check(other: FeatureSet) -> np.ndarray:
             wider = self._problem_on(other)
             operator = wider.space.at(prior.coordinates.logs(maximum.position), prior.signs)
-            found = approximation.approximate(wider, operator, sites, SETTLED_SDS).gaussian
+            found = approximation.approximate(
+                wider, operator, sites.untilted, _CHECKED_SDS
+            ).gaussian
             return found.design[units] @ found.mean
 
         operator, rows = evidence.operator(maximum.position), gaussian.design[units]

@@ -13,6 +13,7 @@ from scipy import special, stats
 import iprior_pymc as ip
 from iprior_pymc.engines.latent import evidence, whitening
 from iprior_pymc.engines.latent.density import Posterior
+from iprior_pymc.engines.latent.evidence import at_mode
 from iprior_pymc.sklearn import IPriorClassifier, IPriorRegressor
 
 PYTHON = {"mode": "FAST_COMPILE"}
@@ -116,7 +117,7 @@ def test_the_gradient_is_that_of_the_evidence(name, monkeypatch):
 def test_the_samplers_density_is_the_pymc_model(name, monkeypatch):
     monkeypatch.setattr(whitening, "HEAD", 4)  # so that there is a tail too
     model = build(name, data=DATA.head(30))
-    posterior, rng = Posterior(model.problem, None), np.random.default_rng(0)
+    posterior, rng = Posterior(*at_mode(model.problem)), np.random.default_rng(0)
     quick, defined = (model.to_pymc(dense=dense) for dense in (False, True))
     logps, free, gaps = (
         [each.compile_logp(**PYTHON) for each in (quick, defined)],

@@ -13,9 +13,9 @@ from numba import carray, cfunc, njit
 
 from iprior_pymc.engines.latent.products import combine_rows, project_rows
 from iprior_pymc.inference.native import LOGP_SIGNATURE, call, matrix, vector
+from iprior_pymc.parameters.hyperprior import FAR
 from iprior_pymc.solvers.loops import invert_roots
 
-FAR = 20.0  # the prior has no mass this far from the centre, and the likelihood may overflow
 _SMALL_PRODUCT = 100  # multiplications, which take as long as a call to BLAS
 _OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _compile = njit(cache=True, nogil=True, **_OPTIONS)

@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from iprior_pymc.common.progress import progress
 from iprior_pymc.engines.latent import compiled
 from iprior_pymc.engines.latent.compiled_likelihood import callback
 from iprior_pymc.engines.latent.draws import named
-from iprior_pymc.engines.latent.evidence import Evidence, Start
-from iprior_pymc.engines.latent.problem import Problem
+from iprior_pymc.engines.latent.evidence import Evidence
 from iprior_pymc.engines.latent.whitening import Whitening
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.native import packed
@@ -32,16 +30,10 @@ class Posterior:
     """
 
     def __init__(
-        self, problem: Problem, start: Start | None, is_interpolated: bool = False
+        self, evidence: Evidence, centre: np.ndarray, is_interpolated: bool = False
     ) -> None:
-        with progress("Finding a start") as advance:
-            evidence = Evidence(problem, start, advance)
-            self.centre = evidence.maximise(max_iter=20).position
-        self.problem, self.hyperprior, self.operator = (
-            problem,
-            evidence.hyperprior,
-            evidence.operator,
-        )
+        self.problem = problem = evidence.problem
+        self.centre, self.hyperprior, self.operator = centre, evidence.hyperprior, evidence.operator
         whitening = Whitening(evidence, self.centre, is_interpolated)
         self.map, self._form, self.error = whitening.map, whitening.form, 0.0
         self.units, self.growth = self.map.free[1], self.map.free[5]

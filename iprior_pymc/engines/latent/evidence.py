@@ -56,6 +56,8 @@ class Evidence:
         self.problem, self.advance = problem, advance
         self.hyperprior = problem.hyperprior()
         self.path = [start or Start(self.hyperprior.start, approximation.first_sites(problem))]
+        self.groups = np.array([group_of(key) for key in self.hyperprior.coordinates.keys], str)
+        self._of_kernels = np.isin(self.groups, ["lambda", "tau", "lengthscale"])
         self._best = -np.inf, self.path[0]
         self.steepness, self._calls = np.inf if start is None or start.inverse is None else 0.0, 0
 
@@ -65,7 +67,7 @@ class Evidence:
         if np.array_equal(free, self._best[1].free):  # after steps that failed, and spoilt the last
             last = self._best[1]
         if isinstance(last.sites, Curvature):  # a Newton step needs no help, but the mode
-            return Curvature(last.sites.precisions, last.sites.shifts - last.sites.tilts)
+            return last.sites.untilted
         if self._calls < 2 or not (step := last.free - self.path[0].free).any():
             return last.sites
         now, before = (
@@ -105,7 +107,10 @@ class Evidence:
         """Climb to the highest mode, and stay there."""
         first, best = self.path[-1], None
         for start in self._starts(first):
-            options: Any = {"inverse": first.inverse, "rival": best.value if best else -np.inf}
+            options: Any = {"inverse": first.inverse}
+            if best:  # the other parameters hardly differ between modes
+                start = np.where(self._of_kernels, start, best.position)
+                options = {"inverse": best.inverse, "rival": best.value}
             found = ascend(
                 self,
                 start,
@@ -130,7 +135,7 @@ class Evidence:
         A rough function of small amplitude and a smooth one of large amplitude are separate modes.
         """
         yield first.free
-        groups = np.array([group_of(key) for key in self.hyperprior.coordinates.keys])
+        groups = self.groups
         for at in np.flatnonzero(groups == "lengthscale") if first.inverse is None else ():
             for length, amplitude in _OTHER_LENGTHS:
                 yield (
@@ -155,6 +160,13 @@ class Evidence:
                 "classes, or has a level whose responses are all at a limit, such as counts of 0. "
                 "Write it outside flat(), so that its prior bounds it."
             )
+
+
+def at_mode(problem: Problem, start: Start | None = None) -> tuple[Evidence, np.ndarray]:
+    """Give an evidence and the position of its last call, near enough to the mode for a sampler."""
+    with progress("Finding a start") as advance:
+        evidence = Evidence(problem, start, advance)
+        return evidence, evidence.maximise(max_iter=20).position
 
 
 def standard_errors(

@@ -292,7 +292,7 @@ class Normal(Mixture):
 
     @cached_property
     def _root(self) -> np.ndarray:
-        factor, design = self.gaussians[0].factor, self.design
+        factor, design = self.gaussians[0].joint.factor, self.design
         flat = sum(
             coded_width(design.variables, b.members) for b in design.blocks if b.kind == "flat"
         )

@@ -6,7 +6,6 @@ weights for each latent function. Each site adds a precision among its unit's fu
 
 from abc import ABC, abstractmethod
 from functools import reduce
-from itertools import combinations_with_replacement
 from operator import iadd
 from typing import Any, override
 
@@ -17,7 +16,7 @@ from iprior_pymc.common.factorisations import weighted_gram
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.engines.latent.sites import AnySites, Sites
 from iprior_pymc.solvers.columns import Plan
-from iprior_pymc.solvers.factor import Factor
+from iprior_pymc.solvers.joint import JointFactor, joint_products
 from iprior_pymc.solvers.loadings import Matrix, Slope
 
 
@@ -29,6 +28,8 @@ class Gaussian(ABC):
     mean : ndarray of shape (size, functions)
     fitted : ndarray of shape (units, functions)
         ``X @ mean``.
+    pull : ndarray of shape (units, functions)
+        The gradient of the log sites where every weight is 0.
     log_mass : float
         The log of the sites' integral against the prior.
     log_determinant : float
@@ -38,17 +39,17 @@ class Gaussian(ABC):
     def __init__(self, design: Matrix, base: np.ndarray, likelihood: Any, sites: Any) -> None:
         self.design, self.likelihood, self.link = design, likelihood, likelihood.link
         self.precisions, shifts, constant = sites.pooled(likelihood)
-        self._pull = shifts - self._weigh(base)
+        self.pull = shifts - self._weigh(base)
         self.log_determinant = self._factorise(sites)
-        self.mean = self._regress(self._pull)
+        self.mean = self._regress(self.pull)
         self.fitted = design @ self.mean
-        quadratic = np.vdot(base, shifts + self._pull) + np.vdot(self._pull, self.fitted)
+        quadratic = np.vdot(base, shifts + self.pull) + np.vdot(self.pull, self.fitted)
         self.log_mass = float(constant + 0.5 * (quadratic - self.log_determinant))
 
     def tilt(self, shifts: np.ndarray) -> np.ndarray:
         """Add to the units' shifts, and give the change in the mean. `log_mass` stays as it was."""
         move = self._regress(shifts)
-        self._pull, self.mean = self._pull + shifts, self.mean + move
+        self.pull, self.mean = self.pull + shifts, self.mean + move
         self.fitted = self.design @ self.mean
         return move
 
@@ -81,55 +82,33 @@ class Gaussian(ABC):
 
     def residuals(self) -> np.ndarray:
         """Give the gradient of the log sites in the units' latent values, at their mean."""
-        return self._pull - self._weigh(self.fitted)
+        return self.pull - self._weigh(self.fitted)
 
 
-class Single(Gaussian):
-    """One function, by the general solver."""
+class Joint(Gaussian):
+    """One factorisation for all the functions, by the general solver."""
 
     @override
     def _factorise(self, sites: Sites) -> float:
-        products = self.design.rows.cross_products(self.precisions[:, 0, 0])
-        self.factor = Factor(self.design.loadings, products)
-        return self.factor.log_det
+        products = joint_products(self.design.rows, self.precisions)
+        self.joint = JointFactor(self.design.loadings, products, self.link.functions)
+        return self.joint.factor.log_det
 
     @override
     def _regress(self, pull: np.ndarray) -> np.ndarray:
-        return self.factor.solve(self.design.rows.project(pull))
+        return self.joint.solve(self.design.rows.project(pull))
 
     @override
     def covariances(self, rows: Matrix) -> np.ndarray:
-        return self.factor.variances(rows)[:, None, None]
+        return self.joint.covariances(rows)
 
     @override
     def deviations(self, rng: np.random.Generator, draws: int) -> np.ndarray:
-        return self.factor.deviations(rng.standard_normal((draws, self.factor.normals)).T).T[
-            ..., None
-        ]
+        return self.joint.deviations(rng, draws)
 
     @override
     def determinant_slope(self) -> Slope:
-        return self.factor.slope()
-
-
-class _Several(Gaussian):
-    """Several functions, which the sites couple, so that the design is held whole."""
-
-    @abstractmethod
-    def _solve(self, values: np.ndarray) -> np.ndarray:
-        """Multiply an array shaped like W by the posterior covariance."""
-
-    @abstractmethod
-    def _curvature_term(self) -> np.ndarray:
-        """Give the covariance of the precision-weighted latent values with W, summed over them."""
-
-    @override
-    def _regress(self, pull: np.ndarray) -> np.ndarray:
-        return self._solve(self.design.array.T @ pull)
-
-    @override
-    def determinant_slope(self) -> Slope:
-        return self.design.slope(self._curvature_term(), np.eye(len(self.mean)))
+        return self.joint.slope()
 
 
 def _gram(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -150,58 +129,7 @@ def _lower_times(lower: np.ndarray, values: np.ndarray) -> np.ndarray:
     return blas.dtrmm(1.0, lower, values, lower=True)
 
 
-class Joint(_Several):
-    """One factorisation for all the functions, which suits a small basis."""
-
-    @override
-    def _factorise(self, sites: Sites) -> float:
-        functions, size = self.link.functions, self.design.shape[1]
-        precision = np.zeros((functions, size, functions, size))
-        for a, b in combinations_with_replacement(range(functions), 2):
-            precision[a, :, b] = _gram(
-                self.design.array, self.precisions[:, a, b]
-            )  # one triangle serves
-        square = precision.reshape(functions * size, -1)
-        square[np.diag_indices_from(square)] += 1
-        self._root, log_determinant = _inverse_root(square)
-        return log_determinant
-
-    def _covariance(self) -> np.ndarray:
-        return (self._root.T @ self._root).reshape(2 * (self.link.functions, self.design.shape[1]))
-
-    @override
-    def _solve(self, values: np.ndarray) -> np.ndarray:
-        return (self._root.T @ (self._root @ values.T.ravel())).reshape(values.T.shape).T
-
-    @override
-    def covariances(self, matrix: Matrix) -> np.ndarray:
-        rows = matrix.array
-        functions = self.link.functions
-        result = np.empty((len(rows), functions, functions))
-        covariance = self._covariance()
-        for chunk in chunks(len(rows), 4 * rows.shape[1], 1024):
-            part = rows[chunk]
-            for a, b in combinations_with_replacement(range(functions), 2):
-                values = np.einsum("ij,ij->i", part @ covariance[a, :, b], part)
-                result[chunk, a, b] = result[chunk, b, a] = values
-        return result
-
-    @override
-    def deviations(self, rng: np.random.Generator, draws: int) -> np.ndarray:
-        values = rng.standard_normal((draws, len(self._root))) @ self._root
-        return values.reshape(draws, self.link.functions, -1).mT
-
-    @override
-    def _curvature_term(self) -> np.ndarray:
-        covariance, total = self._covariance(), np.zeros_like(self.design.array)
-        for a, b in combinations_with_replacement(range(self.link.functions), 2):
-            block = covariance[a, :, b] + (a != b) * covariance[b, :, a]
-            for rows in chunks(len(total), 4 * len(block), 1024):
-                total[rows] += self.precisions[rows, a, b, None] * (self.design.array[rows] @ block)
-        return total
-
-
-class Nested(_Several):
+class Nested(Gaussian):
     """One factorisation for each class and one more, so the cost is linear in their number.
 
     Let u be each site's winning score, ``z + mu_j``. A site is then a sum of terms
@@ -239,7 +167,8 @@ class Nested(_Several):
         return weights.T @ self.link.contrasts
 
     @override
-    def _solve(self, values: np.ndarray) -> np.ndarray:
+    def _regress(self, pull: np.ndarray) -> np.ndarray:
+        values = self.design.array.T @ pull
         own = [r @ v for r, v in zip(self._roots, self.link.contrasts @ values.T, strict=True)]
         scores = sum(c.T @ each for c, each in zip(self._couplings, own, strict=True))
         return self._given_scores(own, self._schur_root @ scores)
@@ -267,7 +196,7 @@ class Nested(_Several):
         return result
 
     @override
-    def _curvature_term(self) -> np.ndarray:
+    def determinant_slope(self) -> Slope:
         total = np.zeros((len(self._pi), self.design.shape[1]))
         scores = self._schur_root.T @ self._schur_root
         rows = self.design.array[self.likelihood.units].T
@@ -275,26 +204,30 @@ class Nested(_Several):
             whitened, with_scores = _lower_times(root, rows).T, scores @ coupling.T
             own = whitened + whitened @ (coupling @ with_scores)
             total += (pi[:, None] * (own - with_scores)) @ root
-        return self.likelihood.by_unit(total)
+        return self.design.slope(self.likelihood.by_unit(total), np.eye(len(self.mean)))
 
 
 def condition(design: Matrix, base: np.ndarray, likelihood: Any, sites: AnySites) -> Gaussian:
     """Give the posterior of the weights under these sites, in the form that costs least."""
-    is_single = likelihood.link.functions == 1
-    form = Single if is_single else cheaper(likelihood, design.shape[1])[0]
+    levels, _, local = design.loadings.local.shape
+    shared = design.shape[1] - levels * local
+    joint = _joint_operations(likelihood, (levels * local + 2 * shared) * shared**2, shared)
+    form = Joint if joint < _nested_operations(likelihood, design.shape[1]) else Nested
     return form(design, base, likelihood, sites)
 
 
-def cheaper(likelihood: Any, size: int) -> tuple[type[Gaussian], float]:
-    """Choose the cheaper form for several functions of `size` weights, and count its operations."""
+def _joint_operations(likelihood: Any, of_one: float, width: int) -> float:
+    d = likelihood.link.functions
+    return d**3 * of_one + 2.0 * d * d * len(likelihood.totals) * width**2
+
+
+def _nested_operations(likelihood: Any, size: int) -> float:
     d, units, sites = likelihood.link.functions, len(likelihood.totals), len(likelihood.units)
-    joint = 2.0 * d * d * units * size**2 + 2 * (d * size) ** 3
-    nested = (d + 1.0) * ((3 * units + size) * size**2 + sites**2 * (3 * size + units))
-    return (Joint, joint) if joint < nested else (Nested, nested)
+    each = (3 * units + size) * size**2 + sites**2 * (3 * size + units)
+    return (d + 1.0) * each if d > 1 else np.inf
 
 
 def operations(likelihood: Any, plan: Plan) -> float:
     """Count those of one `condition`."""
-    if likelihood.link.functions > 1:
-        return cheaper(likelihood, plan.size)[1]
-    return 2 * (plan.operations + len(likelihood.totals) * (plan.dense + plan.local) ** 2)
+    joint = _joint_operations(likelihood, 2 * plan.operations, plan.dense + plan.local)
+    return min(joint, _nested_operations(likelihood, plan.size))

@@ -25,6 +25,11 @@ class Curvature:
     shifts: np.ndarray
     tilts: np.ndarray | float = 0.0
 
+    @property
+    def untilted(self) -> "Curvature":
+        """The factors whose mean is the mode, from which Newton's method should start."""
+        return Curvature(self.precisions, self.shifts - self.tilts)
+
     def pooled(self, likelihood: FamilyLikelihood) -> tuple[np.ndarray, np.ndarray, float]:
         """Give each unit's precision matrix and shifts, and the log of the sites' constant."""
         precisions, shifts = (likelihood.by_unit(e[:, 0]) for e in (self.precisions, self.shifts))
@@ -37,6 +42,11 @@ class Sites:
 
     precisions: np.ndarray
     shifts: np.ndarray
+
+    @property
+    def untilted(self) -> "Sites":
+        """The same, since EP matches the mean itself."""
+        return self
 
     @property
     def coupling(self) -> np.ndarray:

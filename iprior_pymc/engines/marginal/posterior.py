@@ -23,6 +23,7 @@ from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import Search
 from iprior_pymc.inference.ascent import ascend
 from iprior_pymc.inference.density import Density
+from iprior_pymc.inference.guide import axes_with
 from iprior_pymc.inference.nuts import FEWER_DRAWS, Run
 from iprior_pymc.parameters import priors
 from iprior_pymc.solvers.banded import Banded
@@ -92,9 +93,7 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
 
     if solver.spectrum is not None:
         return Density(logp, start, expand, native=native).whitened(widths)
-    # The likelihood is nearly a sum over the blocks, which may outnumber the scales.
-    blocks = transform.matrix[: len(transform.factors)]
-    axes = np.vstack([np.eye(len(start)), blocks[np.abs(blocks).max(axis=1) > 1e-9]])
+    axes = axes_with(transform.matrix[: len(transform.factors)])
     found = Density(logp, start, expand, threads=threads, axes=axes, value=value)
     has_constant = any(not each.members or each.kind == "bar" for each in problem.design.blocks)
     if "intercept" in likelihood.keys and has_constant:

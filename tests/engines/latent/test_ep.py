@@ -41,6 +41,28 @@ def test_the_nested_form_equals_the_joint_one():
         assert drawn == pytest.approx(joint.covariances(rows)[0], abs=0.03 * drawn.max())
 
 
+@pytest.mark.parametrize("terms", ["g * x + (1 | h)", "x + (x | g) + (1 | h)"])
+def test_eliminating_levels_for_several_classes_equals_the_nested_form(terms):
+    rng = np.random.default_rng(0)
+    labels = {
+        name: [f"{name}{at}" for at in rng.integers(count, size=400)]
+        for name, count in (("g", 60), ("h", 5), ("c", 3))
+    }
+    problem = ip.Probit(f"c ~ {terms}", pd.DataFrame(labels).assign(x=rng.normal(size=400))).problem
+    evidence = estimation.Evidence(problem, None, lambda: None)
+    design = evidence.operator(evidence.hyperprior.start + 0.2).design(1.0)
+    sites = Sites(*rng.uniform(0, 1, (2, len(problem.likelihood.units), 2)))
+    joint, nested = (e(design, problem.base, problem.likelihood, sites) for e in (Joint, Nested))
+    assert design.loadings.local.size
+    assert nested.log_mass == pytest.approx(joint.log_mass)
+    assert nested.mean == pytest.approx(joint.mean, abs=1e-8)
+    assert nested.covariances(design) == pytest.approx(joint.covariances(design))
+    for a, b in zip(nested.determinant_slope(), joint.determinant_slope(), strict=True):
+        assert np.array(a) == pytest.approx(np.array(b), abs=1e-6)
+    drawn = np.cov((design.array[0] @ joint.deviations(rng, 20_000)).T)
+    assert drawn == pytest.approx(joint.covariances(design)[0], abs=0.04 * drawn.max())
+
+
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_the_gradient_is_that_of_the_evidence(toy, formula, monkeypatch):
     monkeypatch.setattr(estimation, "TOLERANCE", 1e-7)

@@ -8,7 +8,7 @@ import pytest
 
 import iprior_pymc as ip
 from iprior_pymc.engines.latent.density import Posterior
-from iprior_pymc.engines.latent.evidence import Evidence
+from iprior_pymc.engines.latent.evidence import Evidence, at_mode
 from iprior_pymc.solvers import columns
 
 RNG = np.random.default_rng(0)
@@ -80,7 +80,7 @@ def test_draws_have_the_posterior_covariance():
 @pytest.mark.parametrize("eliminates", [True, False])
 @pytest.mark.parametrize("terms", TERMS[1:])
 def test_the_samplers_density_has_its_gradient(terms, eliminates):
-    posterior = Posterior(build("counts", terms, eliminates).problem, None)
+    posterior = Posterior(*at_mode(build("counts", terms, eliminates).problem))
     position, steps = 0.5 * RNG.normal(size=posterior.size), 1e-5 * np.eye(posterior.size)
     slopes = [posterior.logp(position + h)[0] - posterior.logp(position - h)[0] for h in steps]
     assert posterior.logp(position)[1] == pytest.approx(np.array(slopes) / 2e-5, abs=1e-4)

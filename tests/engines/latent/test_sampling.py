@@ -11,6 +11,7 @@ from scipy import special, stats
 import iprior_pymc as ip
 from iprior_pymc.engines.latent import shapes, whitening
 from iprior_pymc.engines.latent.density import Posterior
+from iprior_pymc.engines.latent.evidence import at_mode
 from iprior_pymc.kernels import Linear
 
 PYTHON = {"mode": "FAST_COMPILE"}
@@ -34,7 +35,7 @@ CASES = [
 def test_the_density_is_the_pymc_model_in_other_coordinates(toy, formula, options, monkeypatch):
     monkeypatch.setattr(whitening, "HEAD", 4)  # so that there is a tail too
     model = ip.Probit(formula, toy, **options)
-    posterior, built = Posterior(model.problem, None), model.to_pymc()
+    posterior, built = Posterior(*at_mode(model.problem)), model.to_pymc()
     logp, rng = built.compile_logp(**PYTHON), np.random.default_rng(0)
     free, gaps = len(posterior.centre), []
     for position in rng.normal(size=(3, posterior.size)):
@@ -74,7 +75,7 @@ def test_the_density_is_the_pymc_model_in_other_coordinates(toy, formula, option
 )
 def test_what_nuts_runs_is_the_exact_density(toy, formula, family, options):
     model = ip.GLM(formula, toy, family, **options) if family else ip.Probit(formula, toy)
-    quick = Posterior(model.problem, None, True)
+    quick = Posterior(*at_mode(model.problem), True)
     exact = copy(quick)  # in the same coordinates, with the design computed anew
     if model.design.shaped:
         exact.map = quick.map._replace(dense=0 * quick.map.dense, entries=0 * quick.map.entries)

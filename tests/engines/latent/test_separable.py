@@ -11,6 +11,7 @@ import iprior_pymc as ip
 from iprior_pymc.common import revisions
 from iprior_pymc.engines.latent import products
 from iprior_pymc.engines.latent.density import Posterior
+from iprior_pymc.engines.latent.evidence import at_mode
 
 X = np.random.default_rng(0).uniform(-1, 1, 40)
 QUARTER = np.digitize(X, [-0.5, 0.1, 0.5])
@@ -28,7 +29,7 @@ IRIS = load_iris(as_frame=True).frame.set_axis(["x0", "x1", "x2", "x3", "y"], ax
 
 
 def test_a_mixed_group_among_pure_ones_is_whitened_at_every_scale():
-    posterior = Posterior(ip.Probit("y ~ g", LINE).problem, None)
+    posterior = Posterior(*at_mode(ip.Probit("y ~ g", LINE).problem))
     mixed, steps = np.bincount(posterior.problem.likelihood.units) > 1, np.eye(posterior.size)
     for shift in (-3, 0, 8):
         position = shift * steps[0] + 0.3
@@ -42,8 +43,8 @@ def test_a_mixed_group_among_pure_ones_is_whitened_at_every_scale():
 
 
 def test_only_separable_classes_call_for_small_steps(toy):
-    assert not Posterior(ip.Probit("y ~ fbm(x) + z", toy).problem, None).growth.any()
-    assert Posterior(ip.Probit("y ~ fbm(x)", LINE).problem, None).growth.any()
+    assert not Posterior(*at_mode(ip.Probit("y ~ fbm(x) + z", toy).problem)).growth.any()
+    assert Posterior(*at_mode(ip.Probit("y ~ fbm(x)", LINE).problem)).growth.any()
 
 
 @pytest.mark.parametrize("columns", [2, 5])

@@ -1,0 +1,198 @@
+"""The posterior of the parameters alone, for a model whose weights are nearly Gaussian.
+
+The sites at the evidence's mode stand in for the likelihood, so the weights integrate out as in a
+regression, and the rows enter through their cross-products only. NUTS moves on a guide to that
+density. Each of its draws then tries a few sets of weights from the sites' Gaussian, and keeps one
+in proportion to its importance under the true likelihood. The mean of those importances estimates
+the true density without bias, so resampling by it leaves nothing of the approximation.
+"""
+
+from contextlib import suppress
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from iprior_pymc.common.rows import chunks
+from iprior_pymc.engines.latent.draws import named
+from iprior_pymc.engines.latent.evidence import Evidence
+from iprior_pymc.engines.latent.gaussian import Joint
+from iprior_pymc.engines.latent.space import Operator
+from iprior_pymc.inference import guide
+from iprior_pymc.inference.ascent import curvature
+from iprior_pymc.inference.density import Density
+from iprior_pymc.parameters.hyperprior import FAR
+from iprior_pymc.solvers.joint import JointFactor
+from iprior_pymc.solvers.loadings import Loadings, Matrix
+from iprior_pymc.solvers.rows import Coefficients
+
+_PILOTS, _PILOT = 6, 20  # batches of weights at the mode, which show how many each draw must try
+# So many latent values are moved by so many sds. Where a log importance rose by more than the last,
+# the 2.5% quantiles began to stray from those of NUTS on the weights themselves.
+_TAILS, _TAIL_SDS, _MOST_EXCESS = 10, 3.0, 1.2
+_SPREAD = 0.06  # the variance, over the mean squared, that is allowed to a draw's estimate
+
+
+class _Given(NamedTuple):
+    """The weights' Gaussian at some parameters, with its `pulls` and the log of its constant."""
+
+    operator: Operator
+    loadings: Loadings
+    joint: JointFactor
+    pulls: Coefficients
+    mean: np.ndarray
+    constant: float
+
+
+class _Tries(NamedTuple):
+    """Sets of weights, with the part of their log importances that needs no rows.
+
+    `columns` holds the coefficients of their mean, and then of each opposite pair's deviation.
+    """
+
+    weights: np.ndarray
+    logs: np.ndarray
+    columns: Coefficients
+    extra: np.ndarray
+
+
+class Collapsed:
+    """The density of a `Hyperprior`'s position, about the `centre` of an evidence's last state.
+
+    Attributes
+    ----------
+    tries : int
+        The sets of weights that each draw needs, in opposite pairs if there are several.
+    """
+
+    def __init__(self, evidence: Evidence, centre: np.ndarray, rng: np.random.Generator) -> None:
+        self._evidence, self._centre, self._rng = evidence, centre, rng
+        self._problem, gaussian = evidence.problem, evidence.state.gaussian
+        assert isinstance(gaussian, Joint)
+        self._extra = self._problem.parameters.extra
+        self._has_extra = bool(self._problem.parameters.keys[self._extra])
+        self._units, self._products = gaussian.design.rows, gaussian.joint.factor.products
+        self._precisions, self._fitted = gaussian.precisions, gaussian.fitted
+        self._pulls = self._units.project(gaussian.pull)
+        self._sds = np.sqrt(gaussian.covariances(gaussian.design)[:, 0, :1])
+        self._scores = self._terms(evidence.operator(centre), self._fitted)[1]
+        self._kept: dict[bytes, tuple[float, np.ndarray]] = {}
+        pilot = np.vstack([self._importances([self._try(centre, _PILOT)]) for _ in range(_PILOTS)])
+        ratios = pilot.size * special.softmax(pilot)
+        pairs = ceil(ratios.reshape(_PILOTS, 2, -1).mean(axis=1).var() / _SPREAD)
+        self.tries = 1 if ratios.var() < _SPREAD / 3 else 2 * pairs
+
+    def _terms(self, operator: Operator, f: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        return self._problem.likelihood.terms(self._problem.base + f, operator.logs[self._extra])
+
+    def _given(self, free: np.ndarray) -> _Given:
+        """Condition on the sites, which the family's parameters tilt as they do the scores."""
+        if not np.abs(free - self._centre).max() < FAR:
+            raise np.linalg.LinAlgError
+        problem, operator, pulls = self._problem, self._evidence.operator(free), self._pulls
+        loadings, constant = operator.design(problem.intercept.sd).loadings, 0.0
+        if self._has_extra:
+            tilt = self._terms(operator, self._fitted)[1] - self._scores
+            pulls = Coefficients(*map(np.add, pulls, self._units.project(tilt)))
+            constant = -np.vdot(tilt, self._fitted)
+        joint = JointFactor(loadings, self._products, problem.link.functions)
+        return _Given(operator, loadings, joint, pulls, joint.solve(pulls), constant)
+
+    def logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
+        """Give the log-density under the sites, up to a constant, and its gradient."""
+        try:
+            operator, loadings, joint, pulls, mean, constant = self._given(free)
+        except np.linalg.LinAlgError:  # scales so large that rounding hides the prior
+            return -np.inf, np.zeros(len(free))
+        fitted, hyperprior = loadings.times(mean), self._evidence.hyperprior
+        scores = Coefficients(*map(np.subtract, pulls, joint.times_products(fitted)))
+        slope = loadings.slope(scores, loadings.untied(mean)).less(joint.slope())
+        in_logs, (value, gradient) = operator.in_logs(slope), hyperprior.logp(free)
+        value += constant + (np.trace(pulls.dot(fitted)) - joint.factor.log_det) / 2
+        if self._has_extra:  # judged by the likelihood's mean over the spread of the latent values
+            f = self._units.times(fitted)
+            for spread in (self._sds, -self._sds):
+                value += self._terms(operator, self._fitted + spread)[0] / 2
+                in_logs[self._extra] += self._terms(operator, f + spread)[2] / 2
+        return value, gradient + hyperprior.pullback(free, in_logs)
+
+    def _try(self, free: np.ndarray, count: int, half: np.ndarray | None = None) -> _Tries:
+        """Draw so many sets of weights, unless the first `half` of their deviations is given."""
+        operator, loadings, joint, _, mean, _ = self._given(free)
+        half = joint.deviations(self._rng, -(-count // 2)) if half is None else half
+        weights = mean + (drawn := np.concatenate([half, -half])[:count])
+        prior = self._evidence.hyperprior.logp(free)[0]
+        logs = prior + ((drawn**2 - weights**2).sum(axis=(1, 2)) - joint.factor.log_det) / 2
+        columns = loadings.times(np.hstack([mean, *half]))
+        return _Tries(weights, logs, columns, np.exp(operator.logs[self._extra]))
+
+    def has_long_tail(self) -> bool:
+        """Say whether the sites miss a tail, at the mode or with each scale larger by its sd."""
+        bends = curvature(self.logp, self._centre, 0.01).diagonal()
+        larger = self._centre + np.isin(self._evidence.groups, ("lambda", "sd")) / np.sqrt(
+            bends.clip(1)
+        )
+        return not all(self._tail_excess(each) < _MOST_EXCESS for each in (self._centre, larger))
+
+    def _tail_excess(self, free: np.ndarray) -> float:
+        """Give the most that a log importance rises, far out along the least certain latent values.
+
+        A level without events has a long tail there, which a few thousand tries would never reach.
+        """
+        _, loadings, joint, _, mean, _ = self._given(free)
+        design, steps = Matrix(self._units, loadings), [0 * mean]
+        left = np.einsum("iaa->ia", joint.covariances(design)).copy()
+        for _ in range(_TAILS):
+            (pull := np.zeros(left.shape)).flat[at := left.argmax()] = 1
+            covariances = design @ (step := joint.solve(self._units.project(pull)))
+            variance = covariances.flat[at] + np.finfo(float).tiny
+            steps.append(_TAIL_SDS * step / np.sqrt(variance))
+            left -= covariances**2 / variance  # so that the next is unlike this one
+        logs = self._importances([self._try(free, 2 * len(steps), np.array(steps))])[0]
+        return float(logs.max() - logs[0])
+
+    def _importances(self, tried: list[_Tries]) -> np.ndarray:
+        """Give the logs, with one pass over the design for all the positions."""
+        parts = zip(*(each.columns for each in tried), strict=True)
+        values = self._units.times(Coefficients(*(np.concatenate(e, axis=-1) for e in parts)))
+        values = values.reshape(len(values), len(tried), -1, self._fitted.shape[1])
+        logs = np.array([each.logs for each in tried])
+        for own, each, (f, *moves) in zip(
+            logs, tried, np.moveaxis(values, 0, 2).copy(), strict=True
+        ):
+            likelihood, latent = self._problem.likelihood.at(each.extra), self._problem.base + f
+            for at, move in enumerate(moves):
+                pair = own[at :: len(moves)]
+                pair += np.einsum("ia,iab,ib", move, self._precisions, move) / 2
+                pair += [likelihood.value(latent + sign * move) for sign in (1, -1)[: len(pair)]]
+        return logs
+
+    def estimates(self, positions: np.ndarray) -> np.ndarray:
+        """Give the logs of unbiased estimates of the true density, and keep weights for each."""
+        for some in chunks(len(positions), self._fitted.size * (2 + self.tries)):
+            new = {}
+            for free in positions[some]:
+                if (key := free.tobytes()) not in self._kept:
+                    with suppress(np.linalg.LinAlgError):
+                        new[key] = self._try(free, self.tries)
+            every = self._importances([*new.values()]) if new else ()
+            for (key, tried), logs in zip(new.items(), every, strict=True):
+                chosen = np.argmax(logs + self._rng.gumbel(size=len(logs)))
+                self._kept[key] = np.logaddexp.reduce(logs), tried.weights[chosen].copy()
+        return np.array([self._kept.get(each.tobytes(), [-np.inf])[0] for each in positions])
+
+    def expand(self, positions: np.ndarray) -> xr.Dataset:
+        """Name draws that have their `estimates`, with the weights that those kept."""
+        weights = [[self._kept[each.tobytes()][1] for each in chain] for chain in positions]
+        return named(self._evidence.hyperprior, self._problem, positions, np.array(weights))
+
+    def density(self) -> Density:
+        """Wrap for the sampler."""
+        parameters, coordinates = self._problem.parameters, self._evidence.hyperprior.coordinates
+        axes = guide.axes_with(parameters.exponents @ coordinates.matrix)
+        hidden = self._evidence.state.gaussian.mean.size
+        return Density(
+            self.logp, self._centre, self.expand, axes=axes, estimates=self.estimates, hidden=hidden
+        ).whitened()

@@ -1,0 +1,124 @@
+"""Sampling the parameters alone, against quadrature and against NUTS on the weights too."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import iprior_pymc as ip
+from iprior_pymc.engines.latent import sampling
+from iprior_pymc.engines.latent.collapsed import Collapsed
+from iprior_pymc.engines.latent.evidence import at_mode
+from iprior_pymc.engines.latent.function import Sampled
+from iprior_pymc.inference import weighing
+
+
+def table(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    x, z, g = rng.normal(size=rows), rng.uniform(size=rows), rng.integers(20, size=rows)
+    f = 0.5 * x + 0.5 * np.sin(5 * z) + 0.4 * rng.normal(size=20)[g]
+    noisy = f + rng.normal(size=rows)
+    responses = {
+        "count": rng.poisson(np.exp(0.5 + f)),
+        "spread": rng.poisson(np.exp(0.5 + (f + noisy) / 2)),
+        "two": noisy > 0,
+        "three": np.array([*"abc"])[np.digitize(noisy, [-0.5, 0.5])],
+        "grade": np.digitize(noisy, [-1, 0, 1]),
+    }
+    return pd.DataFrame({"x": x, "z": z, "g": [f"g{at}" for at in g], **responses})
+
+
+def collapsed(model):
+    evidence, centre = at_mode(model.problem)
+    return Collapsed(evidence, centre, np.random.default_rng(0)), centre
+
+
+MODELS = {
+    "counts": lambda data: ip.GLM("count ~ x + se(z) + (x | g)", data, "poisson"),
+    "two classes": lambda data: ip.Probit("two ~ flat(x) + fbm(z) + (1 | g)", data),
+    "three classes": lambda data: ip.Probit("three ~ g * x", data),
+    "cutpoints": lambda data: ip.GLM("grade ~ x + (1 | g)", data, "ordinal"),
+    "dispersion": lambda data: ip.GLM("spread ~ x + fbm(z)", data, "negative_binomial"),
+}
+
+
+@pytest.mark.parametrize("name", [*MODELS][:3])
+def test_the_gradient_is_that_of_the_value(name):
+    density, centre = collapsed(MODELS[name](table(300)))
+    at, steps = centre + 0.3, 1e-5 * np.eye(len(centre))
+    slopes = [(density.logp(at + e)[0] - density.logp(at - e)[0]) / 2e-5 for e in steps]
+    assert density.logp(at)[1] == pytest.approx(slopes, abs=1e-4)
+
+
+def test_the_estimates_average_to_the_true_density_where_the_sites_do_not():
+    data = table(20, 3)
+    model = ip.GLM("count ~ x", data, "negative_binomial", fixed={"intercept": 0.5})
+    (density, centre), problem = collapsed(model), model.problem
+    hyperprior, w = problem.hyperprior(), np.linspace(-8, 8, 4001)
+
+    def by_quadrature(free):
+        logs = hyperprior.coordinates.logs(free)
+        column = problem.space.at(logs, hyperprior.signs).design(0.0).array[:, 0]
+        means, alpha = np.exp(0.5 + w[:, None] * column[problem.unit_of_row]), np.exp(logs[-1])
+        rows = stats.nbinom.logpmf(data["count"].to_numpy(), alpha, alpha / (alpha + means))
+        return special.logsumexp(rows.sum(axis=1) - w**2 / 2) + hyperprior.logp(free)[0]
+
+    places = centre + np.array([[0, 0], [1, 0], [-1, 1], [0.5, -1.5]])
+    nudges = 1e-12 * np.arange(600)[:, None]  # a position is estimated only once
+    right = np.array([*map(by_quadrature, places)])
+    found = [special.logsumexp(density.estimates(each + nudges)) for each in places]
+    assert np.ptp(found - right) < 0.08
+    assert np.ptp([density.logp(each)[0] for each in places] - right) > 0.16
+
+
+def draws(fit):
+    posterior, problem = fit.idata["posterior"].to_dataset(), fit.model.problem
+    found = Sampled(problem, posterior.drop_dims("basis").assign(w=fit.idata["weights"]["w"]))
+    latent = found.at_units(np.arange(len(found.logs)))[:, ::400]
+    return np.hstack([found.logs, latent.reshape(len(latent), -1)])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(e, marks=[pytest.mark.validation] * (e != "dispersion")) for e in MODELS],
+)
+def test_the_draws_are_those_of_nuts_on_the_weights(name, monkeypatch):
+    model = MODELS[name](table(2500))
+    quick = model.fit(seed=0, draws=1000)
+    monkeypatch.setattr(sampling, "_collapsing_repays", lambda _: False)
+    whole = model.fit(seed=0, draws=1500)
+    assert "guide_efficiency" in quick.idata.attrs
+    assert "guide_efficiency" not in whole.idata.attrs
+    found, right = draws(quick), draws(whole)
+    for share, tolerance in ((0.025, 0.017), (0.5, 0.055), (0.975, 0.017)):
+        below = (found < np.quantile(right, share, axis=0)).mean(axis=0)
+        assert below == pytest.approx(share, abs=tolerance)
+
+
+@pytest.mark.parametrize("terms", ["x + h", "x + (1 | h)"])
+def test_a_level_without_events_keeps_its_long_tail(terms):
+    data = table(3000).assign(h=np.repeat([*"abcd"], [1200, 900, 870, 30]))
+    assert not collapsed(ip.GLM(f"count ~ {terms}", data, "poisson"))[0].has_long_tail()
+    data.loc[data["h"] == "d", "count"] = 0
+    model = ip.GLM(f"count ~ {terms}", data, "poisson")
+    assert collapsed(model)[0].has_long_tail()
+    assert "guide_efficiency" not in model.fit(seed=0, draws=100, tune=100).idata.attrs
+
+
+def test_the_weights_are_sampled_too_if_no_guide_is_found(monkeypatch):
+    model = ip.GLM("count ~ x", table(2500), "poisson")
+    quick = model.fit(seed=0)
+    monkeypatch.setattr(weighing, "guides", lambda *_: iter(()))
+    whole = model.fit(seed=0)
+    assert "guide_efficiency" in quick.idata.attrs
+    assert whole.converged
+    assert draws(whole).mean(axis=0) == pytest.approx(draws(quick).mean(axis=0), abs=0.06)
+
+
+def test_a_skewed_level_does_not_keep_the_ranks_growing():
+    rng, rows = np.random.default_rng(0), 3000
+    x, z = rng.normal(size=rows), rng.uniform(size=rows)
+    g = rng.choice([*"abcd"], rows, p=[0.4, 0.3, 0.29, 0.01])
+    y = (rng.random(rows) < 0.02 * np.exp(0.5 * x)) & (g != "d")
+    model = ip.GLM("y ~ x + fbm(z) + g", pd.DataFrame({"x": x, "z": z, "g": g, "y": y}), "binomial")
+    assert max(model.features.ranks.values()) <= 30
