@@ -14,6 +14,7 @@ from iprior_pymc.common.errors import SlowFitWarning
 PATIENCE_SECONDS = 2.0
 SLOW_SECONDS = 60.0  # a sampler often goes on for two or three times its forecast
 _TIMED_SECONDS = 5.0  # of work, from which the rest is forecast
+_OVERRUN = 3.0
 _ALLOWED = ContextVar("progress_allowed", default=True)
 
 
@@ -54,20 +55,27 @@ def warn_if_slow(seconds: float, work: str, advice: str) -> bool:
     return is_slow
 
 
-def forecasting(
-    advance: Callable[..., object], total: float, work: str, advice: str
-) -> Callable[..., None]:
-    """Wrap `advance`, to warn once if its pace says that the `total` steps will take minutes."""
-    start, done, has_warned = None, 0.0, False
+class Forecast:
+    """Warns once if the stages of some `work` will take minutes in all."""
 
-    def wrapped(steps: float = 1) -> None:
-        nonlocal start, done, has_warned
-        advance(steps)
-        if start is None:  # the clock starts at the first step, after any compiling
-            start = time.monotonic() if steps else None
-            return
-        done, elapsed = done + steps, time.monotonic() - start
-        if elapsed > _TIMED_SECONDS and not has_warned:
-            has_warned = warn_if_slow(elapsed * (total / max(done, 1) - 1), work, advice)
+    def __init__(self, work: str, advice: str) -> None:
+        self._work, self._advice, self._spent, self._has_warned = work, advice, 0.0, False
 
-    return wrapped
+    def stage(self, advance: Callable[..., object], total: float) -> Callable[..., None]:
+        """Wrap `advance` for a stage of `total` steps, to judge the rest by their pace."""
+        start, done, before = None, 0.0, self._spent
+
+        def wrapped(steps: float = 1) -> None:
+            nonlocal start, done
+            advance(steps)
+            if start is None:  # the clock starts at the first step, after any compiling
+                start = time.monotonic() if steps else None
+                return
+            done, elapsed = done + steps, time.monotonic() - start
+            self._spent = before + elapsed
+            left = elapsed * (total / max(done, 1) - 1) * (elapsed > _TIMED_SECONDS)
+            if before or done > total:  # what has overrun or started again tends to do so again
+                left = max(left + before, _OVERRUN * self._spent)
+            self._has_warned = self._has_warned or warn_if_slow(left, self._work, self._advice)
+
+        return wrapped

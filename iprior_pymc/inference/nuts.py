@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from iprior_pymc.common.options import count_cores, require_count, require_probability
-from iprior_pymc.common.progress import forecasting, progress
+from iprior_pymc.common.progress import Forecast, progress
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.inference.chains import Traces, density_in_threads, in_threads
 from iprior_pymc.inference.density import Density
@@ -24,6 +24,7 @@ DRAWS = 1000
 FEWER_DRAWS = 400  # for a costly density; four chains of them often pass the checks
 _LENGTHS = (FEWER_DRAWS, 600, DRAWS, 2000, 4000, 8000)
 _TARGET_ACCEPTS = (0.95, 0.99, 0.998)
+_QUICKER = 'fit("fast") approximates the same posterior in a small part of that time.'
 _CHAIN_OVERHEAD = 1000  # about how many draws' memory a chain takes, however short
 _STATISTICS = {
     "diverging": "diverging",
@@ -89,7 +90,7 @@ def sample(
     import nutpie
 
     from iprior_pymc.inference.diagnostics import mixing_problems
-    from iprior_pymc.inference.weighing import QUICKER, Weighing
+    from iprior_pymc.inference.weighing import Weighing
 
     lengths = [each for each in _LENGTHS if each >= first.draws] if draws is None else [draws]
     tune = first.tune if tune is None else tune
@@ -103,9 +104,11 @@ def sample(
     require_room(max(steps, int(chains) * _CHAIN_OVERHEAD), size, "draws=, tune= or chains=")
     compiled = None if isinstance(target, Density) else nutpie.compile_pymc_model(target)
     rng, usable = np.random.default_rng(seed), min(count_cores(cores), chains)
-    is_costly = first.draws < DRAWS
+    is_costly, forecast = first.draws < DRAWS, Forecast("NUTS", _QUICKER)
     weighing = (
-        Weighing(target, rng, is_costly, progressbar) if isinstance(target, Density) else None
+        Weighing(target, rng, is_costly, progressbar, forecast)
+        if isinstance(target, Density)
+        else None
     )
 
     def traces() -> Traces:
@@ -121,7 +124,7 @@ def sample(
         total = steps + (thin - 1) * int(chains) * int(lengths[0])
         with one_blas_thread(threads > 1), progress("NUTS", total, progressbar) as advance:
             yield from run(
-                forecasting(advance, total, "NUTS", QUICKER),
+                forecast.stage(advance, total),
                 [thin * each for each in lengths],
                 not accepts[1:],
                 tune=tune,

@@ -4,12 +4,11 @@ import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from iprior_pymc.common.progress import forecasting, progress
+from iprior_pymc.common.progress import Forecast, progress
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.guide import guides
 from iprior_pymc.inference.resampling import efficiency, resampled
 
-QUICKER = 'fit("fast") approximates the same posterior in a small part of that time.'
 # Of the weights of a guide's draws; less hints at a region that it missed. A later guide has been
 # shown the regions that the first misjudged.
 _LEAST_EFFICIENCY, _LEAST_OF_LATER = 0.8, 0.4
@@ -41,12 +40,17 @@ class Weighing:
     """
 
     def __init__(
-        self, density: Density, rng: np.random.Generator, is_costly: bool, progressbar: bool
+        self,
+        density: Density,
+        rng: np.random.Generator,
+        is_costly: bool,
+        progressbar: bool,
+        forecast: Forecast,
     ) -> None:
         self._density, self._rng, self._is_costly = density, rng, is_costly
         self._progressbar, self._offers = progressbar, guides(density, rng)
         self.guide, self.thin, self.efficiency = next(self._offers, None), 1, 0.0
-        self._least = _LEAST_EFFICIENCY
+        self._least, self._forecast = _LEAST_EFFICIENCY, forecast
         self.restart()
 
     def restart(self) -> None:
@@ -108,7 +112,7 @@ class Weighing:
         logs, known = -values, values[:, :0] if self._logs is None else self._logs
         logs[:, : known.shape[1]], count = known, logs.size - known.size
         with progress("Weighing draws", count, self._progressbar) as advance:
-            advance = forecasting(advance, count, "NUTS", QUICKER)
+            advance = self._forecast.stage(advance, count)
             for chain, draws in enumerate(positions):
                 for at in range(known.shape[1], len(draws), _AT_ONCE):
                     logs[chain, at : at + _AT_ONCE] += self._density.values_at(

@@ -15,13 +15,25 @@ from iprior_pymc.common import progress
 def test_the_forecast_follows_the_pace_and_warns_once(total, expected, monkeypatch):
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count().__next__))
     steps = []
-    advance = progress.forecasting(steps.append, total, "Work", "Hurry.")
+    advance = progress.Forecast("Work", "Hurry.").stage(steps.append, total)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(50):
             advance()
     assert [str(each.message).removeprefix("Work may take another ") for each in caught] == expected
     assert len(steps) == 50
+
+
+@pytest.mark.parametrize("totals", [[15, 15], [10]], ids=["starts again", "overruns"])
+def test_work_that_outlasts_its_forecast_warns_within_half_a_minute(totals, monkeypatch):
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count().__next__))
+    forecast = progress.Forecast("Work", "Hurry.")
+    with pytest.warns(ip.SlowFitWarning, match="1 min") as caught:
+        for total in totals:
+            advance = forecast.stage(lambda _: None, total)
+            for _ in range(28 // len(totals)):
+                advance()
+    assert len(caught) == 1
 
 
 def test_growing_ranks_names_the_quicker_way(monkeypatch):
