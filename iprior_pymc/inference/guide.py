@@ -95,7 +95,10 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
             return
         is_curved = is_curved or (rounds > 1 and (error > _TRIED_AT[0] or offered > 0))
         further = min(len(points) * 3 // 10, _MOST_FURTHER) * is_curved
-        guide = _fitted(points, values, gradients, axes, further, rng)
+        try:
+            guide = _fitted(points, values, gradients, axes, further, rng)
+        except np.linalg.LinAlgError:  # a few points so high that they leave no spread
+            return
         misjudged = points[:0]
         if error < _TRIED_AT[4 * rounds // _ROUNDS]:
             misjudged, offered = (yield guide), offered + 1

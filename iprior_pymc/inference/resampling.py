@@ -6,10 +6,15 @@ from scipy import special
 
 
 def efficiency(logs: np.ndarray) -> float:
-    """Give the effective share of draws with these log weights, in the chain where it is least."""
+    """Give the effective share of draws with these log weights, in the chain where it is least.
+
+    A chain that is stuck on a guide's false peak has even weights. So it is also no more than a
+    chain's mean weight over that of them all.
+    """
     if np.isnan(logs).any() or not np.isfinite(logs.max(axis=1)).all():
         return 0.0
-    return float(1 / (special.softmax(logs, axis=1) ** 2).sum(axis=1).max() / logs.shape[1])
+    within = 1 / (special.softmax(logs, axis=1) ** 2).sum(axis=1).max() / logs.shape[1]
+    return float(min(within, len(logs) * special.softmax(logs).sum(axis=1).min()))
 
 
 def resampled(

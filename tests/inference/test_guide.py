@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from iprior_pymc.inference import guide, nuts, weighing
 from iprior_pymc.inference.density import Density
-from iprior_pymc.inference.resampling import resampled
+from iprior_pymc.inference.resampling import efficiency, resampled
 
 MIX = np.array([[1.0, 0.0, 0.0], [0.8, 1.0, 0.0], [0.0, -2.0, 5.0]])
 SHAPES = np.array([0.7, 2.0, 9.0])
@@ -134,3 +134,9 @@ def test_resampling_follows_the_weights_and_keeps_every_divergence():
     assert moved["lp"].to_numpy() == pytest.approx(lp)
     assert moved["energy"].to_numpy() == pytest.approx(2 - lp)
     assert moved["diverging"].sum("draw").to_numpy().tolist() == [2, 2]
+
+
+def test_chains_of_even_weights_are_not_efficient_if_one_is_far_below_the_rest():
+    logs = np.repeat([[0.0], [0.0], [0.0], [-50.0]], 10, axis=1)
+    assert efficiency(logs[:3]) == pytest.approx(1)
+    assert efficiency(logs) == pytest.approx(0)

@@ -36,14 +36,13 @@ _SPREAD = 0.06  # the variance, over the mean squared, that is allowed to a draw
 
 
 class _Given(NamedTuple):
-    """The weights' Gaussian at some parameters, with its `pulls` and the log of its constant."""
+    """The weights' Gaussian at some parameters, with its `pulls`."""
 
     operator: Operator
     loadings: Loadings
     joint: JointFactor
     pulls: Coefficients
     mean: np.ndarray
-    constant: float
 
 
 class _Tries(NamedTuple):
@@ -92,35 +91,39 @@ class Collapsed:
         if not np.abs(free - self._centre).max() < FAR:
             raise np.linalg.LinAlgError
         problem, operator, pulls = self._problem, self._evidence.operator(free), self._pulls
-        loadings, constant = operator.design(problem.intercept.sd).loadings, 0.0
+        loadings = operator.design(problem.intercept.sd).loadings
         if self._has_extra:
             tilt = self._terms(operator, self._fitted)[1] - self._scores
             pulls = Coefficients(*map(np.add, pulls, self._units.project(tilt)))
-            constant = -np.vdot(tilt, self._fitted)
         joint = JointFactor(loadings, self._products, problem.link.functions)
-        return _Given(operator, loadings, joint, pulls, joint.solve(pulls), constant)
+        return _Given(operator, loadings, joint, pulls, joint.solve(pulls))
 
     def logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log-density under the sites, up to a constant, and its gradient."""
         try:
-            operator, loadings, joint, pulls, mean, constant = self._given(free)
+            operator, loadings, joint, pulls, mean = self._given(free)
         except np.linalg.LinAlgError:  # scales so large that rounding hides the prior
             return -np.inf, np.zeros(len(free))
         fitted, hyperprior = loadings.times(mean), self._evidence.hyperprior
         scores = Coefficients(*map(np.subtract, pulls, joint.times_products(fitted)))
         slope = loadings.slope(scores, loadings.untied(mean)).less(joint.slope())
         in_logs, (value, gradient) = operator.in_logs(slope), hyperprior.logp(free)
-        value += constant + (np.trace(pulls.dot(fitted)) - joint.factor.log_det) / 2
-        if self._has_extra:  # judged by the likelihood's mean over the spread of the latent values
-            f = self._units.times(fitted)
+        value -= joint.factor.log_det / 2
+        if self._has_extra:
+            # The sites hold only near the mode of the family's parameters, and could rise without
+            # limit far from it. So the likelihood itself is averaged over the latent values.
+            f, value = self._units.times(fitted), value - np.vdot(mean, mean) / 2
             for spread in (self._sds, -self._sds):
-                value += self._terms(operator, self._fitted + spread)[0] / 2
-                in_logs[self._extra] += self._terms(operator, f + spread)[2] / 2
+                own, _, slopes = self._terms(operator, f + spread)
+                value += own / 2
+                in_logs[self._extra] += slopes / 2
+        else:
+            value += np.trace(pulls.dot(fitted)) / 2
         return value, gradient + hyperprior.pullback(free, in_logs)
 
     def _try(self, free: np.ndarray, count: int, half: np.ndarray | None = None) -> _Tries:
         """Draw so many sets of weights, unless the first `half` of their deviations is given."""
-        operator, loadings, joint, _, mean, _ = self._given(free)
+        operator, loadings, joint, _, mean = self._given(free)
         half = joint.deviations(self._rng, -(-count // 2)) if half is None else half
         weights = mean + (drawn := np.concatenate([half, -half])[:count])
         prior = self._evidence.hyperprior.logp(free)[0]
@@ -141,7 +144,7 @@ class Collapsed:
 
         A level without events has a long tail there, which a few thousand tries would never reach.
         """
-        _, loadings, joint, _, mean, _ = self._given(free)
+        _, loadings, joint, _, mean = self._given(free)
         design, steps = Matrix(self._units, loadings), [0 * mean]
         left = np.einsum("iaa->ia", joint.covariances(design)).copy()
         for _ in range(_TAILS):

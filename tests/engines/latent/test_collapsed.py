@@ -71,6 +71,14 @@ def test_the_estimates_average_to_the_true_density_where_the_sites_do_not():
     assert np.ptp([density.logp(each)[0] for each in places] - right) > 0.16
 
 
+@pytest.mark.parametrize("family", ["gamma", "student_t"])
+def test_the_density_has_no_false_peak_at_a_far_dispersion(family):
+    data = table(200).assign(size=lambda rows: np.exp(rows["x"] + rows["grade"] / 3))
+    density, centre = collapsed(ip.GLM("size ~ x + se(z) + (1 | g)", data, family))
+    steps = np.multiply.outer([-6, -3, 3, 6], np.eye(len(centre))[-2:]).reshape(-1, len(centre))
+    assert max(density.logp(centre + each)[0] for each in steps) < density.logp(centre)[0]
+
+
 def draws(fit):
     posterior, problem = fit.idata["posterior"].to_dataset(), fit.model.problem
     found = Sampled(problem, posterior.drop_dims("basis").assign(w=fit.idata["weights"]["w"]))
