@@ -17,6 +17,7 @@ from iprior_pymc.design.terms import Inputs, cells_of, take
 from iprior_pymc.kernels import Array
 
 _TIED = 1e-6  # eigenvalues this close are kept or dropped together, since rounding orders them
+_FAR = 1.001  # a leverage, over the training rows' largest
 _MAX_TABLE = 20 * CHUNK_VALUES
 
 
@@ -52,6 +53,7 @@ class Anchored(Features):
     approximate = True
     is_shaped: bool
     _last: tuple[Any, ...] = (None,)
+    _stored: tuple[Any, ...] = (None,)
 
     @abstractmethod
     def at(self, inputs: Inputs) -> np.ndarray:
@@ -69,21 +71,47 @@ class Anchored(Features):
         inverse = np.linalg.pinv(upper, rtol=1e-12)
         return inverse / max(np.linalg.norm(self.right(e) @ inverse, axis=1).max() for e in parts)
 
-    @override
-    def left(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+    def _uncored(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Give `at`, and for a shaped kernel each new row's leverage over the largest seen."""
         if (last := self._last)[0] is not inputs:
             cells = cells_of(self.design, inputs)
             features = self.at(inputs) if cells is None else self.right(cells)
-            if not self.is_shaped:
-                return features
-            whitened = features @ self._whitener if cells is None else features[:, :0]
-            # Each draw asks for the same again.
-            self._last = last = inputs, features, np.vecdot(whitened, whitened)
-        found, far = last[1] @ self.core(shape), np.flatnonzero(last[2] > 1.001)
+            is_new = self.is_shaped and cells is None
+            whitened = features @ self._whitener if is_new else features[:, :0]
+            last = inputs, features, np.vecdot(whitened, whitened)
+            if self.is_shaped:  # each draw asks for the same again
+                self._last = last
+        return last[1:]
+
+    def _with_core(self, inputs: Inputs, shape: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+        features, leverages = self._uncored(inputs)
+        if not self.is_shaped:
+            return features[rows]
+        found, far = features[rows] @ self.core(shape), np.flatnonzero(leverages[rows] > _FAR)
         if len(far):
-            direct = self.directly(take(inputs, far), shape)
-            found[far] = direct + (found[far] - direct) / last[2][far, None] ** 2
+            at = np.arange(len(features))[rows][far]
+            direct = self.directly(take(inputs, at), shape)
+            found[far] = direct + (found[far] - direct) / leverages[at, None] ** 2
         return found
+
+    @override
+    def left(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
+        return self._with_core(inputs, shape, slice(None))
+
+    @override
+    def factored(self, inputs: Inputs, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        if not self.is_shaped or len(inputs[0]) < 4 * self.width:
+            return None
+        features, leverages = self._uncored(inputs)
+        if len(far := np.flatnonzero(leverages > _FAR)) > self.width:
+            return None
+        if self._stored[0] is not features:  # a far row gets a column to itself
+            stored = np.pad(features, ((0, 0), (0, len(far))))
+            stored[far] = np.eye(len(far), stored.shape[1], self.width)
+            self._stored = features, stored
+        return self._stored[1], np.vstack(
+            [self.full_core(shape), self._with_core(inputs, shape, far)]
+        )
 
 
 class Eigenvectors(Anchored):

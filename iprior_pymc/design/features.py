@@ -88,6 +88,10 @@ class Features(ABC):
         """
         return None
 
+    def factored(self, inputs: Inputs, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Give `left` as a matrix that no shape changes times a small one, if that saves work."""
+        return None
+
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:
         """Give the core, or None for the identity.
 

@@ -313,7 +313,9 @@ class Columns:
                 return np.empty((count, 0)), np.empty((0, strip.at.stop - strip.at.start))
             if shape is None and self._is_tabulated(strip):
                 return self._tables[id(strip.part)]
-            found = None if shape is None else self._table_of(strip, inputs)
+            found: Any = None
+            if shape is not None and strip.part and strip.factor is None:
+                found = self._table_of(strip, inputs) or strip.part.factored(inputs, shape)
             return found or (by_level([strip]) if strip.levels else values([strip]), None)
 
         bars = {k: strips for k, (_, strips) in self.by_factor.items()}

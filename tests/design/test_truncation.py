@@ -258,3 +258,11 @@ def test_a_groups_curve_keeps_fewer_eigenvectors_than_their_mean(groups, tmp_pat
     assert_allclose(found["sd"], right["sd"], rtol=0.1)
     fit.save(tmp_path / "fit.nc")
     assert_allclose(ip.load(tmp_path / "fit.nc").predict(), found, rtol=1e-7)
+
+
+@pytest.mark.parametrize("terms", ["se(x) + (1 | g)", "se(x) * fbm(a) + (1 | g)"])
+def test_many_new_rows_of_an_estimated_shape_are_predicted_as_a_few_are(terms):
+    fit = ip.Regression(f"y ~ {terms}", table(0, 600), nystrom=True).fit("ml")
+    new = table(1, 1500)
+    new.loc[:2, "x"] = new["x"].max() + np.array([0.1, 0.5, 3]) * new["x"].std()
+    assert fit.predict(new)[:20].to_numpy() == pytest.approx(fit.predict(new[:20]).to_numpy())
