@@ -27,6 +27,8 @@ _KNOTS, _PAIR_KNOTS = np.linspace(0, 1, 9), np.array([0.1, 0.5, 0.9])  # as quan
 _MOST_FURTHER, _FURTHER_WIDTH = 400, 0.7  # the latter in sds of the points
 _TAIL = 2.0  # the width of the tails beyond the points, in their sds: too wide is the safer error
 _RIDGE, _FURTHER_RIDGE, _PEAK = 1e-4, 1e-2, 2.0
+_NOWHERE = -1e6  # stands for a log-density that is not finite
+_LOW, _REFITS = 1.5, 5  # the former as a multiple of the depth at which relevance is a half
 _WALK_STEPS = 25  # for each parameter, by which random walks forget where they began
 
 
@@ -85,13 +87,13 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
     points, values, gradients = np.empty((0, size)), np.empty(0), np.empty((0, size))
     guide, error, offered, is_curved = None, np.inf, 0, False
     for rounds in range(1, _ROUNDS + 1):
-        new, found = _evaluate(density, new)
-        if guide and len(new):
+        found = _evaluate(density, new)
+        if guide:
             is_lost = found[:, 0].max() < values.max() - 2 * (size + 4)
             error = np.inf if is_lost else _error(found[:, 0], guide.values(new))
         points, values = np.vstack([points, new]), np.r_[values, found[:, 0]]
         gradients = np.vstack([gradients, found[:, 1:]])
-        if 2 * len(points) < count:
+        if 2 * (values > _NOWHERE).sum() < count:
             return
         is_curved = is_curved or (rounds > 1 and (error > _TRIED_AT[0] or offered > 0))
         further = min(len(points) * 3 // 10, _MOST_FURTHER) * is_curved
@@ -109,15 +111,15 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
         new = np.vstack([_walk(guide, starts, rng), misjudged])
 
 
-def _evaluate(density: Density, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the positions where the density is finite, and its value and gradient at each."""
+def _evaluate(density: Density, positions: np.ndarray) -> np.ndarray:
+    """Give a row for each position, with the density's value and gradient."""
     found = np.empty((len(positions), 1 + positions.shape[1]))
     with progress("Fitting a guide", len(found)) as advance, np.errstate(all="ignore"):
         for row, position in zip(found, positions, strict=True):
             row[0], row[1:] = density.logp(position)
             advance()
-    finite = np.isfinite(found).all(axis=1)
-    return positions[finite], found[finite]
+    found[~np.isfinite(found).all(axis=1)] = _NOWHERE * np.eye(1, found.shape[1])
+    return found
 
 
 def _relevance(values: np.ndarray, size: int) -> np.ndarray:
@@ -143,7 +145,7 @@ def _fitted(
 ) -> Guide:
     """Fit hyperbolas along the `axes` and their pairs, and then so many `further` ones too."""
     size = points.shape[1]
-    relevance = _relevance(values, size)
+    relevance, heights = _relevance(values, size), values - values.max()
     typical = points[relevance >= min(0.05, np.median(relevance))]
     axes = axes / (_TAIL * (typical @ axes.T).std(axis=0)[:, None])
     pairs = [a + sign * b for a, b in combinations(axes[:size], 2) for sign in (1, -1)]
@@ -160,12 +162,20 @@ def _fitted(
         matrix = np.vstack(slopes)
         inner = points @ matrix.T - np.concatenate(shifts)
         bends = np.sqrt(1 + inner**2)
-        rates, bends = relevance[:, None] * inner / bends, relevance[:, None] * bends
-        normal = bends.T @ bends + (rates.T @ rates) * (matrix @ matrix.T)
-        right = (relevance * (values - values.max())) @ bends
-        right += relevance @ (rates * (gradients @ matrix.T))
+        rates, weighted = relevance[:, None] * inner / bends, relevance[:, None] * bends
+        normal = weighted.T @ weighted + (rates.T @ rates) * (matrix @ matrix.T)
+        right = (relevance * heights) @ weighted + relevance @ (rates * (gradients @ matrix.T))
         normal.flat[:: len(normal) + 1] += ridge
-        weights = linalg.cho_solve(linalg.cho_factor(normal), right)
+        # Low points hardly count, but a guide that is high there would hold the chains. So those
+        # that it overrates are fitted too, though only as being low.
+        is_low = heights < (low := -_LOW * (size + 4))
+        for _ in range(_REFITS):
+            weights = linalg.cho_solve(linalg.cho_factor(normal), right)
+            if not (is_overrated := is_low & (bends @ weights > low + 2)).any():
+                break
+            is_low, rows = is_low & ~is_overrated, bends[is_overrated] / 2
+            normal += rows.T @ rows
+            right += heights[is_overrated].clip(low - 4) / 2 @ rows
         return weights, relevance[:, None] * gradients - rates * weights @ matrix
 
     weights, left = least_squares(_RIDGE)

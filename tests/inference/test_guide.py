@@ -88,6 +88,19 @@ def test_a_guide_follows_a_curved_ridge():
         assert stats.kstest(each, "norm").statistic < 0.06
 
 
+@pytest.mark.parametrize("depth", [60.0, np.inf])
+def test_a_guide_is_low_wherever_it_was_shown_that_the_density_is(depth):
+    def logp(x):
+        return (-x @ x / 50 - depth if x.min() > 9 else -x @ x / 50), -x / 25
+
+    offers = guide.guides(
+        Density(logp, np.zeros(2), None, axes=np.eye(2)), rng := np.random.default_rng(0)
+    )
+    pit = rng.uniform(11, 12, (40, 2))
+    assert next(offers).values(pit).max() > -7
+    assert offers.send(pit).values(pit).max() < -7
+
+
 def test_chains_that_seldom_cross_between_two_modes_are_thinned_and_not_weighed_at_length():
     def logp(x):
         return -x @ x / 2 + np.logaddexp(2.5 * x[0], -2.5 * x[0]), [
