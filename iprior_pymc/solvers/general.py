@@ -32,6 +32,7 @@ from iprior_pymc.solvers.columns import Columns
 from iprior_pymc.solvers.factor import Factor
 from iprior_pymc.solvers.loadings import Matrix, Slope
 from iprior_pymc.solvers.operator import Operator
+from iprior_pymc.solvers.reweighted import EXAMPLES, Reweighted
 from iprior_pymc.solvers.rows import Coefficients, Products, Rows
 from iprior_pymc.solvers.space import Space
 
@@ -120,13 +121,17 @@ class General(Solver):
         )
 
     @cached_property
-    def _rows(self) -> Rows:
+    def _rows(self) -> Reweighted:
         """The cells, and then any differences between each row and the previous one."""
-        if not self.noise.series:
-            return self.cells
-        previous = self.noise.series.previous
-        pairs = np.column_stack([np.arange(len(previous)), previous])
-        return self.cells.joined(self._mixed(Slots(pairs, np.ones(pairs.shape) * [1, -1], 0)))
+        rows, plan, examples = self.cells, self.columns.plan, []
+        if self.noise.series:
+            previous = self.noise.series.previous
+            pairs = np.column_stack([np.arange(len(previous)), previous])
+            rows = rows.joined(self._mixed(Slots(pairs, np.ones(pairs.shape) * [1, -1], 0)))
+        if 0 < len(self.noise.keys) < EXAMPLES < plan.dense + plan.local:
+            extras = np.random.default_rng(0).uniform(0.1, 0.9, (EXAMPLES, len(self.noise.keys)))
+            examples = [self._weights(self.noise.at(self.observations, each)) for each in extras]
+        return Reweighted(rows, np.reshape(examples, (len(examples), len(rows))).T)
 
     def _weights(self, errors: Observations) -> np.ndarray:
         cells = self.design.cell_of_row
@@ -229,13 +234,15 @@ class General(Solver):
         errors, count, cells = given.reduced.errors, len(self.noise.keys), self.design.cell_of_row
         steps = _STEP * np.eye(len(point.shape))[-count:]
         steps = np.where(point.shape > 0, -steps, steps)  # away from the limits of a correlation
+        if self.noise.series:  # near which the terms bend sharply
+            steps[0] *= min(1, 1000 * (1 - abs(point.shape[-count])))
         if self._is_weighted or isinstance(errors.correlation, Given):
             moved = np.array([self.value(point._replace(shape=point.shape + e)) for e in steps])
             return (moved - terms).T / steps.sum(axis=1)
         # At the posterior of f the terms are stationary in it, so it is held while the errors move.
         loadings, targets = given.operator.loadings, _targets(errors)
         residuals = (targets - (Matrix(self.cells, loadings) @ given.weights)[cells]) @ mixes
-        variances, gradients = given.variances, []
+        variances, gradients = self._rows.forms(given.covariance, self._weights(errors)), []
         if self.noise.series:
             extra, step = point.shape[-count:], steps[0, -count:]
             near = [self.noise.at(self.observations, extra + k * step) for k in (1, 2)]
@@ -365,7 +372,7 @@ class _Factorised(Conditioned[Matrix]):
         )
         self.operator = Operator(space, point.coefficients.copy(), point.shape[:shapes].copy())
         self.factor = Factor(self.operator.loadings, products, space.flat)
-        self.weights, self._rows = self.factor.solve(pulls), solver._rows
+        self.weights = self.factor.solve(pulls)
         self._fitted = self.operator.loadings.times(self.weights)
         self.forms = forms = squares - pulls.dot(self._fitted)
         sizes = forms.diagonal()
@@ -390,9 +397,9 @@ class _Factorised(Conditioned[Matrix]):
         return self.factor.slope()
 
     @cached_property
-    def variances(self) -> np.ndarray:
-        """Those of f at the rows that the errors' precision weighs."""
-        return self.factor.variances(Matrix(self._rows, self.operator.loadings))
+    def covariance(self) -> Products:
+        """That of the columns' coefficients."""
+        return self.factor.covariance(self.operator.loadings)
 
     @cached_property
     def scores(self) -> Coefficients:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import product
+from unittest.mock import patch
 
 import everyday
 import numpy as np
@@ -14,6 +15,7 @@ import iprior_pymc as ip
 from iprior_pymc.engines.marginal import loo
 from iprior_pymc.engines.marginal.likelihood import Likelihood
 from iprior_pymc.parameters.definitions import group_of
+from iprior_pymc.solvers.rows import Rows
 
 MODELS = [  # the formula, and then its I-prior, flat terms and bars for the textbook
     ("flat(x * arm) + (x | g)", "", "x * arm", [("1 + x", "g")]),
@@ -127,6 +129,33 @@ def test_leave_one_out(case):
     residuals, variances = loo.conditionals(model.problem, values[None])
     assert_allclose(variances[0], 1 / projection.diagonal(), 1e-6)
     assert_allclose(residuals[0], projection @ book.r / projection.diagonal(), 1e-6, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("log_sigma", "rho", "is_spared"),
+    [(None, -0.6, True), (None, 1 - 1e-5, False), ("arm", 0.5, True), ("b", 0.5, False)],
+)
+def test_errors_of_few_dimensions_need_no_new_pass_over_the_rows(log_sigma, rho, is_spared):
+    data = table(0).assign(step=lambda d: d.groupby("g").cumcount())
+    errors = {"error_correlation": ip.AR1("step", by="g"), "log_sigma": log_sigma}
+    model = ip.Regression("y ~ fbm(a) + (1 | g)", data, **errors)
+    solver, keys = general(model, True), model.parameters.keys
+    model.problem = replace(model.problem, solver=solver)
+    book = Textbook("", data, dict.fromkeys(keys, 1.0))
+    book.terms, book.flat, book.bars = "fbm a", "1", [("1", "g")]
+    values, extra = np.where(np.array(keys) == "rho", rho, 0.4), len(model.noise.keys)
+    solver.reduced(np.full(extra, 0.2))
+    point = model.problem.point(values)._replace(intercept=np.nan)
+    with patch.object(Rows, "_products", autospec=True, side_effect=Rows._products) as passes:
+        gradient = solver.evaluate(point)[2][-1 - extra : -1]
+    assert passes.called != is_spared
+    right = book_at(model, values, book).log_likelihood()
+    assert_allclose(model.problem.log_likelihood(values, True), right, 1e-8)
+    steps = 1e-8 * np.eye(len(point.shape))[-extra:]
+    ends = [
+        [solver.value(point._replace(shape=point.shape + e))[0] for e in (s, -s)] for s in steps
+    ]
+    assert_allclose(gradient, np.subtract(*np.transpose(ends)) / 2e-8, 0.01)
 
 
 def test_rounding_in_the_cross_products_gives_no_false_maximum():
