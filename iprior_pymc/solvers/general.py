@@ -130,6 +130,8 @@ class General(Solver):
             rows = rows.joined(self._mixed(Slots(pairs, np.ones(pairs.shape) * [1, -1], 0)))
         if 0 < len(self.noise.keys) < EXAMPLES < plan.dense + plan.local:
             extras = np.random.default_rng(0).uniform(0.1, 0.9, (EXAMPLES, len(self.noise.keys)))
+            if spread := self.noise.spread:  # whose far values would overflow
+                extras /= max(1, np.abs(spread.columns).max() / 10)
             examples = [self._weights(self.noise.at(self.observations, each)) for each in extras]
         return Reweighted(rows, np.reshape(examples, (len(examples), len(rows))).T)
 

@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import everyday
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from plans import book_at, general
@@ -156,6 +157,15 @@ def test_errors_of_few_dimensions_need_no_new_pass_over_the_rows(log_sigma, rho,
         [solver.value(point._replace(shape=point.shape + e))[0] for e in (s, -s)] for s in steps
     ]
     assert_allclose(gradient, np.subtract(*np.transpose(ends)) / 2e-8, 0.01)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_one_far_value_of_log_sigma_overflows_nothing():
+    rng = np.random.default_rng(0)
+    x, z = rng.random(300_000), np.r_[-1e5, rng.normal(size=299_999)]
+    data = pd.DataFrame({"x": x, "z": z, "y": np.sin(6 * x) + rng.normal(size=len(x))})
+    fit = ip.Regression("y ~ fbm(x)", data, log_sigma="z").fit("ml")
+    assert fit.estimates["sigma"] == pytest.approx(1, abs=0.01)
 
 
 def test_rounding_in_the_cross_products_gives_no_false_maximum():
