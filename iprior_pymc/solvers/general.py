@@ -244,7 +244,10 @@ class General(Solver):
         # At the posterior of f the terms are stationary in it, so it is held while the errors move.
         loadings, targets = given.operator.loadings, _targets(errors)
         residuals = (targets - (Matrix(self.cells, loadings) @ given.weights)[cells]) @ mixes
-        variances, gradients = self._rows.forms(given.covariance, self._weights(errors)), []
+        if given.variances is None:  # a sampler asks for the gradient at two intercepts
+            covariance = given.factor.covariance(loadings)
+            given.variances = self._rows.forms(covariance, self._weights(errors))
+        variances, gradients = given.variances, []
         if self.noise.series:
             extra, step = point.shape[-count:], steps[0, -count:]
             near = [self.noise.at(self.observations, extra + k * step) for k in (1, 2)]
@@ -364,7 +367,11 @@ class _Factorised(Conditioned[Matrix]):
         Their mean given the centred response, and given a response of 1.
     forms : ndarray of shape (2, 2)
         The products of those two targets through ``inv(V)``.
+    variances : ndarray or None
+        Those of f as `Reweighted.forms` gives them, once a gradient in the errors has needed them.
     """
+
+    variances: np.ndarray | None = None
 
     @np.errstate(all="ignore")
     def __init__(self, solver: General, point: Point) -> None:
@@ -397,11 +404,6 @@ class _Factorised(Conditioned[Matrix]):
     def slope(self) -> Slope:
         """That of half the log-determinant. A sampler asks for it at two intercepts."""
         return self.factor.slope()
-
-    @cached_property
-    def covariance(self) -> Products:
-        """That of the columns' coefficients."""
-        return self.factor.covariance(self.operator.loadings)
 
     @cached_property
     def scores(self) -> Coefficients:
