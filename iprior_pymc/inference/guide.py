@@ -29,6 +29,7 @@ _TAIL = 2.0  # the width of the tails beyond the points, in their sds: too wide 
 _RIDGE, _FURTHER_RIDGE, _PEAK = 1e-4, 1e-2, 2.0
 _NOWHERE = -1e6  # stands for a log-density that is not finite
 _LOW, _REFITS = 1.5, 5  # the former as a multiple of the depth at which relevance is a half
+_CLIMBS, _CLIMB_STEPS = 100, 30
 _WALK_STEPS = 25  # for each parameter, by which random walks forget where they began
 
 
@@ -53,13 +54,18 @@ class Guide(NamedTuple):
         bends = np.sqrt(1 + (positions @ self.slopes.T - self.shifts) ** 2)
         return bends @ self.weights - np.vecdot(beyond, beyond) / 2
 
+    def gradients(self, positions: np.ndarray) -> np.ndarray:
+        """Differentiate at each row."""
+        along, inner = positions @ self.axes.T, positions @ self.slopes.T - self.shifts
+        beyond = along - np.clip(along, self.low, self.high)
+        return inner / np.sqrt(1 + inner**2) * self.weights @ self.slopes - beyond @ self.axes
+
     def native(self) -> tuple[Any, np.ndarray]:
         """Give the compiled log-density, and its data."""
-        from iprior_pymc.inference.native import guide_logp
+        from iprior_pymc.inference.native import guide_logp, packed
 
-        bends = np.column_stack([self.slopes, self.shifts, self.weights])
-        limits = np.column_stack([self.axes, self.low, self.high])
-        return guide_logp, np.r_[len(bends), len(limits), bends.ravel(), limits.ravel()]
+        slopes = np.vstack([self.slopes, self.axes]).T
+        return guide_logp, packed(slopes, self.shifts, self.weights, self.low, self.high)
 
 
 def axes_with(blocks: np.ndarray) -> np.ndarray:
@@ -97,12 +103,13 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
             return
         is_curved = is_curved or (rounds > 1 and (error > _TRIED_AT[0] or offered > 0))
         further = min(len(points) * 3 // 10, _MOST_FURTHER) * is_curved
+        is_offered = error < _TRIED_AT[4 * rounds // _ROUNDS]
         try:
-            guide = _fitted(points, values, gradients, axes, further, rng)
+            guide = _fitted(points, values, gradients, axes, further, is_offered, rng)
         except np.linalg.LinAlgError:  # a few points so high that they leave no spread
             return
         misjudged = points[:0]
-        if error < _TRIED_AT[4 * rounds // _ROUNDS]:
+        if is_offered:
             misjudged, offered = (yield guide), offered + 1
             if offered == _MOST_GUIDES:
                 return
@@ -141,6 +148,7 @@ def _fitted(
     gradients: np.ndarray,
     axes: np.ndarray,
     further: int,
+    is_offered: bool,
     rng: np.random.Generator,
 ) -> Guide:
     """Fit hyperbolas along the `axes` and their pairs, and then so many `further` ones too."""
@@ -157,28 +165,35 @@ def _fitted(
             slopes.append((np.array(directions) / widths[..., None]).reshape(-1, size))
             shifts.append((knots / widths).ravel())
 
-    def least_squares(ridge: float) -> tuple[np.ndarray, np.ndarray]:
-        """Give the weights, and the gradients' weighted residuals."""
-        matrix = np.vstack(slopes)
-        inner = points @ matrix.T - np.concatenate(shifts)
+    along, low = typical @ axes.T, -_LOW * (size + 4)
+    box = axes, along.min(axis=0), along.max(axis=0)
+
+    def least_squares(ridge: float, scouts: bool) -> tuple[Guide, np.ndarray]:
+        """Give the guide, and the gradients' weighted residuals."""
+        guide = Guide(np.vstack(slopes), np.concatenate(shifts), np.empty(0), *box)
+        matrix = guide.slopes
+        inner = points @ matrix.T - guide.shifts
         bends = np.sqrt(1 + inner**2)
         rates, weighted = relevance[:, None] * inner / bends, relevance[:, None] * bends
         normal = weighted.T @ weighted + (rates.T @ rates) * (matrix @ matrix.T)
         right = (relevance * heights) @ weighted + relevance @ (rates * (gradients @ matrix.T))
         normal.flat[:: len(normal) + 1] += ridge
         # Low points hardly count, but a guide that is high there would hold the chains. So those
-        # that it overrates are fitted too, though only as being low.
-        is_low = heights < (low := -_LOW * (size + 4))
+        # that it overrates are fitted too, though only as being low. So are its own far peaks.
+        is_low = heights < low
         for _ in range(_REFITS):
-            weights = linalg.cho_solve(linalg.cho_factor(normal), right)
-            if not (is_overrated := is_low & (bends @ weights > low + 2)).any():
+            guide = guide._replace(weights=linalg.cho_solve(linalg.cho_factor(normal), right))
+            is_overrated = is_low & (bends @ guide.weights > low + 2)
+            peaks = _far_peaks(guide, typical, low + 2, rng) if scouts else points[:0]
+            rows = np.vstack([bends[is_overrated], np.hypot(1, peaks @ matrix.T - guide.shifts)])
+            if not len(rows):
                 break
-            is_low, rows = is_low & ~is_overrated, bends[is_overrated] / 2
-            normal += rows.T @ rows
-            right += heights[is_overrated].clip(low - 4) / 2 @ rows
-        return weights, relevance[:, None] * gradients - rates * weights @ matrix
+            is_low &= ~is_overrated
+            normal += rows.T @ rows / 4
+            right += np.r_[heights[is_overrated].clip(low - 4), [low - 4] * len(peaks)] @ rows / 4
+        return guide, relevance[:, None] * gradients - rates * guide.weights @ matrix
 
-    weights, left = least_squares(_RIDGE)
+    guide, left = least_squares(_RIDGE, False)
     # A ridge may curve, as between a lengthscale and its term's scale. So each further hyperbola
     # bends at a point that was fitted badly, in the direction of the error in its gradient.
     odds = relevance**2 * np.linalg.norm(left, axis=1)
@@ -186,10 +201,28 @@ def _fitted(
         at = rng.choice(len(points), further, replace=False, p=odds / odds.sum())
         slopes.append(left[at] / (_FURTHER_WIDTH * (typical @ left[at].T).std(axis=0))[:, None])
         shifts.append(np.vecdot(slopes[-1], points[at]))
-        weights = least_squares(_FURTHER_RIDGE)[0]
-    along = typical @ axes.T
-    box = axes, along.min(axis=0), along.max(axis=0)
-    return Guide(np.vstack(slopes), np.concatenate(shifts), weights, *box)
+        guide = least_squares(_FURTHER_RIDGE, is_offered)[0]
+    return guide
+
+
+def _far_peaks(
+    guide: Guide, typical: np.ndarray, least: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Climb from afar, and give the ends over some height that lie beyond all `typical` points."""
+    centre, root = typical.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(typical.T)))
+
+    def radii(positions: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(np.linalg.solve(root, (positions - centre).T), axis=0)
+
+    reach, rates = radii(typical).max(), np.ones((_CLIMBS, 1))
+    points = centre + reach * rng.standard_normal((_CLIMBS, len(root))) @ root.T
+    values = guide.values(points)
+    for _ in range(_CLIMB_STEPS):
+        trial = points + rates * guide.gradients(points) @ root @ root.T
+        taken = ((higher := guide.values(trial)) > values)[:, None]
+        points, values = np.where(taken, trial, points), np.fmax(higher, values)
+        rates *= np.where(taken, 1.5, 0.3)
+    return points[(values > least) & (radii(points) > reach)]
 
 
 def _walk(guide: Guide, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:

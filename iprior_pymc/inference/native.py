@@ -22,29 +22,6 @@ def record_position(size: int, _: int, position: Any, out: Any, data: Any) -> in
     return 0
 
 
-@cfunc(LOGP_SIGNATURE, cache=True, error_model="numpy")
-def guide_logp(size: int, position: Any, gradient: Any, value_out: Any, data: Any) -> int:
-    """Write the value and gradient of a `Guide`, laid out by its `native`."""
-    count, bends, total = types.int64(size), int(data[0]), 0.0
-    for k in range(count):
-        gradient[k] = 0.0
-    for row in range(bends + int(data[1])):
-        at, along = 2 + row * (count + 2), 0.0
-        for k in range(count):
-            along += data[at + k] * position[k]
-        first, second = data[at + count], data[at + count + 1]
-        if row < bends:
-            bend = sqrt(1 + (along - first) ** 2)
-            total, rate = total + second * bend, second * (along - first) / bend
-        else:
-            rate = min(max(along, first), second) - along
-            total -= rate * rate / 2
-        for k in range(count):
-            gradient[k] += rate * data[at + k]
-    value_out[0] = total
-    return 0 if isfinite(total) else 4
-
-
 def packed(*parts: Any) -> np.ndarray:
     """Lay arrays out as a callback's data: each one's start, rows and columns, then their bytes.
 
@@ -97,3 +74,30 @@ def call(_: Any, address: Any, position: Any, gradient: Any, value: Any, data: A
         return builder.call(builder.inttoptr(given[0], kind.as_pointer()), arguments)
 
     return types.int64(address, position, gradient, value, data), generate
+
+
+@cfunc(LOGP_SIGNATURE, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+def guide_logp(size: int, position: Any, gradient: Any, value_out: Any, data: Any) -> int:
+    """Write the value and gradient of a `Guide`. Loops run along its many terms, to vectorise."""
+    slopes, shifts, weights = matrix(data, 0), vector(data, 1), vector(data, 2)
+    low, high, rates, total = vector(data, 3), vector(data, 4), np.zeros(slopes.shape[1]), 0.0
+    for k in range(len(slopes)):
+        row, x = slopes[k], position[k]
+        for at in range(len(rates)):
+            rates[at] += row[at] * x
+    for at in range(len(weights)):
+        along = rates[at] - shifts[at]
+        bend = sqrt(1 + along * along)
+        total += weights[at] * bend
+        rates[at] = weights[at] * along / bend
+    for at in range(len(low)):
+        along = rates[len(weights) + at]
+        rates[len(weights) + at] = rate = min(max(along, low[at]), high[at]) - along
+        total -= rate * rate / 2
+    for k in range(len(slopes)):
+        row, slope = slopes[k], 0.0
+        for at in range(len(rates)):
+            slope += row[at] * rates[at]
+        gradient[k] = slope
+    value_out[0] = total
+    return 0 if isfinite(total) else 4

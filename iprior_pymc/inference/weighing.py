@@ -1,22 +1,26 @@
 """Weighing the draws that NUTS took on a guide, and replacing a guide that fails."""
 
+from functools import partial
+
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
 from iprior_pymc.common.progress import Forecast, progress
+from iprior_pymc.inference.chains import Advance
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.guide import guides
 from iprior_pymc.inference.resampling import efficiency, resampled
 
-# Of the weights of a guide's draws; less hints at a region that it missed. A later guide has been
-# shown the regions that the first misjudged.
-_LEAST_EFFICIENCY, _LEAST_OF_LATER = 0.8, 0.4
+# The least effective share in a sample of a guide's draws, and then in each whole chain. Less hints
+# at a region that it missed. A later guide has been shown the regions that the first misjudged.
+_LEAST_OF_FIRST, _LEAST_OF_LATER = (0.8, 0.6), (0.4, 0.4)
 # Weights this even move a mean by under 0.05 sd, as truncating a kernel does.
 _EXACT_EFFICIENCY, _OUTERMOST, _SAMPLED = 0.9975, 40, 150
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _AT_ONCE = 25  # draws that are weighed together
-_SLOW, _MOST_THINNED = 0.15, 16  # the effective share of draws below which they are thinned
+# Chains with fewer effective draws, and a lower share of them, would fail the checks once weighed.
+_ENOUGH, _SLOW, _MOST_THINNED = 800, 0.45, 16
 _JUDGED = range(100, 5000)  # draws in a chain; fewer say too little, and more would fill the memory
 
 
@@ -47,18 +51,19 @@ class Weighing:
         progressbar: bool,
         forecast: Forecast,
     ) -> None:
-        self._density, self._rng, self._is_costly = density, rng, is_costly
-        self._progressbar, self._offers = progressbar, guides(density, rng)
+        self._density, self._rng = density, rng
+        self._may_spare = is_costly and not density.estimates
+        self._bar, self._offers = progressbar, guides(density, rng)
         self.guide, self.thin, self.efficiency = next(self._offers, None), 1, 0.0
-        self._least, self._forecast = _LEAST_EFFICIENCY, forecast
+        self._least, self._forecast = _LEAST_OF_FIRST, forecast
         self.restart()
 
     def restart(self) -> None:
         """Forget the weights, for new chains."""
         if self.guide is None and self._density.estimates:
             raise NoGuideError
-        self._logs: np.ndarray | None = None
-        self._screened: np.ndarray | None = None
+        self._logs = np.empty((0, 0))  # NaN for a draw that has not been weighed
+        self._level: float | None = None  # which stands for every log weight
 
     def corrected(
         self, positions: np.ndarray, statistics: xr.Dataset
@@ -70,63 +75,68 @@ class Weighing:
         positions = positions[:, :: self.thin]
         statistics = statistics.thin(draw=self.thin).assign_coords(draw=range(positions.shape[1]))
         statistics["diverging"] = statistics["diverging"].copy(data=diverged)
-        if self._logs is None and self.thin < _MOST_THINNED and _is_slow(positions):
+        if not self._logs.size and self.thin < _MOST_THINNED and self._is_slow(positions):
             self.thin *= 4
             return None
-        values = self.guide.values(positions)
-        if self._is_costly and self._logs is None and not self._density.estimates:
-            self._screened = self._screen(positions, values)
-        if self._screened is None:
-            self._logs = self._weigh(positions, values)
-        else:
-            self._logs = np.full(values.shape, self._screened.mean())
-        self.efficiency = efficiency(self._logs if self._screened is None else self._screened)
-        if self.efficiency >= self._least:
+        if self._weigh_all(positions):
             return resampled(positions, statistics, self._logs, self._rng)
-        order = np.argsort(self._logs, axis=None)
-        worst = np.r_[order[: _MISJUDGED // 2], order[-_MISJUDGED:]]
+        known = ~np.isnan(self._logs)
+        order = np.argsort(self._logs[known])
+        worst = np.unique(np.r_[order[: _MISJUDGED // 2], order[-_MISJUDGED:]])
         try:
-            self.guide = self._offers.send(positions.reshape(-1, positions.shape[2])[worst])
+            self.guide = self._offers.send(positions[known][worst])
         except StopIteration:
             self.guide = None
         self.thin, self._least = self.thin if self.guide else 1, _LEAST_OF_LATER
         return None
 
-    def _screen(self, positions: np.ndarray, values: np.ndarray) -> np.ndarray | None:
-        """Give log weights that stand for those of all the draws, if they are all but equal.
+    def _is_slow(self, positions: np.ndarray) -> bool:
+        """Say whether chains mix slowly, as they do between two modes of a lengthscale."""
+        (chains, draws, size), axes = positions.shape, self._density.axes
+        if draws not in _JUDGED or axes is None:
+            return False
+        least = array_stats.ess(np.moveaxis(positions @ axes[:size].T, 2, 0)).min()
+        return bool(least < min(_ENOUGH, _SLOW * chains * draws))
 
-        The outermost draws, where a guide errs most, have their own. A sample stands for the rest.
-        """
-        every = positions.reshape(values.size, -1)
-        distances = (((every - every.mean(axis=0)) / (every.std(axis=0) + 1e-300)) ** 2).sum(axis=1)
-        farthest = np.argsort(-distances)[:_OUTERMOST]
-        outer = np.unique(np.r_[every.argmin(axis=0), every.argmax(axis=0), farthest])
-        inner = np.delete(np.arange(len(every)), outer)
-        chosen = np.r_[inner[:: -(-len(inner) // _SAMPLED) or 1], outer]
-        logs = self._density.values_at(every[chosen]) - values.ravel()[chosen]
-        logs = np.r_[np.resize(logs[: -len(outer)], len(inner)), logs[-len(outer) :]][None]
-        return logs if efficiency(logs) > _EXACT_EFFICIENCY else None
+    def _weigh_all(self, positions: np.ndarray) -> bool:
+        """Extend the log weights to all draws, or stop as soon as they fail the guide."""
+        known, self._logs = self._logs, np.full(positions.shape[:2], np.nan)
+        self._logs[: len(known), : known.shape[1]] = known
+        with progress("Weighing draws", count := np.isnan(self._logs).sum(), self._bar) as advance:
+            weigh = partial(self._weigh, positions, self._forecast.stage(advance, count))
+            if not known.size:
+                inner, outer = _sample(positions.reshape(self._logs.size, -1))
+                sample = np.r_[np.resize(weigh(inner), self._logs.size - len(outer)), weigh(outer)]
+                self.efficiency = efficiency(sample[None])
+                if self.efficiency < self._least[0]:
+                    return False
+                if self._may_spare and self.efficiency > _EXACT_EFFICIENCY:
+                    self._level = sample.mean()
+            if self._level is not None:
+                self._logs[:] = self._level
+                return True
+            for chain in np.arange(self._logs.size).reshape(self._logs.shape):
+                if efficiency(weigh(chain)[None]) < self._least[1]:
+                    return False
+        self.efficiency = efficiency(self._logs)
+        return self.efficiency >= self._least[1]
 
-    def _weigh(self, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Extend the log weights to all draws, stopping at any chain that fails the guide."""
-        logs, known = -values, values[:, :0] if self._logs is None else self._logs
-        logs[:, : known.shape[1]], count = known, logs.size - known.size
-        with progress("Weighing draws", count, self._progressbar) as advance:
-            advance = self._forecast.stage(advance, count)
-            for chain, draws in enumerate(positions):
-                for at in range(known.shape[1], len(draws), _AT_ONCE):
-                    logs[chain, at : at + _AT_ONCE] += self._density.values_at(
-                        some := draws[at : at + _AT_ONCE]
-                    )
-                    advance(len(some))
-                if efficiency(logs[chain, None]) < self._least:
-                    return logs[: chain + 1]
-        return logs
+    def _weigh(self, positions: np.ndarray, advance: Advance, chosen: np.ndarray) -> np.ndarray:
+        """Give the log weights of some draws, which are numbered through the chains."""
+        assert self.guide is not None
+        logs = self._logs.reshape(-1)
+        new = chosen[np.isnan(logs[chosen])]
+        for at in range(0, len(new), _AT_ONCE):
+            some = positions[np.unravel_index(own := new[at : at + _AT_ONCE], self._logs.shape)]
+            logs[own] = self._density.values_at(some) - self.guide.values(some)
+            advance(len(some))
+        return logs[chosen]
 
 
-def _is_slow(positions: np.ndarray) -> bool:
-    """Say whether chains mix slowly, as they do between two modes of a lengthscale."""
-    chains, draws = positions.shape[:2]
-    if draws not in _JUDGED:
-        return False
-    return bool(array_stats.ess(np.moveaxis(positions, 2, 0)).min() < _SLOW * chains * draws)
+def _sample(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Choose some draws to stand for the rest, and the outermost ones, where a guide errs most."""
+    scores = (positions - positions.mean(axis=0)) / (positions.std(axis=0) + 1e-300)
+    farthest = np.argsort(-np.vecdot(scores, scores))[:_OUTERMOST]
+    outer = np.unique(np.r_[positions.argmin(axis=0), positions.argmax(axis=0), farthest])
+    inner = np.delete(np.arange(len(positions)), outer)
+    return inner[:: -(-len(inner) // _SAMPLED) or 1], outer

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import xarray as xr
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 from iprior_pymc.inference import guide, nuts, weighing
 from iprior_pymc.inference.density import Density
@@ -153,3 +153,29 @@ def test_chains_of_even_weights_are_not_efficient_if_one_is_far_below_the_rest()
     logs = np.repeat([[0.0], [0.0], [0.0], [-50.0]], 10, axis=1)
     assert efficiency(logs[:3]) == pytest.approx(1)
     assert efficiency(logs) == pytest.approx(0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_guide_to_many_modes_has_no_peak_of_its_own_far_away(seed):
+    def logp(x):
+        own, off = x[:3], (x[3:] - np.logaddexp(0, 1.5 * x[:3])) / 0.5
+        value = np.logaddexp(2 * own, -2 * own).sum() - (own @ own + off @ off) / 2
+        slope = 2 * np.tanh(2 * own) - own + 3 * off * special.expit(1.5 * own)
+        return value, np.r_[slope, -2 * off]
+
+    density, rng = Density(logp, np.ones(6), None, axes=np.eye(6)), np.random.default_rng(seed)
+    found = next(guide.guides(density.whitened(), rng))
+    tops = [optimize.minimize(lambda x: -found.values(x), e) for e in rng.normal(0, 15, (30, 6))]
+    heights = np.array([density.whitened().logp(top.x)[0] for top in tops])
+    is_high = np.array([-top.fun > found.values(np.zeros(6)) - 5 for top in tops])
+    assert heights[is_high].min() > density.whitened().logp(np.zeros(6))[0] - 10
+
+
+def test_a_guide_that_fails_costs_only_a_sample_of_its_draws(monkeypatch):
+    density, calls = log_gammas(), []
+    fitted = next(guide.guides(density, np.random.default_rng(0)))
+    offers = [fitted._replace(weights=0.2 * fitted.weights), fitted]
+    monkeypatch.setattr(weighing, "guides", lambda *_: (each for each in offers))
+    counted = replace(density, value=lambda x: calls.append(1) or density.value_at(x))
+    assert_gamma(nuts.sample(counted, seed=0))
+    assert 4000 < len(calls) < 4200
