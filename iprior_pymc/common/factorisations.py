@@ -26,6 +26,15 @@ def low_rank_root(matrix: np.ndarray) -> np.ndarray:
     return np.tril(lower[:, :rank])[np.argsort(order)]
 
 
+def inverse_root(gram: np.ndarray) -> np.ndarray:
+    """Give R with ``R' gram R = I``, leaving out what is only rounding error."""
+    least = 1e-13 * gram.diagonal().max()
+    upper, order, rank, _ = linalg.lapack.dpstrf(gram, tol=least)
+    root = np.zeros((len(gram), rank))
+    root[order[:rank] - 1] = np.triu(linalg.lapack.dtrtri(upper[:rank, :rank])[0])
+    return root
+
+
 def without_noise(eigenvalues: np.ndarray) -> np.ndarray:
     """Zero the rounding error in null directions, which a large scale would turn into signal."""
     noise = 4 * np.finfo(float).eps * eigenvalues.max(axis=-1, keepdims=True)

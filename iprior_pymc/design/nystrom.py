@@ -8,10 +8,11 @@ from typing import Any, Self, override
 
 import numpy as np
 
+from iprior_pymc.common.factorisations import inverse_root
 from iprior_pymc.design.approximation import Approximation, Ranks
 from iprior_pymc.design.eigenvectors import Anchored, Eigenvectors
 from iprior_pymc.design.features import Cells, Exact, Features, FeatureSet, Product, exact_width
-from iprior_pymc.design.spectra.landmarks import Landmarks, inverse_root, pivots, pool
+from iprior_pymc.design.spectra.landmarks import Landmarks, pivots, pool
 from iprior_pymc.design.terms import Design, Inputs, take
 from iprior_pymc.design.variables import Labels, Smooth
 from iprior_pymc.kernels import Array, namespace

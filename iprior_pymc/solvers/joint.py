@@ -56,14 +56,15 @@ class JointFactor:
 
     def solve(self, pull: Coefficients) -> np.ndarray:
         """Give the weights' posterior mean."""
-        return self.factor.solve(self._stacked(pull)).reshape(-1, self._count)
+        return self.factor.solve(self.stacked(pull)).reshape(-1, self._count)
 
     def times_products(self, vectors: Coefficients) -> Coefficients:
         """Multiply the functions' coefficients by the cross-products."""
-        found = self.factor.products.times(self._stacked(vectors))
+        found = self.factor.products.times(self.stacked(vectors))
         return Coefficients(*(a.reshape(b.shape) for a, b in zip(found, vectors, strict=True)))
 
-    def _stacked(self, vectors: Coefficients) -> Coefficients:
+    def stacked(self, vectors: Coefficients) -> Coefficients:
+        """Give the functions' coefficients as one vector over the repeated columns."""
         local, shared = vectors
         stack = local.reshape(len(local), local.shape[1] * self._count, 1)
         return Coefficients(stack, shared.reshape(-1, 1))

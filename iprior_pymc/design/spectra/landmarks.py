@@ -12,7 +12,7 @@ from typing import override
 import numpy as np
 from scipy import linalg
 
-from iprior_pymc.common.factorisations import weighted_gram
+from iprior_pymc.common.factorisations import inverse_root, weighted_gram
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.spectra.base import Spectrum, spaced
 from iprior_pymc.design.terms import Design
@@ -60,15 +60,6 @@ def pivots(
 def pool(size: int, rank: int) -> np.ndarray:
     """Pick the candidates for landmarks at random: a stride could fall in step with a grid."""
     return np.sort(np.random.default_rng(0).choice(size, min(size, 2000 + 2 * rank), replace=False))
-
-
-def inverse_root(gram: np.ndarray) -> np.ndarray:
-    """Give R with ``R' gram R = I``, leaving out what is only rounding error."""
-    least = _SPENT / 100 * gram.diagonal().max()
-    upper, order, rank, _ = linalg.lapack.dpstrf(gram, tol=least)
-    root = np.zeros((len(gram), rank))
-    root[order[:rank] - 1] = np.triu(linalg.lapack.dtrtri(upper[:rank, :rank])[0])
-    return root
 
 
 class Landmarks(Spectrum):

@@ -5,9 +5,14 @@ regression, and the rows enter through their cross-products only. NUTS moves on 
 density. Each of its draws then tries a few sets of weights from the sites' Gaussian, and keeps one
 in proportion to its importance under the true likelihood. The mean of those importances estimates
 the true density without bias, so resampling by it leaves nothing of the approximation.
+
+A small group's posterior can have a longer tail than the Gaussian. The tries are stretched along
+such latent values, from z sds to ``sinh(a z) / a``, and their importances allow for that.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
@@ -15,6 +20,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from iprior_pymc.common.factorisations import inverse_root
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.engines.latent.draws import named
 from iprior_pymc.engines.latent.evidence import Evidence
@@ -32,6 +38,7 @@ _PILOTS, _PILOT = 6, 20  # batches of weights at the mode, which show how many e
 # So many latent values are moved by so many sds. Where a log importance rose by more than the last,
 # the 2.5% quantiles began to stray from those of NUTS on the weights themselves.
 _TAILS, _TAIL_SDS, _MOST_EXCESS = 10, 3.0, 1.2
+_STRETCHED_FROM, _STRETCH = 0.6, 0.6  # such a rise, and a
 _SPREAD = 0.06  # the variance, over the mean squared, that is allowed to a draw's estimate
 
 
@@ -57,6 +64,10 @@ class _Tries(NamedTuple):
     extra: np.ndarray
 
 
+def _side_by_side(parts: list[Coefficients]) -> Coefficients:
+    return Coefficients(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+
+
 class Collapsed:
     """The density of a `Hyperprior`'s position, about the `centre` of an evidence's last state.
 
@@ -65,6 +76,8 @@ class Collapsed:
     tries : int
         The sets of weights that each draw needs, in opposite pairs if there are several.
     """
+
+    _stretched: Coefficients | None = None
 
     def __init__(self, evidence: Evidence, centre: np.ndarray, rng: np.random.Generator) -> None:
         self._evidence, self._centre, self._rng = evidence, centre, rng
@@ -78,6 +91,7 @@ class Collapsed:
         self._sds = np.sqrt(gaussian.covariances(gaussian.design)[:, 0, :1])
         self._scores = self._terms(evidence.operator(centre), self._fitted)[1]
         self._kept: dict[bytes, tuple[float, np.ndarray]] = {}
+        self._stretched = self._long_tails()
         pilot = np.vstack([self._importances([self._try(centre, _PILOT)]) for _ in range(_PILOTS)])
         ratios = pilot.size * special.softmax(pilot)
         pairs = ceil(ratios.reshape(_PILOTS, 2, -1).mean(axis=1).var() / _SPREAD)
@@ -125,41 +139,66 @@ class Collapsed:
         """Draw so many sets of weights, unless the first `half` of their deviations is given."""
         operator, loadings, joint, _, mean = self._given(free)
         half = joint.deviations(self._rng, -(-count // 2)) if half is None else half
+        half, rise = self._stretch(joint, half)
         weights = mean + (drawn := np.concatenate([half, -half])[:count])
-        prior = self._evidence.hyperprior.logp(free)[0]
-        logs = prior + ((drawn**2 - weights**2).sum(axis=(1, 2)) - joint.factor.log_det) / 2
+        logs = self._evidence.hyperprior.logp(free)[0] + np.tile(rise, 2)[:count]
+        logs += ((drawn**2 - weights**2).sum(axis=(1, 2)) - joint.factor.log_det) / 2
         columns = loadings.times(np.hstack([mean, *half]))
         return _Tries(weights, logs, columns, np.exp(operator.logs[self._extra]))
 
-    def has_long_tail(self) -> bool:
-        """Say whether the sites miss a tail, at the mode or with each scale larger by its sd."""
-        bends = curvature(self.logp, self._centre, 0.01).diagonal()
-        larger = self._centre + np.isin(self._evidence.groups, ("lambda", "sd")) / np.sqrt(
-            bends.clip(1)
+    def _stretch(self, joint: JointFactor, half: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Stretch some deviations, and give what that adds to the logs of their importances."""
+        if self._stretched is None:
+            return half, np.zeros(len(half))
+        rows, steps = (
+            e(self._stretched) for e in (joint.factor.loadings.project, joint.factor.solve)
         )
-        return not all(self._tail_excess(each) < _MOST_EXCESS for each in (self._centre, larger))
+        root = inverse_root(rows.T @ steps)
+        z = half.reshape(len(half), -1) @ rows @ root
+        far = np.sinh(_STRETCH * z) / _STRETCH
+        rise = np.log(np.cosh(_STRETCH * z)) + (z**2 - far**2) / 2
+        return half + ((far - z) @ root.T @ steps.T).reshape(half.shape), rise.sum(axis=1)
 
-    def _tail_excess(self, free: np.ndarray) -> float:
-        """Give the most that a log importance rises, far out along the least certain latent values.
+    @cached_property
+    def _checked(self) -> list[np.ndarray]:
+        """The mode, and the same with each scale larger by its sd."""
+        bends = curvature(self.logp, self._centre, 0.01).diagonal().clip(1)
+        is_scale = np.isin(self._evidence.groups, ("lambda", "sd"))
+        return [self._centre, self._centre + is_scale / np.sqrt(bends)]
+
+    def _long_tails(self) -> Coefficients | None:
+        """Give the rows of the latent values whose tails the sites make too short."""
+        tails = (each for free in self._checked for each in self._tails(free, _TAILS))
+        rows = [row for row, excess in tails if excess > _STRETCHED_FROM]
+        return _side_by_side(rows) if rows else None
+
+    def has_long_tail(self) -> bool:
+        """Say whether the tries miss a tail even so, or have too many to stretch."""
+        count = _TAILS * (1 + (self._stretched is not None))
+        tails = (each for free in self._checked for each in self._tails(free, count))
+        return not all(excess < _MOST_EXCESS for _, excess in tails)
+
+    def _tails(self, free: np.ndarray, count: int) -> Iterator[tuple[Coefficients, float]]:
+        """Give the least certain latent values' rows, and the rise in log importance far out.
 
         A level without events has a long tail there, which a few thousand tries would never reach.
         """
         _, loadings, joint, _, mean = self._given(free)
-        design, steps = Matrix(self._units, loadings), [0 * mean]
+        design, steps, rows = Matrix(self._units, loadings), [0 * mean], []
         left = np.einsum("iaa->ia", joint.covariances(design)).copy()
-        for _ in range(_TAILS):
+        for _ in range(count):
             (pull := np.zeros(left.shape)).flat[at := left.argmax()] = 1
-            covariances = design @ (step := joint.solve(self._units.project(pull)))
+            covariances = design @ (step := joint.solve(row := self._units.project(pull)))
             variance = covariances.flat[at] + np.finfo(float).tiny
             steps.append(_TAIL_SDS * step / np.sqrt(variance))
+            rows.append(joint.stacked(row))
             left -= covariances**2 / variance  # so that the next is unlike this one
-        logs = self._importances([self._try(free, 2 * len(steps), np.array(steps))])[0]
-        return float(logs.max() - logs[0])
+        logs = self._importances([self._try(free, 2 * len(steps), np.array(steps))]).reshape(2, -1)
+        return zip(rows, logs.max(axis=0)[1:] - logs[0, 0], strict=True)
 
     def _importances(self, tried: list[_Tries]) -> np.ndarray:
         """Give the logs, with one pass over the design for all the positions."""
-        parts = zip(*(each.columns for each in tried), strict=True)
-        values = self._units.times(Coefficients(*(np.concatenate(e, axis=-1) for e in parts)))
+        values = self._units.times(_side_by_side([each.columns for each in tried]))
         values = values.reshape(len(values), len(tried), -1, self._fitted.shape[1])
         logs = np.array([each.logs for each in tried])
         for own, each, (f, *moves) in zip(

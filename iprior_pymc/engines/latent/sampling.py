@@ -64,7 +64,9 @@ def sample(
 
 
 def _row_work(problem: Problem) -> int:
-    return problem.base.size * (problem.space.width + _ROW)
+    """Count a gradient's products. Rows that share their inputs may still differ in response."""
+    terms = len(problem.likelihood.units) * problem.link.functions
+    return problem.base.size * problem.space.width + terms * _ROW
 
 
 def _collapsing_repays(evidence: Evidence) -> bool:

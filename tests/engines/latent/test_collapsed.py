@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import iprior_pymc as ip
+from iprior_pymc.engines.latent import collapsed as module
 from iprior_pymc.engines.latent import sampling
 from iprior_pymc.engines.latent.collapsed import Collapsed
 from iprior_pymc.engines.latent.evidence import at_mode
@@ -79,9 +80,13 @@ def test_the_density_has_no_false_peak_at_a_far_dispersion(family):
     assert max(density.logp(centre + each)[0] for each in steps) < density.logp(centre)[0]
 
 
-def draws(fit):
+def sampled(fit):
     posterior, problem = fit.idata["posterior"].to_dataset(), fit.model.problem
-    found = Sampled(problem, posterior.drop_dims("basis").assign(w=fit.idata["weights"]["w"]))
+    return Sampled(problem, posterior.drop_dims("basis").assign(w=fit.idata["weights"]["w"]))
+
+
+def draws(fit):
+    found = sampled(fit)
     latent = found.at_units(np.arange(len(found.logs)))[:, ::400]
     return np.hstack([found.logs, latent.reshape(len(latent), -1)])
 
@@ -113,6 +118,35 @@ def test_a_level_without_events_keeps_its_long_tail(terms):
     assert "guide_efficiency" not in model.fit(seed=0, draws=100, tune=100).idata.attrs
 
 
+@pytest.mark.parametrize("name", ["counts", "three classes"])
+def test_stretched_tries_estimate_the_same_density(name, monkeypatch):
+    model, found = MODELS[name](table(1000)), []
+    for least in (np.inf, -np.inf):
+        monkeypatch.setattr(module, "_STRETCHED_FROM", least)
+        monkeypatch.setattr(module, "_TAILS", 2)
+        density, centre = collapsed(model)
+        density.tries = 20
+        found.append(special.logsumexp(density.estimates(centre + 1e-12 * np.arange(100)[:, None])))
+    assert found[0] != found[1]
+    assert found[0] == pytest.approx(found[1], abs=0.1)
+
+
+def test_a_group_of_one_row_gets_the_long_tail_that_quadrature_gives_it(monkeypatch):
+    monkeypatch.setattr(sampling, "_collapsing_repays", lambda _: True)
+    rng, groups = np.random.default_rng(0), np.r_[np.arange(2500) % 10, 10]
+    y = rng.gamma(1.0, np.exp(1.5 * rng.normal(size=11))[groups])
+    data = pd.DataFrame({"y": np.r_[y[:-1], 0.2], "g": groups.astype(str)})
+    model = ip.GLM("y ~ (1 | g)", data, "gamma", fixed={"intercept": 0.0, "sd[1 | g]": 2.5})
+    fit = model.fit(seed=0, draws=2000)
+    assert "guide_efficiency" in fit.idata.attrs
+    lone = sampled(fit).at_units(np.arange(8000))[:, model.problem.unit_of_row[-1], 0]
+    f, alpha = np.linspace(-8, 12, 4001), float(fit.idata["posterior"]["alpha"].mean())
+    odds = stats.gamma.pdf(0.2, alpha, scale=np.exp(f) / alpha) * stats.norm.pdf(f, 0, 2.5)
+    for share in (0.025, 0.5, 0.975, 0.995):
+        right = f[np.searchsorted(np.cumsum(odds) / odds.sum(), share)]
+        assert (lone < right).mean() == pytest.approx(share, abs=0.06 * (share - share**2) ** 0.5)
+
+
 def test_the_weights_are_sampled_too_if_no_guide_is_found(monkeypatch):
     model = ip.GLM("count ~ x", table(2500), "poisson")
     quick = model.fit(seed=0)
@@ -130,3 +164,10 @@ def test_a_skewed_level_does_not_keep_the_ranks_growing():
     y = (rng.random(rows) < 0.02 * np.exp(0.5 * x)) & (g != "d")
     model = ip.GLM("y ~ x + fbm(z) + g", pd.DataFrame({"x": x, "z": z, "g": g, "y": y}), "binomial")
     assert max(model.features.ranks.values()) <= 30
+
+
+def test_many_responses_in_a_few_cells_count_as_many_rows():
+    data = table(3000).assign(size=lambda rows: np.exp(rows["x"]))
+    for response, family, repays in (("size", "gamma", True), ("count", "poisson", False)):
+        problem = ip.GLM(f"{response} ~ (1 | g)", data, family).problem
+        assert sampling._collapsing_repays(at_mode(problem)[0]) == repays
