@@ -103,7 +103,7 @@ def grow(
     most : float
         The total of the ranks past which exact features are returned instead.
     """
-    design, anchors = features.design, 0
+    design, anchors, tried = features.design, 0, features.ranks
     widest = max(dimensions(design, key) for key in features.ranks) or _MOST_DIMENSIONS
     tolerance = SETTLED_SDS * min(widest, _MOST_DIMENSIONS)
     trial, before, seconds, has_warned = fit(features, True), None, 0.0, False
@@ -117,7 +117,9 @@ def grow(
         if not features.approximate:
             return features
         ranks, moved, anchor = features.ranks, features, features.anchor_for(trial.shape)
-        detail = {key: _rank_of_detail(design, key, trial, rank) for key, rank in ranks.items()}
+        # A long lengthscale lowers the ranks, but what it passed over need not be offered again.
+        tried = {key: max(rank, tried.get(key, 0)) for key, rank in ranks.items()}
+        detail = {key: _rank_of_detail(design, key, trial, rank) for key, rank in tried.items()}
         is_last = not (any(detail.values()) or can_afford(features.finer()))
         if is_last and is_close(before):  # the scales may ask for more than would change the fit
             return features

@@ -266,3 +266,12 @@ def test_many_new_rows_of_an_estimated_shape_are_predicted_as_a_few_are(terms):
     new = table(1, 1500)
     new.loc[:2, "x"] = new["x"].max() + np.array([0.1, 0.5, 3]) * new["x"].std()
     assert fit.predict(new)[:20].to_numpy() == pytest.approx(fit.predict(new[:20]).to_numpy())
+
+
+def test_detail_that_a_long_lengthscale_has_passed_over_does_not_keep_the_ranks_growing():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=20_000)
+    y = 3 * x + 0.08 * np.sin(40 * x) + rng.normal(size=len(x))
+    model = ip.Regression("y ~ se(x)", pd.DataFrame({"x": x, "y": y}))
+    assert model.fit("ml").estimates["lengthscale[x]"] > 0.5
+    assert model.features.ranks[(0,)] < 30
