@@ -3,13 +3,16 @@
     python benchmarks/sweep.py [models at each size] [sizes...] [--seed N] [--method fast]
 
 The predictors are those of real houses, resampled with a little noise past their 2,930 rows. The
-responses are simulated from the log price, so that every family has one. Times are CPU seconds.
+responses are simulated from the log price, so that every family has one. Times are the seconds
+that a user waits, and the last is the fit's time on all the cores together.
 """
 
 import argparse
+import re
 import signal
 import time
 import warnings
+from functools import partial
 from tempfile import TemporaryDirectory
 
 import matplotlib
@@ -39,13 +42,21 @@ TERMS = [
     "fbm(east, north)",
     "se(area) * se(year)",
     "place * fbm(area)",
+    "air * style",
+    "se(area) + se(year)",
+    "matern(east, north)",
+    "fbm(area) + fbm(year) + fbm(lot) + fbm(east)",
+    "auto(area, year, lot, air)",
 ]
 GROUPS = ["", "", " + (1 | place)", " + (area | place)", " + (1 | place) + (1 | sold)"]
 SMOOTHED = ["area", "year", "east", "north"]
 COUNTS = [{}, {}, {"offset": "shift"}, {"zeros": "air"}]
 ERRORS = [{}, {}, {"weights": "weight"}, {"log_sigma": "air + area"}, {"error_correlation": "AR1"}]
 FAMILIES = ["gaussian"] * 5 + ["two", "two", "three", "poisson", "negative_binomial", "binomial"]
-FAMILIES += ["ordinal", "student_t", "gamma", "beta"]
+FAMILIES += ["ordinal", "student_t", "gamma", "beta", "beta_binomial", "survival"]
+KINDS = {"gaussian": ip.Regression, "two": ip.Probit, "three": ip.Probit}
+KINDS["beta_binomial"] = partial(ip.GLM, family="beta_binomial", trials=10)
+KINDS["survival"] = partial(ip.Survival, event="ended")
 COLUMNS = {"Gr_Liv_Area": "area", "Lot_Area": "lot", "TotRms_AbvGrd": "rooms", "Mo_Sold": "month"}
 COLUMNS |= {"Year_Built": "year", "Longitude": "east", "Latitude": "north", "Central_Air": "air"}
 COLUMNS |= {"Bldg_Type": "style", "Neighborhood": "place", "Year_Sold": "sold", "Sale_Price": "y"}
@@ -65,12 +76,13 @@ def table(rows, family, rng):
         "negative_binomial": rng.poisson(np.exp(1 + noisy)),
         "binomial": noisy > 0,
         "gamma": np.exp(noisy),
-        "beta": rng.beta(9 * share, 9 - 9 * share).clip(1e-4, 1 - 1e-4),
+        "beta": (shares := rng.beta(9 * share, 9 - 9 * share).clip(1e-4, 1 - 1e-4)),
+        "beta_binomial": rng.binomial(10, shares),
+        "survival": (times := rng.exponential(np.exp(f))).clip(max=2),
     }
     more = {"weight": rng.uniform(0.5, 2, rows), "shift": rng.normal(0, 0.1, rows)}
-    return data.assign(
-        y=responses.get(family, noisy), step=data.groupby("place").cumcount(), **more
-    )
+    more |= {"step": data.groupby("place").cumcount(), "ended": times < 2}
+    return data.assign(y=responses.get(family, noisy), **more)
 
 
 def draw(rows, rng):
@@ -86,11 +98,8 @@ def draw(rows, rng):
     name = f"{family}: {formula[4:]} {' '.join(options)}"
     if "error_correlation" in options:
         options = {"error_correlation": ip.AR1("step", by="place")}
-    if family in ("gaussian", "two", "three"):
-        return name, lambda: (ip.Regression if family == "gaussian" else ip.Probit)(
-            formula, data, **options
-        )
-    return name, lambda: ip.GLM(formula, data, str(family), **options)
+    kind = KINDS.get(family, partial(ip.GLM, family=str(family)))
+    return name, partial(kind, formula, data, **options)
 
 
 def predict(fit):
@@ -98,6 +107,11 @@ def predict(fit):
     data = fit.model.data
     moved = {name: data[name] + 0.01 * data[name].std() for name in SMOOTHED if name in data}
     fit.predict(data.assign(**moved))
+
+
+def means(fit):
+    first = next(name for name in re.findall(r"\w+", fit.model.terms[0]) if name in fit.model.data)
+    fit.means(first, **{} if isinstance(fit.model, ip.Survival) else {"scale": "response"})
 
 
 def plot(fit):
@@ -113,7 +127,7 @@ def save(fit):
 CALLS = {
     "print": repr,
     "predict": predict,
-    "means": lambda fit: fit.means(fit.model.formula.predictors[0], scale="response"),
+    "means": means,
     "plot": plot,
     "loo": lambda fit: fit.loo(),
     "save": save,
@@ -122,19 +136,20 @@ CALLS = {
 
 def seconds(build, method):
     """Time each call, until the patience runs out."""
-    found, start = {}, time.process_time()
-    signal.setitimer(signal.ITIMER_PROF, PATIENCE_SECONDS)
+    found, start, before, used = {}, time.perf_counter(), time.process_time(), None
+    signal.setitimer(signal.ITIMER_REAL, PATIENCE_SECONDS)
     try:
         fit = build().fit(method, seed=0, progressbar=False)
-        found["fit"], note = time.process_time() - start, "NOT CONVERGED" * (not fit.converged)
+        found["fit"], note = time.perf_counter() - start, "NOT CONVERGED" * (not fit.converged)
+        used = time.process_time() - before
         for name, call in CALLS.items():
-            start = time.process_time()
+            start = time.perf_counter()
             call(fit)
-            found[name] = time.process_time() - start
+            found[name] = time.perf_counter() - start
     except (KeyboardInterrupt, ip.InputError) as error:
-        found[["fit", *CALLS][len(found)]], note = time.process_time() - start, repr(error)[:80]
-    signal.setitimer(signal.ITIMER_PROF, 0)
-    return found, note
+        found[["fit", *CALLS][len(found)]], note = time.perf_counter() - start, repr(error)[:80]
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return found | {"fit, CPU": used or time.process_time() - before}, note
 
 
 def give_up(*_):
@@ -150,7 +165,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     matplotlib.use("Agg")
     warnings.simplefilter("ignore", UserWarning)
-    signal.signal(signal.SIGPROF, give_up)
+    signal.signal(signal.SIGALRM, give_up)
     for rows in given.sizes:
         rng, times = np.random.default_rng([given.seed, rows]), []
         for _ in range(given.count):
