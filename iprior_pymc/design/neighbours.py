@@ -123,10 +123,12 @@ class _InMetric(Neighbours):
     def _among_sample(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count = min(_BLENDED + 1, len(self._sample))
         distances, nearest = np.empty((len(points), count)), np.empty((len(points), count), int)
-        for rows in chunks(len(points), 4 * len(self._sample)):
+        for rows in chunks(len(points), 40 * len(self._sample)):
             every = self._variable.squared_between(points[rows], self._sample)
-            nearest[rows] = np.argpartition(every, np.arange(count), axis=1)[:, :count]
-            distances[rows] = np.take_along_axis(every, nearest[rows], axis=1)
+            each = np.arange(len(every))
+            for at in range(count):  # so few passes are quicker than a partition
+                nearest[rows, at] = found = every.argmin(axis=1)
+                distances[rows, at], every[each, found] = every[each, found], np.inf
         return distances, nearest
 
     def _nearest(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:

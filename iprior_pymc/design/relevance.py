@@ -40,22 +40,23 @@ class Metric(NamedTuple):
     def between(self, a: np.ndarray, b: np.ndarray, is_label: np.ndarray) -> np.ndarray:
         """Give D, the squared distance between the rows' features."""
         x, z = a[:, ~is_label], b[:, ~is_label]
+        differ = [a[:, j, None] != b[:, j] for j in np.flatnonzero(is_label)]
 
-        def squared(weights: np.ndarray) -> np.ndarray:
+        def squared(weights: np.ndarray, of_labels: np.ndarray) -> np.ndarray:
             # Columns are near 0 and of unit variance, so a matrix product loses little to rounding.
             own = weights[~is_label]
-            return np.maximum((x**2 @ own)[:, None] + z**2 @ own - (2 * own * x) @ z.T, 0)
+            left = np.column_stack([-2 * own * x, x**2 @ own, np.ones(len(x))])
+            found = left @ np.vstack([z.T, np.ones(len(z)), z**2 @ own])
+            for unequal, weight in zip(differ, of_labels[is_label], strict=True):
+                found += weight * unequal
+            return np.maximum(found, 0, out=found)
 
-        def unequal(weights: np.ndarray) -> np.ndarray | float:
-            if not (own := weights[is_label]).any():
-                return 0.0
-            return own.sum() * cdist(a[:, is_label], b[:, is_label], "hamming", w=own)
-
-        distances = (
-            -2 * self.joint * np.expm1(-np.sqrt(squared(self.squares) + unequal(self.squares)))
-        )
-        distances += cdist(x * self.curves[~is_label], z * self.curves[~is_label], "cityblock")
-        return distances + squared(self.lines) + unequal(self.curves + self.lines)
+        found = np.sqrt(squared(self.squares, self.squares))
+        np.expm1(np.negative(found, out=found), out=found)
+        found *= -2 * self.joint
+        found += cdist(x * self.curves[~is_label], z * self.curves[~is_label], "cityblock")
+        found += squared(self.lines, self.curves + self.lines)
+        return found
 
 
 def learn_metric(values: np.ndarray, is_label: np.ndarray, own: int, y: np.ndarray) -> Metric:

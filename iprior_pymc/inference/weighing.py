@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 import xarray as xr
-from arviz_stats.base import array_stats
 
 from iprior_pymc.common.progress import Forecast, progress
 from iprior_pymc.inference.chains import Advance
 from iprior_pymc.inference.density import Density
+from iprior_pymc.inference.diagnostics import MIN_ESS, chain_statistics
 from iprior_pymc.inference.guide import guides
 from iprior_pymc.inference.resampling import efficiency, resampled
 
@@ -75,7 +75,7 @@ class Weighing:
         positions = positions[:, :: self.thin]
         statistics = statistics.thin(draw=self.thin).assign_coords(draw=range(positions.shape[1]))
         statistics["diverging"] = statistics["diverging"].copy(data=diverged)
-        if not self._logs.size and self.thin < _MOST_THINNED and self._is_slow(positions):
+        if self.thin < _MOST_THINNED and self._is_slow(positions):
             self.thin *= 4
             return None
         if self._weigh_all(positions):
@@ -95,8 +95,11 @@ class Weighing:
         (chains, draws, size), axes = positions.shape, self._density.axes
         if draws not in _JUDGED or axes is None:
             return False
-        least = array_stats.ess(np.moveaxis(positions @ axes[:size].T, 2, 0)).min()
-        return bool(least < min(_ENOUGH, _SLOW * chains * draws))
+        found = chain_statistics(np.moveaxis(positions @ axes[:size].T, 2, 0))
+        # Draws that have been weighed are given up only if going on is sure to fail.
+        enough = MIN_ESS if self._logs.size else _ENOUGH
+        least = np.fmin(found["ess_bulk"], found["ess_tail"])
+        return bool((least < min(enough, _SLOW * chains * draws)).any())
 
     def _weigh_all(self, positions: np.ndarray) -> bool:
         """Extend the log weights to all draws, or stop as soon as they fail the guide."""

@@ -37,7 +37,7 @@ from iprior_pymc.solvers.rows import Coefficients
 _PILOTS, _PILOT = 6, 20  # batches of weights at the mode, which show how many each draw must try
 # So many latent values are moved by so many sds. Where a log importance rose by more than the last,
 # the 2.5% quantiles began to stray from those of NUTS on the weights themselves.
-_TAILS, _TAIL_SDS, _MOST_EXCESS = 10, 3.0, 1.2
+_TAILS, _TAIL_SDS, _MOST_EXCESS = 20, 3.0, 1.2
 _STRETCHED_FROM, _STRETCH = 0.6, 0.6  # such a rise, and a
 _SPREAD = 0.06  # the variance, over the mean squared, that is allowed to a draw's estimate
 
@@ -168,17 +168,16 @@ class Collapsed:
 
     def _long_tails(self) -> Coefficients | None:
         """Give the rows of the latent values whose tails the sites make too short."""
-        tails = (each for free in self._checked for each in self._tails(free, _TAILS))
+        tails = (each for free in self._checked for each in self._tails(free))
         rows = [row for row, excess in tails if excess > _STRETCHED_FROM]
         return _side_by_side(rows) if rows else None
 
     def has_long_tail(self) -> bool:
-        """Say whether the tries miss a tail even so, or have too many to stretch."""
-        count = _TAILS * (1 + (self._stretched is not None))
-        tails = (each for free in self._checked for each in self._tails(free, count))
+        """Say whether the tries miss a tail even so."""
+        tails = (each for free in self._checked for each in self._tails(free))
         return not all(excess < _MOST_EXCESS for _, excess in tails)
 
-    def _tails(self, free: np.ndarray, count: int) -> Iterator[tuple[Coefficients, float]]:
+    def _tails(self, free: np.ndarray) -> Iterator[tuple[Coefficients, float]]:
         """Give the least certain latent values' rows, and the rise in log importance far out.
 
         A level without events has a long tail there, which a few thousand tries would never reach.
@@ -186,7 +185,7 @@ class Collapsed:
         _, loadings, joint, _, mean = self._given(free)
         design, steps, rows = Matrix(self._units, loadings), [0 * mean], []
         left = np.einsum("iaa->ia", joint.covariances(design)).copy()
-        for _ in range(count):
+        for _ in range(_TAILS):
             (pull := np.zeros(left.shape)).flat[at := left.argmax()] = 1
             covariances = design @ (step := joint.solve(row := self._units.project(pull)))
             variance = covariances.flat[at] + np.finfo(float).tiny
