@@ -13,7 +13,7 @@ from scipy import fft
 
 from iprior_pymc.common.progress import warn_if_slow
 from iprior_pymc.design.approximation import Approximation, Members
-from iprior_pymc.design.features import FeatureSet
+from iprior_pymc.design.features import FeatureSet, exact_width
 from iprior_pymc.design.terms import Design
 from iprior_pymc.design.truncation import dimensions
 from iprior_pymc.design.variables import Smooth
@@ -185,7 +185,8 @@ def _rank_of_detail(design: Design, key: Members, trial: Trial, rank: int) -> in
     eigenvector. Its power is averaged over each octave that the fit hardly reaches.
     """
     is_smooth = key and all(isinstance(design.variables[k], Smooth) for k in key)
-    if trial.cells is None or trial.residuals is None or not is_smooth:
+    has_more = is_smooth and rank < exact_width(design, key) - 1
+    if trial.cells is None or trial.residuals is None or not has_more:
         return 0
     residuals = trial.residuals[_neighbouring(design, key, trial.cells)]
     powers = (fft.dct(residuals, norm="ortho", axis=0) ** 2).mean(axis=1)

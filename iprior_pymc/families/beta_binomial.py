@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.families.base import Terms, log_orders
-from iprior_pymc.families.beta import PHI, shapes
+from iprior_pymc.families.beta import PHI, shapes, trigamma
 from iprior_pymc.families.binomial import Binomial
 from iprior_pymc.kernels import Array
 
@@ -45,7 +45,8 @@ class BetaBinomial(Binomial):
     @override
     def log_density(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         (a, b), others = shapes(f, extra[0]), known[0] - y
-        return log_orders(y, others) + special.betaln(a + y, b + others) - special.betaln(a, b)
+        constant = log_orders(y, others) - _log_rise(extra[0], known[0])
+        return _log_rise(a, y) + _log_rise(b, others) + constant
 
     @staticmethod
     @override
@@ -65,9 +66,7 @@ class BetaBinomial(Binomial):
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         """Leave out a multiple of the score, whose mean is 0."""
         a, b = shapes(f, extra[0])
-        bends = (
-            special.zeta(2, s) - special.zeta(2, s + k) for s, k in ((a, y), (b, known[0] - y))
-        )
+        bends = (trigamma(s) - trigamma(s + k) for s, k in ((a, y), (b, known[0] - y)))
         return (a * b / extra[0]) ** 2 * sum(bends)
 
     @override
@@ -80,7 +79,11 @@ class BetaBinomial(Binomial):
         return pm.BetaBinomial, {"n": known[0].astype(int), "alpha": a, "beta": b}
 
 
+def _log_rise(shape: Array, count: Array) -> np.ndarray:
+    """Give the log of the rising factorial."""
+    return special.gammaln(shape + count) - special.gammaln(shape)
+
+
 def _rise(shape: Array, count: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Give the log of the rising factorial, and its slope in the `shape`."""
-    logs = special.gammaln(shape + count) - special.gammaln(shape)
-    return logs, special.psi(shape + count) - special.psi(shape)
+    """Give the same, and its slope in the `shape`."""
+    return _log_rise(shape, count), special.psi(shape + count) - special.psi(shape)

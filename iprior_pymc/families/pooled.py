@@ -36,16 +36,16 @@ class FamilyLikelihood:
         return replace(self, extra=extra) if len(extra) else self
 
     def of_rows(self, formula: Callable[..., Any], latent: np.ndarray) -> Any:
-        """Apply one of the family's formulas to each distinct row, at (units, 1) latent values."""
-        return formula(self.y, self.known, latent[self.units, 0], self.extra)
+        """Apply one of the family's formulas to each distinct row, at (..., units, 1) values."""
+        return formula(self.y, self.known, latent[..., 0].take(self.units, -1), self.extra)
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
         """Sum values of the distinct rows over all the rows of each unit."""
         return np.bincount(self.units, self.counts * values, len(self.totals))
 
-    def value(self, latent: np.ndarray) -> float:
-        """Give the log-likelihood."""
-        return self.counts @ self.of_rows(self.link.log_density, latent)
+    def value(self, latent: np.ndarray) -> Any:
+        """Give the log-likelihood of one set of latent values, or of each of several."""
+        return self.of_rows(self.link.log_density, latent) @ self.counts
 
     @np.errstate(over="ignore", invalid="ignore")  # NUTS takes such a step as a divergence
     def terms(self, latent: np.ndarray, logs: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:

@@ -140,11 +140,12 @@ class Likelihood:
         """Sum values of the sites, along the first axis, within each unit."""
         return values if len(values) == len(self._firsts) else np.add.reduceat(values, self._firsts)
 
-    def value(self, latent: np.ndarray) -> float:
-        """Give the log-likelihood alone."""
+    def value(self, latent: np.ndarray) -> np.ndarray:
+        """Give the log-likelihood alone, of each of several sets of latent values."""
         if not self.link.binary:
-            return self(latent)[0]
-        return self.counts @ special.log_ndtr((2.0 * self.labels - 1) * latent[self.units, 0])
+            return np.array([self(each)[0] for each in latent])
+        signed = (2.0 * self.labels - 1) * latent[..., 0].take(self.units, -1)
+        return special.log_ndtr(signed) @ self.counts
 
     def __call__(self, latent: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log-likelihood of latent values (units, functions), and its gradient."""

@@ -20,7 +20,7 @@ _EXACT_EFFICIENCY, _OUTERMOST, _SAMPLED = 0.9975, 40, 150
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _AT_ONCE = 25  # draws that are weighed together
 # Chains with fewer effective draws, and a lower share of them, would fail the checks once weighed.
-_ENOUGH, _SLOW, _MOST_THINNED = 800, 0.45, 16
+_ENOUGH, _SLOW, _MOST_THINNED = 800, 0.45, 256
 _JUDGED = range(100, 5000)  # draws in a chain; fewer say too little, and more would fill the memory
 
 

@@ -81,6 +81,11 @@ class Slope(NamedTuple):
         bars = [*map(np.subtract, self.bars, other.bars)]
         return Slope(self.local - other.local, self.dense - other.dense, bars)
 
+    def along(self, loadings: "Loadings") -> float:
+        """Give the slope in the log of a factor that multiplies all the loadings."""
+        parts = loadings.local, loadings.dense, *(matrix for matrix, _ in loadings.bars)
+        return sum(map(np.vdot, (self.local, self.dense, *self.bars), parts))
+
 
 @dataclass(frozen=True)
 class Loadings:

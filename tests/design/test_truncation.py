@@ -275,3 +275,15 @@ def test_detail_that_a_long_lengthscale_has_passed_over_does_not_keep_the_ranks_
     model = ip.Regression("y ~ se(x)", pd.DataFrame({"x": x, "y": y}))
     assert model.fit("ml").estimates["lengthscale[x]"] > 0.5
     assert model.features.ranks[(0,)] < 30
+
+
+def test_a_pattern_among_the_rows_of_one_value_asks_no_more_of_a_whole_kernel(monkeypatch):
+    asked, detail = [], growth._rank_of_detail
+    monkeypatch.setattr(growth, "_rank_of_detail", lambda *e: asked.append(detail(*e)) or asked[-1])
+    rng = np.random.default_rng(0)
+    x, z = rng.integers(60, size=20_000), rng.uniform(size=20_000)
+    y = 3 * z + rng.normal(size=60)[x] * np.cos(np.pi * z) + np.sin(x / 3) / 3
+    data = pd.DataFrame({"x": x, "z": z, "y": y + rng.normal(size=len(x))})
+    assert ip.Regression("y ~ se(z) + se(x)", data).fit("ml").converged
+    assert any(asked)
+    assert not any(asked[-2:])

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -32,14 +32,16 @@ from iprior_pymc.inference.density import Density
 from iprior_pymc.parameters.hyperprior import FAR
 from iprior_pymc.solvers.joint import JointFactor
 from iprior_pymc.solvers.loadings import Loadings, Matrix
-from iprior_pymc.solvers.rows import Coefficients
+from iprior_pymc.solvers.rows import Coefficients, Products
 
 _PILOTS, _PILOT = 6, 20  # batches of weights at the mode, which show how many each draw must try
 # So many latent values are moved by so many sds. Where a log importance rose by more than the last,
 # the 2.5% quantiles began to stray from those of NUTS on the weights themselves.
 _TAILS, _TAIL_SDS, _MOST_EXCESS = 20, 3.0, 1.2
 _STRETCHED_FROM, _STRETCH = 0.6, 0.6  # such a rise, and a
-_SPREAD = 0.06  # the variance, over the mean squared, that is allowed to a draw's estimate
+_LEVEL_ROWS, _NUDGE = 200, 1e-6
+_SPARE_VALUES, _MOST_SPARE = 2000, 10  # latent values in a draw's spare pairs, and those pairs
+_SPREAD = 0.1  # the variance, over the mean squared, that is allowed to a draw's estimate
 
 
 class _Given(NamedTuple):
@@ -50,6 +52,7 @@ class _Given(NamedTuple):
     joint: JointFactor
     pulls: Coefficients
     mean: np.ndarray
+    scale: float
 
 
 class _Tries(NamedTuple):
@@ -62,6 +65,7 @@ class _Tries(NamedTuple):
     logs: np.ndarray
     columns: Coefficients
     extra: np.ndarray
+    scale: float
 
 
 def _side_by_side(parts: list[Coefficients]) -> Coefficients:
@@ -88,63 +92,79 @@ class Collapsed:
         self._units, self._products = gaussian.design.rows, gaussian.joint.factor.products
         self._precisions, self._fitted = gaussian.precisions, gaussian.fitted
         self._pulls = self._units.project(gaussian.pull)
-        self._sds = np.sqrt(gaussian.covariances(gaussian.design)[:, 0, :1])
-        self._scores = self._terms(evidence.operator(centre), self._fitted)[1]
+        self._scores = self._terms(operator := evidence.operator(centre), self._fitted)[1]
+        self._own_level = self._level(operator.logs[self._extra])
         self._kept: dict[bytes, tuple[float, np.ndarray]] = {}
         self._stretched = self._long_tails()
         pilot = np.vstack([self._importances([self._try(centre, _PILOT)]) for _ in range(_PILOTS)])
         ratios = pilot.size * special.softmax(pilot)
         pairs = ceil(ratios.reshape(_PILOTS, 2, -1).mean(axis=1).var() / _SPREAD)
-        self.tries = 1 if ratios.var() < _SPREAD / 3 else 2 * pairs
+        # Another mode of a lengthscale may need more than this one, and few rows make them cheap.
+        spare = min(_SPARE_VALUES // self._fitted.size, _MOST_SPARE)
+        self.tries = max(2 * max(pairs * int(ratios.var() > _SPREAD / 3), spare), 1)
 
     def _terms(self, operator: Operator, f: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         return self._problem.likelihood.terms(self._problem.base + f, operator.logs[self._extra])
 
+    def _level(self, logs: np.ndarray) -> float:
+        """Give the log of some rows' information, at these logs of the family's parameters."""
+        own: Any = self._problem.likelihood
+        if not len(logs):
+            return 0.0
+        rows = slice(0, None, len(own.units) // _LEVEL_ROWS + 1)
+        f = (self._problem.base + self._fitted)[own.units[rows], 0]
+        each = own.link.information(own.y[rows], own.known[:, rows], f, np.exp(logs))
+        return float(np.log(own.counts[rows] @ each))
+
     def _given(self, free: np.ndarray) -> _Given:
-        """Condition on the sites, which the family's parameters tilt as they do the scores."""
+        """Condition on the sites, whose scores and precisions follow the family's parameters."""
         if not np.abs(free - self._centre).max() < FAR:
             raise np.linalg.LinAlgError
         problem, operator, pulls = self._problem, self._evidence.operator(free), self._pulls
         loadings = operator.design(problem.intercept.sd).loadings
+        products, scale = self._products, 1.0
         if self._has_extra:
-            tilt = self._terms(operator, self._fitted)[1] - self._scores
-            pulls = Coefficients(*map(np.add, pulls, self._units.project(tilt)))
-        joint = JointFactor(loadings, self._products, problem.link.functions)
-        return _Given(operator, loadings, joint, pulls, joint.solve(pulls))
+            scale = np.exp(self._level(operator.logs[self._extra]) - self._own_level)
+            tilt = self._terms(operator, self._fitted)[1] - scale * self._scores
+            pairs = zip(pulls, self._units.project(tilt), strict=True)
+            pulls = Coefficients(*(scale * own + more for own, more in pairs))
+            products = Products(*(scale * each for each in products))
+        joint = JointFactor(loadings, products, problem.link.functions)
+        return _Given(operator, loadings, joint, pulls, joint.solve(pulls), scale)
 
     def logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log-density under the sites, up to a constant, and its gradient."""
         try:
-            operator, loadings, joint, pulls, mean = self._given(free)
+            operator, loadings, joint, pulls, mean, scale = self._given(free)
         except np.linalg.LinAlgError:  # scales so large that rounding hides the prior
             return -np.inf, np.zeros(len(free))
         fitted, hyperprior = loadings.times(mean), self._evidence.hyperprior
         scores = Coefficients(*map(np.subtract, pulls, joint.times_products(fitted)))
-        slope = loadings.slope(scores, loadings.untied(mean)).less(joint.slope())
+        slope = loadings.slope(scores, loadings.untied(mean)).less(bend := joint.slope())
         in_logs, (value, gradient) = operator.in_logs(slope), hyperprior.logp(free)
         value -= joint.factor.log_det / 2
         if self._has_extra:
-            # The sites hold only near the mode of the family's parameters, and could rise without
-            # limit far from it. So the likelihood itself is averaged over the latent values.
-            f, value = self._units.times(fitted), value - np.vdot(mean, mean) / 2
-            for spread in (self._sds, -self._sds):
-                own, _, slopes = self._terms(operator, f + spread)
-                value += own / 2
-                in_logs[self._extra] += slopes / 2
+            # The sites could rise without limit far from the mode, so the likelihood itself counts.
+            own, _, slopes = self._terms(operator, self._units.times(fitted))
+            logs, freedom = operator.logs[self._extra], bend.along(loadings)
+            levels = [self._level(logs + each) for each in _NUDGE * np.eye(len(logs))]
+            value += own - np.vdot(mean, mean) / 2
+            rates = (np.array(levels) - self._own_level - np.log(scale)) / _NUDGE
+            in_logs[self._extra] += slopes - freedom * rates / 2
         else:
             value += np.trace(pulls.dot(fitted)) / 2
         return value, gradient + hyperprior.pullback(free, in_logs)
 
     def _try(self, free: np.ndarray, count: int, half: np.ndarray | None = None) -> _Tries:
         """Draw so many sets of weights, unless the first `half` of their deviations is given."""
-        operator, loadings, joint, _, mean = self._given(free)
+        operator, loadings, joint, _, mean, scale = self._given(free)
         half = joint.deviations(self._rng, -(-count // 2)) if half is None else half
         half, rise = self._stretch(joint, half)
         weights = mean + (drawn := np.concatenate([half, -half])[:count])
         logs = self._evidence.hyperprior.logp(free)[0] + np.tile(rise, 2)[:count]
         logs += ((drawn**2 - weights**2).sum(axis=(1, 2)) - joint.factor.log_det) / 2
         columns = loadings.times(np.hstack([mean, *half]))
-        return _Tries(weights, logs, columns, np.exp(operator.logs[self._extra]))
+        return _Tries(weights, logs, columns, np.exp(operator.logs[self._extra]), scale)
 
     def _stretch(self, joint: JointFactor, half: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Stretch some deviations, and give what that adds to the logs of their importances."""
@@ -182,7 +202,7 @@ class Collapsed:
 
         A level without events has a long tail there, which a few thousand tries would never reach.
         """
-        _, loadings, joint, _, mean = self._given(free)
+        _, loadings, joint, _, mean, _ = self._given(free)
         design, steps, rows = Matrix(self._units, loadings), [0 * mean], []
         left = np.einsum("iaa->ia", joint.covariances(design)).copy()
         for _ in range(_TAILS):
@@ -200,14 +220,12 @@ class Collapsed:
         values = self._units.times(_side_by_side([each.columns for each in tried]))
         values = values.reshape(len(values), len(tried), -1, self._fitted.shape[1])
         logs = np.array([each.logs for each in tried])
-        for own, each, (f, *moves) in zip(
-            logs, tried, np.moveaxis(values, 0, 2).copy(), strict=True
-        ):
-            likelihood, latent = self._problem.likelihood.at(each.extra), self._problem.base + f
-            for at, move in enumerate(moves):
-                pair = own[at :: len(moves)]
-                pair += np.einsum("ia,iab,ib", move, self._precisions, move) / 2
-                pair += [likelihood.value(latent + sign * move) for sign in (1, -1)[: len(pair)]]
+        for own, each, sets in zip(logs, tried, np.moveaxis(values, 0, 2).copy(), strict=True):
+            likelihood, mean = self._problem.likelihood.at(each.extra), self._problem.base + sets[0]
+            moves = sets[1:]
+            squares = np.einsum("tia,iab,tib->t", moves, self._precisions, moves)
+            own += np.tile(squares, 2)[: len(own)] * each.scale / 2
+            own += likelihood.value(mean + np.concatenate([moves, -moves])[: len(own)])
         return logs
 
     def estimates(self, positions: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ _USUAL = nuts.Run(tune=300, target_accept=0.85)  # the whitening leaves little t
 _SEPARABLE = nuts.Run(tune=300, target_accept=0.99)  # each row's likelihood is then nearly a step
 _COSTLY, _ROW = 50_000, 100  # products in a gradient, and what a row's likelihood is worth
 _LONG_PASS, _PASSES = 200_000, 100  # such products, and the passes that a draw's steps are worth
-_MOST_TRIES = 24  # of the weights for each draw, which cost as much as the steps that they spare
+_MOST_TRIES = 100  # of the weights for each draw, which cost as much as the steps that they spare
 _MOST_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
 
 
