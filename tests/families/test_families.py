@@ -10,6 +10,7 @@ from scipy import integrate, special, stats
 import iprior_pymc as ip
 from iprior_pymc.design.formulas.parsing import parse
 from iprior_pymc.engines.latent import quadrature
+from iprior_pymc.families.beta import trigamma
 from iprior_pymc.families.choice import FAMILIES
 from iprior_pymc.families.zeros import WithZeros, ZeroColumns
 
@@ -201,3 +202,8 @@ def test_an_ordinal_class_keeps_its_digits_in_both_tails(link):
     f = np.linspace(-25, 25, 41)
     expected = np.exp([family.log_density(y, 1, f, gaps) for y in range(4)]).T
     np.testing.assert_allclose(family.mean(1, f, gaps), expected, rtol=1e-9)
+
+
+def test_trigamma_is_scipys():
+    x = np.logspace(-40, 12, 500)
+    assert trigamma(x) == pytest.approx(special.polygamma(1, x), rel=1e-10, abs=0)
