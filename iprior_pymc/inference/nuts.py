@@ -90,7 +90,7 @@ def sample(
     import nutpie
 
     from iprior_pymc.inference.diagnostics import mixing_problems
-    from iprior_pymc.inference.weighing import Weighing
+    from iprior_pymc.inference.weighing import MOST_STEPS, Weighing
 
     lengths = [each for each in _LENGTHS if each >= first.draws] if draws is None else [draws]
     tune = first.tune if tune is None else tune
@@ -146,7 +146,8 @@ def sample(
                     posterior, found = target.expand(kept[0]), kept[1]
                     attrs = {"guide_efficiency": weighing.efficiency} if weighing.guide else {}
                 problems = mixing_problems(posterior[list(checked or posterior.data_vars)])
-                if not problems or found.sizes["draw"] == lengths[-1]:
+                is_full = trace["posterior"].sizes["draw"] > MOST_STEPS
+                if not problems or is_full or found.sizes["draw"] == lengths[-1]:
                     if divergences := int(found["diverging"].sum()):
                         problems.append(f"{divergences} transition(s) diverged.")
                     groups = {"posterior": posterior, "sample_stats": found}

@@ -14,13 +14,14 @@ from iprior_pymc.inference.resampling import efficiency, resampled
 
 # The least effective share in a sample of a guide's draws, and then in each whole chain. Less hints
 # at a region that it missed. A later guide has been shown the regions that the first misjudged.
-_LEAST_OF_FIRST, _LEAST_OF_LATER = (0.8, 0.6), (0.4, 0.4)
+_LEAST_OF_FIRST, _LEAST_OF_LATER = (0.8, 0.6), (0.25, 0.2)
 # Weights this even move a mean by under 0.05 sd, as truncating a kernel does.
 _EXACT_EFFICIENCY, _OUTERMOST, _SAMPLED = 0.9975, 40, 150
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _AT_ONCE = 25  # draws that are weighed together
 # Chains with fewer effective draws, and a lower share of them, would fail the checks once weighed.
-_ENOUGH, _SLOW, _MOST_THINNED = 800, 0.45, 256
+_ENOUGH, _SLOW = 800, 0.45
+MOST_STEPS = 500_000  # in a thinned chain, which nutpie holds whole
 _JUDGED = range(100, 5000)  # draws in a chain; fewer say too little, and more would fill the memory
 
 
@@ -75,7 +76,8 @@ class Weighing:
         positions = positions[:, :: self.thin]
         statistics = statistics.thin(draw=self.thin).assign_coords(draw=range(positions.shape[1]))
         statistics["diverging"] = statistics["diverging"].copy(data=diverged)
-        if self.thin < _MOST_THINNED and self._is_slow(positions):
+        has_room = 8 * self.thin * max(positions.shape[1], _ENOUGH) < MOST_STEPS
+        if has_room and self._is_slow(positions):
             self.thin *= 4
             return None
         if self._weigh_all(positions):

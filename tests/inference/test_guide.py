@@ -101,12 +101,11 @@ def test_a_guide_is_low_wherever_it_was_shown_that_the_density_is(depth):
     assert offers.send(pit).values(pit).max() < -7
 
 
-def test_chains_that_seldom_cross_between_two_modes_are_thinned_and_not_weighed_at_length():
+@pytest.mark.parametrize("gap", [2.5, 3.5])
+def test_chains_that_seldom_cross_between_two_modes_are_thinned_and_not_weighed_at_length(gap):
     def logp(x):
-        return -x @ x / 2 + np.logaddexp(2.5 * x[0], -2.5 * x[0]), [
-            2.5 * np.tanh(2.5 * x[0]),
-            0,
-        ] - x
+        slope = np.array([gap * np.tanh(gap * x[0]), 0]) - x
+        return np.logaddexp(gap * x[0], -gap * x[0]) - x @ x / 2, slope
 
     def expand(x):
         return xr.Dataset({"x": (("chain", "draw", "k"), x)})
@@ -116,7 +115,7 @@ def test_chains_that_seldom_cross_between_two_modes_are_thinned_and_not_weighed_
     assert results.attrs["converged"]
     assert first.shape == (4, 1000)
     assert (first > 0).mean() == pytest.approx(0.5, abs=0.06)
-    assert np.abs(first).mean() == pytest.approx(2.5, abs=0.06)
+    assert np.abs(first).mean() == pytest.approx(gap, abs=0.06)
 
 
 def test_lp_and_energy_are_those_of_the_posterior(monkeypatch):

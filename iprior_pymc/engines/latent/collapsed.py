@@ -38,7 +38,8 @@ _PILOTS, _PILOT = 6, 20  # batches of weights at the mode, which show how many e
 # So many latent values are moved by so many sds. Where a log importance rose by more than the last,
 # the 2.5% quantiles began to stray from those of NUTS on the weights themselves.
 _TAILS, _TAIL_SDS, _MOST_EXCESS = 20, 3.0, 1.2
-_STRETCHED_FROM, _STRETCH = 0.6, 0.6  # such a rise, and a
+_SCALE_SDS = (0, 1, 3)
+_STRETCHED_FROM, _STRETCHES = 0.6, (0.6, 1.0)  # such a rise, and the values of a to try
 _LEVEL_ROWS, _NUDGE = 200, 1e-6
 _SPARE_VALUES, _MOST_SPARE = 2000, 10  # latent values in a draw's spare pairs, and those pairs
 _SPREAD = 0.1  # the variance, over the mean squared, that is allowed to a draw's estimate
@@ -79,6 +80,8 @@ class Collapsed:
     ----------
     tries : int
         The sets of weights that each draw needs, in opposite pairs if there are several.
+    has_long_tail : bool
+        Whether the tries miss a tail, even when they are stretched.
     """
 
     _stretched: Coefficients | None = None
@@ -96,6 +99,11 @@ class Collapsed:
         self._own_level = self._level(operator.logs[self._extra])
         self._kept: dict[bytes, tuple[float, np.ndarray]] = {}
         self._stretched = self._long_tails()
+        for self._a in _STRETCHES:
+            missed = [sds for sds, _, excess in self._tails() if not excess < _MOST_EXCESS]
+            if not missed:
+                break
+        self.has_long_tail = min(missed, default=np.inf) <= 1
         pilot = np.vstack([self._importances([self._try(centre, _PILOT)]) for _ in range(_PILOTS)])
         ratios = pilot.size * special.softmax(pilot)
         pairs = ceil(ratios.reshape(_PILOTS, 2, -1).mean(axis=1).var() / _SPREAD)
@@ -175,29 +183,28 @@ class Collapsed:
         )
         root = inverse_root(rows.T @ steps)
         z = half.reshape(len(half), -1) @ rows @ root
-        far = np.sinh(_STRETCH * z) / _STRETCH
-        rise = np.log(np.cosh(_STRETCH * z)) + (z**2 - far**2) / 2
+        far = np.sinh(self._a * z) / self._a
+        rise = np.log(np.cosh(self._a * z)) + (z**2 - far**2) / 2
         return half + ((far - z) @ root.T @ steps.T).reshape(half.shape), rise.sum(axis=1)
 
     @cached_property
-    def _checked(self) -> list[np.ndarray]:
-        """The mode, and the same with each scale larger by its sd."""
+    def _larger(self) -> np.ndarray:
+        """A step that raises each scale by its sd."""
         bends = curvature(self.logp, self._centre, 0.01).diagonal().clip(1)
-        is_scale = np.isin(self._evidence.groups, ("lambda", "sd"))
-        return [self._centre, self._centre + is_scale / np.sqrt(bends)]
+        return np.isin(self._evidence.groups, ("lambda", "sd")) / np.sqrt(bends)
 
     def _long_tails(self) -> Coefficients | None:
         """Give the rows of the latent values whose tails the sites make too short."""
-        tails = (each for free in self._checked for each in self._tails(free))
-        rows = [row for row, excess in tails if excess > _STRETCHED_FROM]
+        rows = [row for _, row, excess in self._tails() if excess > _STRETCHED_FROM]
         return _side_by_side(rows) if rows else None
 
-    def has_long_tail(self) -> bool:
-        """Say whether the tries miss a tail even so."""
-        tails = (each for free in self._checked for each in self._tails(free))
-        return not all(excess < _MOST_EXCESS for _, excess in tails)
+    def _tails(self) -> Iterator[tuple[int, Coefficients, float]]:
+        """Check at larger scales too, where a tail is longer but has less of the mass."""
+        for sds in _SCALE_SDS:
+            for row, excess in self._tails_at(self._centre + sds * self._larger):
+                yield sds, row, excess / max(sds, 1)
 
-    def _tails(self, free: np.ndarray) -> Iterator[tuple[Coefficients, float]]:
+    def _tails_at(self, free: np.ndarray) -> Iterator[tuple[Coefficients, float]]:
         """Give the least certain latent values' rows, and the rise in log importance far out.
 
         A level without events has a long tail there, which a few thousand tries would never reach.

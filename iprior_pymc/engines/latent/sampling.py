@@ -21,7 +21,7 @@ _USUAL = nuts.Run(tune=300, target_accept=0.85)  # the whitening leaves little t
 _SEPARABLE = nuts.Run(tune=300, target_accept=0.99)  # each row's likelihood is then nearly a step
 _COSTLY, _ROW = 50_000, 100  # products in a gradient, and what a row's likelihood is worth
 _LONG_PASS, _PASSES = 200_000, 100  # such products, and the passes that a draw's steps are worth
-_MOST_TRIES = 100  # of the weights for each draw, which cost as much as the steps that they spare
+_MOST_TRIES = 100  # of the weights for each draw; more would cost as much as the steps they spare
 _MOST_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
 
 
@@ -53,7 +53,7 @@ def sample(
         collapsed = Collapsed(
             evidence, centre, np.random.default_rng(options.get("seed")).spawn(1)[0]
         )
-        if collapsed.tries <= _MOST_TRIES and not collapsed.has_long_tail():
+        if collapsed.tries <= _MOST_TRIES and not collapsed.has_long_tail:
             with suppress(NoGuideError):
                 first = nuts.Run(nuts.FEWER_DRAWS)
                 return nuts.sample(

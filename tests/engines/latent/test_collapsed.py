@@ -51,6 +51,21 @@ def test_the_gradient_is_that_of_the_value(name):
     assert density.logp(at)[1] == pytest.approx(slopes, abs=1e-4)
 
 
+@pytest.mark.parametrize("family", ["gamma", "beta"])
+def test_the_sites_follow_a_dispersion_on_few_rows(family):
+    rng, data = np.random.default_rng(0), table(100)
+    mean = special.expit(np.sin(9 * data["z"]))
+    model = ip.GLM(
+        "y ~ se(z) + (1 | g)", data.assign(y=rng.beta(20 * mean, 20 - 20 * mean)), family
+    )
+    density, centre = collapsed(model)
+    at, steps = centre + 0.3, 1e-5 * np.eye(len(centre))
+    slopes = [(density.logp(at + e)[0] - density.logp(at - e)[0]) / 2e-5 for e in steps]
+    assert density.logp(at)[1] == pytest.approx(slopes, abs=0.1, rel=0.02)
+    places = centre + np.outer([-1, 0, 1], np.eye(len(centre))[-1])
+    assert np.ptp(density.estimates(places) - [density.logp(each)[0] for each in places]) < 0.5
+
+
 def test_the_estimates_average_to_the_true_density_where_the_sites_do_not():
     data = table(20, 3)
     model = ip.GLM("count ~ x", data, "negative_binomial", fixed={"intercept": 0.5})
@@ -64,7 +79,7 @@ def test_the_estimates_average_to_the_true_density_where_the_sites_do_not():
         rows = stats.nbinom.logpmf(data["count"].to_numpy(), alpha, alpha / (alpha + means))
         return special.logsumexp(rows.sum(axis=1) - w**2 / 2) + hyperprior.logp(free)[0]
 
-    places = centre + np.array([[0, 0], [1, 0], [-1, 1], [0.5, -1.5]])
+    places = centre + np.array([[0, 0], [1, 0], [-1, 1], [0.5, -1.5], [2, 1], [1, 3]])
     nudges = 1e-12 * np.arange(600)[:, None]  # a position is estimated only once
     right = np.array([*map(by_quadrature, places)])
     found = [special.logsumexp(density.estimates(each + nudges)) for each in places]
@@ -108,14 +123,41 @@ def test_the_draws_are_those_of_nuts_on_the_weights(name, monkeypatch):
         assert below == pytest.approx(share, abs=tolerance)
 
 
+def without_events(rows):
+    data = table(3000).assign(h=np.repeat([*"abcd"], [1200, 900, 900 - rows, rows]))
+    return data.assign(count=data["count"] * (data["h"] != "d"))
+
+
 @pytest.mark.parametrize("terms", ["x + h", "x + (1 | h)"])
-def test_a_level_without_events_keeps_its_long_tail(terms):
-    data = table(3000).assign(h=np.repeat([*"abcd"], [1200, 900, 870, 30]))
-    assert not collapsed(ip.GLM(f"count ~ {terms}", data, "poisson"))[0].has_long_tail()
-    data.loc[data["h"] == "d", "count"] = 0
+def test_the_weights_are_sampled_too_if_the_tries_would_miss_a_tail(terms, monkeypatch):
+    monkeypatch.setattr(module, "_STRETCHES", (0.3,))
+    data = without_events(30)
+    with_events = data.assign(count=table(3000)["count"])
+    assert not collapsed(ip.GLM(f"count ~ {terms}", with_events, "poisson"))[0].has_long_tail
     model = ip.GLM(f"count ~ {terms}", data, "poisson")
-    assert collapsed(model)[0].has_long_tail()
+    assert collapsed(model)[0].has_long_tail
     assert "guide_efficiency" not in model.fit(seed=0, draws=100, tune=100).idata.attrs
+
+
+@pytest.mark.parametrize("rows", [3, 30])
+def test_a_level_without_events_gets_the_long_tail_that_quadrature_gives_it(rows, monkeypatch):
+    monkeypatch.setattr(sampling, "_collapsing_repays", lambda _: True)
+    data = without_events(rows)
+    model = ip.GLM("count ~ (1 | h)", data, "poisson", fixed={"intercept": 0.7})
+    fit, prior = model.fit(seed=0, draws=4000), model.problem.hyperprior()
+    assert "guide_efficiency" in fit.idata.attrs
+    last = sampled(fit).at_units(np.arange(16_000))[:, model.problem.unit_of_row[-1], 0]
+
+    free, f = np.linspace(-6, 5, 200)[:, None], 0.7 + np.sinh(np.linspace(-7, 2, 6000)) / 2
+    normal = stats.norm.logpdf(f, 0.7, np.exp(prior.coordinates.logs(free))) + np.log(
+        np.gradient(f)
+    )
+    each = [y.sum() * f - len(y) * np.exp(f) + normal for _, y in data.groupby("h")["count"]]
+    others = special.logsumexp(each[:-1], axis=2).sum(axis=0) + [prior.logp(e)[0] for e in free]
+    below = special.softmax(each[-1] + others[:, None]).sum(axis=0).cumsum()
+    for share in (0.005, 0.025, 0.5, 0.975):
+        found = (last < f[np.searchsorted(below, share)]).mean()
+        assert found == pytest.approx(share, abs=0.05 * (share - share**2) ** 0.5)
 
 
 @pytest.mark.parametrize("name", ["counts", "three classes"])
