@@ -9,6 +9,7 @@ from typing import Any, override
 import numpy as np
 
 from iprior_pymc.common.factorisations import absorb
+from iprior_pymc.common.lagrange import stencil
 from iprior_pymc.common.rows import CHUNK_VALUES, chunks
 from iprior_pymc.design.features import Cells, Features, Slots
 from iprior_pymc.design.spectra.base import Spectrum
@@ -18,6 +19,8 @@ from iprior_pymc.kernels import Array
 
 _TIED = 1e-6  # eigenvalues this close are kept or dropped together, since rounding orders them
 _FAR = 1.001  # a leverage, over the training rows' largest
+_COSTLY_CORE, _REACH = 1e7, 7.0  # products, and a distance from the reference shape
+_NODES, _NODE_VALUES = 6, 20_000_000  # for an error of about 1e-5, and the most that are kept
 _MAX_TABLE = 20 * CHUNK_VALUES
 
 
@@ -122,6 +125,7 @@ class Eigenvectors(Anchored):
         self.spectrum, self.k, self._table = spectrum, spectrum.k, spectrum.table(rank)
         self.width, self.is_shaped = self._table.shape[1], self.k in self.design.shaped
         self._cores: dict[bool, tuple[Any, np.ndarray]] = {}
+        self._nodes: dict[int, np.ndarray] = {}
 
     def _of(self, values: np.ndarray) -> np.ndarray:
         features = np.empty((len(values), self.width))
@@ -171,8 +175,26 @@ class Eigenvectors(Anchored):
         # Each block that holds the variable asks for the same, as does each other shape's slope.
         own, is_slope = self.design.shape_of(self.k, shape), slope_of == self.k
         if (last := self._cores.get(is_slope)) is None or last[0] != own:
-            last = self._cores[is_slope] = own, self.spectrum.core(self._table, shape, slope_of)
+            last = self._cores[is_slope] = own, self._core(shape, slope_of)
         return last[1]
+
+    def _core(self, shape: np.ndarray, slope_of: int | None) -> np.ndarray:
+        """Interpolate a costly one, since searches and samplers ask for many nearby shapes."""
+        kind, at = self.design.smooth(self.k).kernel.shape, self.design.shaped.index(self.k)
+        log_radius, spacing = np.log(self.design.smooth(self.k).radius), kind.spacing / 2
+        position, rate = kind.position(shape[at], log_radius)
+        if self._table.size * len(self._table) < _COSTLY_CORE or not abs(position) < _REACH:
+            return self.spectrum.core(self._table, shape, slope_of)
+        places, weights, slopes = stencil(position, spacing, _NODES)
+        for place in places:
+            there = np.full(len(shape), kind.at(place * spacing, log_radius))
+            if (node := self._nodes.pop(place, None)) is None:
+                node = self.spectrum.core(self._table, there, None)
+            self._nodes[place] = node  # so that the first is the one used longest ago
+        while len(self._nodes) > max(_NODE_VALUES // self.width**2, 2 * _NODES):
+            del self._nodes[next(iter(self._nodes))]
+        shares = rate * slopes if slope_of == self.k else weights
+        return sum(share * self._nodes[place] for share, place in zip(shares, places, strict=True))
 
 
 class LeadingProducts(Anchored):

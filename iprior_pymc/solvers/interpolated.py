@@ -7,23 +7,21 @@ moves to a finer grid, or at last to the exact solver, if that is too large.
 """
 
 from functools import cache
-from math import floor
 from typing import override
 
 import numpy as np
 
 from iprior_pymc.common.factorisations import triangle
+from iprior_pymc.common.lagrange import stencil
 from iprior_pymc.solvers.base import Point, Terms
 from iprior_pymc.solvers.dense import Dense
 from iprior_pymc.solvers.shifted import Resolvent, Shifted
 
 _REACH = 7.0  # from the reference shape; the default priors have next to no mass beyond it
 TOLERANCE = 4e-3  # for the estimated error of the log-likelihood; the true one can reach 0.01
-_NODES = np.arange(-3, 5)
-_POWERS = np.arange(len(_NODES))
-_LAGRANGE = np.linalg.inv((_NODES[:, None] - 0.5) ** _POWERS)
+_NODES = 8
 # Sixth differences bound what the outer two nodes add, which stands for the error.
-_OUTER_TERMS = np.diff(np.eye(len(_NODES)), 6, axis=0) * 5 / 2048
+_OUTER_TERMS = np.diff(np.eye(_NODES), 6, axis=0) * 5 / 2048
 _HALVINGS = 3
 
 
@@ -37,7 +35,7 @@ class Interpolated(Shifted):
         variable = self.design.smooth(self.design.shaped[0])
         self.kind, self.log_radius = variable.kernel.shape, np.log(variable.radius)
         self.rows = self.design.counts.sum()
-        self._node, self._stencil = cache(self._diagonalise), cache(self._gather)
+        self._node, self._table = cache(self._diagonalise), cache(self._gather)
 
     @staticmethod
     def suits(solver: Dense) -> bool:
@@ -63,9 +61,9 @@ class Interpolated(Shifted):
         padding = targets.shape[1] - solver.size
         return np.vstack([np.pad(solver.spectrum, ((0, 0), (0, padding))), targets])
 
-    def _gather(self, spacing: float, cell: int) -> np.ndarray | None:
-        nodes = [each for k in _NODES if (each := self._node(spacing * (cell + k))) is not None]
-        if len(nodes) < len(_NODES):
+    def _gather(self, spacing: float, places: range) -> np.ndarray | None:
+        nodes = [each for k in places if (each := self._node(spacing * k)) is not None]
+        if len(nodes) < _NODES:
             return None
         size = max(each.shape[1] for each in nodes)
         return np.stack([np.pad(each, ((0, 0), (0, size - each.shape[1]))) for each in nodes], 1)
@@ -75,31 +73,27 @@ class Interpolated(Shifted):
         position, slope = self.kind.position(point.shape[0], self.log_radius)
         for halvings in range(_HALVINGS + 1 if abs(position) < _REACH else 0):
             spacing = self.kind.spacing / 2**halvings
-            cell = floor(position / spacing)
-            if (stencil := self._stencil(spacing, cell)) is None:
+            places, weights, slopes = stencil(position, spacing, _NODES)
+            if (table := self._table(spacing, places)) is None:
                 break
-            rate = slope / spacing
-            if terms := self._interpolate(point, stencil, position / spacing - cell - 0.5, rate):
+            if terms := self._interpolate(point, table, weights, slope * slopes):
                 return terms
         return self.exact.evaluate(point)
 
     def _interpolate(
-        self, point: Point, stencil: np.ndarray, offset: float, rate: float
+        self, point: Point, table: np.ndarray, weights: np.ndarray, slopes: np.ndarray
     ) -> Terms | None:
-        """Give the terms at `offset` from the stencil's middle, unless their error is too large."""
-        spectrum, ones = stencil[:-2].reshape(len(stencil) - 2, -1), stencil[-1]
+        """Combine the terms at a `table`'s nodes, unless the error is too large."""
+        spectrum, ones = table[:-2].reshape(len(table) - 2, -1), table[-1]
         a = point.coefficients.dot(spectrum).reshape(ones.shape)
-        v, r = 1 + a * a, stencil[-2] - point.intercept * ones
+        v, r = 1 + a * a, table[-2] - point.intercept * ones
         g = r / v
         log_dets, quadratics = np.log(v).sum(axis=1), np.vecdot(r, g)
-        powers = offset**_POWERS
-        weights = powers.dot(_LAGRANGE)
         quadratic = weights.dot(quadratics)
         # Wherever the posterior has mass, psi is near rows / quadratic.
         error = abs(_OUTER_TERMS.dot(log_dets + self.rows / abs(quadratic) * quadratics)).sum() / 2
         if not error < TOLERANCE:
             return None
-        slopes = rate * (_POWERS[1:] * powers[:-1]).dot(_LAGRANGE[1:])
         a *= 2 * weights[:, None]
         gradients = np.zeros((2, len(spectrum) + 2))
         gradients[0, :-2] = spectrum.dot((a / v).ravel())
