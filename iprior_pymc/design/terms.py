@@ -375,7 +375,7 @@ class Design:
     def cross(self, inputs: Inputs, shape: Array) -> list[Array]:
         """Build each block's matrix between new rows and the cells."""
         factors = [
-            variable.cross(inputs[k], self.shape_of(k, shape))[:, self.cell_codes[k]]
+            variable.cross(inputs[k], self.shape_of(k, shape)).take(self.cell_codes[k], 1)
             for k, variable in enumerate(self.variables)
         ]
         return [self._multiply(factors, block, len(inputs[0])) for block in self.blocks]

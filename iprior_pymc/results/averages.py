@@ -55,14 +55,12 @@ class Rows(NamedTuple):
         )
 
 
-type ResponseDraws = Callable[[Setting, bool], np.ndarray]
-"""Draws of the mean responses at a setting, and if so asked in the groups as they were seen."""
+type ResponseDraws = Callable[[Population], np.ndarray]
+"""Draws of a population's mean responses, of each kind that `Population.draws` gives."""
 
 
-def response_draws(
-    function: LatentFunction, rows: Rows, setting: Setting, as_seen: bool
-) -> np.ndarray:
-    """Draw the mean response over the training rows, as (settings, draws, outputs).
+def response_draws(function: LatentFunction, rows: Rows, setting: Setting) -> np.ndarray:
+    """Draw the mean response over the training rows, as (kinds, settings, draws, outputs).
 
     If there are too many rows, every draw takes a sample of them. A few draws take them all, to
     measure that sample's error and remove it.
@@ -84,16 +82,16 @@ def response_draws(
     most = int(max(min(_VALUES / cost, _VALUES_AT_ONCE) / draws, _FEWEST_ROWS))
 
     def average(function: LatentFunction, sample: Sample) -> np.ndarray:
-        fewer, means = Population(TermEffects(function), setting, as_seen), []
-        centres, extra = fewer.means.draws(function), function.extra_draws(function.joint_draws)
+        fewer, means = Population(TermEffects(function), setting), []
+        centres, extra = fewer.draws(), function.extra_draws(function.joint_draws)
         for at, deviations in fewer.deviations(sample.rows, sample.weights * ratios[sample.rows]):
             own: Any = rows.at(setting.given[at], sample.rows)[..., None]
-            latent = centres[at, None] + deviations + own[0, ..., None]
+            latent = centres[:, at, None] + deviations + own[0, ..., None]
             found = link.outputs(
                 own[1:], latent @ link.contrasts if link.functions > 1 else latent, extra
             )
-            means.append(np.tensordot(sample.weights, found, (0, 1)))
-        return np.concatenate(means)
+            means.append(np.tensordot(sample.weights, found, (0, 2)))
+        return np.concatenate(means, axis=1)
 
     if len(examples) <= most:
         return average(function, whole)
@@ -102,5 +100,5 @@ def response_draws(
     means = link.outputs(sides[1:, examples], latent, function.extra_draws(1))
     sample = whole.thinned(most, np.hstack([latent, means]))
     few = function.with_draws(_CHECKING_DRAWS)
-    right, found = (average(few, each).mean(axis=1, keepdims=True) for each in (whole, sample))
+    right, found = (average(few, each).mean(axis=2, keepdims=True) for each in (whole, sample))
     return average(function, sample) * (right / np.where(found == 0, 1, found))

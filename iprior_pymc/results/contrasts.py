@@ -192,17 +192,17 @@ class Comparisons:
             )
         lacking = abs(matrix) @ _lacking(population) > 0
 
-        population.means.joint[:, 0] += self.rows.mean_offsets(grid)[:, None]
         if self.response is None:
+            population.means.joint[:, 0] += self.rows.mean_offsets(grid)[:, None]
             values = population.means.map(lambda each: combined(matrix, each))
             summary = values.summary(
                 function, self._level(lambda: values.draws(function)[~lacking])
             )
         else:
-            drawn = combined(matrix, self.response(setting, False))
+            drawn, *as_seen = (combined(matrix, each) for each in self.response(population))
             summary = summarise(drawn, self._level(lambda: drawn[~lacking]))
-            if population.has_groups:  # through a curved link their error would bias the mean
-                summary[0] = combined(matrix, self.response(setting, True)).mean(axis=1)
+            if as_seen:  # through a curved link their error would bias the mean
+                summary[0] = as_seen[0].mean(axis=1)
         if self.log_base:
             summary = as_ratio(summary, self.log_base)
         summary[:, lacking] = np.nan

@@ -13,7 +13,6 @@ from iprior_pymc.common.display import Tables, interval_name
 from iprior_pymc.common.errors import InputError, rebuilding
 from iprior_pymc.common.options import require_choice, require_count, require_probability
 from iprior_pymc.design import coefficients
-from iprior_pymc.design.averaging import Setting
 from iprior_pymc.design.grids import Columns
 from iprior_pymc.engines.function import FunctionPosterior
 from iprior_pymc.results import anova, simulation
@@ -22,7 +21,6 @@ from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.coefficients import CoefficientsFit
 from iprior_pymc.results.components import Component, Components
 from iprior_pymc.results.contrasts import By, Comparisons
-from iprior_pymc.results.population import Population
 from iprior_pymc.results.relevance import relevance
 from iprior_pymc.results.transforms import transform_of
 from iprior_pymc.specs.kernel import KernelModel
@@ -144,11 +142,7 @@ class KernelFit[M: KernelModel](CoefficientsFit[M]):
         if not (transform := transform_of(self.model.formula.response)):
             return None, None
 
-        def draws(setting: Setting, as_seen: bool) -> np.ndarray:
-            means = Population(self._term_effects, setting, as_seen).means
-            return transform.inverse(means.draws(self._function))
-
-        return draws, transform.name
+        return lambda population: transform.inverse(population.draws()), transform.name
 
     def _comparisons(
         self, scale: str, prob: float, simultaneous: bool, offset: float | None

@@ -162,7 +162,7 @@ class LatentFit(KernelFit[LatentModel]):
         if self.model.family.link == "identity":
             return super()._on_response_scale(rows)
         first = int(getattr(self.model.family, "binary", 0))  # of two classes, only the event
-        return lambda *at: response_draws(self._function, rows, *at)[..., first:], None
+        return lambda of: response_draws(self._function, rows, of.setting)[..., first:], None
 
     @property
     @override

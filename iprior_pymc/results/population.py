@@ -7,6 +7,7 @@ gives the sampling variance.
 """
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -38,18 +39,10 @@ class _Fitted(NamedTuple):
 
 
 class Population:
-    """The population means at the rows of a `setting`.
+    """The population means at the rows of a `setting`."""
 
-    Attributes
-    ----------
-    means : Values
-    as_seen : bool
-        Whether to describe the groups that were seen, without the error of their being a sample.
-    """
-
-    def __init__(self, effects: TermEffects, setting: Setting, as_seen: bool = False) -> None:
+    def __init__(self, effects: TermEffects, setting: Setting) -> None:
         self.function, self.design, self.setting = effects.function, effects.design, setting
-        self.as_seen = as_seen
         self._held, self._all = effects.held, np.arange(len(setting.given))
         self._members = [block.members for block in self.design.blocks]
         self._samples = self._find_samples()
@@ -69,17 +62,28 @@ class Population:
         self._points, self._place = self._distinct(setting.inputs, self._all, varying)
         self._fitted: list[_Fitted] = []
 
+    @cached_property
+    def means(self) -> Values:
+        """The means, with the error of any groups being a sample."""
+        setting = self.setting
         errors: list[np.ndarray] = []
         joint = self.function.joint(setting.inputs, self._part(None, setting.known))
         joint += self._averaged(None, setting.inputs, self._all, setting.known, errors)
-        self.means = Values(joint, {})
+        means = Values(joint, {})
         handed: dict[int, list[_Fitted]] = {k: [] for k in self._samples}
         for k in self._samples:
-            self.means = self.means.plus(self._over_groups(k, handed))
-        if as_seen:
-            self.means.sampling.clear()
+            means = means.plus(self._over_groups(k, handed))
         if errors:
-            self.means.sampling[None] = np.hstack(errors)
+            means.sampling[None] = np.hstack(errors)
+        return means
+
+    def draws(self) -> np.ndarray:
+        """Draw the means, and then, if that differs, those of the groups that were seen."""
+        joint, sampling = self.means
+        as_seen = Values(joint, {key: each for key, each in sampling.items() if key is None})
+        return np.array(
+            [e.draws(self.function) for e in [self.means, *[as_seen] * self.has_groups]]
+        )
 
     @property
     def has_groups(self) -> bool:
@@ -248,8 +252,8 @@ class Population:
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield some settings, and draws of f less its weighted mean over some training rows.
 
-        They have shape (settings, rows, draws, outputs). A group keeps what sets it apart
-        from its own kind.
+        They have shape (kinds, settings, rows, draws, outputs), for each kind of `draws`. A group
+        keeps what sets it apart from its own kind.
         """
         setting, draws = self.setting, self.function.draws
         is_set = [not (setting.known | setting.partial).isdisjoint(each) for each in self._members]
@@ -259,7 +263,7 @@ class Population:
             return np.tensordot(weights / weights.sum(), drawn, (0, 1))[:, None]
 
         def at_settings(at: np.ndarray, marked: np.ndarray) -> np.ndarray:
-            total, seen = np.zeros((len(at), len(rows), *shape)), np.zeros(())
+            total, seen = np.zeros((len(at), len(rows), *shape)), np.zeros((1, 1, 1, 1, 1))
             for k, own in [(None, self._bars), *self._blocks.items()]:
                 kept = setting.known.difference(self._held[k] if k is not None else ())
                 if (
@@ -276,7 +280,7 @@ class Population:
                     total += drawn
                     if own is self._bars:  # the means leave out these rows' mean effect
                         seen = centre(drawn)
-                        seen = seen if self.as_seen else seen.mean(axis=2, keepdims=True)
+                        seen = np.stack(np.broadcast_arrays(seen.mean(axis=2, keepdims=True), seen))
             return total - (centre(total) - seen)
 
         common = at_settings(self._all[:1], ~np.array(is_set))

@@ -309,21 +309,22 @@ class Space:
         values = np.empty((len(inputs[0]), draws, functions))
         kernels = shapes[:, : len(self.design.shaped)]
         edges = [0, *(1 + np.flatnonzero(np.diff(kernels, axis=0).any(axis=1))), draws]
+        runs, at, plan = [], self.columns.iprior, self.columns.plan
         for some in map(slice, edges, edges[1:]):
             sizes = np.repeat(coefficients[some], functions, axis=0).T
-            local, shared = self._coefficients(sizes, shapes[some], weights[some])
-            shape, at, plan = shapes[some.start], self.columns.iprior, self.columns.plan
-            width = plan.held(self.design) + (len(shared[at]) - plan.dense) // 2
-            for rows in chunks(len(values), width, 1000):
-                own, cross, found = take(inputs, rows), None, 0.0
-                if self.columns.plan.on_cells:
-                    used = (b for b in self.own_blocks if sizes[b].any())
-                    found = sum(self._cross(own, shape)[b] @ (sizes[b] * shared[at]) for b in used)
-                    cross = Slots(
-                        np.empty((len(own[0]), 0), int), np.empty((len(own[0]), 0)), len(self.root)
-                    )
-                columns = self._rows(own, shape, sizes.any(axis=1), cross)
-                found = found + columns.times(Coefficients(local, shared))
+            runs.append((some, sizes, self._coefficients(sizes, shapes[some], weights[some])))
+        width = plan.held(self.design) + (at.stop - at.start - plan.dense) // 2
+        width *= 20 if plan.on_cells and runs[1:] else 1  # each shape's kernel stays in the cache
+        for rows in chunks(len(values), width, 1000):
+            own, cross = take(inputs, rows), None  # what is built for them serves every shape
+            if plan.on_cells:
+                none = np.empty((len(own[0]), 0))
+                cross = Slots(none.astype(int), none, len(self.root))
+            for some, sizes, vectors in runs:
+                shape = shapes[some.start]
+                found = self._rows(own, shape, sizes.any(axis=1), cross).times(vectors)
+                for b in (b for b in self.own_blocks if plan.on_cells and sizes[b].any()):
+                    found += self._cross(own, shape)[b] @ (sizes[b] * vectors.shared[at])
                 values[rows, some] = found.reshape(len(found), -1, functions)
         return values
 
