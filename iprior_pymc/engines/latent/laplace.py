@@ -105,15 +105,24 @@ def _newton(
     value, latent = height(weights)
     if not value > (origin := height(0 * weights))[0]:
         weights, (value, latent) = 0 * weights, origin
-    for _ in range(MAX_STEPS):
+    ends: list[np.ndarray] = []
+    steps: list[np.ndarray] = []
+    for left in reversed(range(MAX_STEPS)):
         sites = _expanded(likelihood, latent)
         gaussian = condition(design, base, likelihood, sites)
         step = gaussian.mean - weights
         moved = base + gaussian.fitted - latent
-        error = np.sqrt(np.vdot(step, step) + gaussian.precisions.ravel() @ moved.ravel() ** 2)
+        in_sds = np.concatenate([step[:, 0], np.sqrt(gaussian.precisions.ravel()) * moved[:, 0]])
+        ends, steps = [*ends[-2:], gaussian.mean], [*steps[-2:], in_sds]
+        error = np.linalg.norm(in_sds)
         advance()
-        if error < tolerance:
+        if error < tolerance or not left:  # the sites must stay those of the latent values
             break
+        if likelihood.link.information_is_estimated and len(steps) > 1:
+            # Anderson's extrapolation, since steps can be very short for a level at a limit.
+            shares = np.linalg.lstsq(np.diff(steps, axis=0).T, in_sds)[0]
+            further = step - np.tensordot(shares, np.diff(ends, axis=0), 1)
+            step = further if height(weights + further)[0] >= value else step
         for _ in range(_HALVINGS):
             trial, trial_latent = height(weights + step)
             if trial >= value:
