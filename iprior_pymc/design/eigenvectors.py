@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from operator import imul, mul
+from operator import iadd, imul, mul
 from typing import Any, override
 
 import numpy as np
@@ -180,8 +180,9 @@ class Eigenvectors(Anchored):
 
     def _core(self, shape: np.ndarray, slope_of: int | None) -> np.ndarray:
         """Interpolate a costly one, since searches and samplers ask for many nearby shapes."""
-        kind, at = self.design.smooth(self.k).kernel.shape, self.design.shaped.index(self.k)
-        log_radius, spacing = np.log(self.design.smooth(self.k).radius), kind.spacing / 2
+        variable, at = self.spectrum.variable, self.design.shaped.index(self.k)
+        kind, log_radius = variable.kernel.shape, np.log(variable.radius)
+        spacing = kind.spacing / (4 if variable.kernel.is_analytic else 2)  # which changes faster
         position, rate = kind.position(shape[at], log_radius)
         if self._table.size * len(self._table) < _COSTLY_CORE or not abs(position) < _REACH:
             return self.spectrum.core(self._table, shape, slope_of)
@@ -194,7 +195,7 @@ class Eigenvectors(Anchored):
         while len(self._nodes) > max(_NODE_VALUES // self.width**2, 2 * _NODES):
             del self._nodes[next(iter(self._nodes))]
         shares = rate * slopes if slope_of == self.k else weights
-        return sum(share * self._nodes[place] for share, place in zip(shares, places, strict=True))
+        return reduce(iadd, map(mul, shares, map(self._nodes.get, places)))
 
 
 class LeadingProducts(Anchored):

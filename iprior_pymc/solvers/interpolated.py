@@ -89,7 +89,7 @@ class Interpolated(Shifted):
         v, r = 1 + a * a, table[-2] - point.intercept * ones
         g = r / v
         log_dets, quadratics = np.log(v).sum(axis=1), np.vecdot(r, g)
-        quadratic = weights.dot(quadratics)
+        quadratic = float(weights.dot(quadratics))
         # Wherever the posterior has mass, psi is near rows / quadratic.
         error = abs(_OUTER_TERMS.dot(log_dets + self.rows / abs(quadratic) * quadratics)).sum() / 2
         if not error < TOLERANCE:

@@ -8,7 +8,7 @@ from pytest import approx
 from textbook import Textbook, centred, distance, kernel_matrix, table
 
 import iprior_pymc as ip
-from iprior_pymc.design import growth
+from iprior_pymc.design import eigenvectors, growth
 from iprior_pymc.design.eigenvectors import leading_products
 from iprior_pymc.design.spectra.harmonics import Harmonics
 from iprior_pymc.design.truncation import Truncated
@@ -287,3 +287,15 @@ def test_a_pattern_among_the_rows_of_one_value_asks_no_more_of_a_whole_kernel(mo
     assert ip.Regression("y ~ se(z) + se(x)", data).fit("ml").converged
     assert any(asked)
     assert not any(asked[-2:])
+
+
+@pytest.mark.parametrize("term", ["matern(x, a)", "se(x, a)", "fbm(x, a, hurst='estimate')"])
+def test_an_interpolated_core_and_its_slope_are_the_exact_ones(term, monkeypatch):
+    monkeypatch.setattr(eigenvectors, "_COSTLY_CORE", 0)
+    features = Truncated.first(ip.Regression(f"y ~ {term}", table(0, 600)).design)
+    part = features[(0,)]
+    for shape in features.design.reference_shape + np.array([[-0.33], [0.07], [0.41]]):
+        for slope_of, error in ((None, 2e-5), (0, 1e-3)):
+            right = part.spectrum.core(part._table, shape, slope_of)
+            assert part.core(shape, slope_of) == pytest.approx(right, abs=error * abs(right).max())
+    assert part._nodes
