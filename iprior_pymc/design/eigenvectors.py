@@ -187,15 +187,15 @@ class Eigenvectors(Anchored):
         if self._table.size * len(self._table) < _COSTLY_CORE or not abs(position) < _REACH:
             return self.spectrum.core(self._table, shape, slope_of)
         places, weights, slopes = stencil(position, spacing, _NODES)
+        known = dict(self._nodes)  # a copy, since chains may run in threads
         for place in places:
-            there = np.full(len(shape), kind.at(place * spacing, log_radius))
-            if (node := self._nodes.pop(place, None)) is None:
+            if (node := known.pop(place, None)) is None:
+                there = np.full(len(shape), kind.at(place * spacing, log_radius))
                 node = self.spectrum.core(self._table, there, None)
-            self._nodes[place] = node  # so that the first is the one used longest ago
-        while len(self._nodes) > max(_NODE_VALUES // self.width**2, 2 * _NODES):
-            del self._nodes[next(iter(self._nodes))]
+            known[place] = node  # last, so that those used longest ago are dropped
+        self._nodes = dict([*known.items()][-max(_NODE_VALUES // self.width**2, 2 * _NODES) :])
         shares = rate * slopes if slope_of == self.k else weights
-        return reduce(iadd, map(mul, shares, map(self._nodes.get, places)))
+        return reduce(iadd, map(mul, shares, map(known.get, places)))
 
 
 class LeadingProducts(Anchored):

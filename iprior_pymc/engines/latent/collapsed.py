@@ -38,15 +38,15 @@ _PILOTS, _PILOT = 6, 20  # batches of weights at the mode, which show how many e
 # So many latent values are moved by so many sds. Where a log importance rose by more than the last,
 # the 2.5% quantiles began to stray from those of NUTS on the weights themselves.
 _TAILS, _TAIL_SDS, _MOST_EXCESS = 20, 3.0, 1.2
-_SCALE_SDS = (0, 1, 3)
 _STRETCHED_FROM, _STRETCHES = 0.6, (0.6, 1.0)  # such a rise, and the values of a to try
-_LEVEL_ROWS, _NUDGE = 200, 1e-6
+_SCALE_SDS = (0, 1, 3)  # by which the scales are raised for those checks
+_INFORMING_ROWS, _NUDGE = 200, 1e-6  # for the change in information with a family's parameters
 _SPARE_VALUES, _MOST_SPARE = 2000, 10  # latent values in a draw's spare pairs, and those pairs
 _SPREAD = 0.1  # the variance, over the mean squared, that is allowed to a draw's estimate
 
 
 class _Given(NamedTuple):
-    """The weights' Gaussian at some parameters, with its `pulls`."""
+    """The weights' Gaussian at some parameters, whose sites' precisions are times `scale`."""
 
     operator: Operator
     loadings: Loadings
@@ -96,14 +96,15 @@ class Collapsed:
         self._precisions, self._fitted = gaussian.precisions, gaussian.fitted
         self._pulls = self._units.project(gaussian.pull)
         self._scores = self._terms(operator := evidence.operator(centre), self._fitted)[1]
-        self._own_level = self._level(operator.logs[self._extra])
+        self._at_centre = self._log_information(operator.logs[self._extra])
         self._kept: dict[bytes, tuple[float, np.ndarray]] = {}
         self._stretched = self._long_tails()
-        for self._a in _STRETCHES:
+        for stretch in _STRETCHES:
+            self._a = stretch
             missed = [sds for sds, _, excess in self._tails() if not excess < _MOST_EXCESS]
             if not missed:
                 break
-        self.has_long_tail = min(missed, default=np.inf) <= 1
+        self.has_long_tail = any(sds < _SCALE_SDS[-1] for sds in missed)
         pilot = np.vstack([self._importances([self._try(centre, _PILOT)]) for _ in range(_PILOTS)])
         ratios = pilot.size * special.softmax(pilot)
         pairs = ceil(ratios.reshape(_PILOTS, 2, -1).mean(axis=1).var() / _SPREAD)
@@ -114,12 +115,12 @@ class Collapsed:
     def _terms(self, operator: Operator, f: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         return self._problem.likelihood.terms(self._problem.base + f, operator.logs[self._extra])
 
-    def _level(self, logs: np.ndarray) -> float:
+    def _log_information(self, logs: np.ndarray) -> float:
         """Give the log of some rows' information, at these logs of the family's parameters."""
         own: Any = self._problem.likelihood
         if not len(logs):
             return 0.0
-        rows = slice(0, None, len(own.units) // _LEVEL_ROWS + 1)
+        rows = slice(0, None, len(own.units) // _INFORMING_ROWS + 1)
         f = (self._problem.base + self._fitted)[own.units[rows], 0]
         each = own.link.information(own.y[rows], own.known[:, rows], f, np.exp(logs))
         return float(np.log(own.counts[rows] @ each))
@@ -132,7 +133,7 @@ class Collapsed:
         loadings = operator.design(problem.intercept.sd).loadings
         products, scale = self._products, 1.0
         if self._has_extra:
-            scale = np.exp(self._level(operator.logs[self._extra]) - self._own_level)
+            scale = np.exp(self._log_information(operator.logs[self._extra]) - self._at_centre)
             tilt = self._terms(operator, self._fitted)[1] - scale * self._scores
             pairs = zip(pulls, self._units.project(tilt), strict=True)
             pulls = Coefficients(*(scale * own + more for own, more in pairs))
@@ -155,9 +156,9 @@ class Collapsed:
             # The sites could rise without limit far from the mode, so the likelihood itself counts.
             own, _, slopes = self._terms(operator, self._units.times(fitted))
             logs, freedom = operator.logs[self._extra], bend.along(loadings)
-            levels = [self._level(logs + each) for each in _NUDGE * np.eye(len(logs))]
+            nudged = [self._log_information(logs + each) for each in _NUDGE * np.eye(len(logs))]
             value += own - np.vdot(mean, mean) / 2
-            rates = (np.array(levels) - self._own_level - np.log(scale)) / _NUDGE
+            rates = (np.array(nudged) - self._at_centre - np.log(scale)) / _NUDGE
             in_logs[self._extra] += slopes - freedom * rates / 2
         else:
             value += np.trace(pulls.dot(fitted)) / 2
