@@ -98,19 +98,13 @@ class Collapsed:
         self._scores = self._terms(operator := evidence.operator(centre), self._fitted)[1]
         self._at_centre = self._log_information(operator.logs[self._extra])
         self._kept: dict[bytes, tuple[float, np.ndarray]] = {}
-        self._stretched = self._long_tails()
-        for stretch in _STRETCHES:
-            self._a = stretch
-            missed = [sds for sds, _, excess in self._tails() if not excess < _MOST_EXCESS]
-            if not missed:
-                break
-        self.has_long_tail = any(sds < _SCALE_SDS[-1] for sds in missed)
+        self.has_long_tail = not self._cover_tails()
         pilot = np.vstack([self._importances([self._try(centre, _PILOT)]) for _ in range(_PILOTS)])
         ratios = pilot.size * special.softmax(pilot)
         pairs = ceil(ratios.reshape(_PILOTS, 2, -1).mean(axis=1).var() / _SPREAD)
         # Another mode of a lengthscale may need more than this one, and few rows make them cheap.
         spare = min(_SPARE_VALUES // self._fitted.size, _MOST_SPARE)
-        self.tries = max(2 * max(pairs * int(ratios.var() > _SPREAD / 3), spare), 1)
+        self.tries = max(2 * pairs if ratios.var() > _SPREAD / 3 else 1, 2 * spare, 1)
 
     def _terms(self, operator: Operator, f: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         return self._problem.likelihood.terms(self._problem.base + f, operator.logs[self._extra])
@@ -121,7 +115,7 @@ class Collapsed:
         if not len(logs):
             return 0.0
         rows = slice(0, None, len(own.units) // _INFORMING_ROWS + 1)
-        f = (self._problem.base + self._fitted)[own.units[rows], 0]
+        f = self._problem.base[own.units[rows], 0] + self._fitted[own.units[rows], 0]
         each = own.link.information(own.y[rows], own.known[:, rows], f, np.exp(logs))
         return float(np.log(own.counts[rows] @ each))
 
@@ -194,10 +188,17 @@ class Collapsed:
         bends = curvature(self.logp, self._centre, 0.01).diagonal().clip(1)
         return np.isin(self._evidence.groups, ("lambda", "sd")) / np.sqrt(bends)
 
-    def _long_tails(self) -> Coefficients | None:
-        """Give the rows of the latent values whose tails the sites make too short."""
-        rows = [row for _, row, excess in self._tails() if excess > _STRETCHED_FROM]
-        return _side_by_side(rows) if rows else None
+    def _cover_tails(self) -> bool:
+        """Stretch the tails that the sites make too short, and say whether that is enough."""
+        tails = [*self._tails()]
+        if rows := [row for _, row, excess in tails if excess > _STRETCHED_FROM]:
+            self._stretched = _side_by_side(rows)
+            for stretch in _STRETCHES:
+                self._a = stretch
+                tails = [*self._tails()]
+                if all(excess < _MOST_EXCESS for *_, excess in tails):
+                    break
+        return all(excess < _MOST_EXCESS for sds, _, excess in tails if sds < _SCALE_SDS[-1])
 
     def _tails(self) -> Iterator[tuple[int, Coefficients, float]]:
         """Check at larger scales too, where a tail is longer but has less of the mass."""

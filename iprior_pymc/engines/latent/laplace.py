@@ -13,6 +13,7 @@ that the flat ones are maximised over, as ``glm`` and ``glmer`` do, and not inte
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, gmres
@@ -118,17 +119,16 @@ def _newton(
         advance()
         if error < tolerance or not left:  # the sites must stay those of the latent values
             break
+        further = []
         if likelihood.link.information_is_estimated and len(steps) > 1:
             # Anderson's extrapolation, since steps can be very short for a level at a limit.
             shares = np.linalg.lstsq(np.diff(steps, axis=0).T, in_sds)[0]
-            further = step - np.tensordot(shares, np.diff(ends, axis=0), 1)
-            step = further if height(weights + further)[0] >= value else step
-        for _ in range(_HALVINGS):
-            trial, trial_latent = height(weights + step)
+            further = [step - np.tensordot(shares, np.diff(ends, axis=0), 1)]
+        for move in chain(further, (step / 2**k for k in range(_HALVINGS))):
+            trial, trial_latent = height(weights + move)
             if trial >= value:
-                weights, value, latent = weights + step, trial, trial_latent
+                weights, value, latent = weights + move, trial, trial_latent
                 break
-            step /= 2
         else:
             break
     return sites, gaussian, latent, value, float(error)
