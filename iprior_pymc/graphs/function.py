@@ -53,7 +53,7 @@ def function(
     if columns.plan.on_cells:
         crosses = design.cross(inputs, kernels)
         for b in np.flatnonzero(design.is_iprior):
-            matrix = namespace(crosses[b]).dot(crosses[b], space.root)
+            matrix = namespace(crosses[b]).dot(crosses[b], space.root.matrix)
             f += coefficients[b] * pt.dot(matrix, w[space.iprior])
     return f
 
@@ -67,7 +67,7 @@ def _by_level(matrices: Array, weights: Array) -> Array:
 
 def blocks(space: Space, shape: Array) -> Array:
     """Give the I-prior's blocks in the coordinates of its weights, if all of those are shared."""
-    design, columns, root = space.design, space.columns, space.root
+    design, columns, root = space.design, space.columns, space.root.matrix
     own, xp = np.flatnonzero(design.is_iprior).tolist(), namespace(shape)
     if columns.plan.on_cells:
         grams = design.gram(shape)

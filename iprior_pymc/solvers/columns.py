@@ -45,6 +45,8 @@ class Plan(NamedTuple):
         The number of shared columns, of those that are not indicators, and of the I-prior's.
     is_paired : bool
         Whether the I-prior has local columns, which its shared ones are then tied to.
+    has_cores : bool
+        Whether the parameters act on the I-prior's columns through full matrices.
     spared : int
         The values of a row that tables of knots spare, where rows are very many.
     """
@@ -57,6 +59,7 @@ class Plan(NamedTuple):
     dense: int
     mixed: int
     is_paired: bool
+    has_cores: bool
     spared: int = 0
 
     @property
@@ -76,9 +79,12 @@ class Plan(NamedTuple):
     @property
     def operations(self) -> float:
         """Count the multiplications of one factorisation, as `Solver.operations` does."""
+        return self._operations(0.7 if self.is_paired else 0.5 * self.has_cores)
+
+    def _operations(self, mixing: float) -> float:
         reach = self.local + (self.width if self.is_paired else self.dense)
         levels = self.levels * self.local * reach * (reach + 50)
-        shared = (self.width**3 + 2 * self.mixed**2 * self.width) / 2
+        shared = self.width**3 / 2 + mixing * self.mixed**2 * self.width
         return levels + shared * (1 + self.is_paired) + 1e5
 
     @classmethod
@@ -93,8 +99,11 @@ class Plan(NamedTuple):
         candidates = [None, *sorted(factors)]
         forms = {False, bool(design.is_iprior.any())}
         plans = (cls._for(features, k, cells) for cells in forms for k in candidates)
-        # Dense columns cost a pass over the rows too.
-        return min(plans, key=lambda p: p.operations + design.cells * (p.dense + p.local) ** 2 / 20)
+        # Dense columns cost a pass over the rows too. Saved weights are laid out by the plan, so a
+        # change in this order needs a new file format.
+        return min(
+            plans, key=lambda p: p._operations(1) + design.cells * (p.dense + p.local) ** 2 / 20
+        )
 
     @classmethod
     def _for(cls, features: FeatureSet, factor: int | None, on_cells: bool) -> "Plan":
@@ -130,6 +139,7 @@ class Plan(NamedTuple):
             dense,
             mixed,
             is_paired,
+            on_cells or bool(design.shaped),
             spared,
         )
 

@@ -7,7 +7,7 @@ their prior into a further observation ``K x = t``, of covariance
 
     N = I - T'T + T' inv(P) T,        and        log det = log det P + log det N + log det Q.
 
-Every matrix that is factorised is positive definite.
+Q is in the working coordinates x of a `Root`. Every matrix that is factorised is positive definite.
 """
 
 from functools import cached_property
@@ -50,6 +50,11 @@ class Cholesky:
         return inverse
 
 
+def _add_to_each(whole: np.ndarray, matrix: np.ndarray, functions: int) -> None:
+    for a in range(functions):
+        whole[a::functions, a::functions] += matrix
+
+
 class Factor:
     """The posterior for some `loadings` and `products`. The prior of any `free` weights is flat.
 
@@ -59,7 +64,7 @@ class Factor:
         That of the posterior precision, over the prior's.
     """
 
-    def __init__(self, loadings: Loadings, products: Products, free: slice = slice(0)) -> None:
+    def __init__(self, loadings: Loadings, products: Products, free: slice = slice(0, 0)) -> None:
         self.loadings, self.products, j = loadings, products, loadings.local
         self._weighted = products.local @ j
         self._roots = np.empty((len(j), j.shape[2], j.shape[2]))
@@ -67,24 +72,27 @@ class Factor:
         self._inverses = self._roots.mT @ self._roots
         self._gains = j @ self._inverses
         self._left = products.less_across(self._gains @ j.mT)
-        self._reach = loadings.shared_project(self._left).T
+        self._reach = loadings.shared_project(self._left.T).T  # symmetric, so this is in C order
         precision = loadings.shared_project(self._reach)
-        priors = np.ones(sum(loadings.sizes))
-        priors[free] = 0
-        priors = priors[loadings.sizes[0] :]
-        if ties := loadings.ties:
-            priors[ties.at] = 0  # the ties give theirs
+        root, count = loadings.root, loadings.functions
+        at = slice(count * loadings.first, count * (loadings.first + len(root.matrix)))
+        priors, size = np.ones(len(precision)), sum(loadings.sizes)
+        priors[at] = np.repeat(root.idle, count)
+        priors[free.start - size : free.stop - size] = 0
+        if ties := loadings.ties:  # which give the I-prior's precision
             self._tied = self._inverses @ ties.shares
             self._crossed = products.border.T @ flat(j @ self._tied)
             self._n = Cholesky(ties.root @ ties.root + ties.project(self._tied))
             k = loadings.shared_project(self._crossed).T
-            k[:, ties.at] += np.eye(len(k))
+            _add_to_each(k[:, at], root.weights, count)
             self._k = self._n.solve(k)
             precision += k.T @ self._k
             self.log_det += self._n.log_det
+        else:
+            _add_to_each(precision[at, at], root.precision, count)
         precision.flat[:: len(precision) + 1] += priors
         self._q = Cholesky(precision)
-        self.log_det += self._q.log_det
+        self.log_det += self._q.log_det - count * root.log_det
         if not np.isfinite(self.log_det):
             raise np.linalg.LinAlgError("The scales are so large that rounding hides the prior.")
 
@@ -106,19 +114,23 @@ class Factor:
             misfit = self._k @ x - self._n.solve(ties.project(z) + ties.root @ e)
             moved += (flat(self._tied) @ misfit).reshape(z.shape)
             moved -= ties.spread(ties.damping @ ties.project(moved) + e + ties.root @ misfit)
-        return np.concatenate([flat(moved), x])
+        return np.concatenate([flat(moved), loadings.weights_of(x)])
 
     @property
     def normals(self) -> int:
         """How many standard normals make one draw."""
-        return sum(self.loadings.sizes) + (len(self._k) if self.loadings.ties else 0)
+        return (
+            self.loadings.sizes[0]
+            + self.loadings.sums
+            + (len(self._k) if self.loadings.ties else 0)
+        )
 
     def deviations(self, normals: np.ndarray) -> np.ndarray:
         """Turn columns of standard normals into draws of the weights less their mean.
 
         The last weights depend on the last normals alone.
         """
-        local, shared = self.loadings.sizes
+        local, shared = self.loadings.sizes[0], self.loadings.sums
         z = self._roots.mT @ normals[:local].reshape(*self._roots.shape[:2], normals.shape[1])
         x = self._q.whiten(normals[-shared:], transposed=True)
         return self._completed(z, x, normals[local : local + self.normals - local - shared])
@@ -148,8 +160,8 @@ class Factor:
         """Differentiate half of `log_det` in the loadings."""
         reach = self._reach + self._crossed @ self._k if self.loadings.ties else self._reach
         covariance, bordered = self._levels
-        left = Coefficients(self._weighted, np.ascontiguousarray(reach))
-        slope = self.loadings.slope(left, Coefficients(covariance, self._q.inverse))
+        right = Coefficients(covariance, self.loadings.sums_of(self._q.inverse))
+        slope = self.loadings.slope(Coefficients(self._weighted, reach), right)
         return slope._replace(local=slope.local + bordered)
 
     def covariance(self, other: Loadings) -> Products:

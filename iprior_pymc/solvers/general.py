@@ -88,8 +88,8 @@ class General(Solver):
         plan, self.name = columns.plan, space.name
         super().__init__(columns.design, space.size, 4 * (plan.held(self.design) + plan.local + 4))
         self._width += len(self.design.blocks) * self.design.cells * plan.on_cells
-        self.normals = space.own_size + columns.width * (1 + plan.is_paired)
-        self.normals = max(self.normals, space.size + 1 + plan.is_paired * columns.width)
+        spare = len(space.root.matrix) - space.root.rank
+        self.normals = space.size + 1 + spare + plan.is_paired * columns.width
         self.operations = plan.operations
         if noise.keys:  # each point then weighs the rows anew
             self.operations += len(self.cells) * plan.dense**2

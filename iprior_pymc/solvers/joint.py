@@ -4,6 +4,7 @@ Each column and each weight is repeated for the functions, one after another. So
 factor are still eliminated one at a time, as they are for a single function.
 """
 
+from dataclasses import replace
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -44,8 +45,7 @@ def _repeated(loadings: Loadings, count: int) -> Loadings:
     if ties := loadings.ties:
         at = slice(count * ties.at.start, count * ties.at.stop)
         ties = Ties(each(ties.shares), each(ties.root), each(ties.damping), at)
-    bars = [(each(matrix), levels) for matrix, levels in loadings.bars]
-    return Loadings(each(loadings.local), each(loadings.dense), bars, ties)
+    return replace(loadings, local=each(loadings.local), ties=ties, functions=count)
 
 
 class JointFactor:
@@ -76,12 +76,9 @@ class JointFactor:
 
     def slope(self) -> Slope:
         """Differentiate half of the log-determinant in the loadings."""
-
-        def summed(whole: np.ndarray) -> Any:
-            return sum(whole[..., a :: self._count, a :: self._count] for a in range(self._count))
-
-        local, dense, bars = self.factor.slope()
-        return Slope(summed(local), summed(dense), [*map(summed, bars)])
+        slope, count = self.factor.slope(), self._count
+        local: Any = sum(slope.local[:, a::count, a::count] for a in range(count))
+        return slope._replace(local=local)
 
     def covariances(self, matrix: Matrix) -> np.ndarray:
         """Give the covariance of each row of ``matrix @ weights``."""

@@ -1,15 +1,17 @@
 """Linear maps from a model's weights to the coefficients of its columns, and on to its rows.
 
 The weights are each level's own, and then the shared ones: those of the other bars, the I-prior's,
-the flat columns', and last the intercept's.
+the flat columns', and last the intercept's. A fixed `Root` turns the I-prior's into its columns'
+sums. What the parameters then do to each term is a small or a diagonal matrix.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from iprior_pymc.solvers.root import NO_ROOT, Root
 from iprior_pymc.solvers.rows import Coefficients, Rows, flat
 
 
@@ -55,36 +57,56 @@ def by_level(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return flat(matrix @ vectors.reshape(-1, matrix.shape[1], vectors.shape[1]))
 
 
-def _by_parts(matrices: list[np.ndarray], places: list[Any], vectors: np.ndarray) -> np.ndarray:
-    """Apply each matrix by level, to and from its `places`, but for the last, which is whole."""
-    if len(matrices) == 1:
-        return matrices[0] @ vectors
-    found = np.empty_like(vectors, shape=(max(to.stop for to, _ in places), vectors.shape[1]))
-    for matrix, (to, source) in zip(matrices[:-1], places, strict=False):
-        if matrix.size == 1:
-            np.multiply(matrix, vectors[source], out=found[to])
-        else:
-            found[to] = by_level(matrix, vectors[source])
-    found[places[-1][0]] = matrices[-1] @ vectors[places[-1][1]]
-    return found
+class Part(NamedTuple):
+    """A `matrix` from some `sums` to some `columns`, level by level. A vector is a diagonal."""
+
+    matrix: np.ndarray
+    columns: slice
+    sums: slice
+
+    @property
+    def levels(self) -> int:
+        """How many times the matrix is repeated."""
+        return (self.columns.stop - self.columns.start) // len(self.matrix)
+
+    def slope(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Differentiate ``trace(left' part right)``."""
+        left, right = left[self.columns], right[self.sums]
+        if self.matrix.ndim == 1:
+            return np.einsum("ij,ij->i", left, right)
+        if (levels := self.levels) == 1:
+            return left @ right.T
+        left, right = (each.reshape(levels, -1, each.shape[1]) for each in (left, right))
+        return (left @ right.mT).sum(axis=0)
+
+
+def _multiply(matrix: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
+    if matrix.ndim == 1:
+        np.multiply(matrix[:, None], vectors, out)
+    elif matrix.size == 1:
+        np.multiply(matrix, vectors, out)
+    elif matrix.shape[1] == len(vectors):
+        np.matmul(matrix, vectors, out=out)
+    else:
+        out[:] = by_level(matrix, vectors)
 
 
 class Slope(NamedTuple):
-    """A gradient in the fields of some `Loadings`."""
+    """A gradient in the matrices of some `Loadings`."""
 
     local: np.ndarray
-    dense: np.ndarray
+    parts: list[np.ndarray]
     bars: list[np.ndarray]
 
     def less(self, other: "Slope") -> "Slope":
         """Subtract another."""
-        bars = [*map(np.subtract, self.bars, other.bars)]
-        return Slope(self.local - other.local, self.dense - other.dense, bars)
+        parts, bars = ([*map(np.subtract, *pair)] for pair in zip(self[1:], other[1:], strict=True))
+        return Slope(self.local - other.local, parts, bars)
 
     def along(self, loadings: "Loadings") -> float:
         """Give the slope in the log of a factor that multiplies all the loadings."""
-        parts = loadings.local, loadings.dense, *(matrix for matrix, _ in loadings.bars)
-        return sum(map(np.vdot, (self.local, self.dense, *self.bars), parts))
+        own = loadings.local, *(each.matrix for each in loadings.parts + loadings.bars)
+        return sum(map(np.vdot, (self.local, *self.parts, *self.bars), own))
 
 
 @dataclass(frozen=True)
@@ -94,59 +116,133 @@ class Loadings:
     Attributes
     ----------
     local : ndarray of shape (levels, columns, weights)
-    dense : ndarray
-        From the last of the shared weights to the first of the shared columns.
-    bars : list of (ndarray, int)
-        For each other factor with bars, one level's matrix and the number of levels.
+    parts : list of Part
+        Those of the constant and the flat columns, and then of the I-prior's. A later one takes the
+        place of zeros in an earlier one.
+    bars : list of Part
+        One for each other factor with bars.
     ties : Ties or None
+    root : Root
+    functions : int
+        So many in a row of the shared weights, sums and columns are treated alike.
     """
 
     local: np.ndarray
-    dense: np.ndarray
-    bars: list[tuple[np.ndarray, int]]
+    parts: list[Part]
+    bars: list[Part]
     ties: Ties | None
+    root: Root = NO_ROOT
+    functions: int = 1
 
     @cached_property
-    def _places(self) -> list[tuple[slice, slice]]:
-        """Each of the `bars`' columns and weights, and then those of the `dense` part."""
-        places, column, weight = [], len(self.dense), 0
-        for matrix, levels in self.bars:
-            ends = column + levels * matrix.shape[0], weight + levels * matrix.shape[1]
-            places.append((slice(column, ends[0]), slice(weight, ends[1])))
-            column, weight = ends
-        return [*places, (slice(0, len(self.dense)), slice(weight, weight + self.dense.shape[1]))]
+    def first(self) -> int:
+        """Where the I-prior's start among one function's shared weights, and among its sums."""
+        return self.bars[-1].sums.stop if self.bars else 0
+
+    @property
+    def sums(self) -> int:
+        """The number of the shared sums, and of the working coordinates."""
+        return self.parts[0].sums.stop * self.functions
 
     @property
     def sizes(self) -> tuple[int, int]:
         """The numbers of local and of shared weights."""
-        return len(self.local) * self.local.shape[2], self._places[-1][1].stop
+        spare = (len(self.root.matrix) - self.root.rank) * self.functions
+        return len(self.local) * self.local.shape[2], self.sums - spare
 
-    def shared_times(self, weights: np.ndarray) -> np.ndarray:
-        """Map shared weights to shared coefficients."""
-        matrices = [*(matrix for matrix, _ in self.bars), self.dense]
-        return _by_parts(matrices, self._places, weights)
+    @cached_property
+    def _width(self) -> int:
+        return (self.bars[-1] if self.bars else self.parts[:2][-1]).columns.stop
+
+    @cached_property
+    def dense(self) -> np.ndarray:
+        """The matrix from the last shared weights to the first shared columns, all but the bars."""
+        if len(self.parts) == 1:
+            return self.parts[0].matrix
+        found = self._scaled(self._rooted(self.root.matrix, np.eye(self.sizes[1])[:, self.first :]))
+        return found[: self.bars[0].columns.start] if self.bars else found
+
+    def with_dense(self, dense: np.ndarray) -> "Loadings":
+        """Put one matrix in the place of `dense`."""
+        part = Part(dense, slice(0, len(dense)), slice(self.first, self.first + dense.shape[1]))
+        return Loadings(self.local, [part], self.bars, self.ties)
+
+    def _wide(self, vectors: np.ndarray) -> np.ndarray:
+        if (count := self.functions) == 1:
+            return vectors
+        return vectors.reshape(len(vectors) // count, vectors.shape[1] * count)
+
+    def _tall(self, vectors: np.ndarray) -> np.ndarray:
+        if (count := self.functions) == 1:
+            return vectors
+        return vectors.reshape(len(vectors) * count, vectors.shape[1] // count)
+
+    def _rooted(self, matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """Multiply the I-prior's rows by a matrix."""
+        if not len(self.root.matrix):
+            return vectors
+        wide, first, last = self._wide(vectors), self.first, self.first + matrix.shape[1]
+        return self._tall(np.concatenate([wide[:first], matrix @ wide[first:last], wide[last:]]))
+
+    def _scaled(self, sums: np.ndarray) -> np.ndarray:
+        wide = self._wide(sums)
+        found = np.empty_like(wide, shape=(self._width, wide.shape[1]))
+        for matrix, columns, own in self.parts + self.bars:
+            _multiply(matrix, wide[own], found[columns])
+        return self._tall(found)
+
+    def _unscaled(self, values: np.ndarray) -> np.ndarray:
+        """Apply the transpose of `_scaled`, with the functions side by side."""
+        wide = self._wide(values)
+        found = np.empty_like(wide, shape=(self.parts[0].sums.stop, wide.shape[1]))
+        for matrix, columns, own in self.parts + self.bars:
+            _multiply(matrix.T, wide[columns], found[own])
+        return found
+
+    def weights_of(self, working: np.ndarray) -> np.ndarray:
+        """Map working coordinates to shared weights."""
+        return self._rooted(self.root.weights, working)
+
+    def sums_of(self, working: np.ndarray) -> np.ndarray:
+        """Map working coordinates to sums."""
+        if not len(self.root.dependent):
+            return working
+        found = self._wide(working.copy("K"))
+        own = found[self.first :][: len(self.root.matrix)]
+        own[self.root.dependent] = self.root.mixes @ own
+        return self._tall(found)
+
+    def shared_times(self, working: np.ndarray) -> np.ndarray:
+        """Map working coordinates to shared coefficients."""
+        return self._scaled(self.sums_of(working))
 
     def shared_project(self, values: np.ndarray) -> np.ndarray:
         """Apply the transpose of that."""
-        matrices = [*(matrix.T for matrix, _ in self.bars), self.dense.T]
-        return _by_parts(matrices, [each[::-1] for each in self._places], values)
+        found, at = self._unscaled(values), self.root.dependent
+        if len(at):
+            own = found[self.first :][: len(self.root.matrix)]
+            dependent, own[at] = own[at], 0
+            own += np.matmul(self.root.mixes.T, dependent, out=np.empty_like(own))
+        return self._tall(found)
 
     def untied(self, weights: np.ndarray) -> Coefficients:
-        """Split weights, with z for the local ones."""
-        split, (levels, _, size) = self.sizes[0], self.local.shape
-        z, shared = weights[:split].reshape(levels, size, weights.shape[1]), weights[split:]
+        """Turn weights into z for the local ones, and the shared ones' sums."""
+        levels, _, size = self.local.shape
+        z, shared = weights[: levels * size], weights[levels * size :]
+        z = z.reshape(levels, size, weights.shape[1])
         if ties := self.ties:
             z = z + ties.spread(shared[ties.at] - ties.damping @ ties.project(z))
-        return Coefficients(z, shared)
+        return Coefficients(z, self._rooted(self.root.matrix, shared))
 
     def times(self, weights: np.ndarray) -> Coefficients:
         """Map weights, as (size, vectors), to coefficients."""
-        z, shared = self.untied(weights)
-        return Coefficients(self.local @ z, self.shared_times(shared))
+        z, sums = self.untied(weights)
+        return Coefficients(self.local @ z, self._scaled(sums))
 
     def project(self, values: Coefficients) -> np.ndarray:
         """Apply the transpose of that."""
-        own, shared = self.local.mT @ values.local, self.shared_project(values.shared)
+        own = self.local.mT @ values.local
+        shared = self._rooted(self.root.matrix.T, self._tall(self._unscaled(values.shared)))
         if ties := self.ties:
             shared[ties.at] += (along := ties.project(own))
             own -= ties.spread(ties.damping @ along)
@@ -154,16 +250,9 @@ class Loadings:
 
     def slope(self, left: Coefficients, right: Coefficients) -> Slope:
         """Differentiate ``trace(left' loadings right)``, where `right` is `untied`."""
-        *places, (first, last) = self._places
-        bars = [
-            np.einsum(
-                "gic,gjc->ij",
-                left.shared[columns].reshape(levels, len(matrix), -1),
-                right.shared[weights].reshape(levels, matrix.shape[1], -1),
-            )
-            for (matrix, levels), (columns, weights) in zip(self.bars, places, strict=True)
-        ]
-        return Slope(left.local @ right.local.mT, left.shared[first] @ right.shared[last].T, bars)
+        pair = self._wide(left.shared), self._wide(right.shared)
+        parts, bars = ([each.slope(*pair) for each in own] for own in (self.parts, self.bars))
+        return Slope(left.local @ right.local.mT, parts, bars)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A `Space` at given parameters, and the way back from its loadings to gradients in those."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from iprior_pymc.design.terms import Inputs
 from iprior_pymc.solvers.factor import Factor
 from iprior_pymc.solvers.loadings import Slope
 from iprior_pymc.solvers.rows import Coefficients
-from iprior_pymc.solvers.space import Space
+from iprior_pymc.solvers.space import Cores, Space
 
 
 class Operator:
@@ -30,26 +29,28 @@ class Operator:
         self, space: Space, coefficients: np.ndarray, shape: np.ndarray, intercept: float = 0.0
     ) -> None:
         self.space, self.coefficients, self.shape = space, coefficients, shape
-        self.triangles, self._roots = space.triangles(shape), space.cored(shape)
-        self.loadings = space.loadings(coefficients, self.triangles, intercept, self._roots)
+        self.triangles, self._cores = space.triangles(shape), space.cored(shape)
+        self.loadings = space.loadings(coefficients, self.triangles, intercept, self._cores)
 
     @cached_property
-    def _root_slopes(self) -> list[tuple[Any, Any]]:
+    def _core_slopes(self) -> list[Cores]:
         return [self.space.cored(self.shape, k) for k in self.space.design.shaped]
 
-    def _in_coefficients(self, slope: Slope, roots: tuple[Any, Any]) -> np.ndarray:
+    def _in_coefficients(self, slope: Slope, cores: Cores) -> np.ndarray:
         space, (of_local, of_shared, _) = self.space, self.space.owners
-        size = space.columns.local_iprior
-        at, gradient = space.columns.iprior, np.zeros(len(self.coefficients))
-        shared = slope.dense[at, : space.root.shape[1]]
-        if space.columns.plan.on_cells:
-            gradient[space.own_blocks] = (
-                np.tensordot(roots[1], shared) if len(space.own_blocks) else 0
-            )
+        columns, gradient = space.columns, np.zeros(len(self.coefficients))
+        if columns.plan.on_cells:
+            gradient[space.own_blocks] = np.tensordot(cores.shared, slope.parts[1])
             return gradient
-        if size:
-            gradient += np.einsum("gij,gij->i", slope.local[:, :size, :size], roots[0]) @ of_local
-        return gradient + np.vecdot(shared, roots[1]) @ of_shared[at]
+        if size := columns.local_iprior:
+            in_sizes = np.einsum("gij,gij->i", slope.local[:, :size, :size], cores.local)
+            gradient += in_sizes @ of_local
+        in_sizes = np.zeros(len(of_shared))
+        in_sizes[columns.iprior] = slope.parts[1] * (cores is self._cores)
+        for k, own in zip(self._cores.shared, slope.parts[2:], strict=True):
+            in_sizes[at := columns.shared[k].at] = 0
+            in_sizes[at.start] = np.vdot(own, cores.shared[k]) if k in cores.shared else 0
+        return gradient + in_sizes @ of_shared
 
     def in_triangles(self, slope: Slope) -> list[np.ndarray]:
         """Turn a gradient in the loadings into one in each bar's triangle."""
@@ -66,12 +67,12 @@ class Operator:
     def pullback(self, slope: Slope) -> np.ndarray:
         """Turn a gradient in the loadings into one in the coefficients and then the shape."""
         space, design = self.space, self.space.design
-        shapes = [self.coefficients @ self._in_coefficients(slope, e) for e in self._root_slopes]
+        shapes = [self.coefficients @ self._in_coefficients(slope, e) for e in self._core_slopes]
         each = zip(
             design.bars, space.bar_shapes, self.triangles, self.in_triangles(slope), strict=True
         )
         bars = [bar.pullback(self.shape[at], triangle, own) for bar, at, triangle, own in each]
-        return np.concatenate([self._in_coefficients(slope, self._roots), shapes, *bars])
+        return np.concatenate([self._in_coefficients(slope, self._cores), shapes, *bars])
 
     def own_weight(
         self, factor: Factor, scores: Coefficients, inputs: Inputs, blocks: np.ndarray

@@ -7,7 +7,7 @@ of Sigma carries each group's weights to its b. Only C and that root depend on t
 """
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -18,11 +18,21 @@ from iprior_pymc.design.neighbours import Neighbours
 from iprior_pymc.design.terms import Inputs, take
 from iprior_pymc.design.unshrunk import coded_width
 from iprior_pymc.solvers.columns import Columns, Strip
-from iprior_pymc.solvers.loadings import Loadings, Matrix, Ties, by_level
-from iprior_pymc.solvers.rows import Coefficients, Products, Rows
+from iprior_pymc.solvers.loadings import Loadings, Matrix, Part, Ties, by_level
+from iprior_pymc.solvers.root import RESOLVED, Root
+from iprior_pymc.solvers.rows import Coefficients, Products, Rows, flat
 
-_RESOLVED = 1e-13  # of a column's square length; cross-products hold nothing finer
 _UNIDENTIFIED_SD = 30.0  # of a combination of flat columns that is zero in every training row
+
+
+class Cores(NamedTuple):
+    """The `local` roots times their cores, and the cores of the `shared` strips by position.
+
+    On cells, `shared` is instead a stack of the I-prior's blocks.
+    """
+
+    local: np.ndarray
+    shared: Any
 
 
 class Space:
@@ -46,8 +56,8 @@ class Space:
         How many of the first belong to single levels.
     iprior, flat : slice
         Where the shared weights of those kinds lie. Any flat ones that no row informs are left out.
-    root, inverse_root : ndarray of shape (columns, weights)
-        The root of the I-prior's shared part of G, and what makes those columns orthonormal.
+    root : Root
+        That of the I-prior's shared part of G.
     flat_columns : ndarray
         The positions among the flat columns of those that do not depend on earlier ones.
     flat_log_det : float
@@ -57,7 +67,7 @@ class Space:
     def __init__(self, columns: Columns, cells: Rows, gram: Products, flat_sd: float) -> None:
         self.columns, self.cells, self._gram = columns, cells, gram
         self.features, self.design, self.flat_sd = columns.features, columns.design, flat_sd
-        self.root, self.inverse_root = _shared_roots(gram.shared[columns.iprior, columns.iprior])
+        self.root = Root(gram.shared[columns.iprior, columns.iprior])
         self._flat, self.flat_columns, self.flat_log_det = _flat_loadings(gram.shared, columns.flat)
         rank = len(self.flat_columns)
         self._flat[:, :rank] *= flat_sd if np.isfinite(flat_sd) else 1.0
@@ -68,7 +78,7 @@ class Space:
         self.own_size = self._local_shape[0] * self._local_shape[2]
         others = {k: each for k, each in self.codings.items() if k != columns.plan.factor}
         first = self.own_size + sum(self._levels(k) * each.shape[1] for k, each in others.items())
-        self.iprior = slice(first, first + self.root.shape[1])
+        self.iprior = slice(first, first + self.root.rank)
         self.size = self.iprior.stop + self._flat.shape[1]
         self.flat = slice(self.iprior.stop, self.iprior.stop + rank)
         self.local_root, self._local_inverse, self.ties = self._local_roots()
@@ -98,27 +108,22 @@ class Space:
         lengths = np.sqrt(np.einsum("gii->i", blocks))
         lengths[lengths == 0] = 1
         squares, axes = np.linalg.eigh(blocks / np.outer(lengths, lengths))
-        is_spanned = squares > _RESOLVED * squares[:, -1:]
+        is_spanned = squares > RESOLVED * squares[:, -1:]
         roots = np.sqrt(np.where(is_spanned, squares, 1.0))
         inverses = (axes * (is_spanned / roots)[:, None]) @ axes.mT / lengths
-        unit = np.zeros((len(gram.shared), self.root.shape[1]))
-        unit[columns.iprior] = self.inverse_root
+        unit = np.zeros((len(gram.shared), self.root.rank))
+        unit[columns.iprior] = self.root.inverse
         shares = np.zeros((len(blocks), self._local_shape[2], unit.shape[1]))
         shares[:, :size] = inverses @ gram.by_level(unit)[:, :size]
         at = slice(self.iprior.start - self.own_size, self.iprior.stop - self.own_size)
         root = lengths[:, None] * (axes * (is_spanned * roots)[:, None]) @ axes.mT
         return root, inverses, Ties.of(shares, at)
 
-    def turn(self, axes: np.ndarray) -> None:
-        """Take the I-prior's weights along new orthonormal axes, if all of them are shared."""
-        self.root, self.inverse_root = self.root @ axes, self.inverse_root @ axes
-        vars(self).pop("_fixed", None)
-
     def coordinates(self, sums: np.ndarray) -> np.ndarray:
         """Give the weights that stand for the rows' own, from their `sums` in each cell."""
         u, size = self.cells.project(sums), self.columns.local_iprior
         weights = np.zeros((self.size, sums.shape[1]))
-        weights[self.iprior] = q = self.inverse_root.T @ u.shared[self.columns.iprior]
+        weights[self.iprior] = q = self.root.inverse.T @ u.shared[self.columns.iprior]
         if ties := self.ties:
             z = np.zeros((*self._local_shape[::2], sums.shape[1]))
             z[:, :size] = self._local_inverse @ u.local[:, :size]
@@ -146,45 +151,44 @@ class Space:
         columns, gram, shape = self.columns, self._gram, self.design.reference_shape
         squares = 1.0 * ~self.design.is_iprior
         if columns.plan.on_cells:
-            matrices = self.root.T @ self.cored(shape)[1]
-            squares[self.design.is_iprior] = np.einsum("bij,bij->b", matrices, matrices)
+            products = self.cored(shape)[1] @ gram.shared[columns.iprior, columns.iprior]
+            squares[self.design.is_iprior] = np.einsum("bij,bji->b", products, products)
             return np.sqrt(squares)
-        for b in np.flatnonzero(self.design.is_iprior):
+        for b in self.own_blocks:
             strips = [strip for strip in columns.shared if strip.block == b]
             at = np.r_[*(strip.at for strip in strips)]
-            core = linalg.block_diag(*(s.sign * _core(s, shape, np.eye(_width(s))) for s in strips))
-            product = core @ gram.shared[np.ix_(at, at)]
+
+            def cored(matrix: np.ndarray, own: list[Strip] = strips) -> np.ndarray:
+                return np.vstack([s.sign * _cored(s, shape, matrix[s.at]) for s in own])
+
+            product = cored(gram.shared[:, at])
             squares[b] = np.vdot(product, product.T)
             for strip in (strip for strip in columns.local if strip.block == b):
-                product = _core(strip, shape, gram.local[:, strip.at, strip.at])
-                border = gram.by_level(np.eye(len(gram.shared))[:, at])[:, strip.at]
+                product = _cored(strip, shape, gram.local[:, strip.at, strip.at])
+                border = gram.by_level(np.eye(columns.width))[:, strip.at]
                 squares[b] += np.vdot(product, product.mT)
-                squares[b] += 2 * np.vdot(_core(strip, shape, border), border @ core)
+                own = _cored(strip, shape, border[..., at])
+                squares[b] += 2 * np.vdot(own, cored(flat(border).T).T)
         return np.sqrt(np.abs(squares))
 
-    def cored(self, shape: np.ndarray, slope_of: int | None = None) -> tuple[Any, Any]:
-        """Multiply the local and shared roots by the blocks' cores, or by their slopes in a shape.
-
-        On cells the second has a matrix for each of the I-prior's blocks.
-        """
+    def cored(self, shape: np.ndarray, slope_of: int | None = None) -> Cores:
+        """Give the blocks' cores, or their slopes in a shape."""
         return self._cored(shape, slope_of) if self.design.shaped else self._fixed
 
     @cached_property
-    def _fixed(self) -> tuple[Any, Any]:
+    def _fixed(self) -> Cores:
         return self._cored(self.design.reference_shape, None)
 
-    def _cored(self, shape: np.ndarray, slope_of: int | None) -> tuple[Any, Any]:
-        columns, local, shared = self.columns, self.local_root.copy(), self.root.copy()
+    def _cored(self, shape: np.ndarray, slope_of: int | None) -> Cores:
+        columns, local = self.columns, self.local_root.copy()
         if columns.plan.on_cells:
-            grams = self.design.gram(shape, slope_of)
-            own = (grams[b] for b in np.flatnonzero(self.design.is_iprior))
-            return local, np.array([0 * shared if g is None else _times(g, shared) for g in own])
+            grams, none = self.design.gram(shape, slope_of), np.zeros(2 * [self.design.cells])
+            own = (grams[b] for b in self.own_blocks)
+            return Cores(local, np.array([none if each is None else each for each in own]))
         for strip in columns.local:
-            local[:, strip.at] = _core(strip, shape, local[:, strip.at], slope_of)
-        for strip in (strip for strip in columns.shared if strip.part):
-            at = slice(strip.at.start - columns.iprior.start, strip.at.stop - columns.iprior.start)
-            shared[at] = _core(strip, shape, shared[at], slope_of)
-        return local, shared
+            local[:, strip.at] = _cored(strip, shape, local[:, strip.at], slope_of)
+        cores = {at: _core(s, shape, slope_of) for at, s in enumerate(columns.shared) if s.part}
+        return Cores(local, {at: core for at, core in cores.items() if core is not None})
 
     @cached_property
     def owners(self) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
@@ -233,31 +237,44 @@ class Space:
         coefficients: np.ndarray,
         triangles: list[np.ndarray],
         intercept: float,
-        roots: tuple[Any, Any],
+        cores: Cores | None = None,
     ) -> Loadings:
-        """Scale some `roots` of the I-prior and the bars' `triangles`, and add an intercept."""
+        """Scale any `cores` of the I-prior and the bars' `triangles`, and add an intercept."""
         columns, (of_local, of_shared, of_bars) = self.columns, self.owners
-        size = columns.local_iprior
-        sizes, first = (of_shared @ coefficients)[:, None], self.root.shape[1]
-        dense = np.zeros((len(sizes), self.size + 1 - self.iprior.start))
-        if roots[1].ndim == 3:
-            dense[columns.iprior, :first] = np.tensordot(coefficients[self.own_blocks], roots[1], 1)
-        else:
-            scale = 1.0 if columns.plan.on_cells else sizes[columns.iprior]
-            np.multiply(scale, roots[1], out=dense[columns.iprior, :first])
+        size, (roots, shared) = columns.local_iprior, cores or (self.local_root, {})
+        sizes, at = of_shared @ coefficients, columns.iprior
+        shift = self.iprior.start - self.own_size - at.start  # from a column to its sum
+
+        def part(matrix: np.ndarray, own: slice) -> Part:
+            return Part(matrix, own, slice(own.start + shift, own.stop + shift))
+
+        unshrunk = np.zeros((at.start, self._flat.shape[1] + 1))
         if self._flat.size:
             sizes[0] = sizes[columns.flat].min()
-            dense[: columns.flat.stop, first:-1] = sizes[: columns.flat.stop] * self._flat
-        dense[0, -1] = intercept
+            unshrunk[:, :-1] = sizes[: at.start, None] * self._flat
+        unshrunk[0, -1], last = intercept, at.stop + shift
+        parts = [Part(unshrunk, slice(0, at.start), slice(last, last + unshrunk.shape[1]))]
+        if isinstance(shared, np.ndarray):
+            parts.append(part(np.tensordot(coefficients[self.own_blocks], shared, 1), at))
+        else:
+            sizes[at] += columns.plan.on_cells
+            parts.append(part(sizes[at], at))
+            for strip, core in ((columns.shared[k], core) for k, core in shared.items()):
+                parts.append(part(sizes[strip.at.start] * core, strip.at))
+                sizes[strip.at] = 0
         bars = {k: (of_bars[k] @ coefficients)[:, None] * each for k, each in self.codings.items()}
         for bar, at, triangle in zip(self.design.bars, self.bar_effects, triangles, strict=True):
             bars[bar.factor][:, at] = bars[bar.factor][:, at] @ triangle
         local = np.zeros(self._local_shape)
         if size:
-            local[:, :size, :size] = (of_local @ coefficients)[:, None] * roots[0]
+            local[:, :size, :size] = (of_local @ coefficients)[:, None] * roots
         if columns.plan.factor in bars:
             local[:, size:, size:] = bars.pop(columns.plan.factor)  # type: ignore[arg-type]
-        return Loadings(local, dense, [(m, self._levels(k)) for k, m in bars.items()], self.ties)
+        others, first = [], 0
+        for k, matrix in bars.items():
+            sums = slice(first, first := first + self._levels(k) * matrix.shape[1])
+            others.append(Part(matrix, columns.by_factor[k][0], sums))
+        return Loadings(local, parts, others, self.ties, self.root)
 
     @cached_property
     def own_blocks(self) -> np.ndarray:
@@ -274,11 +291,11 @@ class Space:
                 coefficients * self.design.is_iprior, self._cross(inputs, shape), strict=True
             )
             cross = sum(
-                (c * each for c, each in pairs if c), np.zeros((len(inputs[0]), len(self.root)))
+                (c * each for c, each in pairs if c),
+                np.zeros((len(inputs[0]), len(self.root.matrix))),
             )
         rows = self._rows(inputs, shape, coefficients != 0, cross)
-        roots = self.local_root, self.root
-        return Matrix(rows, self.loadings(coefficients, self.triangles(shape), intercept, roots))
+        return Matrix(rows, self.loadings(coefficients, self.triangles(shape), intercept))
 
     _last: tuple[Any, bytes, dict[Any, Any]] = (None, b"", {})
 
@@ -319,7 +336,7 @@ class Space:
             own, cross = take(inputs, rows), None  # what is built for them serves every shape
             if plan.on_cells:
                 none = np.empty((len(own[0]), 0))
-                cross = Slots(none.astype(int), none, len(self.root))
+                cross = Slots(none.astype(int), none, len(self.root.matrix))
             for some, sizes, vectors in runs:
                 shape = shapes[some.start]
                 found = self._rows(own, shape, sizes.any(axis=1), cross).times(vectors)
@@ -332,7 +349,7 @@ class Space:
         """Give those before any coefficient, core or triangle."""
         units = [np.eye(len(bar.names)) for bar in self.design.bars]
         ones = np.ones(len(self.design.blocks))
-        return self.loadings(ones, units, 0.0, (self.local_root, self.root))
+        return self.loadings(ones, units, 0.0)
 
     def _coefficients(
         self, sizes: np.ndarray, shapes: np.ndarray, weights: np.ndarray
@@ -409,40 +426,17 @@ class Space:
         return coefficients[shown] @ kept[key]
 
 
-def _width(strip: Strip) -> int:
-    return strip.at.stop - strip.at.start
-
-
-def _times(gram: np.ndarray, root: np.ndarray) -> np.ndarray:
-    return gram * root.diagonal() if _is_diagonal(root) else gram @ root
-
-
-def _is_diagonal(matrix: np.ndarray) -> bool:
-    square = matrix.shape[0] == matrix.shape[1]
-    return square and np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()) == len(matrix)
-
-
-def _core(strip: Strip, shape: np.ndarray, rows: np.ndarray, slope_of: int | None = None) -> Any:
-    """Multiply a strip's rows of a matrix, or of a stack, by its core or that core's slope."""
+def _core(strip: Strip, shape: np.ndarray, slope_of: int | None = None) -> Any:
+    """Give a strip's core or that core's slope; None for the identity, or for its slope."""
     assert strip.part is not None
-    if slope_of not in (None, *strip.members):
-        return 0 * rows
-    if (core := strip.part.core(shape, slope_of)) is None:
-        return rows
+    return strip.part.core(shape, slope_of) if slope_of in (None, *strip.members) else None
+
+
+def _cored(strip: Strip, shape: np.ndarray, rows: np.ndarray, slope_of: int | None = None) -> Any:
+    """Multiply a strip's rows of a matrix, or of a stack, by `_core`."""
+    if (core := _core(strip, shape, slope_of)) is None:
+        return rows * (slope_of is None)
     return core @ rows if rows.ndim == 3 else by_level(core, rows)
-
-
-def _shared_roots(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    lengths = np.sqrt(gram.diagonal())
-    if _is_diagonal(gram):
-        return np.diag(lengths), np.diag(1 / lengths)
-    lengths = np.where(lengths > 0, lengths, 1.0)
-    scaled = gram / np.outer(lengths, lengths)
-    lower, order, rank, _ = linalg.lapack.dpstrf(scaled, tol=_RESOLVED, lower=True)
-    root, inverse = np.zeros((2, len(gram), rank))
-    root[order - 1] = lower = np.tril(lower[:, :rank])
-    inverse[order[:rank] - 1] = linalg.lapack.dtrtri(lower[:rank].T)[0] if rank else 0
-    return lengths[:, None] * root, inverse / lengths[:, None]
 
 
 def _flat_loadings(shared: np.ndarray, at: slice) -> tuple[np.ndarray, np.ndarray, float]:
@@ -456,7 +450,7 @@ def _flat_loadings(shared: np.ndarray, at: slice) -> tuple[np.ndarray, np.ndarra
         vector = np.eye(1, len(gram), j)[0]
         for _ in range(2):  # once leaves rounding errors that are not orthogonal
             vector -= basis @ (basis.T @ (gram @ vector))
-        if (square := vector @ gram @ vector) > _RESOLVED * gram[j, j]:
+        if (square := vector @ gram @ vector) > RESOLVED * gram[j, j]:
             basis, log_det = (
                 np.column_stack([basis, vector / square**0.5]),
                 log_det + np.log(square),

@@ -79,7 +79,7 @@ def test_curves_medians_and_areas_are_near_survfits():
     found, errors = fit.survival(times=[90, 365, 730]), np.array([0.0214, 0.0358, 0.0283])
     assert (abs(found["mean"] - [0.882, 0.409, 0.116]) < errors).all()
     assert_allclose(found["sd"], errors, rtol=0.25)
-    assert_allclose(fit.median(by="sex")["median"], [270, 426], rtol=0.06)
+    assert_allclose(fit.median(by="sex", draws=10_000)["median"], [270, 426], rtol=0.06)
     areas = fit.restricted_mean(500, by="sex")
     assert (abs(areas["mean"] - [279, 361]) < [14.4, 16.8]).all()  # their standard errors
     gain = fit.restricted_mean(500, by="sex", reference=1)

@@ -25,8 +25,8 @@ def combinations(rows: int, units: int) -> sparse.csc_array:
 
 def sketch(space: Space, rows: int) -> np.ndarray:
     """Give `combinations` of the rows of the orthonormal vectors that those weights go with."""
-    units, picks = space.units, np.zeros((space.columns.width, space.root.shape[1]))
-    picks[space.columns.iprior] = space.inverse_root
+    units, picks = space.units, np.zeros((space.columns.width, space.root.rank))
+    picks[space.columns.iprior] = space.root.inverse
     mixing, picks = (
         combinations(rows, len(units)),
         picks if units.mix is None else units.mix @ picks,
@@ -41,10 +41,10 @@ def saved_group(idata: xr.DataTree) -> str:
 
 def aligned(space: Space, idata: xr.DataTree) -> xr.DataTree:
     """Record the basis in new results, or turn loaded results' weights into this basis."""
-    if space.columns.plan.on_cells or not space.root.size:  # no axes were then chosen
+    if space.columns.plan.on_cells or not space.root.rank:  # no axes were then chosen
         return idata
     if "basis_sketch" not in idata:
-        saved = now = sketch(space, space.root.shape[1] + SPARE)
+        saved = now = sketch(space, space.root.rank + SPARE)
     else:
         saved = idata["basis_sketch"]["values"].to_numpy()
         now = sketch(space, len(saved))

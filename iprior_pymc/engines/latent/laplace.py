@@ -71,7 +71,8 @@ def find_mode(
         return _expansion(likelihood, base, *found)
     # From the joint mode, the flat weights take Newton steps on the evidence itself.
     (sites, whole), loadings = found[:2], design.loadings
-    bars = Matrix(design.rows, replace(loadings, dense=0 * loadings.dense))
+    nothing = [part._replace(matrix=0 * part.matrix) for part in loadings.parts]
+    bars = Matrix(design.rows, replace(loadings, parts=nothing))
     for _ in range(MAX_STEPS):
         shifted = base + whole.fitted - bars @ whole.mean
         found = _newton(likelihood, bars, shifted, sites, tolerance, advance)

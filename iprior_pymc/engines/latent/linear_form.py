@@ -66,7 +66,7 @@ class LinearForm:
         self.factors = np.r_[
             parameters.block_factors(signs)[self._own], np.ones(len(self._entries) + 1)
         ]
-        self.axes = np.eye(space.root.shape[1])
+        self.axes = np.eye(space.root.rank)
         if self.axes.size:
             shared, design = np.zeros_like(self.axes), space.design
             is_length = np.zeros(len(shape), bool)
@@ -76,7 +76,7 @@ class LinearForm:
             # Directions that vanish at this shape are put in the order that a rougher one needs.
             for weight, shift in [(1, 0), (_ROUGHER_WEIGHT, _ROUGHER)][: 1 + is_length.any()]:
                 for each in self._unturned(shape - shift * is_length):
-                    block = space.root.T @ each.dense[space.columns.iprior, : len(self.axes)]
+                    block = space.root.matrix.T @ each.dense[space.columns.iprior, : len(self.axes)]
                     shared += weight * block @ block.T / (np.vdot(block, block) or 1.0)
             self.axes = np.ascontiguousarray(linalg.eigh(shared, driver="evd")[1][:, ::-1])
         ties = space.ties
@@ -87,15 +87,15 @@ class LinearForm:
     def _unturned(self, shape: np.ndarray, terms: Any = slice(None)) -> list[Loadings]:
         units = np.exp(self._units[terms] @ shape)
         sizes = np.eye(len(self.space.design.blocks))[self._own[terms]] / units[:, None]
-        roots = self.space.cored(shape)
-        return [self.space.loadings(each, self._no_bars(), 0.0, roots) for each in sizes]
+        cores = self.space.cored(shape)
+        return [self.space.loadings(each, self._no_bars(), 0.0, cores) for each in sizes]
 
     def _no_bars(self) -> list[np.ndarray]:
         return [np.zeros(2 * [len(bar.names)]) for bar in self.space.design.bars]
 
     def _turned(self, loadings: Loadings) -> Loadings:
         loadings.dense[:, : len(self.axes)] = loadings.dense[:, : len(self.axes)] @ self.axes
-        return replace(loadings, ties=self.ties)
+        return replace(loadings.with_dense(loadings.dense), ties=self.ties)
 
     def of_iprior(self, shape: np.ndarray, terms: Any = slice(None)) -> list[Loadings]:
         """Give the loadings of some of the I-prior's terms."""
@@ -104,15 +104,15 @@ class LinearForm:
     def loadings(self, shape: np.ndarray) -> list[Loadings]:
         """Give each term's loadings."""
         design, found = self.space.design, self.of_iprior(shape)
-        kinds, roots = np.array([block.kind for block in design.blocks]), self.space.cored(shape)
+        kinds, cores = np.array([block.kind for block in design.blocks]), self.space.cored(shape)
         for at, i, j in self._entries:
             triangles = self._no_bars()
             triangles[at][i, j] = 1
-            found.append(self.space.loadings(1.0 * (kinds == "bar"), triangles, 0.0, roots))
+            found.append(self.space.loadings(1.0 * (kinds == "bar"), triangles, 0.0, cores))
         found.append(
-            self.space.loadings(1.0 * (kinds == "flat"), self._no_bars(), self._intercept, roots)
+            self.space.loadings(1.0 * (kinds == "flat"), self._no_bars(), self._intercept, cores)
         )
-        return [replace(each, ties=self.ties) for each in found]
+        return [replace(each.with_dense(each.dense), ties=self.ties) for each in found]
 
     def restored(self, weights: np.ndarray) -> np.ndarray:
         """Turn (..., weights, functions) from the `axes` to the space's own."""
@@ -144,7 +144,8 @@ class LinearForm:
             found = [(split + g * size + i, g * width + j, own.local[g, i, j])]
             if own.bars:
                 bars = sparse.block_diag(
-                    [sparse.kron(sparse.eye_array(n), m) for m, n in own.bars], format="coo"
+                    [sparse.kron(sparse.eye_array(e.levels), e.matrix) for e in own.bars],
+                    format="coo",
                 )
                 bars.eliminate_zeros()
                 found.append(
@@ -194,9 +195,8 @@ def total(terms: Sequence[Loadings], values: np.ndarray | list[float]) -> Loadin
         return np.tensordot(values, arrays, 1)
 
     bars = [
-        (combined([e.bars[at][0] for e in terms]), count)
-        for at, (_, count) in enumerate(terms[0].bars)
+        bar._replace(matrix=combined([e.bars[at].matrix for e in terms]))
+        for at, bar in enumerate(terms[0].bars)
     ]
-    return Loadings(
-        combined([e.local for e in terms]), combined([e.dense for e in terms]), bars, terms[0].ties
-    )
+    whole = replace(terms[0], local=combined([e.local for e in terms]), bars=bars)
+    return whole.with_dense(combined([e.dense for e in terms]))

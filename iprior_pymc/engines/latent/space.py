@@ -76,9 +76,10 @@ class Operator(operator.Operator):
 
     def design(self, intercept: float) -> Matrix:
         """Give X, which carries the weights to the units, where the intercept has this sd."""
-        dense = self.loadings.dense.copy()
-        dense[0, -1] = intercept
-        return Matrix(self.space.units, replace(self.loadings, dense=dense))
+        first, *others = self.loadings.parts
+        first = first._replace(matrix=first.matrix.copy())
+        first.matrix[0, -1] = intercept
+        return Matrix(self.space.units, replace(self.loadings, parts=[first, *others]))
 
     def in_logs(self, slope: Slope) -> np.ndarray:
         """Turn a gradient in the loadings into one in the parameters' logs."""

@@ -126,9 +126,10 @@ class Whitening:
         loose = [np.arange(space.size, space.iprior.stop - 1, -1)]
         by_level = [(0, [e.local for e in terms], products.local, scores.local)] * bool(levels)
         column = len(terms[0].dense)
-        for at, (matrix, count) in enumerate(terms[0].bars):
+        for at, bar in enumerate(terms[0].bars):
+            matrix, count = bar.matrix, bar.levels
             own = column + np.arange(count * len(matrix)).reshape(count, -1)
-            stacks = [np.broadcast_to(e.bars[at][0], (count, *matrix.shape)) for e in terms]
+            stacks = [np.broadcast_to(e.bars[at].matrix, (count, *matrix.shape)) for e in terms]
             by_level.append(
                 (first, stacks, products.shared[own[..., None], own[:, None]], scores.shared[own])
             )

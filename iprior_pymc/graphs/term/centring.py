@@ -46,7 +46,7 @@ class Centring(Transform):
     def __init__(self, space: Space, strength: float) -> None:
         self.space, self.strength = space, strength
         design, first = space.design, space.iprior.start
-        size, self._own = space.root.shape[1], np.flatnonzero(design.is_iprior)
+        size, self._own = space.root.rank, np.flatnonzero(design.is_iprior)
         self._head, self._rows, self._diagonals = slice(first, first + size), None, None
         if design.shaped or not size:
             return  # no fixed axes suit every shape
@@ -56,7 +56,7 @@ class Centring(Transform):
         shares = np.geomspace(1, 0.3, len(matrices)) / np.where(norms > 0, norms, 1)
         axes = linalg.eigh(np.tensordot(shares, matrices, 1), driver="evd")[1][:, ::-1]
         axes = axes * np.sign(np.geomspace(1, 0.3, size) @ axes)  # the same on every machine
-        space.turn(axes)
+        space.root.turn(axes)
         matrices = axes.T @ matrices @ axes
         self._diagonals = np.einsum("bii->bi", matrices).clip(0)
         is_diagonal = np.allclose(np.linalg.norm(self._diagonals, axis=1), norms, 1e-6, 0)

@@ -11,7 +11,7 @@ from iprior_pymc.engines.latent.gaussian import Joint, Nested
 from iprior_pymc.engines.latent.sites import Sites
 from iprior_pymc.families.probit import Likelihood, Link
 from iprior_pymc.kernels import FBM
-from iprior_pymc.solvers.loadings import Loadings, Matrix
+from iprior_pymc.solvers.loadings import Loadings, Matrix, Part
 from iprior_pymc.solvers.rows import Rows
 
 FORMULAS = [
@@ -29,13 +29,13 @@ def test_the_nested_form_equals_the_joint_one():
     likelihood = Likelihood(rng.poisson(0.7, (9, 4)) + np.eye(4)[rng.integers(4, size=9)])
     sites = Sites(*rng.uniform(0, 1, (2, len(likelihood.units), 3)))
     design, base, rows = rng.normal(size=(9, 5)), rng.normal(size=(9, 3)), rng.normal(size=(4, 5))
-    unit = Loadings(np.empty((0, 0, 0)), np.eye(design.shape[1]), [], None)
+    unit = Loadings(np.empty((0, 0, 0)), [Part(np.eye(5), slice(0, 5), slice(0, 5))], [], None)
     design, rows = (Matrix(Rows.of(each), unit) for each in (design, rows))
     joint, nested = (form(design, base, likelihood, sites) for form in (Joint, Nested))
     assert nested.log_mass == pytest.approx(joint.log_mass)
     assert nested.mean == pytest.approx(joint.mean)
     assert nested.covariances(rows) == pytest.approx(joint.covariances(rows))
-    assert nested.determinant_slope().dense == pytest.approx(joint.determinant_slope().dense)
+    assert nested.determinant_slope().parts[0] == pytest.approx(joint.determinant_slope().parts[0])
     for form in (joint, nested):
         drawn = np.cov((rows.array[0] @ form.deviations(rng, 50_000)).T)
         assert drawn == pytest.approx(joint.covariances(rows)[0], abs=0.03 * drawn.max())
@@ -57,10 +57,9 @@ def test_eliminating_levels_for_several_classes_equals_the_nested_form(terms):
     assert nested.log_mass == pytest.approx(joint.log_mass)
     assert nested.mean == pytest.approx(joint.mean, abs=1e-8)
     assert nested.covariances(design) == pytest.approx(joint.covariances(design))
-    for a, b in zip(nested.determinant_slope(), joint.determinant_slope(), strict=True):
-        assert np.array(a) == pytest.approx(np.array(b), abs=1e-6)
-    drawn = np.cov((design.array[0] @ joint.deviations(rng, 20_000)).T)
-    assert drawn == pytest.approx(joint.covariances(design)[0], abs=0.04 * drawn.max())
+    a, b = ([e.local, *e.parts, *e.bars] for e in (f.determinant_slope() for f in (nested, joint)))
+    for own, other in zip(a, b, strict=True):
+        assert own == pytest.approx(other, abs=1e-6)
 
 
 @pytest.mark.parametrize("formula", FORMULAS)

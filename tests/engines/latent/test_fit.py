@@ -101,12 +101,18 @@ def test_saving_keeps_everything(fit, toy, tmp_path):
 
 def test_a_saved_fit_survives_another_choice_of_eigenvectors(toy, tmp_path, monkeypatch):
     fit = ip.Probit("c ~ x + z", toy).fit("vem")
-    expected, roots = fit.predict(), space._shared_roots
+    expected, root = fit.predict(), space.Root
     fit.save(tmp_path / "fit.nc")
-    turn = np.array([[0.6, 0.8], [0.8, -0.6]])
-    monkeypatch.setattr(space, "_shared_roots", lambda gram: [e @ turn for e in roots(gram)])
+
+    def turned(gram):
+        (found := root(gram)).turn(np.array([[0.6, 0.8], [0.8, -0.6]]))
+        return found
+
+    monkeypatch.setattr(space, "Root", turned)
     loaded = ip.load(tmp_path / "fit.nc")
-    assert not np.allclose(loaded.model.problem.space.root, fit.model.problem.space.root)
+    assert not np.allclose(
+        loaded.model.problem.space.root.matrix, fit.model.problem.space.root.matrix
+    )
     pd.testing.assert_frame_equal(loaded.predict(), expected)
 
 
