@@ -184,7 +184,8 @@ class Eigenvectors(Anchored):
         kind, log_radius = variable.kernel.shape, np.log(variable.radius)
         spacing = kind.spacing / (4 if variable.kernel.is_analytic else 2)  # which changes faster
         position, rate = kind.position(shape[at], log_radius)
-        if self._table.size * len(self._table) < _COSTLY_CORE or not abs(position) < _REACH:
+        is_costly = self._table.size * len(self._table) >= _COSTLY_CORE
+        if not (is_costly and 0 < abs(position) < _REACH):  # only norms ask for the reference
             return self.spectrum.core(self._table, shape, slope_of)
         places, weights, slopes = stencil(position, spacing, _NODES)
         known = dict(self._nodes)  # a copy, since chains may run in threads

@@ -69,7 +69,7 @@ def sample(
     `target_accept` is given, a divergence starts them again with smaller steps.
     A density with `axes` is sampled through a `Guide`, whose draws are resampled by their
     importance weights. If those are too uneven, the density itself is sampled instead. If a
-    costly density's are all but equal in a sample of the draws, the rest go unweighed.
+    costly density's follow a smooth function in a sample of the draws, that gives the rest.
 
     Parameters
     ----------

@@ -9,14 +9,16 @@ from iprior_pymc.common.progress import Forecast, progress
 from iprior_pymc.inference.chains import Advance
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.diagnostics import MIN_ESS, chain_statistics
+from iprior_pymc.inference.emulation import emulate
 from iprior_pymc.inference.guide import guides
 from iprior_pymc.inference.resampling import efficiency, resampled
 
 # The least effective share in a sample of a guide's draws, and then in each whole chain. Less hints
 # at a region that it missed. A later guide has been shown the regions that the first misjudged.
 _LEAST_OF_FIRST, _LEAST_OF_LATER = (0.8, 0.6), (0.25, 0.2)
-# Weights this even move a mean by under 0.05 sd, as truncating a kernel does.
-_EXACT_EFFICIENCY, _OUTERMOST, _SAMPLED = 0.9975, 40, 150
+# Such an error in the log weights cannot move a mean by more than that many sds. Being unlike any
+# cubic, it moves the parameters' own by far less.
+_EMULATED_WITHIN, _OUTERMOST, _SAMPLED = 0.1, 40, 150
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _AT_ONCE = 25  # draws that are weighed together
 # Chains with fewer effective draws, and a lower share of them, would fail the checks once weighed.
@@ -32,7 +34,7 @@ class NoGuideError(Exception):
 class Weighing:
     """A density's current guide, and the log weights of the draws taken on it so far.
 
-    If a density `is_costly`, a sample of the draws may stand for the rest.
+    If a density `is_costly`, a sample of the draws' weights may predict the rest.
 
     Attributes
     ----------
@@ -53,7 +55,7 @@ class Weighing:
         forecast: Forecast,
     ) -> None:
         self._density, self._rng = density, rng
-        self._may_spare = is_costly and not density.estimates
+        self._is_costly = is_costly and not density.estimates
         self._bar, self._offers = progressbar, guides(density, rng)
         self.guide, self.thin, self.efficiency = next(self._offers, None), 1, 0.0
         self._least, self._forecast = _LEAST_OF_FIRST, forecast
@@ -64,7 +66,7 @@ class Weighing:
         if self.guide is None and self._density.estimates:
             raise NoGuideError
         self._logs = np.empty((0, 0))  # NaN for a draw that has not been weighed
-        self._level: float | None = None  # which stands for every log weight
+        self._may_spare = self._is_costly
 
     def corrected(
         self, positions: np.ndarray, statistics: xr.Dataset
@@ -80,8 +82,8 @@ class Weighing:
         if has_room and self._is_slow(positions):
             self.thin *= 4
             return None
-        if self._weigh_all(positions):
-            return resampled(positions, statistics, self._logs, self._rng)
+        if (logs := self._weigh_all(positions)) is not None:
+            return resampled(positions, statistics, logs, self._rng)
         known = ~np.isnan(self._logs)
         order = np.argsort(self._logs[known])
         worst = np.unique(np.r_[order[: _MISJUDGED // 2], order[-_MISJUDGED:]])
@@ -89,7 +91,7 @@ class Weighing:
             self.guide = self._offers.send(positions[known][worst])
         except StopIteration:
             self.guide = None
-        self.thin, self._least = self.thin if self.guide else 1, _LEAST_OF_LATER
+        self.thin, self._least = 1, _LEAST_OF_LATER
         return None
 
     def _is_slow(self, positions: np.ndarray) -> bool:
@@ -103,28 +105,30 @@ class Weighing:
         least = np.fmin(found["ess_bulk"], found["ess_tail"])
         return bool((least < min(enough, _SLOW * chains * draws)).any())
 
-    def _weigh_all(self, positions: np.ndarray) -> bool:
+    def _weigh_all(self, positions: np.ndarray) -> np.ndarray | None:
         """Extend the log weights to all draws, or stop as soon as they fail the guide."""
         known, self._logs = self._logs, np.full(positions.shape[:2], np.nan)
         self._logs[: len(known), : known.shape[1]] = known
-        with progress("Weighing draws", count := np.isnan(self._logs).sum(), self._bar) as advance:
+        logs, draws = self._logs, positions.reshape(self._logs.size, -1)
+        with progress("Weighing draws", count := np.isnan(logs).sum(), self._bar) as advance:
             weigh = partial(self._weigh, positions, self._forecast.stage(advance, count))
             if not known.size:
-                inner, outer = _sample(positions.reshape(self._logs.size, -1))
-                sample = np.r_[np.resize(weigh(inner), self._logs.size - len(outer)), weigh(outer)]
+                inner, outer = _sample(draws)
+                sample = np.r_[np.resize(weigh(inner), logs.size - len(outer)), weigh(outer)]
                 self.efficiency = efficiency(sample[None])
                 if self.efficiency < self._least[0]:
-                    return False
-                if self._may_spare and self.efficiency > _EXACT_EFFICIENCY:
-                    self._level = sample.mean()
-            if self._level is not None:
-                self._logs[:] = self._level
-                return True
-            for chain in np.arange(self._logs.size).reshape(self._logs.shape):
-                if efficiency(weigh(chain)[None]) < self._least[1]:
-                    return False
-        self.efficiency = efficiency(self._logs)
-        return self.efficiency >= self._least[1]
+                    return None
+            if self._may_spare:
+                guessed, error = emulate(draws, logs.ravel())
+                self._may_spare = error < _EMULATED_WITHIN
+            if self._may_spare:
+                logs = guessed.reshape(logs.shape)
+            else:
+                for chain in np.arange(logs.size).reshape(logs.shape):
+                    if efficiency(weigh(chain)[None]) < self._least[1]:
+                        return None
+        self.efficiency = efficiency(logs)
+        return logs if self.efficiency >= self._least[1] else None
 
     def _weigh(self, positions: np.ndarray, advance: Advance, chosen: np.ndarray) -> np.ndarray:
         """Give the log weights of some draws, which are numbered through the chains."""

@@ -230,7 +230,7 @@ class Regression(KernelModel):
                 estimate = maximise(problem, estimate.values)
             point, total = problem.point(estimate.values), self.observations.weights.sum()
             means = solver.means([point], compared)[0]
-        self._trial = problem, estimate
+        self._trial = replace(problem, peak=None if estimate.failure else estimate.values), estimate
         sigma = estimate.values[SIGMA]
         trial = Trial(
             np.abs(point.coefficients)

@@ -135,9 +135,13 @@ class Factor:
         x = self._q.whiten(normals[-shared:], transposed=True)
         return self._completed(z, x, normals[local : local + self.normals - local - shared])
 
-    def _covariance(self, loadings: Loadings, other: Loadings) -> np.ndarray:
-        """Give that of two sets of shared coefficients."""
-        return loadings.shared_times(other.shared_times(self._q.inverse).T)
+    def _within(self) -> np.ndarray:
+        """Give each level's block of the covariance of the border times the shared coefficients."""
+        loadings, products, inverse = self.loadings, self.products, self._q.inverse
+        if isinstance(products.border, np.ndarray) and len(products.border) < len(inverse):
+            border = loadings.shared_project(products.border.T).T
+            return products._replace(border=border).within(inverse)
+        return products.within(loadings.shared_times(loadings.shared_times(inverse).T))
 
     @cached_property
     def _levels(self) -> tuple[np.ndarray, np.ndarray]:
@@ -145,7 +149,7 @@ class Factor:
         loadings, products, gains = self.loadings, self.products, self._gains
         if not gains.size:
             return self._inverses, gains
-        bordered = -products.within(self._covariance(loadings, loadings)) @ gains
+        bordered = -self._within() @ gains
         covariance = self._inverses - gains.mT @ bordered
         if loadings.ties:
             spread = self._q.solve(self._k.T)

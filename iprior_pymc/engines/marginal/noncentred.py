@@ -6,15 +6,16 @@ intercept. Its sd then follows their size, in a funnel that NUTS cannot enter.
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 import xarray as xr
 
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, Likelihood, place, unpack
 from iprior_pymc.inference.density import Density
+from iprior_pymc.inference.emulation import emulate
 
-_REMEMBERED = 2**16  # positions, so that reporting the draws need not factorise again
+_REMEMBERED, _SAMPLED = 2**16, 120  # positions
+_EMULATED_WITHIN = 0.05  # of the intercept's sd given the others
 
 
 def noncentred(density: Density, likelihood: Likelihood) -> Density:
@@ -31,20 +32,43 @@ def noncentred(density: Density, likelihood: Likelihood) -> Density:
     def with_intercept(free: np.ndarray, value: float) -> np.ndarray:
         return np.where(np.arange(len(free)) == at, value, free)
 
-    @lru_cache(_REMEMBERED)
-    def moments(key: bytes) -> tuple[float, float]:
-        packed = place(np.frombuffer(key), transform)[0]
+    def moments(free: np.ndarray) -> tuple[float, float]:
+        packed = place(free, transform)[0]
         best, precision = likelihood.solver.intercept(unpack(packed, len(transform.factors)))
         precision *= (unit / np.exp(packed[SIGMA])) ** 2
         total = precision + prior_precision
         pulled = precision * (best - packed[INTERCEPT]) / unit + prior_precision * prior_mean
         return pulled / total, total**-0.5
 
+    known = dict[bytes, tuple[float, float]]()  # so that reporting a draw need not factorise again
+
     def conditional(free: np.ndarray) -> tuple[float, float]:
-        # Scales so large that rounding hides the prior have no density.
-        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-            return moments(with_intercept(free, 0.0).tobytes())
-        return np.nan, np.nan
+        key = (free := with_intercept(free, 0.0)).tobytes()
+        if (found := known.get(key)) is None:
+            if len(known) > _REMEMBERED:
+                known.clear()
+            found = np.nan, np.nan
+            # Scales so large that rounding hides the prior have no density.
+            with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+                found = known[key] = moments(free)
+        return found
+
+    def of_draws(draws: np.ndarray) -> np.ndarray:
+        """Give their means and sds, from those of a sample if that is quicker and as good."""
+        draws = np.where(np.arange(draws.shape[1]) == at, 0.0, draws)
+        is_known = np.array([each.tobytes() in known for each in draws])
+        if is_known.sum() < _SAMPLED:
+            is_known[:: len(draws) // _SAMPLED or 1] = True
+        if likelihood.solver.is_costly and not is_known.all():
+            found = np.full((2, len(draws)), np.nan)
+            found[:, is_known] = np.transpose([*map(conditional, draws[is_known])])
+            (means, error), (logs, other) = (
+                emulate(draws, found[0]),
+                emulate(draws, np.log(found[1])),
+            )
+            if np.hypot(error * np.exp(-logs).mean(), other) < _EMULATED_WITHIN:
+                return np.array([means, np.exp(logs)])
+        return np.transpose([*map(conditional, draws)])
 
     def value(free: np.ndarray) -> float:
         mean, sd = conditional(free)
@@ -64,7 +88,7 @@ def noncentred(density: Density, likelihood: Likelihood) -> Density:
         return total, with_intercept((first + second) / 2, -free[at])
 
     def expand(positions: np.ndarray) -> xr.Dataset:
-        means, sds = np.moveaxis(np.apply_along_axis(conditional, 2, positions), 2, 0)
+        means, sds = of_draws(np.vstack([*positions])).reshape(2, *positions.shape[:2])
         centred = positions.copy()
         centred[..., at] = means + sds * positions[..., at]
         return density.expand(centred)

@@ -136,7 +136,10 @@ def positive_search(problem: Problem) -> Search:
     """Search the likelihood among positive scales, to which the default priors keep."""
     search = Search(objective(problem), lambda: None)
     search.signed = []
-    search.run(origins(problem, search.likelihood))
+    if problem.peak is not None:
+        search.follow(search.likelihood.locate(problem.peak)[0], search.likelihood.parameters.signs)
+    if not (search.modes and search.best.bounded):
+        search.run(origins(problem, search.likelihood))
     return search
 
 

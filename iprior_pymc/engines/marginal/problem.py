@@ -34,6 +34,7 @@ class Problem:
     priors: Mapping[str, Prior]
     weighted_prior: bool
     lowers_floor: bool  # whether the default prior on sigma makes room for a very small one
+    peak: np.ndarray | None = None  # the natural values of greatest likelihood, if they are known
 
     @property
     def design(self) -> Design:
@@ -103,7 +104,7 @@ class Problem:
         """Give the same for another response, less its offset, on the same features and priors."""
         errors = Observations("y", y, self.observations.weights, self.observations.correlation)
         solver = choose(self.features, errors, self.noise, self.weighted_prior)
-        return replace(self, solver=solver, observations=errors)
+        return replace(self, solver=solver, observations=errors, peak=None)
 
     def replicates(
         self,
