@@ -232,6 +232,10 @@ class Solver(ABC):
         """Give a solver that is right only at this shape, and faster if it can be."""
         return self
 
+    def holding_errors(self) -> "Solver":
+        """Give a solver whose gradients leave out the errors' parameters, which cost the most."""
+        return self
+
     def moments(
         self,
         points: Sequence[Point],

@@ -7,6 +7,7 @@ ones. So the errors' parameters change the weights of fixed rows, and nothing el
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from copy import copy
 from functools import cached_property, lru_cache, partial
 from itertools import combinations
 from typing import Any, NamedTuple, override
@@ -71,7 +72,7 @@ class General(Solver):
         Whether the I-prior's weights have the errors' precision.
     """
 
-    _keeps_chunk = True
+    _keeps_chunk, _holds_errors = True, False
 
     def __init__(
         self, columns: Columns, observations: Observations, noise: Noise, weighted_prior: bool
@@ -174,6 +175,12 @@ class General(Solver):
         return super().prior_weight(weights) if self._is_weighted else 1.0
 
     @override
+    def holding_errors(self) -> "General":
+        other = copy(self)
+        other._holds_errors = True
+        return other
+
+    @override
     def factorise(self, point: Point) -> "_Factorised":
         # A search ends where it last evaluated, and asks there again for the intercept and for f.
         key, last = point.coefficients.tobytes() + point.shape.tobytes(), self._last
@@ -225,7 +232,7 @@ class General(Solver):
         gradients[0, :count] = 2 * given.operator.pullback(half)
         gradients[1, :count] = -2 * given.operator.pullback(slope(mixes[:, :1]))
         gradients[1, -1] = -2 * given.forms[1] @ mixes[:, 0]
-        if self.noise.keys:
+        if self.noise.keys and not self._holds_errors:
             gradients[:, count:-1] = self._in_errors(point, given, mixes, (log_det, quadratic))
         return Terms(log_det, quadratic, *gradients)
 

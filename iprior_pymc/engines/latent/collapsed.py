@@ -10,7 +10,7 @@ A small group's posterior can have a longer tail than the Gaussian. The tries ar
 such latent values, from z sds to ``sinh(a z) / a``, and their importances allow for that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import ceil
@@ -48,6 +48,7 @@ _SPREAD = 0.1  # the variance, over the mean squared, that is allowed to a draw'
 class _Given(NamedTuple):
     """The weights' Gaussian at some parameters, whose sites' precisions are times `scale`."""
 
+    free: np.ndarray
     operator: Operator
     loadings: Loadings
     joint: JointFactor
@@ -95,19 +96,21 @@ class Collapsed:
         self._units, self._products = gaussian.design.rows, gaussian.joint.factor.products
         self._precisions, self._fitted = gaussian.precisions, gaussian.fitted
         self._pulls = self._units.project(gaussian.pull)
-        self._scores = self._terms(operator := evidence.operator(centre), self._fitted)[1]
-        self._at_centre = self._log_information(operator.logs[self._extra])
+        logs = evidence.hyperprior.coordinates.logs(centre)[self._extra]
+        self._scores = self._terms(logs, self._fitted)[1]
+        self._at_centre = self._log_information(logs)
         self._kept: dict[bytes, tuple[float, np.ndarray]] = {}
         self.has_long_tail = not self._cover_tails()
-        pilot = np.vstack([self._importances([self._try(centre, _PILOT)]) for _ in range(_PILOTS)])
+        given = self._given(centre)
+        pilot = np.vstack([self._importances([self._try(given, _PILOT)]) for _ in range(_PILOTS)])
         ratios = pilot.size * special.softmax(pilot)
         pairs = ceil(ratios.reshape(_PILOTS, 2, -1).mean(axis=1).var() / _SPREAD)
         # Another mode of a lengthscale may need more than this one, and few rows make them cheap.
         spare = min(_SPARE_VALUES // self._fitted.size, _MOST_SPARE)
         self.tries = max(2 * pairs if ratios.var() > _SPREAD / 3 else 1, 2 * spare, 1)
 
-    def _terms(self, operator: Operator, f: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        return self._problem.likelihood.terms(self._problem.base + f, operator.logs[self._extra])
+    def _terms(self, logs: np.ndarray, f: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        return self._problem.likelihood.terms(self._problem.base + f, logs)
 
     def _log_information(self, logs: np.ndarray) -> float:
         """Give the log of some rows' information, at these logs of the family's parameters."""
@@ -119,28 +122,47 @@ class Collapsed:
         each = own.link.information(own.y[rows], own.known[:, rows], f, np.exp(logs))
         return float(np.log(own.counts[rows] @ each))
 
+    def _conditions(self, positions: Sequence[np.ndarray]) -> Iterator[_Given | None]:
+        """Condition on the sites, whose scores and precisions follow the family's parameters.
+
+        The scores of all the positions share a pass over the design. None stands for scales so
+        large that rounding hides the prior.
+        """
+        problem, logs = self._problem, self._evidence.hyperprior.coordinates.logs
+        is_near = [np.abs(free - self._centre).max() < FAR for free in positions]
+        scales = np.ones(len(positions))
+        tilts = np.zeros((len(positions), self._fitted.size * self._has_extra))
+        for at in np.flatnonzero(is_near).tolist() if self._has_extra else ():
+            extra = logs(positions[at])[self._extra]
+            scales[at] = np.exp(self._log_information(extra) - self._at_centre)
+            tilts[at] = (self._terms(extra, self._fitted)[1] - scales[at] * self._scores)[:, 0]
+        added = self._units.project(tilts.T) if self._has_extra else None
+        for at, scale in enumerate(scales):
+            given, pulls, products = None, self._pulls, self._products
+            if added:
+                pairs = zip(pulls, added, strict=True)
+                pulls = Coefficients(*(scale * own + more[..., [at]] for own, more in pairs))
+                products = Products(*(scale * each for each in products))
+            if is_near[at]:
+                operator = self._evidence.operator(positions[at])
+                loadings = operator.design(problem.intercept.sd).loadings
+                with suppress(np.linalg.LinAlgError):
+                    joint = JointFactor(loadings, products, problem.link.functions)
+                    given = _Given(
+                        positions[at], operator, loadings, joint, pulls, joint.solve(pulls), scale
+                    )
+            yield given
+
     def _given(self, free: np.ndarray) -> _Given:
-        """Condition on the sites, whose scores and precisions follow the family's parameters."""
-        if not np.abs(free - self._centre).max() < FAR:
-            raise np.linalg.LinAlgError
-        problem, operator, pulls = self._problem, self._evidence.operator(free), self._pulls
-        loadings = operator.design(problem.intercept.sd).loadings
-        products, scale = self._products, 1.0
-        if self._has_extra:
-            scale = np.exp(self._log_information(operator.logs[self._extra]) - self._at_centre)
-            tilt = self._terms(operator, self._fitted)[1] - scale * self._scores
-            pairs = zip(pulls, self._units.project(tilt), strict=True)
-            pulls = Coefficients(*(scale * own + more for own, more in pairs))
-            products = Products(*(scale * each for each in products))
-        joint = JointFactor(loadings, products, problem.link.functions)
-        return _Given(operator, loadings, joint, pulls, joint.solve(pulls), scale)
+        if (given := next(self._conditions([free]))) is None:
+            raise np.linalg.LinAlgError("The scales are so large that rounding hides the prior.")
+        return given
 
     def logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log-density under the sites, up to a constant, and its gradient."""
-        try:
-            operator, loadings, joint, pulls, mean, scale = self._given(free)
-        except np.linalg.LinAlgError:  # scales so large that rounding hides the prior
+        if (given := next(self._conditions([free]))) is None:
             return -np.inf, np.zeros(len(free))
+        _, operator, loadings, joint, pulls, mean, scale = given
         fitted, hyperprior = loadings.times(mean), self._evidence.hyperprior
         scores = Coefficients(*map(np.subtract, pulls, joint.times_products(fitted)))
         slope = loadings.slope(scores, loadings.untied(mean)).less(bend := joint.slope())
@@ -148,8 +170,8 @@ class Collapsed:
         value -= joint.factor.log_det / 2
         if self._has_extra:
             # The sites could rise without limit far from the mode, so the likelihood itself counts.
-            own, _, slopes = self._terms(operator, self._units.times(fitted))
             logs, freedom = operator.logs[self._extra], bend.along(loadings)
+            own, _, slopes = self._terms(logs, self._units.times(fitted))
             nudged = [self._log_information(logs + each) for each in _NUDGE * np.eye(len(logs))]
             value += own - np.vdot(mean, mean) / 2
             rates = (np.array(nudged) - self._at_centre - np.log(scale)) / _NUDGE
@@ -158,9 +180,9 @@ class Collapsed:
             value += np.trace(pulls.dot(fitted)) / 2
         return value, gradient + hyperprior.pullback(free, in_logs)
 
-    def _try(self, free: np.ndarray, count: int, half: np.ndarray | None = None) -> _Tries:
+    def _try(self, given: _Given, count: int, half: np.ndarray | None = None) -> _Tries:
         """Draw so many sets of weights, unless the first `half` of their deviations is given."""
-        operator, loadings, joint, _, mean, scale = self._given(free)
+        free, operator, loadings, joint, _, mean, scale = given
         half = joint.deviations(self._rng, -(-count // 2)) if half is None else half
         half, rise = self._stretch(joint, half)
         weights = mean + (drawn := np.concatenate([half, -half])[:count])
@@ -211,7 +233,7 @@ class Collapsed:
 
         A level without events has a long tail there, which a few thousand tries would never reach.
         """
-        _, loadings, joint, _, mean, _ = self._given(free)
+        _, _, loadings, joint, _, mean, _ = given = self._given(free)
         design, steps, rows = Matrix(self._units, loadings), [0 * mean], []
         left = np.einsum("iaa->ia", joint.covariances(design)).copy()
         for _ in range(_TAILS):
@@ -221,7 +243,7 @@ class Collapsed:
             steps.append(_TAIL_SDS * step / np.sqrt(variance))
             rows.append(joint.stacked(row))
             left -= covariances**2 / variance  # so that the next is unlike this one
-        logs = self._importances([self._try(free, 2 * len(steps), np.array(steps))]).reshape(2, -1)
+        logs = self._importances([self._try(given, 2 * len(steps), np.array(steps))]).reshape(2, -1)
         return zip(rows, logs.max(axis=0)[1:] - logs[0, 0], strict=True)
 
     def _importances(self, tried: list[_Tries]) -> np.ndarray:
@@ -239,12 +261,12 @@ class Collapsed:
 
     def estimates(self, positions: np.ndarray) -> np.ndarray:
         """Give the logs of unbiased estimates of the true density, and keep weights for each."""
-        for some in chunks(len(positions), self._fitted.size * (2 + self.tries)):
+        for some in chunks(len(positions), self._fitted.size * (2 + self.tries) // 8):
+            wanted = {e.tobytes(): e for e in positions[some] if e.tobytes() not in self._kept}
             new = {}
-            for free in positions[some]:
-                if (key := free.tobytes()) not in self._kept:
-                    with suppress(np.linalg.LinAlgError):
-                        new[key] = self._try(free, self.tries)
+            for given in filter(None, self._conditions([*wanted.values()])):
+                with suppress(np.linalg.LinAlgError):
+                    new[given.free.tobytes()] = self._try(given, self.tries)
             every = self._importances([*new.values()]) if new else ()
             for (key, tried), logs in zip(new.items(), every, strict=True):
                 chosen = np.argmax(logs + self._rng.gumbel(size=len(logs)))

@@ -31,7 +31,7 @@ class Mode(NamedTuple):
     signs: np.ndarray
     log_noise: float
     bounded: bool
-    inverse: np.ndarray
+    inverse: np.ndarray | None
 
     def beats(self, other: "Mode", by: float = BETTER) -> bool:
         """Prefer an interior mode, then a clearly higher one; so ties keep the earlier signs."""
@@ -57,6 +57,7 @@ class Modes:
         self.groups, self.is_shape = groups, np.isin(groups, ["hurst", "lengthscale"])
         self.is_amplitude = np.isin(groups, ["lambda", "tau"])
         self.is_size = self.is_amplitude | (groups == "sd")
+        self.is_error = np.isin(groups, ["rho", "log_sigma"])
         self.moving = np.ones(len(groups), dtype=bool)
         self.limits = np.reshape([_LIMITS.get(g, _AMPLITUDE_LIMITS) for g in groups], (-1, 2)).T
         keys = likelihood.parameters.keys
@@ -108,9 +109,8 @@ class Modes:
         is_doubtful = top.reached and tolerance == ROUGH and not (is_held or runaway)
         if is_doubtful and likelihood.leaves_under(SCANT_NOISE_DOF, free, transform):
             return self.ascend(free, signs, FINE)
-        self.modes.append(
-            Mode(top.value, free, signs, log_noise, is_held or not runaway, top.inverse)
-        )
+        inverse = top.inverse if moving.all() else None
+        self.modes.append(Mode(top.value, free, signs, log_noise, is_held or not runaway, inverse))
         return self.modes[-1]
 
     def approached(self, free: np.ndarray, signs: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from iprior_pymc.design.variables import Smooth
 from iprior_pymc.engines.marginal.likelihood import Transform, place, unpack
 from iprior_pymc.engines.marginal.modes import BETTER, FINE, NO_NOISE, Mode, Modes
 from iprior_pymc.engines.marginal.scattering import Scattering
+from iprior_pymc.solvers.base import Solver
 
 _STILL_RISING = 0.01  # a polish that gains more did not start at a maximum
 _MATTERS = 0.1  # a gain after which the other terms are varied again
@@ -101,6 +102,13 @@ class Search(Modes):
                 return mode._replace(signs=signs)
         return mode
 
+    def _holding(self, held: np.ndarray | bool, solver: Solver) -> "Search":
+        """Give a search that moves neither these coordinates nor the errors' own."""
+        inner = Search(copy(self.likelihood), self.advance)
+        inner.likelihood.solver, inner.moving = solver.holding_errors(), ~(held | self.is_error)
+        inner.likelihood.forget()
+        return inner
+
     def _from_shapes(self, origin: np.ndarray) -> None:
         """Search the scales at a grid of fixed shapes, then ascend from the best in everything."""
         likelihood, start = self.likelihood, origin.copy()
@@ -110,11 +118,9 @@ class Search(Modes):
         found: list[Mode] = []
         for axis, grid in zip(np.flatnonzero(self.is_shape), grids, strict=True):
             for shape in grid[bool(found) :]:
-                start[axis], inner = shape, Search(copy(likelihood), self.advance)
+                start[axis] = shape
                 point = unpack(place(start, transform)[0], len(transform.factors))
-                inner.likelihood.solver = likelihood.solver.frozen(point.shape)
-                inner.likelihood.forget()
-                inner.moving = ~self.is_shape
+                inner = self._holding(self.is_shape, likelihood.solver.frozen(point.shape))
                 inner._from_ray(start)
                 found.append(inner.best)
             found.sort(key=lambda mode: (mode.bounded, mode.value), reverse=True)
@@ -234,12 +240,16 @@ class Search(Modes):
         """Ascend from scattered starts, until more have gained nothing than the rivals call for."""
         if len(self.signed) < 2:
             return
-        starts, idle = Scattering(self), 0
+        starts, idle, inner = Scattering(self), 0, self._holding(False, self.likelihood.solver)
+        inner.modes = self.modes
         # Blocks that share their scales compete for them, and each may have a mode of its own.
         compete = self.likelihood.solver.design.is_iprior.sum() > self.is_amplitude.sum()
         while True:
             before, rivals = self.best, self._rivals()
             if idle >= _STARTS_EACH * min(len(rivals) - 1 + compete if rivals else 1, _MOST_RIVALS):
                 return
-            self.ascend(*starts.draw(rivals))
+            free, signs = starts.draw(rivals)
+            found = inner.ascend(np.where(self.is_error, before.free, free), signs)
+            if self.is_error.any() and found.beats(before):
+                self.ascend(found.free, signs)
             idle = 0 if self.best.beats(before, _MATTERS / 5) and self.best.bounded else idle + 1
