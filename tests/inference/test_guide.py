@@ -9,6 +9,7 @@ from scipy import optimize, special, stats
 
 from iprior_pymc.inference import guide, nuts, weighing
 from iprior_pymc.inference.density import Density
+from iprior_pymc.inference.emulation import emulate
 from iprior_pymc.inference.resampling import efficiency, resampled
 
 MIX = np.array([[1.0, 0.0, 0.0], [0.8, 1.0, 0.0], [0.0, -2.0, 5.0]])
@@ -54,22 +55,41 @@ def test_a_wrong_guide_is_corrected_or_dropped(factor, is_kept, monkeypatch):
     assert ("guide_efficiency" in results.attrs) == is_kept
 
 
-@pytest.mark.parametrize(("factor", "is_spared"), [(1.0, True), (0.9, False)])
-def test_a_costly_density_is_weighed_in_full_only_if_its_guide_errs(factor, is_spared, monkeypatch):
+@pytest.mark.parametrize(
+    ("factor", "ripple", "is_spared"), [(1.0, 0.0, True), (0.85, 0.0, True), (1.0, 0.3, False)]
+)
+def test_a_costly_density_is_weighed_in_full_only_if_its_guide_errs_unpredictably(
+    factor, ripple, is_spared, monkeypatch
+):
     def logp(x):
-        return calls.append(1) or -x @ x / 2, -x
+        return -x @ x / 2, -x
+
+    def value(x):
+        return calls.append(1) or logp(x)[0] + ripple * np.cos(30 * x[0])
 
     def expand(x):
         return xr.Dataset({"x": (("chain", "draw", "k"), x)})
 
-    density, calls = Density(logp, np.zeros(3), expand, axes=np.eye(3)), []
+    density, calls = Density(logp, np.zeros(3), expand, axes=np.eye(3), value=value), []
     fitted = next(guide.guides(density, np.random.default_rng(0)))
     offered = fitted._replace(weights=factor * fitted.weights)
     monkeypatch.setattr(weighing, "guides", lambda *_: (each for each in [offered]))
-    calls.clear()
     results = nuts.sample(density, first=nuts.Run(nuts.FEWER_DRAWS), draws=2000, seed=0)
+    x = results["posterior"]["x"].to_numpy()
     assert (len(calls) < 300) == is_spared
-    assert results["posterior"]["x"].to_numpy().std() == pytest.approx(1, abs=0.025)
+    assert x.std() == pytest.approx(1, abs=0.025)
+    expected = special.i1(ripple) / special.i0(ripple)
+    assert np.cos(30 * x[..., 0]).mean() == pytest.approx(expected, abs=0.03)
+
+
+def test_an_emulator_knows_its_own_error():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 4)) * [1, 100, 0.01, 0]
+    for values in (np.exp(x[:, 0] / 3) + x[:, 1] * x[:, 2], np.sin(9 * x[:, 0])):
+        known = np.where(np.arange(len(x)) < 200, values, np.nan)
+        found, error = emulate(np.vstack([x[:200], x]), np.r_[known[:200], known])
+        assert 0.5 < np.sqrt(np.mean((found[400:] - values[200:]) ** 2)) / error < 2
+        assert (error < 0.02) == (values.max() > 1)
 
 
 def test_a_guide_follows_a_curved_ridge():

@@ -39,6 +39,7 @@ _PILOTS, _PILOT = 6, 20  # batches of weights at the mode, which show how many e
 # the 2.5% quantiles began to stray from those of NUTS on the weights themselves.
 _TAILS, _TAIL_SDS, _MOST_EXCESS = 20, 3.0, 1.2
 _STRETCHED_FROM, _STRETCHES = 0.6, (0.6, 1.0)  # such a rise, and the values of a to try
+_STRETCH_RATE, _MOST_STRETCH = 0.6, 2.0  # the rise in a with the log of a scale, and its limit
 _SCALE_SDS = (0, 1, 3)  # by which the scales are raised for those checks
 _INFORMING_ROWS, _NUDGE = 200, 1e-6  # for the change in information with a family's parameters
 _SPARE_VALUES, _MOST_SPARE = 2000, 10  # latent values in a draw's spare pairs, and those pairs
@@ -191,18 +192,25 @@ class Collapsed:
         columns = loadings.times(np.hstack([mean, *half]))
         return _Tries(weights, logs, columns, np.exp(operator.logs[self._extra]), scale)
 
+    def _directions(self, joint: JointFactor) -> tuple[np.ndarray, np.ndarray]:
+        """Give maps from deviations to the stretched values' independent scores, and back."""
+        assert self._stretched is not None
+        rows = joint.factor.loadings.project(self._stretched)
+        root = inverse_root(rows.T @ (steps := joint.factor.solve(self._stretched)))
+        return rows @ root, steps @ root
+
     def _stretch(self, joint: JointFactor, half: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Stretch some deviations, and give what that adds to the logs of their importances."""
         if self._stretched is None:
             return half, np.zeros(len(half))
-        rows, steps = (
-            e(self._stretched) for e in (joint.factor.loadings.project, joint.factor.solve)
-        )
-        root = inverse_root(rows.T @ steps)
-        z = half.reshape(len(half), -1) @ rows @ root
-        far = np.sinh(self._a * z) / self._a
-        rise = np.log(np.cosh(self._a * z)) + (z**2 - far**2) / 2
-        return half + ((far - z) @ root.T @ steps.T).reshape(half.shape), rise.sum(axis=1)
+        rows, steps = self._directions(joint)
+        z = half.reshape(len(half), -1) @ rows
+        # The prior ends such a tail, so the tail grows with the prior's sd along it.
+        growth = max(np.log(np.linalg.norm(rows) / self._prior_sd), 0)
+        a = min(self._a + _STRETCH_RATE * growth, _MOST_STRETCH)
+        far = np.sinh(a * z) / a
+        rise = np.log(np.cosh(a * z)) + (z**2 - far**2) / 2
+        return half + ((far - z) @ steps.T).reshape(half.shape), rise.sum(axis=1)
 
     @cached_property
     def _larger(self) -> np.ndarray:
@@ -215,6 +223,7 @@ class Collapsed:
         tails = [*self._tails()]
         if rows := [row for _, row, excess in tails if excess > _STRETCHED_FROM]:
             self._stretched = _side_by_side(rows)
+            self._prior_sd = np.linalg.norm(self._directions(self._given(self._centre).joint)[0])
             for stretch in _STRETCHES:
                 self._a = stretch
                 tails = [*self._tails()]
