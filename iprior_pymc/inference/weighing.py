@@ -9,16 +9,13 @@ from iprior_pymc.common.progress import Forecast, progress
 from iprior_pymc.inference.chains import Advance
 from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.diagnostics import MIN_ESS, chain_statistics
-from iprior_pymc.inference.emulation import emulate
+from iprior_pymc.inference.emulation import EMULATED_WITHIN, emulate, sample_of
 from iprior_pymc.inference.guide import guides
 from iprior_pymc.inference.resampling import efficiency, resampled
 
 # The least effective share in a sample of a guide's draws, and then in each whole chain. Less hints
 # at a region that it missed. A later guide has been shown the regions that the first misjudged.
 _LEAST_OF_FIRST, _LEAST_OF_LATER = (0.8, 0.6), (0.25, 0.2)
-# Such an error in the log weights cannot move a mean by more than that many sds. Being unlike any
-# cubic, it moves the parameters' own by far less.
-_EMULATED_WITHIN, _OUTERMOST, _SAMPLED = 0.1, 40, 150
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _AT_ONCE = 25  # draws that are weighed together
 # Chains with fewer effective draws, and a lower share of them, would fail the checks once weighed.
@@ -34,7 +31,7 @@ class NoGuideError(Exception):
 class Weighing:
     """A density's current guide, and the log weights of the draws taken on it so far.
 
-    If a density `is_costly`, a sample of the draws' weights may predict the rest.
+    If a density `is_costly`, a sample of the weights gives the rest, if it predicts itself closely.
 
     Attributes
     ----------
@@ -113,14 +110,14 @@ class Weighing:
         with progress("Weighing draws", count := np.isnan(logs).sum(), self._bar) as advance:
             weigh = partial(self._weigh, positions, self._forecast.stage(advance, count))
             if not known.size:
-                inner, outer = _sample(draws)
+                inner, outer = sample_of(draws)
                 sample = np.r_[np.resize(weigh(inner), logs.size - len(outer)), weigh(outer)]
                 self.efficiency = efficiency(sample[None])
                 if self.efficiency < self._least[0]:
                     return None
             if self._may_spare:
-                guessed, error = emulate(draws, logs.ravel())
-                self._may_spare = error < _EMULATED_WITHIN
+                guessed, error = emulate(draws, logs.reshape(-1, 1))
+                self._may_spare = error.item() < EMULATED_WITHIN
             if self._may_spare:
                 logs = guessed.reshape(logs.shape)
             else:
@@ -140,12 +137,3 @@ class Weighing:
             logs[own] = self._density.values_at(some) - self.guide.values(some)
             advance(len(some))
         return logs[chosen]
-
-
-def _sample(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Choose some draws to stand for the rest, and the outermost ones, where a guide errs most."""
-    scores = (positions - positions.mean(axis=0)) / (positions.std(axis=0) + 1e-300)
-    farthest = np.argsort(-np.vecdot(scores, scores))[:_OUTERMOST]
-    outer = np.unique(np.r_[positions.argmin(axis=0), positions.argmax(axis=0), farthest])
-    inner = np.delete(np.arange(len(positions)), outer)
-    return inner[:: -(-len(inner) // _SAMPLED) or 1], outer

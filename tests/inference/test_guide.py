@@ -86,10 +86,11 @@ def test_an_emulator_knows_its_own_error():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1500, 4)) * [1, 100, 0.01, 0]
     for values in (np.exp(x[:, 0] / 3) + x[:, 1] * x[:, 2], np.sin(9 * x[:, 0])):
-        known = np.where(np.arange(len(x)) < 200, values, np.nan)
-        found, error = emulate(np.vstack([x[:200], x]), np.r_[known[:200], known])
-        assert 0.5 < np.sqrt(np.mean((found[400:] - values[200:]) ** 2)) / error < 2
-        assert (error < 0.02) == (values.max() > 1)
+        known = np.where(np.arange(len(x)) < 200, values, np.nan)[:, None]
+        found, error = emulate(np.vstack([x[:200], x]), np.vstack([known[:200], known]))
+        typical = error.item() * np.sqrt(200 / len(found))
+        assert 0.5 < np.sqrt(np.mean((found[400:, 0] - values[200:]) ** 2)) / typical < 2
+        assert (typical < 0.02) == (values.max() > 1)
 
 
 def test_a_guide_follows_a_curved_ridge():

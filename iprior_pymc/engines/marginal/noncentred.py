@@ -12,10 +12,9 @@ import xarray as xr
 
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, Likelihood, place, unpack
 from iprior_pymc.inference.density import Density
-from iprior_pymc.inference.emulation import emulate
+from iprior_pymc.inference.emulation import EMULATED_WITHIN, emulate, sample_of
 
-_REMEMBERED, _SAMPLED = 2**16, 120  # positions
-_EMULATED_WITHIN = 0.05  # of the intercept's sd given the others
+_REMEMBERED = 2**16  # positions
 
 
 def noncentred(density: Density, likelihood: Likelihood) -> Density:
@@ -54,20 +53,19 @@ def noncentred(density: Density, likelihood: Likelihood) -> Density:
         return found
 
     def of_draws(draws: np.ndarray) -> np.ndarray:
-        """Give their means and sds, from those of a sample if that is quicker and as good."""
+        """Give their means and sds, from those of a sample if that is as good."""
         draws = np.where(np.arange(draws.shape[1]) == at, 0.0, draws)
         is_known = np.array([each.tobytes() in known for each in draws])
-        if is_known.sum() < _SAMPLED:
-            is_known[:: len(draws) // _SAMPLED or 1] = True
-        if likelihood.solver.is_costly and not is_known.all():
-            found = np.full((2, len(draws)), np.nan)
-            found[:, is_known] = np.transpose([*map(conditional, draws[is_known])])
-            (means, error), (logs, other) = (
-                emulate(draws, found[0]),
-                emulate(draws, np.log(found[1])),
-            )
-            if np.hypot(error * np.exp(-logs).mean(), other) < _EMULATED_WITHIN:
-                return np.array([means, np.exp(logs)])
+        sample = np.concatenate(sample_of(draws))
+        if is_known.sum() < len(sample) / 2:
+            is_known[sample] = True
+        if not is_known.all():
+            found = np.full((len(draws), 2), np.nan)
+            found[is_known] = [(m, np.log(sd)) for m, sd in map(conditional, draws[is_known])]
+            found, errors = emulate(draws, found)
+            means, sds = found[:, 0], np.exp(found[:, 1])
+            if np.hypot(errors[0] * np.mean(1 / sds), errors[1]) < EMULATED_WITHIN:
+                return np.array([means, sds])
         return np.transpose([*map(conditional, draws)])
 
     def value(free: np.ndarray) -> float:
