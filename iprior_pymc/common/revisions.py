@@ -15,6 +15,7 @@ LATEST = frozenset(
         "column_far_values",  # the scales of Ridge's and Selection's columns leave them out
         "column_margins",  # a product of columns supplies the terms that its formula leaves out
         "column_nesting",  # reports separate a factor from the columns that are constant within it
+        "dominant_weights",  # a few rows of huge weight do not make the response's spread vanish
         "empty_classes",  # an ordinal response keeps a declared class that has no rows
         "bars",  # they are lme4's random effects, and not products with random(g)
         "constant_prior",  # the errors' weights and correlation stay out of the I-prior
@@ -24,6 +25,7 @@ LATEST = frozenset(
         "long_sums",  # a long sum in a transform is grouped, and so named, in brackets
         "intercept_prior",  # its sd counts every row, however small its weight
         "probit_prior",  # a probit model's amplitudes have the priors of any other link
+        "rare_sds",  # the prior of a rare level's error sd is bounded
         "margins",  # an interaction brings in its margins, and nested factors are combined
         "noise_floor",  # the default prior on sigma makes room for a very small one
     }

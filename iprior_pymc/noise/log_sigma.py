@@ -7,6 +7,7 @@ by their own size as in an I-prior, so finer detail has less room.
 import numpy as np
 import pandas as pd
 
+from iprior_pymc.common import revisions
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.design.formulas.parsing import Formula
 from iprior_pymc.design.spectra.knots import is_brownian
@@ -18,6 +19,7 @@ from iprior_pymc.parameters.definitions import Group
 GROUP = Group("noise_column", 0.0, 1.0, (-np.inf, np.inf))
 MAX_COLUMNS = 40  # each costs a pass over the rows in every gradient
 _AMPLITUDE = 1.5  # a term's prior root mean square: sds that differ twentyfold are no surprise
+_RAREST = 2.0  # the widest prior sd of one level's log sd
 _MOST_WAVES = 12
 
 
@@ -51,7 +53,15 @@ class LogSigma:
         self._centre = np.hstack(parts).mean(axis=0)
         sizes = [each.std(axis=0) for each in parts]
         self._scale = np.hstack([_AMPLITUDE * s / (np.linalg.norm(s**2) or 1.0) for s in sizes])
-        self.columns = (np.hstack(parts) - self._centre) * self._scale
+        centred = np.hstack(parts) - self._centre
+        if revisions.in_force("rare_sds"):
+            # A level's column has two values, and the fewer its rows, the further out they lie.
+            is_flag = ((centred == centred.min(axis=0)) | (centred == centred.max(axis=0))).all(
+                axis=0
+            )
+            furthest = is_flag * self._scale * np.abs(centred).max(axis=0)
+            self._scale /= np.maximum(furthest / _RAREST, 1)
+        self.columns = centred * self._scale
         self.keys = [f"log_sigma[{at + 1}]" for at in range(self.columns.shape[1])]
 
     def _parts(self, inputs: Inputs) -> list[np.ndarray]:

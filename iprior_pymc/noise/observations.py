@@ -19,6 +19,8 @@ from iprior_pymc.noise.correlation import Correlation, Given, Markov
 from iprior_pymc.parameters.definitions import ResponseScale
 
 MAX_ROWS = 10_000  # of a given correlation matrix, which is factorised whole
+_LARGEST_SHARE = 0.25  # of the total weight, in the response's spread
+_HEAVIEST = 1e9  # times the weight of that share
 
 
 def read_weights(column: pd.Series) -> np.ndarray:
@@ -26,6 +28,10 @@ def read_weights(column: pd.Series) -> np.ndarray:
     weights = table.numbers(column)
     table.refuse_rows(column, weights < 0, "negative weights", "A weight is 1 / a variance.")
     table.refuse_rows(column, weights == 0, "zero weights", "Such a response has no distribution.")
+    if revisions.in_force("dominant_weights"):
+        limit = _HEAVIEST * _tempered(weights).max()
+        advice = f"Rounding would hide the other rows; {limit / 10:.0e} pins the fit as well."
+        table.refuse_rows(column, weights > limit, "weights that dwarf the rest", advice)
     return weights
 
 
@@ -62,6 +68,17 @@ def read_correlation(given: Any, index: pd.Index, filled: np.ndarray) -> Given:
     return Given(matrix)
 
 
+def _tempered(weights: np.ndarray) -> np.ndarray:
+    """Lower the largest weights until a spread rests on several rows."""
+    ordered, share = np.sort(weights), max(_LARGEST_SHARE, 3 / len(weights))
+    above = np.arange(len(weights))[::-1]
+    # The rows that keep their weights are those whose share is small once the rest are no larger.
+    kept = np.flatnonzero(ordered <= share * (ordered.cumsum() + above * ordered))[-1]
+    if not above[kept]:
+        return weights
+    return np.minimum(weights, share * ordered[: kept + 1].sum() / (1 - share * above[kept]))
+
+
 class Observations:
     """The response less its offset, whose errors have precision ``psi * S'S``.
 
@@ -82,6 +99,7 @@ class Observations:
             raise InputError(f"Column {name!r} is the same in every row: there is nothing to fit.")
         centre = float(np.average(response, weights=weights))
         self.centred = response - centre
+        weights = _tempered(weights) if revisions.in_force("dominant_weights") else weights
         sd = np.sqrt(np.average(self.centred**2, weights=weights))
         whitened_sd = np.sqrt(np.mean(self.whiten(self.centred[:, None]) ** 2))
         self.scale = ResponseScale(centre, float(sd), float(whitened_sd))

@@ -17,6 +17,8 @@ from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.engines.mixtures import log_density, summarise
 from iprior_pymc.inference import laplace, loo
 
+_HEAVY = 1e5  # a ratio of weights, and of precisions, whose square leaves only a few digits
+
 
 def conditionals(
     problem: Problem, draws: np.ndarray, rows: slice = slice(None), free_intercept: bool = False
@@ -41,6 +43,17 @@ def conditionals(
         g = weights * (observations.centred[rows] - [[p.intercept] for p in points] - means)
         variances += spreads * (1 - of_ones) ** 2
         d = weights * np.maximum(1 - weights * variances, 1e-15)
+        usual = np.median(observations.weights)
+        is_lost = (weights > _HEAVY * usual) & (d < weights / _HEAVY).any(axis=0)
+        for at in np.flatnonzero(is_lost) if not problem.weighted_prior else ():
+            # Rounding hides what the others say of this row, which its own weight cannot change.
+            row = range(observations.rows)[rows][at]
+            lighter = problem.with_weights(
+                np.where(np.arange(observations.rows) == row, usual, observations.weights)
+            )
+            residuals, variances = conditionals(lighter, draws, slice(row, row + 1), free_intercept)
+            d[:, at] = 1 / (variances[:, 0] / draws[:, SIGMA] ** 2 - 1 / usual + 1 / weights[at])
+            g[:, at] = d[:, at] * residuals[:, 0]
     return g / d, draws[:, SIGMA, None] ** 2 / d
 
 

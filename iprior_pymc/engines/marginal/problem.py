@@ -103,6 +103,15 @@ class Problem:
     def for_response(self, y: np.ndarray) -> "Problem":
         """Give the same for another response, less its offset, on the same features and priors."""
         errors = Observations("y", y, self.observations.weights, self.observations.correlation)
+        return self._observing(errors)
+
+    def with_weights(self, weights: np.ndarray) -> "Problem":
+        """Give the same with other precision weights."""
+        return self._observing(
+            self.observations.with_errors(weights, self.observations.correlation)
+        )
+
+    def _observing(self, errors: Observations) -> "Problem":
         solver = choose(self.features, errors, self.noise, self.weighted_prior)
         return replace(self, solver=solver, observations=errors, peak=None)
 

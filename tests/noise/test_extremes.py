@@ -1,0 +1,68 @@
+"""Rows whose errors are, or might be, far smaller than all the others'."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import iprior_pymc as ip
+from iprior_pymc.common import revisions
+from iprior_pymc.engines.marginal import loo
+
+
+def pinned(weight):
+    rng = np.random.default_rng(0)
+    x, g, w = rng.uniform(size=80), rng.integers(8, size=80), np.r_[weight, np.ones(79)]
+    f = 2 * x + rng.normal(size=8)[g]
+    y = f + 0.5 * rng.normal(size=80) / np.sqrt(w)
+    return pd.DataFrame({"y": y, "x": x, "g": g.astype(str), "w": w, "f": f})
+
+
+def model(weight, terms="x + (1 | g)"):
+    return ip.Regression(f"y ~ {terms}", pinned(weight), weights="w")
+
+
+def test_one_huge_weight_shrinks_no_effect_away():
+    fit, moderate = (model(weight).fit(seed=0) for weight in (1e9, 1e4))
+    assert fit.converged
+    assert (fit.predict()["mean"] - pinned(1)["f"]).std() < 0.2
+    assert_allclose(fit.predict()["mean"], moderate.predict()["mean"], atol=0.03)
+    assert fit.loo().elpd == pytest.approx(moderate.loo().elpd, abs=0.5)
+
+
+@pytest.mark.parametrize("terms", ["x + (1 | g)", "fbm(x)"])
+@pytest.mark.parametrize("free_intercept", [False, True])
+def test_a_rows_own_weight_changes_only_its_own_noise_when_it_is_left_out(terms, free_intercept):
+    data, found = pinned(1.0), []
+    for weight in (1e9, 1.0):
+        problem = ip.Regression(
+            f"y ~ {terms}", data.assign(w=pinned(weight)["w"]), weights="w"
+        ).problem
+        values = np.full(len(problem.parameters.keys), 0.5)
+        if free_intercept:
+            best = problem.solver.intercept(problem.point(values))[0]
+            values[-2] = problem.observations.scale.centre + best
+        residuals, variances = loo.conditionals(problem, values[None], slice(0, 5), free_intercept)
+        found.append([residuals[0, 0], variances[0, 0] - 0.25 / weight])
+    assert_allclose(*found, 1e-4)
+
+
+def test_a_weight_that_rounding_cannot_bear_is_refused():
+    with pytest.raises(ip.InputError, match=r"'w'.*dwarf"):
+        model(1e13)
+
+
+def test_a_rare_levels_sd_stays_within_reason():
+    data = pinned(1.0).assign(kind=["rare"] * 2 + ["usual"] * 78)
+    fit = ip.Regression("y ~ flat(x * kind) + (1 | g)", data, log_sigma="kind").fit(seed=0)
+    sds = fit.predict(kind="sigma", prob=0.9)
+    assert sds["upper"][0] / sds["lower"][0] < np.exp(2 * 1.65 * 2.3)
+    assert fit.loo().elpd > -150
+
+
+def test_files_from_before_keep_their_priors():
+    data = pinned(1e6).assign(kind=["rare"] * 2 + ["usual"] * 78)
+    with revisions.only(revisions.LATEST - {"dominant_weights", "rare_sds"}):
+        old = ip.Regression("y ~ x", data, weights="w", log_sigma="kind")
+    assert old.observations.scale.sd < 0.02
+    assert np.abs(old.noise.spread.columns).max() > 8
