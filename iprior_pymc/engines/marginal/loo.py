@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from iprior_pymc.design.terms import take
-from iprior_pymc.engines.marginal.likelihood import SIGMA
+from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.engines.mixtures import log_density, summarise
@@ -43,18 +43,29 @@ def conditionals(
         g = weights * (observations.centred[rows] - [[p.intercept] for p in points] - means)
         variances += spreads * (1 - of_ones) ** 2
         d = weights * np.maximum(1 - weights * variances, 1e-15)
-        usual = np.median(observations.weights)
-        is_lost = (weights > _HEAVY * usual) & (d < weights / _HEAVY).any(axis=0)
-        for at in np.flatnonzero(is_lost) if not problem.weighted_prior else ():
-            # Rounding hides what the others say of this row, which its own weight cannot change.
+        is_lost = (weights > _HEAVY * np.median(observations.weights)) & (_HEAVY * d < weights)
+        for at in np.flatnonzero(is_lost.any(axis=0) & (not problem.weighted_prior)):
             row = range(observations.rows)[rows][at]
-            lighter = problem.with_weights(
-                np.where(np.arange(observations.rows) == row, usual, observations.weights)
-            )
-            residuals, variances = conditionals(lighter, draws, slice(row, row + 1), free_intercept)
-            d[:, at] = 1 / (variances[:, 0] / draws[:, SIGMA] ** 2 - 1 / usual + 1 / weights[at])
-            g[:, at] = d[:, at] * residuals[:, 0]
+            g[:, at], d[:, at] = _of_heavy_row(problem, draws, row, free_intercept)
     return g / d, draws[:, SIGMA, None] ** 2 / d
+
+
+def _of_heavy_row(
+    problem: Problem, draws: np.ndarray, row: int, free_intercept: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give g and d for a row whose weight drowns the others in rounding, by lowering that weight.
+
+    What the others say of its f does not depend on it.
+    """
+    weights, draws = problem.observations.weights.copy(), draws.copy()
+    own, weights[row] = weights[row], np.median(weights)
+    lighter = problem.with_weights(weights)
+    for values in draws if free_intercept else ():
+        best = lighter.solver.intercept(lighter.point(values))[0]
+        values[INTERCEPT] = problem.observations.scale.centre + best
+    residuals, variances = conditionals(lighter, draws, slice(row, row + 1), free_intercept)
+    d = 1 / (variances[:, 0] / draws[:, SIGMA] ** 2 - 1 / weights[row] + 1 / own)
+    return d * residuals[:, 0], d
 
 
 def pointwise(problem: Problem, draws: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
