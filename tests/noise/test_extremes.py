@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import iprior_pymc as ip
 from iprior_pymc.common import revisions
@@ -66,3 +67,25 @@ def test_files_from_before_keep_their_priors():
         old = ip.Regression("y ~ x", data, weights="w", log_sigma="kind")
     assert old.observations.scale.sd < 0.02
     assert np.abs(old.noise.spread.columns).max() > 8
+
+
+def test_a_row_that_log_sigma_makes_nearly_exact_is_left_out_as_the_dense_formula_says():
+    data = pinned(1.0).assign(z=np.r_[3.0, np.linspace(-1, 1, 79)])
+    problem = ip.Regression("y ~ fbm(x) + (1 | g)", data, log_sigma="z").problem
+    values = np.where(np.array(problem.parameters.keys) == "log_sigma[1]", -1.6, 0.5)
+    noise = 0.25 / problem.errors(values).weights
+    assert noise[0] < 1e-9
+    groups, h = data["g"].to_numpy(), -abs(data["x"].to_numpy() - data[["x"]].to_numpy()) / 4
+    h = h - h.mean(axis=0) - h.mean(axis=1, keepdims=True) + h.mean()
+    inverse = np.linalg.inv(4 * h @ h + 0.25 * (groups[:, None] == groups) + np.diag(noise))
+    residuals, variances = loo.conditionals(problem, values[None])
+    assert_allclose(variances[0], 1 / inverse.diagonal(), 1e-4)
+    assert_allclose(residuals[0], inverse @ (data["y"] - 0.5) / inverse.diagonal(), 1e-4, 1e-5)
+
+
+def test_a_row_with_a_flat_coefficient_to_itself_is_bounded_by_the_intercepts_prior():
+    data = pinned(1.0).assign(kind=["alone"] + ["usual"] * 79)
+    scores = ip.Regression("y ~ flat(x + kind)", data).fit("ml").loo().elpd_i
+    # The intercept is the mean of f, so that row's effect has 80 times its prior sd.
+    expected = stats.norm.logpdf(0, scale=80 * 2.5 * data["y"].std(ddof=0))
+    assert scores[0].item() == pytest.approx(expected, abs=0.05)

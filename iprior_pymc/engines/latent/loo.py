@@ -142,7 +142,9 @@ class OverScales:
         more = self._score(hyperprior.coordinates.logs(free[count:]))
         both = Scored(*(np.hstack(pair) for pair in zip(scored, more, strict=True)))
 
-        kept = np.isfinite(both.evidence)
+        # The rows' log-densities sum to less than the evidence only if the approximation failed.
+        gaps = both.within[self.rows.copies].sum(axis=0) - both.evidence
+        kept = np.isfinite(both.evidence) & (gaps > min(gaps[:count].min(), 0) - 1)
         odds = (both.evidence + prior - wide.logpdf(free))[kept]
         # The posterior's unknown constant is that at which it accounts for `count` of the draws.
         odds -= np.median(odds[:count])

@@ -22,6 +22,7 @@ _SEPARABLE = nuts.Run(tune=300, target_accept=0.99)  # each row's likelihood is 
 _COSTLY, _ROW = 50_000, 100  # products in a gradient, and what a row's likelihood is worth
 _LONG_PASS, _PASSES = 200_000, 100  # such products, and the passes that a draw's steps are worth
 _MOST_TRIES = 100  # of the weights for each draw; more would cost as much as the steps they spare
+_FEW_ROWS = 300
 _MOST_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
 
 
@@ -53,7 +54,9 @@ def sample(
         collapsed = Collapsed(
             evidence, centre, np.random.default_rng(options.get("seed")).spawn(1)[0]
         )
-        if collapsed.tries <= _MOST_TRIES and not collapsed.has_long_tail:
+        # A shape makes every step dear, while tries on a few rows stay cheap.
+        is_cheap = problem.space.design.shaped and len(problem.likelihood.units) <= _FEW_ROWS
+        if collapsed.tries <= _MOST_TRIES * (3 if is_cheap else 1) and not collapsed.has_long_tail:
             with suppress(NoGuideError):
                 first = nuts.Run(nuts.FEWER_DRAWS)
                 return nuts.sample(

@@ -16,8 +16,10 @@ from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.uncertainty import Uncertainty
 from iprior_pymc.engines.mixtures import log_density, summarise
 from iprior_pymc.inference import laplace, loo
+from iprior_pymc.solvers.base import Point
 
 _HEAVY = 1e5  # a ratio of weights, and of precisions, whose square leaves only a few digits
+_ALONE = 1e-10  # one less a leverage that is 1 but for rounding
 
 
 def conditionals(
@@ -27,44 +29,64 @@ def conditionals(
 
     With `free_intercept`, each draw's intercept is its best one, and is integrated out too.
     """
-    observations, design, solver = problem.observations, problem.design, problem.solver
-    points = [problem.point(values) for values in draws]
-    spreads = np.array([[1 / solver.intercept(p)[1] if free_intercept else 0.0] for p in points])
-    if observations.correlation or problem.noise.keys:
-        pairs = zip(points, spreads[:, 0], strict=True)
-        g, d = np.swapaxes([solver.left_out(point, rows, spread) for point, spread in pairs], 0, 1)
-    else:
-        cells, weights = design.cell_of_row[rows], observations.weights[rows]
-        if design.cells <= len(cells):
-            found = solver.moments(points, design.inputs)[0]
-            means, variances, of_ones = (each[:, cells] for each in found)
-        else:
-            means, variances, of_ones = solver.moments(points, take(design.inputs, cells))[0]
-        g = weights * (observations.centred[rows] - [[p.intercept] for p in points] - means)
-        variances += spreads * (1 - of_ones) ** 2
-        d = weights * np.maximum(1 - weights * variances, 1e-15)
-        is_lost = (weights > _HEAVY * np.median(observations.weights)) & (_HEAVY * d < weights)
-        for at in np.flatnonzero(is_lost.any(axis=0) & (not problem.weighted_prior)):
-            row = range(observations.rows)[rows][at]
-            g[:, at], d[:, at] = _of_heavy_row(problem, draws, row, free_intercept)
+    observations, points = problem.observations, [problem.point(values) for values in draws]
+    precisions = np.array(
+        [[problem.solver.intercept(p)[1] if free_intercept else np.inf] for p in points]
+    )
+    g, d = _through_inverse(problem, points, rows, 1 / precisions)
+    weights = np.broadcast_to(observations.weights[rows], d.shape)
+    if problem.noise.spread:
+        weights = np.array([problem.errors(values).weights[rows] for values in draws])
+    is_heavy = weights > _HEAVY * np.median(observations.weights)
+    if free_intercept and (is_alone := (d < _ALONE * weights) & ~is_heavy).any():
+        # A row that has a flat coefficient to itself is bounded only by the intercept's prior.
+        scale, width = observations.scale, problem.parameters.groups["intercept"].prior_sd
+        prior = (draws[:, SIGMA, None] / (width * scale.sd * scale.widening)) ** 2
+        d[is_alone] = _through_inverse(problem, points, rows, 1 / (precisions + prior))[1][is_alone]
+    if not (problem.weighted_prior or observations.correlation or problem.noise.series):
+        for at in np.flatnonzero((is_lost := is_heavy & (_HEAVY * d < weights)).any(axis=0)):
+            row, some = range(observations.rows)[rows][at], is_lost[:, at]
+            found = _of_heavy_row(problem, draws[some], row, weights[some, at], free_intercept)
+            g[some, at], d[some, at] = found
     return g / d, draws[:, SIGMA, None] ** 2 / d
 
 
-def _of_heavy_row(
-    problem: Problem, draws: np.ndarray, row: int, free_intercept: bool
+def _through_inverse(
+    problem: Problem, points: list[Point], rows: slice, spreads: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Give g and d for a row whose weight drowns the others in rounding, by lowering that weight.
+    """Give g and d, where each point's intercept has its variance in `spreads`."""
+    observations, design, solver = problem.observations, problem.design, problem.solver
+    if observations.correlation or problem.noise.keys:
+        pairs = zip(points, spreads[:, 0], strict=True)
+        g, d = np.swapaxes([solver.left_out(point, rows, spread) for point, spread in pairs], 0, 1)
+        return g, d
+    cells, weights = design.cell_of_row[rows], observations.weights[rows]
+    if design.cells <= len(cells):
+        found = solver.moments(points, design.inputs)[0]
+        means, variances, of_ones = (each[:, cells] for each in found)
+    else:
+        means, variances, of_ones = solver.moments(points, take(design.inputs, cells))[0]
+    g = weights * (observations.centred[rows] - [[p.intercept] for p in points] - means)
+    variances += spreads * (1 - of_ones) ** 2
+    return g, weights * np.maximum(1 - weights * variances, 1e-15)
 
-    What the others say of its f does not depend on it.
+
+def _of_heavy_row(
+    problem: Problem, draws: np.ndarray, row: int, own: np.ndarray, free_intercept: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give g and d for a row whose `own` weights drown the others in rounding, by lowering them.
+
+    What the others say of its f does not depend on them.
     """
-    weights, draws = problem.observations.weights.copy(), draws.copy()
-    own, weights[row] = weights[row], np.median(weights)
+    weights = problem.observations.weights.copy()
+    share = _HEAVY**0.5 * np.median(weights) / own.max()
+    weights[row] *= share
     lighter = problem.with_weights(weights)
     for values in draws if free_intercept else ():
         best = lighter.solver.intercept(lighter.point(values))[0]
         values[INTERCEPT] = problem.observations.scale.centre + best
     residuals, variances = conditionals(lighter, draws, slice(row, row + 1), free_intercept)
-    d = 1 / (variances[:, 0] / draws[:, SIGMA] ** 2 - 1 / weights[row] + 1 / own)
+    d = 1 / (variances[:, 0] / draws[:, SIGMA] ** 2 - (1 / share - 1) / own)
     return d * residuals[:, 0], d
 
 

@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 from textbook import kernel_matrix
 
 import iprior_pymc as ip
-from iprior_pymc.engines.latent import quadrature
+from iprior_pymc.engines.latent import loo, quadrature
 from iprior_pymc.families.probit import Link
 
 pytestmark = pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
@@ -166,3 +166,23 @@ def test_counts_are_averaged_over_narrow_and_lopsided_peaks(trials):
         expected = special.logsumexp(height(peak + np.sinh(u) / 5e3), b=np.cosh(u) * step / 5e3)
         ways = -np.log(trials + 1) - special.betaln(k + 1, others + 1)
         assert score == pytest.approx(expected + ways, abs=2e-3)
+
+
+def test_a_wide_draw_whose_approximation_failed_does_not_decide_the_score(toy, monkeypatch):
+    fit = ip.GLM("t ~ x + (1 | g)", toy, "poisson").fit(seed=0)
+    monkeypatch.setattr(loo, "_EVEN", 1.0)  # so that wider draws are always added
+    expected, score, calls = (
+        loo.OverScales(fit._function).elpd(toy.index),
+        loo.OverScales._score,
+        [],
+    )
+
+    def spoilt(self, logs):
+        found = score(self, logs)
+        if calls:  # as Laplace's method gave at the huge scales of nearly separable classes
+            found.within[3, 0] = found.left_out[3, 0] = -720.0
+        return calls.append(1) or found
+
+    monkeypatch.setattr(loo.OverScales, "_score", spoilt)
+    assert fit.loo().elpd == pytest.approx(expected.elpd, abs=0.2)
+    assert len(calls) == 2
