@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import linalg
 
 from iprior_pymc.solvers.root import NO_ROOT, Root
 from iprior_pymc.solvers.rows import Coefficients, Rows, flat
@@ -159,8 +160,12 @@ class Loadings:
         """The matrix from the last shared weights to the first shared columns, all but the bars."""
         if len(self.parts) == 1:
             return self.parts[0].matrix
-        found = self._scaled(self._rooted(self.root.matrix, np.eye(self.sizes[1])[:, self.first :]))
-        return found[: self.bars[0].columns.start] if self.bars else found
+        unshrunk, first = self.parts[0], self.first
+        sums = linalg.block_diag(self.root.matrix, np.eye(unshrunk.matrix.shape[1]))
+        found = np.empty((self.parts[1].columns.stop, sums.shape[1]))
+        for matrix, columns, own in self.parts:
+            _multiply(matrix, sums[own.start - first : own.stop - first], found[columns])
+        return found
 
     def with_dense(self, dense: np.ndarray) -> "Loadings":
         """Put one matrix in the place of `dense`."""
