@@ -136,7 +136,7 @@ def positive_search(problem: Problem) -> Search:
     """Search the likelihood among positive scales, to which the default priors keep."""
     search = Search(objective(problem), lambda: None)
     search.signed = []
-    if problem.peak is not None:
+    if problem.peak is not None and problem.solver.is_costly:
         search.follow(search.likelihood.locate(problem.peak)[0], search.likelihood.parameters.signs)
     if not (search.modes and search.best.bounded):
         search.run(origins(problem, search.likelihood))

@@ -13,10 +13,11 @@ import xarray as xr
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.engines.marginal import ml
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, Likelihood
-from iprior_pymc.engines.marginal.modes import NO_NOISE
+from iprior_pymc.engines.marginal.modes import NO_NOISE, Mode
 from iprior_pymc.engines.marginal.noise_floor import learned_floor
 from iprior_pymc.engines.marginal.posterior import positive_search
 from iprior_pymc.engines.marginal.problem import Problem
+from iprior_pymc.engines.marginal.search import Search
 from iprior_pymc.inference.ascent import ascend, curvature
 from iprior_pymc.inference.groups import APPROXIMATE_SHAPE
 from iprior_pymc.inference.laplace import REACH, Normal, log_integral, split_normal_sides
@@ -26,6 +27,7 @@ from iprior_pymc.parameters.hyperprior import Hyperprior
 
 _NO_MODE = "The function leaves the errors too little for a normal approximation. Fit by nuts."
 _POINTS = 128  # for the evidence, to about 0.05 in its log
+_OUTWEIGHED, _MOST_RIVALS = 10.0, 3  # a log-likelihood that no prior makes up, and modes
 _SIGMA_REACH = 1.0  # in logs; further down, the likelihood may rise without bound
 
 
@@ -106,6 +108,11 @@ class Uncertainty:
             precision = curvature(self._logp, self._free, gradient=self._top.gradient)
         return Normal.at(self._free, precision, GROUPS["lambda"].prior_sd)
 
+    @property
+    def log_mass(self) -> float:
+        """The log of the posterior's mass about the mode, by Laplace's formula."""
+        return self._top.value + np.linalg.slogdet(self._normal.root)[1]
+
     def sides(self, only_uncertain_scales: bool = False) -> np.ndarray:
         """Give the natural values at `Normal.sides`, each with its best intercept."""
         points = self._sides(~self._is_sigma if only_uncertain_scales else None)
@@ -160,6 +167,24 @@ class Uncertainty:
         )
 
 
+def _rivals(search: Search) -> list[Mode]:
+    """List the best mode of the likelihood, and any at other shapes that the prior may prefer."""
+    found = [best := search.best]
+    if best.bounded and search.is_shape.any():
+        search.follow(np.where(search.is_shape | search.is_amplitude, 0, best.free), best.signs)
+        for mode in sorted(search.modes, key=lambda mode: -mode.value):
+            gaps = [np.abs(mode.free - each.free)[search.is_shape].max() for each in found]
+            if mode.bounded and mode.value > best.value - _OUTWEIGHED and min(gaps) > 1:
+                found.append(mode)
+    return found[:_MOST_RIVALS]
+
+
+def _near(problem: Problem, search: Search, mode: Mode) -> Uncertainty:
+    log_noise = max(mode.log_noise, NO_NOISE)
+    start = search.likelihood.values(search.detectable(mode.free), mode.signs, log_noise)
+    return Uncertainty(problem, start, False, cautious=False)
+
+
 def fit(problem: Problem, *, seed: int | None = None, progressbar: bool = True) -> xr.DataTree:
     """Find the posterior's mode, about which `Uncertainty` approximates it. No `seed` is needed."""
     if "intercept" in problem.priors:
@@ -167,10 +192,8 @@ def fit(problem: Problem, *, seed: int | None = None, progressbar: bool = True) 
     if problem.design.is_classical and not problem.priors:
         return ml.report(problem, ml.maximise(problem), "laplace")
     search = positive_search(problem)
-    best = search.best
-    log_noise = max(best.log_noise, NO_NOISE)
-    start = search.likelihood.values(search.detectable(best.free), best.signs, log_noise)
-    found = Uncertainty(problem, start, False, cautious=False)
+    each = [(_near(problem, search, mode), mode) for mode in _rivals(search)]
+    found, best = max(each, key=lambda pair: pair[0].log_mass) if each[1:] else each[0]
     notes = [] if found.reached and (best.bounded or learned_floor(problem)) else [_NO_MODE]
     posterior = problem.parameters.to_dataset(found.mode[None, None])
     return results({"posterior": posterior}, "laplace", not notes, notes)

@@ -185,3 +185,12 @@ def test_point_estimates_import_neither_pymc_nor_pytensor():
         "print(sorted({'pymc', 'pytensor', 'numba', 'arviz', 'matplotlib'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_laplace_takes_the_mode_that_holds_the_posterior_and_not_the_likelihoods():
+    rng = np.random.default_rng(9)
+    x = rng.uniform(size=30)
+    model = ip.Regression("y ~ se(x)", pd.DataFrame({"x": x, "y": x + 0.5 * rng.normal(size=30)}))
+    assert model.fit("ml").estimates["lengthscale[x]"] < 0.03
+    drawn = model.fit(seed=0).idata["posterior"]["lengthscale"].to_numpy()
+    assert 0.2 < (drawn < model.fit("laplace").estimates["lengthscale[x]"]).mean() < 0.8
