@@ -96,10 +96,12 @@ class Search(Modes):
         def value(signs: np.ndarray) -> float:
             return likelihood.value(mode.free, likelihood.transform(signs))[0]
 
-        plain, least = likelihood.parameters.signs, value(mode.signs) - 1e-6
+        plain, own = likelihood.parameters.signs, value(mode.signs)
         for signs in islice(self.patterns(plain), 1 + 2 * len(self.signed)):
-            if (signs == mode.signs).all() or value(signs) > least:
+            if (signs == mode.signs).all() or abs(gain := value(signs) - own) < 1e-6:
                 return mode._replace(signs=signs)
+            if gain > BETTER and (other := self.ascend(mode.free, signs, FINE)).beats(mode):
+                return self._plainest(other)
         return mode
 
     def _holding(self, held: np.ndarray | bool, solver: Solver) -> "Search":
