@@ -24,7 +24,7 @@ _MATTERS = 0.1  # a gain after which the other terms are varied again
 _ROUGHER = (2.5, 5.0)  # rises in log amplitude, for 3.5 and 12 times the degrees of freedom
 _NEAR, _APART = 4.0, 1.0  # a rival is so little below the best, and so far off in a log amplitude
 _STARTS_EACH, _MOST_RIVALS = 12, 8  # scattered starts without a gain, for each rival
-_ALL_SIGNS = 3
+_ALL_SIGNS = 4
 _SHAPE_GRIDS = {
     "hurst": (0.0, -1.5, 0.8, 1.6, 3.0),
     "lengthscale": (-0.5, -1.5, -2.5, -3.5, 0.5, 1.5, -4.5),
@@ -42,7 +42,10 @@ class Search(Modes):
             else:
                 self._from_ray(origin)
         self._vary()
+        varied = self.best
         self._scatter()
+        if self.best.beats(varied, _MATTERS / 5):
+            self._vary()
         return self.polished()
 
     def follow(self, free: np.ndarray, signs: np.ndarray) -> Mode:

@@ -52,3 +52,12 @@ def test_correlated_predictors_reach_the_best_of_many_random_starts(seed):
         signs = np.r_[rng.choice([-1.0, 1.0], 4), 1, 1]
         other.ascend(rng.normal(-0.5, 1.5, 4), signs, 1e-3)
     assert found.log_likelihood > other.best.value + other.likelihood.offset - 0.01
+
+
+def test_signs_that_beat_the_polished_mode_are_ascended_from():
+    terms, data = random_design(76)
+    model = ip.Regression(formula(terms), data, fixed={"intercept": data["y"].mean()})
+    fit = model.fit("ml")
+    assert fit.converged
+    book = Textbook(textbook_terms(terms), data, fit.estimates.to_dict())
+    assert fit.log_likelihood == pytest.approx(book.log_likelihood(), abs=1e-4)
