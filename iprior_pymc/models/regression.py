@@ -30,7 +30,7 @@ from iprior_pymc.noise.ar1 import AR1, Series
 from iprior_pymc.noise.correlation import Given
 from iprior_pymc.noise.estimated import Noise
 from iprior_pymc.noise.log_sigma import LogSigma
-from iprior_pymc.noise.observations import Observations, read_correlation, read_weights
+from iprior_pymc.noise.observations import Observations, read_correlation, read_training_weights
 from iprior_pymc.parameters.prior_draws import draw_parameters
 from iprior_pymc.parameters.priors import log_priors
 from iprior_pymc.results.regression import RegressionFit
@@ -119,9 +119,9 @@ class Regression(KernelModel):
         name = self.formula.response.name
         self.y = table.numbers(self.formula.response(self.data))
         self.offset = self._training_values("offset", 0.0)
-        precision = (
-            np.ones(len(self.y)) if weights is None else read_weights(self._row_series["weights"])
-        )
+        precision = np.ones(len(self.y))
+        if weights is not None:
+            precision = read_training_weights(self._row_series["weights"])
         given = None
         if error_correlation is not None and not serial:
             given = read_correlation(error_correlation, table.tidy(data).index, self._filled)

@@ -28,6 +28,12 @@ def read_weights(column: pd.Series) -> np.ndarray:
     weights = table.numbers(column)
     table.refuse_rows(column, weights < 0, "negative weights", "A weight is 1 / a variance.")
     table.refuse_rows(column, weights == 0, "zero weights", "Such a response has no distribution.")
+    return weights
+
+
+def read_training_weights(column: pd.Series) -> np.ndarray:
+    """Read them, and refuse any that a fit cannot bear."""
+    weights = read_weights(column)
     if revisions.in_force("dominant_weights"):
         limit = _HEAVIEST * _tempered(weights).max()
         advice = f"Rounding would hide the other rows; {limit / 10:.0e} pins the fit as well."

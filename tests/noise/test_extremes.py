@@ -51,6 +51,7 @@ def test_a_rows_own_weight_changes_only_its_own_noise_when_it_is_left_out(terms,
 def test_a_weight_that_rounding_cannot_bear_is_refused():
     with pytest.raises(ip.InputError, match=r"'w'.*dwarf"):
         model(1e13)
+    assert len(model(1.0).fit("ml").predict(pinned(1e13), kind="response")) == 80
 
 
 def test_a_rare_levels_sd_stays_within_reason():
