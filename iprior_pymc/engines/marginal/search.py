@@ -101,7 +101,7 @@ class Search(Modes):
 
         plain, own = likelihood.parameters.signs, value(mode.signs)
         for signs in islice(self.patterns(plain), 1 + 2 * len(self.signed)):
-            if (signs == mode.signs).all() or abs(gain := value(signs) - own) < 1e-6:
+            if (signs == mode.signs).all() or -1e-6 < (gain := value(signs) - own) <= BETTER:
                 return mode._replace(signs=signs)
             if gain > BETTER and (other := self.ascend(mode.free, signs, FINE)).beats(mode):
                 return self._plainest(other)
