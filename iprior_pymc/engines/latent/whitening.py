@@ -122,18 +122,16 @@ class Whitening:
 
     def _batches(self) -> "list[Batch]":
         space, terms, products, scores = self._space, self._terms, self._products, self._scores
-        found, first, (levels, _, size) = [], space.own_size, terms[0].local.shape
+        found, (levels, _, size) = [], terms[0].local.shape
         loose = [np.arange(space.size, space.iprior.stop - 1, -1)]
         by_level = [(0, [e.local for e in terms], products.local, scores.local)] * bool(levels)
-        column = len(terms[0].dense)
         for at, bar in enumerate(terms[0].bars):
-            matrix, count = bar.matrix, bar.levels
-            own = column + np.arange(count * len(matrix)).reshape(count, -1)
-            stacks = [np.broadcast_to(e.bars[at].matrix, (count, *matrix.shape)) for e in terms]
+            own = np.r_[bar.columns].reshape(bar.levels, -1)
+            shape, first = (bar.levels, *bar.matrix.shape), space.own_size + bar.sums.start
+            stacks = [np.broadcast_to(e.bars[at].matrix, shape) for e in terms]
             by_level.append(
                 (first, stacks, products.shared[own[..., None], own[:, None]], scores.shared[own])
             )
-            first, column = first + count * matrix.shape[1], column + own.size
         for start, stacks, grams, pulls in by_level:
             count, _, size = stacks[0].shape
             members = start + np.arange(count * size).reshape(count, size)

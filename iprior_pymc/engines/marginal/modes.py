@@ -136,6 +136,11 @@ class Modes:
         )
         return np.where(self.groups == "cor", free.clip(-3, 3), np.maximum(free, floor))
 
+    def start_at(self, mode: Mode) -> np.ndarray:
+        """Give natural values near a mode, from which to look for the posterior's."""
+        log_noise = max(mode.log_noise, NO_NOISE)
+        return self.likelihood.values(self.detectable(mode.free), mode.signs, log_noise)
+
     def patterns(self, signs: np.ndarray) -> Iterator[np.ndarray]:
         """Yield sign patterns, fewest flips first, leaving out any that give H or -H again."""
         return sign_patterns(self.likelihood.parameters, signs, self.signed)

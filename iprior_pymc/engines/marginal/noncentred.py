@@ -29,7 +29,7 @@ def noncentred(density: Density, likelihood: Likelihood) -> Density:
     )
 
     def with_intercept(free: np.ndarray, value: float) -> np.ndarray:
-        return np.where(np.arange(len(free)) == at, value, free)
+        return np.where(np.arange(free.shape[-1]) == at, value, free)
 
     def moments(free: np.ndarray) -> tuple[float, float]:
         packed = place(free, transform)[0]
@@ -54,7 +54,7 @@ def noncentred(density: Density, likelihood: Likelihood) -> Density:
 
     def of_draws(draws: np.ndarray) -> np.ndarray:
         """Give their means and sds, from those of a sample if that is as good."""
-        draws = np.where(np.arange(draws.shape[1]) == at, 0.0, draws)
+        draws = with_intercept(draws, 0.0)
         is_known = np.array([each.tobytes() in known for each in draws])
         sample = np.concatenate(sample_of(draws))
         if is_known.sum() < len(sample) / 2:

@@ -16,7 +16,6 @@ import xarray as xr
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.engines.marginal.likelihood import Likelihood
 from iprior_pymc.engines.marginal.ml import objective, origins
-from iprior_pymc.engines.marginal.modes import NO_NOISE
 from iprior_pymc.engines.marginal.noise_floor import noise_floor
 from iprior_pymc.engines.marginal.noncentred import noncentred
 from iprior_pymc.engines.marginal.problem import Problem
@@ -146,11 +145,7 @@ def positive_search(problem: Problem) -> Search:
 def _starts(search: Search, likelihood: Likelihood, floor: float) -> list[np.ndarray]:
     """Give the modes that a search found, from which to look for the posterior's."""
     modes = [search.best, *(mode for mode in search.modes if not mode.bounded)][:2]
-    values = (
-        search.likelihood.values(search.detectable(m.free), m.signs, max(m.log_noise, NO_NOISE))
-        for m in modes
-    )
-    starts = [likelihood.locate(each)[0] for each in values]
+    starts = [likelihood.locate(search.start_at(mode))[0] for mode in modes]
     if "sigma" in likelihood.keys:
         for start in starts:
             start[-1] = max(start[-1], np.log(floor) - 4)

@@ -13,7 +13,7 @@ import xarray as xr
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.engines.marginal import ml
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, Likelihood
-from iprior_pymc.engines.marginal.modes import NO_NOISE, Mode
+from iprior_pymc.engines.marginal.modes import Mode
 from iprior_pymc.engines.marginal.noise_floor import learned_floor
 from iprior_pymc.engines.marginal.posterior import positive_search
 from iprior_pymc.engines.marginal.problem import Problem
@@ -179,12 +179,6 @@ def _rivals(search: Search) -> list[Mode]:
     return found[:_MOST_RIVALS]
 
 
-def _near(problem: Problem, search: Search, mode: Mode) -> Uncertainty:
-    log_noise = max(mode.log_noise, NO_NOISE)
-    start = search.likelihood.values(search.detectable(mode.free), mode.signs, log_noise)
-    return Uncertainty(problem, start, False, cautious=False)
-
-
 def fit(problem: Problem, *, seed: int | None = None, progressbar: bool = True) -> xr.DataTree:
     """Find the posterior's mode, about which `Uncertainty` approximates it. No `seed` is needed."""
     if "intercept" in problem.priors:
@@ -192,7 +186,10 @@ def fit(problem: Problem, *, seed: int | None = None, progressbar: bool = True) 
     if problem.design.is_classical and not problem.priors:
         return ml.report(problem, ml.maximise(problem), "laplace")
     search = positive_search(problem)
-    each = [(_near(problem, search, mode), mode) for mode in _rivals(search)]
+    each = [
+        (Uncertainty(problem, search.start_at(mode), False, cautious=False), mode)
+        for mode in _rivals(search)
+    ]
     found, best = max(each, key=lambda pair: pair[0].log_mass) if each[1:] else each[0]
     notes = [] if found.reached and (best.bounded or learned_floor(problem)) else [_NO_MODE]
     posterior = problem.parameters.to_dataset(found.mode[None, None])
