@@ -127,16 +127,9 @@ class Eigenvectors(Anchored):
         self._cores: dict[bool, tuple[Any, np.ndarray]] = {}
         self._nodes: dict[int, np.ndarray] = {}
 
-    def _of(self, values: np.ndarray) -> np.ndarray:
-        features = np.empty((len(values), self.width))
-        for rows in chunks(len(values), 40 * self.width, least=250):
-            weights, table = self.spectrum.weights(values[rows]), self._table
-            features[rows] = weights.times(table) if isinstance(weights, Slots) else weights @ table
-        return features
-
     @override
     def at(self, inputs: Inputs) -> np.ndarray:
-        return self._of(inputs[self.k])
+        return self.spectrum.features(inputs[self.k], self._table)
 
     @override
     def directly(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
@@ -144,27 +137,27 @@ class Eigenvectors(Anchored):
             return self.spectrum.centred(inputs[self.k], shape) @ self._table
         return self.at(inputs) @ self.full_core(shape)
 
-    @cached_property
-    def _at_values(self) -> np.ndarray | None:
-        values = self.spectrum.variable.values
-        return self._of(values) if len(values) * self.width <= _MAX_TABLE else None
+    @property
+    def _is_kept(self) -> bool:
+        return len(self.spectrum.variable.values) * self.width <= _MAX_TABLE
 
     @override
     def right(self, cells: Cells) -> np.ndarray:
         if slots := self.spectrum.at_cells:
             return slots.take(cells).times(self._table)
-        if self._at_values is None:
-            return self._of(self.design.inputs[self.k][cells])
-        return self._at_values[self.design.cell_codes[self.k][cells]]
+        if self._is_kept:
+            return self.spectrum.at_values(self.design.cell_codes[self.k][cells], self._table)
+        return self.spectrum.features(self.design.inputs[self.k][cells], self._table)
 
     @override
     def sparse(self, inputs: Inputs | None = None) -> tuple[Slots, np.ndarray] | None:
         if slots := self.spectrum.at_cells:
             return self.spectrum.weights(inputs[self.k]) if inputs else slots, self._table  # type: ignore[return-value]
         codes, count = self.design.cell_codes[self.k][:, None], len(self.spectrum.variable.values)
-        if inputs or 4 * count > len(codes) or self._at_values is None:
+        if inputs or 4 * count > len(codes) or not self._is_kept:
             return None
-        return Slots(codes, np.ones(codes.shape), count), self._at_values
+        table = self.spectrum.at_values(np.arange(count), self._table)
+        return Slots(codes, np.ones(codes.shape), count), table
 
     @override
     def core(self, shape: Array, slope_of: int | None = None) -> Array | None:

@@ -62,8 +62,24 @@ class Basis(ABC):
         """
 
     @abstractmethod
+    def _factored(self, inputs: Inputs, shape: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Give each block's values at `inputs`, and the map from those to the basis."""
+
     def loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
         """Give each block's kernel between `inputs` and the training rows, in the basis."""
+        return [_apply(factor, own.T).T for own, factor in self._factored(inputs, shape)]
+
+    def values(
+        self, inputs: Inputs, shape: np.ndarray, scales: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Add up the blocks' `loadings` times some `weights`, with a row of `scales` for each."""
+        found = np.zeros((len(inputs[0]), weights.shape[1]))
+        for (own, factor), scale in zip(self._factored(inputs, shape), scales, strict=True):
+            if scale.any() and len(scale) < len(own):
+                found += own @ _apply(factor.T, scale * weights)
+            elif scale.any():
+                found += _apply(factor, own.T).T @ weights * scale
+        return found
 
     def kept_loadings(self, inputs: Inputs, shape: np.ndarray) -> np.ndarray:
         """Stack `loadings`."""
@@ -152,8 +168,8 @@ class CellBasis(Basis):
         ]
 
     @override
-    def loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
-        return [_apply(self._root, cross.T).T for cross in self.design.cross(inputs, shape)]
+    def _factored(self, inputs: Inputs, shape: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(cross, self._root) for cross in self.design.cross(inputs, shape)]
 
     @override
     def vectors(self, counts: np.ndarray, kept: slice | np.ndarray) -> np.ndarray:
@@ -211,8 +227,8 @@ class FeatureBasis(Basis):
         return [built.get(block.members) for block in self.design.blocks]
 
     @override
-    def loadings(self, inputs: Inputs, shape: np.ndarray) -> list[np.ndarray]:
-        built = {m: self._features[m].left(inputs, shape) @ f.T for m, f in self._factors.items()}
+    def _factored(self, inputs: Inputs, shape: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        built = {m: (self._features[m].left(inputs, shape), f) for m, f in self._factors.items()}
         return [built[block.members] for block in self.design.blocks]
 
     @override

@@ -11,15 +11,15 @@ would outnumber the distinct inputs, its blocks instead share an indicator for e
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from iprior_pymc.common.errors import InputError
+from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import Features, FeatureSet, Slots
-from iprior_pymc.design.terms import Design, Inputs
+from iprior_pymc.design.terms import Design, Inputs, cells_of, take
 from iprior_pymc.design.unshrunk import Members, coded, coded_width
 from iprior_pymc.design.variables import Labels
 from iprior_pymc.solvers.rows import Rows
@@ -203,10 +203,11 @@ class Strip:
         return self.part.width if self.part else coded_width(self.design.variables, self.members)
 
     def values(self, inputs: Inputs, shape: np.ndarray | None) -> np.ndarray:
-        """Give those of any rows at a `shape`, or else those of the cells before any core."""
+        """Give those of any rows at a `shape`, or else those of some cells before any core."""
         if self.part is None:
             return coded(self.design.variables, self.members, inputs)
-        values = self.part.right(slice(None)) if shape is None else self.part.left(inputs, shape)
+        cells: Any = cells_of(self.design, inputs)
+        values = self.part.right(cells) if shape is None else self.part.left(inputs, shape)
         return values if self.scales is None else values * self.scales[inputs[self.factor], None]
 
 
@@ -323,6 +324,8 @@ class Columns:
                 return np.empty((count, 0)), np.empty((0, strip.at.stop - strip.at.start))
             if shape is None and self._is_tabulated(strip):
                 return self._tables[id(strip.part)]
+            if shape is None and not strip.levels:
+                return strip, None
             found: Any = None
             if shape is not None and strip.part and strip.factor is None:
                 found = self._table_of(strip, inputs) or strip.part.factored(inputs, shape)
@@ -334,22 +337,19 @@ class Columns:
         pieces, tables = zip(
             (np.ones((count, 1)), None), *map(piece, self.shared), *rest, strict=True
         )
-        own, is_sparse = (
-            by_level(local) if local else _joined([], count),
-            [isinstance(p, Slots) for p in pieces],
-        )
-        mix = None
+        own = by_level(local) if local else _joined([], count)
+        slots, mix = [each for each in pieces if isinstance(each, Slots)], None
+        dense = _side_by_side([each for each in pieces if not isinstance(each, Slots)], inputs)
         if any(each is not None for each in tables):
-            widths = [p.width if isinstance(p, Slots) else p.shape[1] for p in pieces]
-            blocks = [w if t is None else t for t, w in zip(tables, widths, strict=True)]
-            mix = Tables.of(blocks, np.argsort(is_sparse, kind="stable").tolist())
-        arrays = [each for p in (own, *pieces) for each in (p if isinstance(p, Slots) else [p])]
+            blocks = [_width(p) if t is None else t for p, t in zip(pieces, tables, strict=True)]
+            order = np.argsort([isinstance(each, Slots) for each in pieces], kind="stable")
+            mix = Tables.of(blocks, order.tolist())
+        arrays = [dense, *(each for p in (own, *slots) for each in p)]
         last, rows = _TABULATED.get(self.design, ([], None))
         is_kept = mix is not None and shape is None
         if is_kept and len(last) == len(arrays) and all(map(np.array_equal, last, arrays)):
             return rows.remixed(mix)
-        dense = np.hstack([each for each in pieces if not isinstance(each, Slots)])
-        rows = Rows(own, dense, _joined([*compress(pieces, is_sparse)], count), mix)
+        rows = Rows(own, dense, _joined(slots, count), mix)
         if is_kept:
             _TABULATED[self.design] = arrays, rows
         return rows
@@ -363,6 +363,22 @@ def _placed(strips: list[Strip], start: int, within_level: bool = False) -> list
         placed.append(replace(strip, at=slice(start, start + width)))
         start += width
     return placed
+
+
+def _width(piece: Strip | Slots | np.ndarray) -> int:
+    if isinstance(piece, Strip):
+        return piece.each
+    return piece.width if isinstance(piece, Slots) else piece.shape[1]
+
+
+def _side_by_side(pieces: list[Strip | np.ndarray], inputs: Inputs) -> np.ndarray:
+    """Join dense columns. Strips are built for some cells at a time, to spare a second copy."""
+    dense = np.empty((len(inputs[0]), sum(map(_width, pieces))))
+    for rows in chunks(len(dense), 10 * dense.shape[1], 1000):
+        some = take(inputs, rows)
+        parts = [p.values(some, None) if isinstance(p, Strip) else p[rows] for p in pieces]
+        np.concatenate(parts, axis=1, out=dense[rows])
+    return dense
 
 
 def _joined(pieces: list[Slots], rows: int) -> Slots:

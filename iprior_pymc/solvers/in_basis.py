@@ -116,9 +116,7 @@ class BasisSolver(Shifted):
             each = [weights(at, partial(self.factorise, point)) for at, point in enumerate(points)]
         widths, columns = [own.shape[1] for own in each], np.hstack(each)
         scales = np.repeat([point.coefficients * blocks for point in points], widths, axis=0).T
-        values = np.zeros((len(inputs[0]), columns.shape[1]))
+        values = np.empty((len(inputs[0]), columns.shape[1]))
         for rows in self._chunks(inputs):
-            loadings = self.basis.loadings(take(inputs, rows), points[0].shape)
-            for b in np.flatnonzero(scales.any(axis=1)):
-                values[rows] += loadings[b] @ (scales[b] * columns)
+            values[rows] = self.basis.values(take(inputs, rows), points[0].shape, scales, columns)
         return values

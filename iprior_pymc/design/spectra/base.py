@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import Slots
 from iprior_pymc.design.terms import Design
 from iprior_pymc.kernels import Array
@@ -28,6 +29,7 @@ class Spectrum(ABC):
 
     def __init__(self, design: Design, k: int, count: int) -> None:
         self.design, self.k, self.count, self.variable = design, k, count, design.smooth(k)
+        self._at_values: list[np.ndarray] = []
 
     @property
     def is_whole(self) -> bool:
@@ -41,6 +43,23 @@ class Spectrum(ABC):
     @abstractmethod
     def weights(self, inputs: np.ndarray) -> Slots | np.ndarray:
         """Give each input's weights on the nodes."""
+
+    def features(self, inputs: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """Multiply the `weights` of some inputs by a `table`."""
+        features = np.empty((len(inputs), table.shape[1]))
+        for rows in chunks(len(inputs), 40 * table.shape[1], least=250):
+            weights = self.weights(inputs[rows])
+            features[rows] = weights.times(table) if isinstance(weights, Slots) else weights @ table
+        return features
+
+    def at_values(self, codes: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """Give the `features` of some distinct training inputs. A higher rank adds to the last."""
+        known, found = sum(each.shape[1] for each in self._at_values), []
+        if known < table.shape[1]:
+            self._at_values.append(self.features(self.variable.values, table[:, known:].copy()))
+        for each in self._at_values:
+            found.append(each[codes, : table.shape[1] - sum(e.shape[1] for e in found)])
+        return np.hstack(found) if found[1:] else found[0]
 
     @cached_property
     def at_cells(self) -> Slots | None:

@@ -178,7 +178,7 @@ class Principal(Landmarks):
             features = self.weights(variable.values[chosen[rows]]) @ self.root
             gram += weighted_gram(features, shares[rows]).T
         values, axes = linalg.eigh(gram, driver="evd", overwrite_a=True)
-        self.eigenvalues, self.root = values[::-1].clip(0), self.root @ axes[:, ::-1]
+        self.eigenvalues, self._axes = values[::-1].clip(0), axes[:, ::-1]
 
     @override
     def _choose(self) -> np.ndarray:
@@ -198,7 +198,7 @@ class Principal(Landmarks):
 
     @override
     def table(self, rank: int) -> np.ndarray:
-        return np.ascontiguousarray(self.root[:, :rank])
+        return self.root @ np.ascontiguousarray(self._axes[:, :rank])
 
     @override
     def sizes(self, shape: np.ndarray) -> np.ndarray:
