@@ -9,23 +9,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
 
 from iprior_pymc.common.progress import warn_if_slow
-from iprior_pymc.design.approximation import Approximation, Members
-from iprior_pymc.design.features import FeatureSet, exact_width
-from iprior_pymc.design.terms import Design
+from iprior_pymc.design.approximation import Approximation, Ranks
+from iprior_pymc.design.detail import ranks_of_detail
+from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.truncation import dimensions
-from iprior_pymc.design.variables import Smooth
 
 # The most that the finer ranks may move f, in posterior sds, for each dimension of the widest
 # term. Past a few, eigenvalues fall too slowly for any practical rank to do better.
 SETTLED_SDS, _MOST_DIMENSIONS = 0.07, 6
 _SHARE = 0.99  # of the rows; a lone one in a corner of a product can need nearly every eigenvector
 _SLACK = 1.2  # a rank that is short of the wanted one by less than this factor is left to the check
-_SIGNIFICANT = 5.0  # standard errors
-_LEAST_POWER = 3.5  # times the noise's; a larger scale costs more than weaker detail repays
-_MAX_ROUNDS = 12
+_MAX_ROUNDS = 24
 _MAX_ANCHORS = 3
 _QUICKER = "nystrom=500 gives a coarser fit sooner."
 _COMPARED = 2000  # points at which fits are compared
@@ -46,7 +42,7 @@ class Trial(NamedTuple):
         Gives its sds there, which only a check needs.
     check : callable
         Gives `means` on other features, at the same parameters.
-    cells, residuals : ndarray, optional
+    cells, residuals : ndarray
         The cells of some points, and their residuals with a column for each function.
     """
 
@@ -55,8 +51,8 @@ class Trial(NamedTuple):
     means: np.ndarray
     sds: Callable[[], np.ndarray]
     check: Callable[[FeatureSet], np.ndarray]
-    cells: np.ndarray | None = None
-    residuals: np.ndarray | None = None
+    cells: np.ndarray
+    residuals: np.ndarray
 
 
 type Fit = Callable[[FeatureSet, bool], Trial]  # whether to search afresh, or follow the last mode
@@ -107,6 +103,7 @@ def grow(
     widest = max(dimensions(design, key) for key in features.ranks) or _MOST_DIMENSIONS
     tolerance = SETTLED_SDS * min(widest, _MOST_DIMENSIONS)
     trial, before, seconds, has_warned = fit(features, True), None, 0.0, False
+    unprobed: Ranks = {}  # those before they were raised for detail
 
     def is_close(means: np.ndarray | None) -> bool:
         if means is None:
@@ -119,7 +116,7 @@ def grow(
         ranks, moved, anchor = features.ranks, features, features.anchor_for(trial.shape)
         # A long lengthscale lowers the ranks, but what it passed over need not be offered again.
         tried = {key: max(rank, tried.get(key, 0)) for key, rank in ranks.items()}
-        detail = {key: _rank_of_detail(design, key, trial, rank) for key, rank in tried.items()}
+        detail = ranks_of_detail(design, tried, trial.cells, trial.residuals)
         is_last = not (any(detail.values()) or can_afford(features.finer()))
         if is_last and is_close(before):  # the scales may ask for more than would change the fit
             return features
@@ -128,6 +125,11 @@ def grow(
         anchor, wanted = moved.anchor, moved.ranks_for(trial.sizes, trial.shape)
         # A fit on too few features misjudges its scales, so no rank leaps.
         raised = {k: int(np.clip(max(wanted[k], detail[k]), r, 4 * r)) for k, r in ranks.items()}
+        if unprobed and not any(detail.values()):  # the fit may have had no use for the detail
+            raised |= {
+                k: max(r, wanted[k]) for k, r in unprobed.items() if 2 * wanted[k] < ranks[k]
+            }
+        unprobed = (unprobed or ranks) if any(detail.values()) else {}
         if any(detail.values()):  # the estimate of a lengthscale has not seen that detail
             shortest = features.with_ranks(raised, trial.shape).shortest_anchor()
             anchor = np.where(shortest < design.reference_shape, shortest, anchor)
@@ -141,7 +143,7 @@ def grow(
                 return features
             larger = features.with_ranks(features.finer_ranks, features.anchor)
         if sum(larger.ranks.values()) > most:
-            fit(exact := FeatureSet(design), True)
+            fit(exact := FeatureSet(design), is_blind)
             return exact
         while not can_afford(larger) and _is_wider(larger, features):
             halfway = {key: (rank + larger.ranks[key]) // 2 for key, rank in ranks.items()}
@@ -174,36 +176,5 @@ def _is_wider(larger: Approximation, features: Approximation) -> bool:
 
 
 def _differs(larger: Approximation, features: Approximation) -> bool:
-    return _is_wider(larger, features) or not np.array_equal(larger.anchor, features.anchor)
-
-
-def _rank_of_detail(design: Design, key: Members, trial: Trial, rank: int) -> int:
-    """Give the rank that would fit any pattern in the residuals that is too fine for this `rank`.
-
-    Two ranks agree if both are too low to see a fast oscillation, and only this gives it away.
-    In the order of the inputs, the residuals' cosine transform is nearly their part along each
-    eigenvector. Its power is averaged over each octave that the fit hardly reaches.
-    """
-    is_smooth = key and all(isinstance(design.variables[k], Smooth) for k in key)
-    has_more = is_smooth and rank < exact_width(design, key) - 1
-    if trial.cells is None or trial.residuals is None or not has_more:
-        return 0
-    residuals = trial.residuals[_neighbouring(design, key, trial.cells)]
-    powers = (fft.dct(residuals, norm="ortho", axis=0) ** 2).mean(axis=1)
-    low, noise = max(rank // 2, 2), powers.mean()
-    while 4 * low <= len(powers):
-        least = max(_LEAST_POWER, 1 + _SIGNIFICANT * np.sqrt(2 / low))
-        if powers[low : 2 * low].mean() > least * noise:
-            return max(4 * low, 2 * rank)
-        low *= 2
-    return 0
-
-
-def _neighbouring(design: Design, key: Members, cells: np.ndarray) -> np.ndarray:
-    """Order some cells so that neighbours in the order have nearby inputs."""
-    if dimensions(design, key) == 1:
-        return np.argsort(design.cell_codes[key[0]][cells], kind="stable")
-    from scipy.spatial import KDTree
-
-    points = np.hstack([design.inputs[k][cells] / design.smooth(k).radius for k in key])
-    return KDTree(points, leafsize=2).indices
+    is_resized = _is_wider(larger, features) or _is_wider(features, larger)
+    return is_resized or not np.array_equal(larger.anchor, features.anchor)

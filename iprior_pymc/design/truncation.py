@@ -63,7 +63,7 @@ class Truncated(Approximation):
         self._parts: dict[tuple[int, int], Eigenvectors] = {}
         self._whole_ranks = self.ranks
         for key in sorted(ranks, key=len):
-            if (smooth := _smooth_part(design, key)) != key:
+            if (smooth := smooth_part(design, key)) != key:
                 most = self.ranks[smooth]
             elif key[1:]:
                 most = prod(self.ranks[(k,)] for k in key)
@@ -80,7 +80,7 @@ class Truncated(Approximation):
         nearly all of its kernel's size, so a search on few eigenvectors can miss the scale that
         suits the other rows.
         """
-        keys = dict.fromkeys(_smooth_part(design, block.members) for block in design.blocks)
+        keys = dict.fromkeys(smooth_part(design, block.members) for block in design.blocks)
         wide = [key for key in keys if exact_width(design, key) > FEW_VALUES]
         if can_be_exact:
             if design.cells <= _FEW_CELLS and not all(_repays(design, key) for key in wide):
@@ -94,7 +94,7 @@ class Truncated(Approximation):
             if exact_width(design, key) <= FEW_VALUES:
                 ranks[key] = FEW_VALUES
         for members in (block.members for block in design.blocks):
-            if (key := _smooth_part(design, members)) in wide:
+            if (key := smooth_part(design, members)) in wide:
                 labels = (v for k in members if isinstance(v := design.variables[k], Labels))
                 groups = min(prod(len(each.values) for each in labels), len(design.counts))
                 ranks[members] = round(ranks[key] / groups**0.2)
@@ -110,7 +110,7 @@ class Truncated(Approximation):
 
     @override
     def within(self, members: Members) -> "Truncated":
-        key = _smooth_part(self.design, members)
+        key = smooth_part(self.design, members)
         if key == members or self.ranks.get(members) in (None, self.ranks.get(key)):
             return self
         if members not in self._within:
@@ -144,11 +144,11 @@ class Truncated(Approximation):
     def ranks_for(self, sizes: np.ndarray, shape: np.ndarray) -> Ranks:
         design, ranks = self.design, dict.fromkeys(self.ranks, _SPARE_RANK)
         for members, rank in self.ranks.items():
-            key = _smooth_part(design, members)
+            key = smooth_part(design, members)
             size = sum(
                 own * prod(_leading(design.variables[j]) for j in block.members if j not in key)
                 for own, block in zip(sizes, design.blocks, strict=True)
-                if members in (block.members, _smooth_part(design, block.members))
+                if members in (block.members, smooth_part(design, block.members))
             )
             spectra = [self._spectrum(k).sizes(shape) for k in key]
             values, positions = leading_products(spectra, 4 * rank)
@@ -170,7 +170,7 @@ class Truncated(Approximation):
     def describe(self) -> str:
         names = []
         for members in self.ranks:
-            own, key = self.within(members), _smooth_part(self.design, members)
+            own, key = self.within(members), smooth_part(self.design, members)
             if key in own._built and (key == members or own is not self):
                 name = ":".join(self.design.variables[k].name for k in members)
                 names.append(f"{own[key].width:,} of {name}")
@@ -203,14 +203,14 @@ class Truncated(Approximation):
 
     @override
     def width(self, members: Members) -> int:
-        key = _smooth_part(self.design, members)
+        key = smooth_part(self.design, members)
         rest = exact_width(self.design, [k for k in members if k not in key])
         each = (self.rank_of(k) or exact_width(self.design, [k]) for k in key)
         return rest * (self.ranks.get(members) or self.ranks.get(key) or prod(each))
 
     @override
     def slots_each(self, members: Members) -> int:
-        key, variables = _smooth_part(self.design, members), self.design.variables
+        key, variables = smooth_part(self.design, members), self.design.variables
         if len(key) != 1 or key not in self.ranks or not _has_knots(variables[key[0]]):
             return self.width(members)
         numbers = [k for k in members if k not in key and not isinstance(variables[k], Labels)]
@@ -231,7 +231,7 @@ class Truncated(Approximation):
 
     @override
     def _build(self, members: Members) -> Features:
-        key = _smooth_part(self.design, members)
+        key = smooth_part(self.design, members)
         if (own := self.within(members)) is not self:
             return own[members]
         if key not in self.ranks or len(members) > len(key) == 1:
@@ -276,13 +276,14 @@ def _nodes(variable: Smooth, rank: float) -> tuple[int, float]:
     return int(min(chosen * rank + spare, most)), min(fewest * rank + spare / 2, most)
 
 
-def _smooth_part(design: Design, members: Members) -> Members:
+def smooth_part(design: Design, members: Members) -> Members:
+    """Pick out the smooth kernels of a product."""
     return tuple(k for k in members if isinstance(design.variables[k], Smooth))
 
 
 def dimensions(design: Design, key: Members) -> int:
     """Count the directions in which a product's smooth kernels can vary."""
-    return sum(design.smooth(k).dimensions for k in _smooth_part(design, key))
+    return sum(design.smooth(k).dimensions for k in smooth_part(design, key))
 
 
 def _leading(variable: Variable) -> float:

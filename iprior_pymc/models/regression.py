@@ -222,31 +222,27 @@ class Regression(KernelModel):
             )
         last, self._trial = self._trial and self._trial[1], None  # frees the last solver
         problem, inputs = self._problem_on(features), self.design.inputs
-        solver, compared = problem.solver, take(inputs, sample(self.design.cells))
+        solver, cells = problem.solver, sample(self.design.cells, RESIDUALS)
+        compared = take(inputs, few := cells[sample(len(cells))])
         with solver.threads():
             explore = explore or not last or bool(last.failure)
             estimate = maximise(problem, last.values if last else None, explore)
             if estimate.failure and not explore:  # the last mode may not be one on these features
                 estimate = maximise(problem, estimate.values)
             point, total = problem.point(estimate.values), self.observations.weights.sum()
-            means = solver.means([point], compared)[0]
+            means, residuals = problem.fitted_at(estimate.values, cells)
         self._trial = replace(problem, peak=None if estimate.failure else estimate.values), estimate
         sigma = estimate.values[SIGMA]
-        trial = Trial(
+        return Trial(
             np.abs(point.coefficients)
             * np.sqrt(total * len(self.y) * solver.prior_weight(self.observations.weights)),
             point.shape[: len(self.design.shaped)],
-            means,
+            means[few],
             lambda: sigma * np.sqrt(solver.predict([point], compared)[1][0] + 1 / total),
             lambda other: problem.solver_on(other, sigma).means([point], compared)[0],
+            cells,
+            residuals[cells, None],
         )
-        if self.observations.correlation is not None or self.noise.keys:
-            return trial  # its residuals have patterns of their own
-        cells, pooled = sample(self.design.cells, RESIDUALS), self.observations.pooled(self.design)
-        if len(cells) > len(means):
-            means = solver.means([point], take(inputs, cells))[0]
-        residuals = pooled.targets[cells, 0] - pooled.root[cells] * (point.intercept + means)
-        return trial._replace(cells=cells, residuals=residuals[:, None])
 
     def _facts(self) -> dict[str, str]:
         errors = ["correlated, as given"] * (self.observations.correlation is not None)

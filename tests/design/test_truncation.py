@@ -8,7 +8,7 @@ from pytest import approx
 from textbook import Textbook, centred, distance, kernel_matrix, table
 
 import iprior_pymc as ip
-from iprior_pymc.design import eigenvectors, growth
+from iprior_pymc.design import detail, eigenvectors, growth
 from iprior_pymc.design.eigenvectors import leading_products
 from iprior_pymc.design.spectra.harmonics import Harmonics
 from iprior_pymc.design.truncation import Truncated
@@ -278,15 +278,15 @@ def test_detail_that_a_long_lengthscale_has_passed_over_does_not_keep_the_ranks_
 
 
 def test_a_pattern_among_the_rows_of_one_value_asks_no_more_of_a_whole_kernel(monkeypatch):
-    asked, detail = [], growth._rank_of_detail
-    monkeypatch.setattr(growth, "_rank_of_detail", lambda *e: asked.append(detail(*e)) or asked[-1])
+    asked, pattern = [], detail._pattern
+    monkeypatch.setattr(detail, "_pattern", lambda *e: asked.append(pattern(*e)) or asked[-1])
     rng = np.random.default_rng(0)
     x, z = rng.integers(60, size=20_000), rng.uniform(size=20_000)
     y = 3 * z + rng.normal(size=60)[x] * np.cos(np.pi * z) + np.sin(x / 3) / 3
     data = pd.DataFrame({"x": x, "z": z, "y": y + rng.normal(size=len(x))})
     assert ip.Regression("y ~ se(z) + se(x)", data).fit("ml").converged
-    assert any(asked)
-    assert not any(asked[-2:])
+    assert np.any(asked)
+    assert not np.any(asked[-1])
 
 
 @pytest.mark.parametrize("term", ["matern(x, a)", "se(x, a)", "fbm(x, a, hurst='estimate')"])

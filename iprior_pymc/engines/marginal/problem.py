@@ -8,7 +8,7 @@ import numpy as np
 
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.neighbours import Neighbours
-from iprior_pymc.design.terms import Design
+from iprior_pymc.design.terms import Design, take
 from iprior_pymc.engines.marginal.likelihood import INTERCEPT, SIGMA, log_density
 from iprior_pymc.noise.estimated import Noise
 from iprior_pymc.noise.observations import Observations
@@ -83,6 +83,16 @@ class Problem:
     def errors(self, values: np.ndarray) -> Observations:
         """Give the observations with the errors that these natural values give them."""
         return self.noise.at(self.observations, values[self.parameters.extra])
+
+    def fitted_at(self, values: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give f's mean and the whitened residual in each cell. Only some `cells` need be right."""
+        design, errors, point = self.design, self.errors(values), self.point(values)
+        f, cell = np.zeros(design.cells), design.cell_of_row
+        cells = cells if errors.correlation is None else np.arange(design.cells)
+        f[cells] = self.solver.means([point], take(design.inputs, cells))[0]
+        left = errors.whiten((errors.centred - point.intercept - f[cell])[:, None])[:, 0]
+        totals = np.bincount(cell, np.sqrt(errors.weights) * left)
+        return f, totals / np.sqrt(np.bincount(cell, errors.weights))
 
     def log_likelihood(self, values: np.ndarray, profiled: bool = False) -> float:
         """Give the marginal log-likelihood at natural values, or at their best intercept."""

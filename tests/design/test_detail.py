@@ -1,0 +1,46 @@
+"""Patterns too fine for the first ranks, against the function that made the data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import iprior_pymc as ip
+
+PATTERNS = {
+    "line": lambda d: 0.7 * np.sin(80 * d["a"]),
+    "plane": lambda d: np.sin(25 * d["a"]) * np.cos(19 * d["b"]),
+    "groups": lambda d: np.sin(60 * d["a"]) * d["g"].map({"p": 1, "q": -1, "r": 0, "s": 0}),
+    "slope": lambda d: 1.2 * np.sin(60 * d["a"]) * (d["b"] - 0.5),
+    "too fine": lambda d: np.sin(400 * d["a"]) * (abs(d["a"] - 0.5) < 0.1) * 1.6,
+}
+
+
+def table(pattern, rows=1500):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.uniform(size=(rows, 3)), columns=[*"abc"])
+    data = data.assign(g=rng.choice([*"pqrs"], rows), t=rng.permutation(rows))
+    data["f"] = np.sin(4 * data["a"]) + PATTERNS[pattern](data)
+    return data.assign(y=data["f"] + 0.7 * rng.normal(size=rows))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "terms", "options"),
+    [
+        ("line", "fbm(a)", {"log_sigma": "b"}),
+        ("line", "fbm(a)", {"error_correlation": ip.AR1("t")}),
+        ("plane", "fbm(a, b)", {}),
+        ("plane", "se(a, b)", {}),
+        ("groups", "g * fbm(a)", {}),
+        ("slope", "b * fbm(a)", {}),
+    ],
+)
+def test_a_fine_pattern_is_fitted_and_not_left_to_the_noise(pattern, terms, options):
+    data = table(pattern)
+    fit = ip.Regression(f"y ~ {terms}", data, **options).fit("ml")
+    assert np.std(fit.predict(data)["mean"] - data["f"]) < 0.5 * PATTERNS[pattern](data).std()
+
+
+def test_ranks_fall_again_if_the_fit_has_no_use_for_a_pattern():
+    model = ip.Regression("y ~ fbm(a) + fbm(b)", table("too fine"))
+    assert model.fit("ml").log_likelihood == pytest.approx(-1959.43, abs=0.2)  # the exact one
+    assert max(model.features.ranks.values()) < 50
