@@ -103,12 +103,12 @@ def grow(
     widest = max(dimensions(design, key) for key in features.ranks) or _MOST_DIMENSIONS
     tolerance = SETTLED_SDS * min(widest, _MOST_DIMENSIONS)
     trial, before, seconds, has_warned = fit(features, True), None, 0.0, False
-    unprobed: Ranks = {}  # those before they were raised for detail
+    unprobed: tuple[Ranks, np.ndarray] | None = None  # from before any rise for detail
 
-    def is_close(means: np.ndarray | None) -> bool:
+    def is_close(means: np.ndarray | None, sds: float = tolerance) -> bool:
         if means is None:
             return False
-        return bool(np.quantile(np.abs((trial.means - means) / trial.sds()), _SHARE) < tolerance)
+        return bool(np.quantile(np.abs((trial.means - means) / trial.sds()), _SHARE) < sds)
 
     for _ in range(_MAX_ROUNDS):
         if not features.approximate:
@@ -125,12 +125,12 @@ def grow(
         anchor, wanted = moved.anchor, moved.ranks_for(trial.sizes, trial.shape)
         # A fit on too few features misjudges its scales, so no rank leaps.
         raised = {k: int(np.clip(max(wanted[k], detail[k]), r, 4 * r)) for k, r in ranks.items()}
-        if unprobed and not any(detail.values()):  # the fit may have had no use for the detail
-            raised |= {
-                k: max(r, wanted[k]) for k, r in unprobed.items() if 2 * wanted[k] < ranks[k]
-            }
-        unprobed = (unprobed or ranks) if any(detail.values()) else {}
-        if any(detail.values()):  # the estimate of a lengthscale has not seen that detail
+        if not any(detail.values()):
+            if unprobed and is_close(unprobed[1], 1.0):  # the fit had no use for the detail
+                raised |= {k: min(max(r, wanted[k]), raised[k]) for k, r in unprobed[0].items()}
+            unprobed = None
+        else:  # the estimate of a lengthscale has not seen that detail
+            unprobed = unprobed or (ranks, trial.means)
             shortest = features.with_ranks(raised, trial.shape).shortest_anchor()
             anchor = np.where(shortest < design.reference_shape, shortest, anchor)
         larger = moved.with_ranks(raised, anchor)
