@@ -13,6 +13,8 @@ from iprior_pymc.inference.ascent import ValueAndGradient, ascend, curvature
 if TYPE_CHECKING:
     import pymc as pm
 
+LARGE_OPERATIONS = 2e7  # larger likelihoods are mostly in LAPACK, outside Python
+
 
 @dataclass(frozen=True)
 class Density:

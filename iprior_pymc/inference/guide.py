@@ -27,7 +27,7 @@ _KNOTS, _PAIR_KNOTS = np.linspace(0, 1, 9), np.array([0.1, 0.5, 0.9])  # as quan
 _MOST_FURTHER, _FURTHER_WIDTH = 400, 0.7  # the latter in sds of the points
 _TAIL = 2.0  # the width of the tails beyond the points, in their sds: too wide is the safer error
 _RIDGE, _FURTHER_RIDGE, _PEAK = 1e-4, 1e-2, 2.0
-_NOWHERE = -1e6  # stands for a log-density that is not finite
+_NOWHERE = -1e6  # below the mode, which stands for any lower log-density
 _LOW, _REFITS = 1.5, 5  # the former as a multiple of the depth at which relevance is a half
 _CLIMBS, _CLIMB_STEPS = 100, 30
 _WALK_STEPS = 25  # for each parameter, by which random walks forget where they began
@@ -84,16 +84,18 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
     size, axes = len(density.start), density.axes
     if axes is None or size > MAX_SIZE:
         return
-    count = _POINTS_EACH * (size + 2)
+    # A model that is large enough for threads has many rows, and mostly a plain posterior.
+    count = _POINTS_EACH * (size + 2) // (3 if density.threads else 1)
     new = np.sqrt(_TEMPERATURE) * rng.standard_normal((count, size))
     # The curvature at the mode says nothing of a plateau, as where a scale may vanish.
     steps = np.linalg.inv(axes[:size]).T
     steps /= np.linalg.norm(steps, axis=1, keepdims=True)
     new = np.vstack([new, *(sign * reach * steps for reach in _REACHES for sign in (1, -1))])
     points, values, gradients = np.empty((0, size)), np.empty(0), np.empty((0, size))
+    level = density.value_at(density.start)
     guide, error, offered, is_curved = None, np.inf, 0, False
     for rounds in range(1, _ROUNDS + 1):
-        found = _evaluate(density, new)
+        found = _evaluate(density, new, level)
         if guide:
             is_lost = found[:, 0].max() < values.max() - 2 * (size + 4)
             error = np.inf if is_lost else _error(found[:, 0], guide.values(new))
@@ -113,19 +115,22 @@ def guides(density: Density, rng: np.random.Generator) -> Generator[Guide, np.nd
             misjudged, offered = (yield guide), offered + 1
             if offered == _MOST_GUIDES:
                 return
+        count = _POINTS_EACH * (size + 2) if rounds > 2 else count
         odds = _relevance(values, size) ** 2
         starts = np.vstack([points[rng.choice(len(odds), count, p=odds / odds.sum())], misjudged])
         new = np.vstack([_walk(guide, starts, rng), misjudged])
 
 
-def _evaluate(density: Density, positions: np.ndarray) -> np.ndarray:
-    """Give a row for each position, with the density's value and gradient."""
+def _evaluate(density: Density, positions: np.ndarray, level: float) -> np.ndarray:
+    """Give a row for each position, with the density's value above a `level`, and its gradient."""
     found = np.empty((len(positions), 1 + positions.shape[1]))
     with progress("Fitting a guide", len(found)) as advance, np.errstate(all="ignore"):
         for row, position in zip(found, positions, strict=True):
             row[0], row[1:] = density.logp(position)
             advance()
-    found[~np.isfinite(found).all(axis=1)] = _NOWHERE * np.eye(1, found.shape[1])
+    found[:, 0] -= level
+    is_nowhere = ~np.isfinite(found).all(axis=1) | (found[:, 0] < _NOWHERE)
+    found[is_nowhere] = _NOWHERE * np.eye(1, found.shape[1])
     return found
 
 

@@ -20,6 +20,7 @@ _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _AT_ONCE = 25  # draws that are weighed together
 # Chains with fewer effective draws, and a lower share of them, would fail the checks once weighed.
 _ENOUGH, _SLOW = 800, 0.45
+_COSTLY_THIN = 4  # which leaves most draws independent, so that fewer need be weighed
 MOST_STEPS = 500_000  # in a thinned chain, which nutpie holds whole
 _JUDGED = range(100, 5000)  # draws in a chain; fewer say too little, and more would fill the memory
 
@@ -54,7 +55,9 @@ class Weighing:
         self._density, self._rng = density, rng
         self._is_costly = is_costly and not density.estimates
         self._bar, self._offers = progressbar, guides(density, rng)
-        self.guide, self.thin, self.efficiency = next(self._offers, None), 1, 0.0
+        self._first_thin = _COSTLY_THIN if is_costly else 1
+        self.guide, self.efficiency = next(self._offers, None), 0.0
+        self.thin = self._first_thin if self.guide else 1
         self._least, self._forecast = _LEAST_OF_FIRST, forecast
         self.restart()
 
@@ -88,7 +91,7 @@ class Weighing:
             self.guide = self._offers.send(positions[known][worst])
         except StopIteration:
             self.guide = None
-        self.thin, self._least = 1, _LEAST_OF_LATER
+        self.thin, self._least = self._first_thin if self.guide else 1, _LEAST_OF_LATER
         return None
 
     def _is_slow(self, positions: np.ndarray) -> bool:

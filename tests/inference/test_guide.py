@@ -45,6 +45,18 @@ def test_guided_draws_follow_the_density_and_need_few_gradients():
     assert len(calls) < 500
 
 
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_guide_is_found_whatever_the_level_of_the_density(is_large):
+    def logp(x):
+        value, gradient = density.logp(x)
+        return value - 3e6, gradient  # as for some million rows
+
+    density = log_gammas()
+    results = nuts.sample(replace(density, logp=logp, value=None, threads=is_large), seed=0)
+    assert_gamma(results)
+    assert results.attrs["guide_efficiency"] > 0.95
+
+
 @pytest.mark.parametrize(("factor", "is_kept"), [(0.8, True), (0.2, False)])
 def test_a_wrong_guide_is_corrected_or_dropped(factor, is_kept, monkeypatch):
     fitted = next(guide.guides(log_gammas(), np.random.default_rng(0)))

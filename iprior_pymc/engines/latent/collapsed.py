@@ -12,6 +12,7 @@ such latent values, from z sds to ``sinh(a z) / a``, and their importances allow
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from math import ceil
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ from iprior_pymc.engines.latent.gaussian import Joint
 from iprior_pymc.engines.latent.space import Operator
 from iprior_pymc.inference import guide
 from iprior_pymc.inference.ascent import curvature
-from iprior_pymc.inference.density import Density
+from iprior_pymc.inference.density import LARGE_OPERATIONS, Density
 from iprior_pymc.parameters.hyperprior import FAR
 from iprior_pymc.solvers.joint import JointFactor
 from iprior_pymc.solvers.loadings import Loadings, Matrix
@@ -43,6 +44,7 @@ _STRETCH_RATE, _MOST_STRETCH = 0.6, 2.0  # the rise in a with the log of a scale
 _SCALE_SDS = (0, 1, 3)  # by which the scales are raised for those checks
 _INFORMING_ROWS, _NUDGE = 200, 1e-6  # for the change in information with a family's parameters
 _SPARE_VALUES, _MOST_SPARE = 2000, 10  # latent values in a draw's spare pairs, and those pairs
+_MOST_OVERRATED = 10.0  # by the sites, in the log-likelihood
 _SPREAD = 0.1  # the variance, over the mean squared, that is allowed to a draw's estimate
 
 
@@ -98,7 +100,8 @@ class Collapsed:
         self._precisions, self._fitted = gaussian.precisions, gaussian.fitted
         self._pulls = self._units.project(gaussian.pull)
         logs = evidence.hyperprior.coordinates.logs(centre)[self._extra]
-        self._scores = self._terms(logs, self._fitted)[1]
+        value, self._scores, _ = self._terms(logs, self._fitted)
+        self._level = value - (np.sum(gaussian.mean**2) + np.vdot(gaussian.pull, self._fitted)) / 2
         self._at_centre = self._log_information(logs)
         self._kept: dict[bytes, tuple[float, np.ndarray]] = {}
         self.has_long_tail = not self._cover_tails()
@@ -169,16 +172,17 @@ class Collapsed:
         slope = loadings.slope(scores, loadings.untied(mean)).less(bend := joint.slope())
         in_logs, (value, gradient) = operator.in_logs(slope), hyperprior.logp(free)
         value -= joint.factor.log_det / 2
+        # The sites could rise without limit far from the mode, so the likelihood itself counts.
+        logs = operator.logs[self._extra]
+        own, _, slopes = self._terms(logs, self._units.times(fitted))
+        own -= np.vdot(mean, mean) / 2
         if self._has_extra:
-            # The sites could rise without limit far from the mode, so the likelihood itself counts.
-            logs, freedom = operator.logs[self._extra], bend.along(loadings)
-            own, _, slopes = self._terms(logs, self._units.times(fitted))
             nudged = [self._log_information(logs + each) for each in _NUDGE * np.eye(len(logs))]
-            value += own - np.vdot(mean, mean) / 2
             rates = (np.array(nudged) - self._at_centre - np.log(scale)) / _NUDGE
-            in_logs[self._extra] += slopes - freedom * rates / 2
-        else:
-            value += np.trace(pulls.dot(fitted)) / 2
+            in_logs[self._extra] += slopes - bend.along(loadings) * rates / 2
+        else:  # but only as a limit, since the gradient is the sites'
+            own = min(own + _MOST_OVERRATED, np.trace(pulls.dot(fitted)) / 2 + self._level)
+        value += own
         return value, gradient + hyperprior.pullback(free, in_logs)
 
     def _try(self, given: _Given, count: int, half: np.ndarray | None = None) -> _Tries:
@@ -292,6 +296,6 @@ class Collapsed:
         parameters, coordinates = self._problem.parameters, self._evidence.hyperprior.coordinates
         axes = guide.axes_with(parameters.exponents @ coordinates.matrix)
         hidden = self._evidence.state.gaussian.mean.size
-        return Density(
-            self.logp, self._centre, self.expand, axes=axes, estimates=self.estimates, hidden=hidden
-        ).whitened()
+        operations = self._problem.link.functions**3 * self._problem.space.columns.plan.operations
+        found = Density(self.logp, self._centre, self.expand, threads=operations > LARGE_OPERATIONS)
+        return replace(found, axes=axes, estimates=self.estimates, hidden=hidden).whitened()

@@ -21,7 +21,7 @@ from iprior_pymc.engines.marginal.noncentred import noncentred
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import Search
 from iprior_pymc.inference.ascent import ascend
-from iprior_pymc.inference.density import Density
+from iprior_pymc.inference.density import LARGE_OPERATIONS, Density
 from iprior_pymc.inference.guide import axes_with
 from iprior_pymc.inference.nuts import FEWER_DRAWS, Run
 from iprior_pymc.parameters import priors
@@ -30,7 +30,6 @@ from iprior_pymc.solvers.base import Solver
 from iprior_pymc.solvers.dense import Dense
 from iprior_pymc.solvers.interpolated import Interpolated
 
-_THREADED_OPERATIONS = 2e7  # larger likelihoods are mostly in LAPACK, outside Python
 _CHECKED_DRAWS = 10
 _SURROGATE_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
 FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
@@ -44,7 +43,7 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
     parameters, solver = problem.parameters, for_sampling(problem.solver)
     if len(parameters.fixed) == len(parameters.keys):
         raise InputError("Every parameter is fixed, so there is nothing to sample: use fit('ml').")
-    threads = not isinstance(solver, Interpolated) and solver.operations > _THREADED_OPERATIONS
+    threads = not isinstance(solver, Interpolated) and solver.operations > LARGE_OPERATIONS
     if problem.priors:
         assert graph is not None
         compiled = Density.from_pymc(graph(solver))
@@ -80,9 +79,10 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
         values = parameters.values(coordinates.logs(free), parameters.signs)
         return parameters.to_dataset(values)
 
-    tops = (
-        ascend(logp, each, 1e-2, lambda _: widths) for each in _starts(search, likelihood, floor)
-    )
+    def steps(free: np.ndarray) -> np.ndarray:
+        return widths * likelihood.widths(free, transform)
+
+    tops = (ascend(logp, each, 1e-2, steps) for each in _starts(search, likelihood, floor))
     start = max(tops, key=lambda top: top.value).position
 
     def native(mode: np.ndarray, root: np.ndarray) -> tuple[Any, np.ndarray]:

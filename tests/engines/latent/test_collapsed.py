@@ -95,6 +95,14 @@ def test_the_density_has_no_false_peak_at_a_far_dispersion(family):
     assert max(density.logp(centre + each)[0] for each in steps) < density.logp(centre)[0]
 
 
+def test_the_density_has_no_false_peak_where_a_group_had_an_event_in_next_to_no_time():
+    data = table(300).assign(time=0.0)
+    data.loc[0, ["g", "time", "count"]] = "brief", -12.0, 1
+    density, centre = collapsed(ip.GLM("count ~ x + (1 | g)", data, "poisson", offset="time"))
+    steps = np.outer(range(1, 7), np.eye(len(centre))[-1])
+    assert max(density.logp(centre + each)[0] for each in steps) < density.logp(centre)[0]
+
+
 def sampled(fit):
     posterior, problem = fit.idata["posterior"].to_dataset(), fit.model.problem
     return Sampled(problem, posterior.drop_dims("basis").assign(w=fit.idata["weights"]["w"]))

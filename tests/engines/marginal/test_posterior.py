@@ -118,9 +118,9 @@ def test_loo_and_replicates_suit_arviz():
     )
 
     replicates = fit.sample_posterior_predictive(seed=1)["posterior_predictive"]["y"]
-    predicted = fit.predict(kind="response")
+    predicted = fit.predict(kind="response", augment=False)  # as replicates are
     assert_allclose(replicates.mean(("chain", "draw")), predicted["mean"], atol=0.1)
-    assert_allclose(replicates.std(("chain", "draw")), predicted["sd"], rtol=0.06)
+    assert_allclose(replicates.std(("chain", "draw")), predicted["sd"], rtol=0.04)
     functions = fit.sample_f(data[:5], draws=3000, seed=1)
     assert_allclose(functions.std(axis=1), fit.predict(data[:5])["sd"], rtol=0.06)
 
