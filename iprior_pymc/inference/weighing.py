@@ -16,6 +16,7 @@ from iprior_pymc.inference.resampling import efficiency, resampled
 # The least effective share in a sample of a guide's draws, and then in each whole chain. Less hints
 # at a region that it missed. A later guide has been shown the regions that the first misjudged.
 _LEAST_OF_FIRST, _LEAST_OF_LATER = (0.8, 0.6), (0.25, 0.2)
+_NOISY = 0.9  # the share that the noise of estimates leaves, however good the guide
 _MISJUDGED = 40  # draws, that a failed guide's successor learns from
 _AT_ONCE = 25  # draws that are weighed together
 # Chains with fewer effective draws, and a lower share of them, would fail the checks once weighed.
@@ -116,7 +117,7 @@ class Weighing:
                 inner, outer = sample_of(draws)
                 sample = np.r_[np.resize(weigh(inner), logs.size - len(outer)), weigh(outer)]
                 self.efficiency = efficiency(sample[None])
-                if self.efficiency < self._least[0]:
+                if self.efficiency < self._least[0] * (_NOISY if self._density.estimates else 1):
                     return None
             if self._may_spare:
                 guessed, error = emulate(draws, logs.reshape(-1, 1))

@@ -29,6 +29,7 @@ FEW_LEVELS = 16  # an I-prior's factor of no more has dense columns, like any ot
 MAX_VALUES = 300_000_000  # in the rows or in the border; a fit holds a few such matrices
 PRACTICAL_LEVELS = 3400  # of factors beside the eliminated one
 _LOOKED_UP = 400_000  # values in a strip, from which tables of its knots are quicker
+_HELD = MAX_VALUES / 10  # and from which they are used whatever their size
 _TABULATED = WeakKeyDictionary[Design, Any]()  # each design's last rows, if they had tables
 
 
@@ -287,8 +288,9 @@ class Columns:
         found = strip.part.sparse(inputs) if strip.part else None
         if not found or 4 * found[0].values.shape[1] > strip.each:
             return None
-        # The slots' cross-products are held whole, and then mixed.
-        return found if min(found[0].width ** 2, MAX_VALUES / 10) <= values else None
+        # The slots' cross-products are held whole, so only what the plan has spared may cost more.
+        is_spared = self.features.slots_each(strip.members) < strip.each
+        return found if found[0].width ** 2 <= values or (is_spared and values > _HELD) else None
 
     def _is_tabulated(self, strip: Strip) -> bool:
         return strip.factor is None and id(strip.part) in self._tables

@@ -91,6 +91,14 @@ def test_tables_of_knots_give_the_same_likelihood_as_dense_features(monkeypatch)
     assert_allclose(np.hstack(found), np.hstack(dense.evaluate(point)), rtol=1e-7, atol=1e-7)
 
 
+def test_many_repeated_values_make_no_table_whose_square_outgrows_the_rows(monkeypatch):
+    monkeypatch.setattr(columns, "_LOOKED_UP", 0)
+    monkeypatch.setattr(columns, "_HELD", 0)
+    data = table(0, 4000).assign(x=lambda rows: np.resize(rows["x"][:800], 4000))
+    model = ip.Regression("y ~ matern(x) + a", data, weights="w")
+    assert model._solver_on(Truncated(model.design, {(0,): 30})).cells.mix is None
+
+
 SIGNALS = {
     "smooth": lambda x: np.sin(2 * x),
     "step": lambda x: 2.0 * (x > 0),
