@@ -29,6 +29,7 @@ TOLERANCE = 3e-3  # of the sites, in posterior sds
 GRADIENT_TOLERANCE = 0.02
 _LIMITS = -30.0, 30.0
 _OTHER_LENGTHS = (-1.5, 0.0), (1.0, 2.0)  # moves in the log lengthscale and the log amplitudes
+_VARIANCE, _ROW_VARIANCE = 0.3, 5.0  # usual for a log scale, and for what one row says of one
 _UNBOUNDED = 0.02  # a flat weight's posterior sd, as a share of its prior's
 
 
@@ -92,6 +93,8 @@ class Evidence:
             self.state = approximation.approximate(
                 problem, operator, sites, tolerance, self.advance
             )
+            if problem.is_classical and not self.state.error < tolerance:  # each try is then long
+                self._refuse_separation()
             value, gradient = self.hyperprior.logp(free)
             slope = approximation.gradient(problem, operator, self.state)
             gradient += self.hyperprior.pullback(free, slope)
@@ -107,7 +110,9 @@ class Evidence:
         """Climb to the highest mode, and stay there."""
         first, best = self.path[-1], None
         for start in self._starts(first):
-            options: Any = {"inverse": first.inverse}
+            options: Any = {
+                "inverse": self._first_inverse() if first.inverse is None else first.inverse
+            }
             if best:  # the other parameters hardly differ between modes
                 start = np.where(self._of_kernels, start, best.position)
                 options = {"inverse": best.inverse, "rival": best.value}
@@ -128,6 +133,16 @@ class Evidence:
             self(best.position)
         self._refuse_separation()
         return best
+
+    def _first_inverse(self) -> np.ndarray:
+        """Guess the variances. Every row informs a family's own parameters.
+
+        An ascent that took its first scale from those would hardly move the others, and so
+        believe them settled.
+        """
+        parameters, rows = self.problem.parameters, self.problem.frequencies.sum()
+        is_own = np.isin(self.hyperprior.coordinates.keys, parameters.keys[parameters.extra])
+        return np.diag(np.where(is_own, min(_ROW_VARIANCE / rows, _VARIANCE), _VARIANCE))
 
     def _starts(self, first: Start) -> Iterator[np.ndarray]:
         """Yield the first, and then one for a shorter and for a longer value of each lengthscale.
