@@ -9,7 +9,6 @@ from typing import Any, override
 import numpy as np
 
 from iprior_pymc.common.factorisations import absorb
-from iprior_pymc.common.lagrange import stencil
 from iprior_pymc.common.rows import CHUNK_VALUES, chunks
 from iprior_pymc.design.features import Cells, Features, Slots
 from iprior_pymc.design.spectra.base import Spectrum
@@ -19,7 +18,7 @@ from iprior_pymc.kernels import Array
 
 _TIED = 1e-6  # eigenvalues this close are kept or dropped together, since rounding orders them
 _FAR = 1.001  # a leverage, over the training rows' largest
-_COSTLY_CORE, _REACH = 1e7, 7.0  # products, and a distance from the reference shape
+_COSTLY_CORE = 1e7  # products
 _NODES, _NODE_VALUES = 6, 20_000_000  # for an error of about 1e-5, and the most that are kept
 _MAX_TABLE = 20 * CHUNK_VALUES
 
@@ -103,7 +102,7 @@ class Anchored(Features):
 
     @override
     def factored(self, inputs: Inputs, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        if not self.is_shaped or len(inputs[0]) < 4 * self.width:
+        if not self.is_shaped or len(inputs[0]) < self.width:
             return None
         features, leverages = self._uncored(inputs)
         if len(far := np.flatnonzero(leverages > _FAR)) > self.width:
@@ -125,7 +124,7 @@ class Eigenvectors(Anchored):
         self.spectrum, self.k, self._table = spectrum, spectrum.k, spectrum.table(rank)
         self.width, self.is_shaped = self._table.shape[1], self.k in self.design.shaped
         self._cores: dict[bool, tuple[Any, np.ndarray]] = {}
-        self._nodes: dict[int, np.ndarray] = {}
+        self._nodes: dict[float, np.ndarray] = {}
 
     @override
     def at(self, inputs: Inputs) -> np.ndarray:
@@ -173,23 +172,17 @@ class Eigenvectors(Anchored):
 
     def _core(self, shape: np.ndarray, slope_of: int | None) -> np.ndarray:
         """Interpolate a costly one, since searches and samplers ask for many nearby shapes."""
-        variable, at = self.spectrum.variable, self.design.shaped.index(self.k)
-        kind, log_radius = variable.kernel.shape, np.log(variable.radius)
-        spacing = kind.spacing / (4 if variable.kernel.is_analytic else 2)  # which changes faster
-        position, rate = kind.position(shape[at], log_radius)
-        is_costly = self._table.size * len(self._table) >= _COSTLY_CORE
-        if not (is_costly and 0 < abs(position) < _REACH):  # only norms ask for the reference
+        own, cost = self.design.shape_of(self.k, shape), self._table.size * len(self._table)
+        nodes = self.spectrum.nodes_around(own, _NODES) if cost >= _COSTLY_CORE else []
+        if not nodes:
             return self.spectrum.core(self._table, shape, slope_of)
-        places, weights, slopes = stencil(position, spacing, _NODES)
         known = dict(self._nodes)  # a copy, since chains may run in threads
-        for place in places:
-            if (node := known.pop(place, None)) is None:
-                there = np.full(len(shape), kind.at(place * spacing, log_radius))
-                node = self.spectrum.core(self._table, there, None)
-            known[place] = node  # last, so that those used longest ago are dropped
+        for node, *_ in nodes:
+            if (core := known.pop(node, None)) is None:
+                core = self.spectrum.core(self._table, np.full(len(shape), node), None)
+            known[node] = core  # last, so that those used longest ago are dropped
         self._nodes = dict([*known.items()][-max(_NODE_VALUES // self.width**2, 2 * _NODES) :])
-        shares = rate * slopes if slope_of == self.k else weights
-        return reduce(iadd, map(mul, shares, map(known.get, places)))
+        return reduce(iadd, (shares[slope_of == self.k] * known[node] for node, *shares in nodes))
 
 
 class LeadingProducts(Anchored):

@@ -10,6 +10,7 @@ from textbook import Textbook, centred, distance, kernel_matrix, table
 import iprior_pymc as ip
 from iprior_pymc.design import detail, eigenvectors, growth
 from iprior_pymc.design.eigenvectors import leading_products
+from iprior_pymc.design.spectra import landmarks
 from iprior_pymc.design.spectra.harmonics import Harmonics
 from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.solvers import columns
@@ -295,6 +296,16 @@ def test_a_pattern_among_the_rows_of_one_value_asks_no_more_of_a_whole_kernel(mo
     assert ip.Regression("y ~ se(z) + se(x)", data).fit("ml").converged
     assert np.any(asked)
     assert not np.any(asked[-1])
+
+
+@pytest.mark.parametrize("term", ["matern(x, a)", "se(x, a)", "fbm(x, a, hurst='estimate')"])
+def test_far_rows_are_centred_alike_by_an_interpolated_mean(term, monkeypatch):
+    features = Truncated.first(ip.Regression(f"y ~ {term}", table(0, 600)).design)
+    inputs, shape = (3 * features.design.inputs[0][:5],), features.design.reference_shape - 0.23
+    exact = features[(0,)].directly(inputs, shape)
+    monkeypatch.setattr(landmarks, "_COSTLY_MEAN", 0)
+    found = features[(0,)].directly(inputs, shape)
+    assert 0 < np.abs(found - exact).max() < 1e-6 * np.abs(exact).max()
 
 
 @pytest.mark.parametrize("term", ["matern(x, a)", "se(x, a)", "fbm(x, a, hurst='estimate')"])

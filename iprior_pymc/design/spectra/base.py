@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from iprior_pymc.common.lagrange import stencil
 from iprior_pymc.common.rows import chunks
 from iprior_pymc.design.features import Slots
 from iprior_pymc.design.terms import Design
 from iprior_pymc.kernels import Array
 
+_REACH = 7.0  # from the reference shape
 _CLOSEST = 1e-6  # of the usual gap; nearer nodes would swamp the eigenproblem
 
 
@@ -75,6 +77,20 @@ class Spectrum(ABC):
     def core(self, table: np.ndarray, shape: Array, slope_of: int | None) -> Array:
         """Give the `Features.core` of a `table`'s features, for a kernel of estimated shape."""
         raise NotImplementedError
+
+    def nodes_around(self, shape: float, count: int) -> list[tuple[float, float, float]]:
+        """Give shapes on a grid, each with its weight in a value at this `shape` and in its slope.
+
+        There are none far from the reference shape, or at it, where only norms are asked for.
+        """
+        kernel, log_radius = self.variable.kernel, np.log(self.variable.radius)
+        spacing = kernel.shape.spacing / (4 if kernel.is_analytic else 2)  # which changes faster
+        position, rate = kernel.shape.position(shape, log_radius)
+        if not 0 < abs(position) < _REACH:
+            return []
+        places, weights, slopes = stencil(position, spacing, count)
+        nodes = [kernel.shape.at(place * spacing, log_radius) for place in places]
+        return [*zip(nodes, weights, rate * slopes, strict=True)]
 
     def sizes(self, shape: np.ndarray) -> np.ndarray:
         """Give the `eigenvalues` as they would be at a shape near the one they were found at."""

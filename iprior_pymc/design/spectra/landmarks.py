@@ -19,6 +19,7 @@ from iprior_pymc.design.terms import Design
 from iprior_pymc.kernels import Array, namespace
 
 _SPENT = 1e-11
+_COSTLY_MEAN, _MEAN_NODES = 40_000, 10  # kernel values, and nodes for an error of about 1e-8
 _ROUGH_SHARE = 1e-7  # well above rounding error, yet too little to bend the function
 
 
@@ -77,7 +78,7 @@ class Landmarks(Spectrum):
     def __init__(self, design: Design, k: int, count: int, anchor: np.ndarray) -> None:
         super().__init__(design, k, count)
         self._anchor = design.shape_of(k, anchor)
-        self.landmarks = self._choose()
+        self.landmarks, self._means = self._choose(), dict[float, np.ndarray]()
         self._squared = self.variable.squared_between(self.landmarks, self.landmarks)
         # Only contrasts among landmarks count, since centring removes the constant.
         gram = self._anchored(self._squared)
@@ -142,8 +143,17 @@ class Landmarks(Spectrum):
         """Give the kernel from inputs to the landmarks, its mean over the rows, and its peak."""
         own, squared = self.design.shape_of(self.k, shape), self.variable.squared_between
         raw = partial(self.variable.raw, shape=own)
-        mean = self._mean if own is None else self._shares @ raw(self._squared)
+        mean = self._mean if own is None else self._mean_at(own)
         return raw(squared(inputs, self.landmarks)), mean, raw(np.zeros(1))
+
+    def _mean_at(self, shape: float) -> np.ndarray:
+        """Interpolate among many landmarks, since every draw has a shape of its own."""
+        nodes = self.nodes_around(shape, _MEAN_NODES) if self._squared.size > _COSTLY_MEAN else []
+        if not nodes:
+            return self._shares @ self.variable.raw(self._squared, shape)
+        for node in {node for node, *_ in nodes} - self._means.keys():
+            self._means[node] = self._shares @ self.variable.raw(self._squared, node)
+        return np.sum([weight * self._means[node] for node, weight, _ in nodes], axis=0)
 
     def centred(self, inputs: np.ndarray, shape: np.ndarray) -> np.ndarray:
         """Give `weights` for the kernel of any shape."""
