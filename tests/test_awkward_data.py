@@ -85,8 +85,16 @@ def by_brute_force(fit, inverse, is_population):
     grid = pd.concat([*(data.assign(**each) for each in copies), data.head(3)], ignore_index=True)
     if is_population:  # every row is in a new group
         grid["g"] = [*np.tile(np.arange(len(data)).astype(str), 5), *data["g"][:3]]
-    drawn = fit.sample_f(grid, DRAWS, 0, new_groups="average").to_numpy()
-    (p, q, r, one, two), first = drawn[:-3].reshape(5, len(data), -1), drawn[-3:]
+    # An average over the training rows' own x has none of the widening for new inputs.
+    plain, drawn = (
+        fit.sample_f(grid, DRAWS, 0, new_groups="average", augment=each).to_numpy()
+        for each in (False, True)
+    )
+    (p, q, r), (one, two) = (
+        each[:-3].reshape(5, len(data), -1)[at]
+        for each, at in ((plain, [0, 1, 2]), (drawn, [3, 4]))
+    )
+    first = drawn[-3:]
     shares = data["a"].value_counts(normalize=True).sort_index().to_numpy()
     return {
         "mean": r.mean(axis=0),

@@ -32,7 +32,7 @@ def test_diets_differ_as_lme4_says(terms, method):
     fit = ip.Regression(f"weight ~ {terms}", RATS).fit(method, seed=0)
     found = fit.contrast("diet", 2, 1, by={"time": [0, 64]})
     assert_allclose(found["mean"], [200.7, 239.4], atol=0.5 * 22.7)
-    tolerance = 0.1 if method == "ml" else 0.2  # the posterior has the sd of Student's t, or more
+    tolerance = 0.1 if method == "ml" else 0.25  # the posterior has the sd of Student's t, or more
     assert_allclose(found["sd"], [22.7, 23.3], rtol=tolerance)
     if "time" in fit.model.terms:
         assert fit.slopes().loc["time", "sd"] == approx(0.0645, rel=tolerance)

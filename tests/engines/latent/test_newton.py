@@ -7,6 +7,7 @@ from scipy import optimize
 
 import iprior_pymc as ip
 from iprior_pymc.engines.latent import approximation, laplace
+from iprior_pymc.engines.latent.evidence import Evidence
 
 
 def at_a_wide_prior():
@@ -40,3 +41,15 @@ def test_a_search_that_runs_out_of_steps_still_gives_a_mean_near_the_mode(monkey
     state = approximation.approximate(problem, operator, approximation.first_sites(problem), 1e-9)
     assert state.error > 1e-9
     assert laplace.skewness(state) < 1
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_a_well_known_dispersion_does_not_hide_that_the_scales_have_not_settled(seed):
+    rng = np.random.default_rng(seed)
+    x, g, h = rng.normal(size=3000), rng.integers(5, size=3000), rng.integers(5, size=3000)
+    y = x + 0.6 * rng.normal(size=5)[g] + 0.5 * rng.normal(size=5)[h]
+    data = pd.DataFrame({"x": x, "g": g, "h": h, "y": y + 0.3 * rng.standard_t(5, 3000)})
+    model = ip.GLM("y ~ x + (1 | g) + (1 | h)", data, "student_t")
+    top = Evidence(model.problem, None, lambda: None).maximise()
+    assert top.reached
+    assert np.abs(top.gradient[:3]).max() < 0.05  # their standard errors are about 0.3

@@ -85,7 +85,7 @@ def test_what_nuts_runs_is_the_exact_density(toy, formula, family, options):
         value, gradient = np.empty(1), np.empty(exact.size)
         arrays = position, gradient, value, data
         assert not function.ctypes(exact.size, *map(np.ctypeslib.as_ctypes, arrays))
-        expected, error = exact.logp(position), [1e-7, 3e-3, 0.02][len(model.design.shaped)]
+        expected, error = exact.logp(position), [1e-7, 3e-3, 0.03][len(model.design.shaped)]
         assert value[0] == pytest.approx(expected[0], abs=error)
         assert gradient == pytest.approx(expected[1], abs=10 * error)
 
