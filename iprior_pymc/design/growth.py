@@ -122,18 +122,12 @@ def grow(
             return features
         if not any(detail.values()) and anchors < _MAX_ANCHORS and _has_moved(features, anchor):
             moved, anchors = features.with_ranks(ranks, anchor), anchors + 1
-        anchor, wanted = moved.anchor, moved.ranks_for(trial.sizes, trial.shape)
-        # A fit on too few features misjudges its scales, so no rank leaps.
-        raised = {k: int(np.clip(max(wanted[k], detail[k]), r, 4 * r)) for k, r in ranks.items()}
-        if not any(detail.values()):
-            if unprobed and is_close(unprobed[1], 1.0):  # the fit had no use for the detail
-                raised |= {k: min(max(r, wanted[k]), raised[k]) for k, r in unprobed[0].items()}
-            unprobed = None
-        else:  # the estimate of a lengthscale has not seen that detail
+        floors = ranks
+        if any(detail.values()):
             unprobed = unprobed or (ranks, trial.means)
-            shortest = features.with_ranks(raised, trial.shape).shortest_anchor()
-            anchor = np.where(shortest < design.reference_shape, shortest, anchor)
-        larger = moved.with_ranks(raised, anchor)
+        elif unprobed:  # the ranks fall again if the fit had no use for the detail
+            floors, unprobed = unprobed[0] if is_close(unprobed[1], 1.0) else ranks, None
+        larger = _resized(moved, trial, detail, floors, ranks)
         is_blind = any(detail[key] and larger.ranks[key] > rank for key, rank in ranks.items())
         if not _differs(larger, features):
             finer = features.finer()
@@ -159,6 +153,19 @@ def grow(
         seconds = time.monotonic() - start
     features.settled = is_close(before)
     return features
+
+
+def _resized(
+    features: Approximation, trial: Trial, detail: Ranks, floors: Ranks, last: Ranks
+) -> Approximation:
+    """Give the set that a trial's scales and any `detail` call for, after the `last` ranks."""
+    anchor, wanted = features.anchor, features.ranks_for(trial.sizes, trial.shape)
+    # A fit on too few features misjudges its scales, so no rank leaps.
+    ranks = {k: min(max(wanted[k], detail[k], floors[k]), 4 * rank) for k, rank in last.items()}
+    if any(detail.values()):  # the estimate of a lengthscale has not seen that detail
+        shortest = features.with_ranks(ranks, trial.shape).shortest_anchor()
+        anchor = np.where(shortest < features.design.reference_shape, shortest, anchor)
+    return features.with_ranks(ranks, anchor)
 
 
 def _has_moved(features: Approximation, shape: np.ndarray) -> bool:
