@@ -16,9 +16,9 @@ from iprior_pymc.design.truncation import dimensions, smooth_part
 from iprior_pymc.design.variables import Labels
 
 _SIGNIFICANT = 5.0  # standard errors
-# Times the noise's power: a larger scale costs more than weaker detail repays. No order keeps all
-# the neighbours in several columns together, which spreads a pattern's power over more octaves.
-_LEAST_ON_A_LINE, _LEAST_IN_SPACE = 3.5, 1.9
+# Times the noise's power: a larger scale costs more than weaker detail repays. A kernel of several
+# columns repays weaker detail, whose power any order of its inputs spreads over more octaves.
+_LEAST_POWER, _LEAST_IN_SPACE = 3.5, 1.9
 
 
 def ranks_of_detail(design: Design, ranks: Ranks, cells: np.ndarray, left: np.ndarray) -> Ranks:
@@ -48,7 +48,7 @@ def _pattern(
     columns = row_products([left, *lines], len(cells))[order]
     powers = (fft.dct(columns, norm="ortho", axis=0) ** 2).mean(axis=1)
     low, noise = max(rank // 2, 2), powers[len(powers) // 2 :].mean()
-    least = _LEAST_ON_A_LINE if dimensions(design, key) == 1 else _LEAST_IN_SPACE
+    least = _LEAST_IN_SPACE if dimensions(design, key) > len(smooth) else _LEAST_POWER
     while 4 * (at := low * groups) <= len(powers):
         power = powers[at : 2 * at].mean() / (noise or np.inf)
         if power > max(least, 1 + _SIGNIFICANT * np.sqrt(2 / at)):

@@ -122,7 +122,7 @@ def grow(
             return features
         if not any(detail.values()) and anchors < _MAX_ANCHORS and _has_moved(features, anchor):
             moved, anchors = features.with_ranks(ranks, anchor), anchors + 1
-        floors = ranks
+        floors: Ranks = ranks
         if any(detail.values()):
             unprobed = unprobed or (ranks, trial.means)
         elif unprobed:  # the ranks fall again if the fit had no use for the detail

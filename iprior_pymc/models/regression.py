@@ -21,7 +21,7 @@ from iprior_pymc.design.growth import RESIDUALS, Trial, sample
 from iprior_pymc.design.terms import take
 from iprior_pymc.engines.marginal import em, ml, posterior, uncertainty
 from iprior_pymc.engines.marginal.likelihood import SIGMA
-from iprior_pymc.engines.marginal.ml import Estimate, maximise
+from iprior_pymc.engines.marginal.ml import Estimate
 from iprior_pymc.engines.marginal.noise_floor import noise_floor
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.inference import advi, nuts
@@ -225,10 +225,12 @@ class Regression(KernelModel):
         solver, cells = problem.solver, sample(self.design.cells, RESIDUALS)
         compared = take(inputs, few := cells[sample(len(cells))])
         with solver.threads():
-            explore = explore or not last or bool(last.failure)
-            estimate = maximise(problem, last.values if last else None, explore)
-            if estimate.failure and not explore:  # the last mode may not be one on these features
-                estimate = maximise(problem, estimate.values)
+            if not last or last.failure:
+                estimate = ml.maximise(problem, last.values if last else None)
+            elif explore:  # for new detail; what the features had before has been searched widely
+                estimate = ml.maximise(problem, last.values, scatter=False)
+            else:
+                estimate = ml.follow(problem, last)
             point, total = problem.point(estimate.values), self.observations.weights.sum()
             means, residuals = problem.fitted_at(estimate.values, cells)
         self._trial = replace(problem, peak=None if estimate.failure else estimate.values), estimate

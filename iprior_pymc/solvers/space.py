@@ -67,6 +67,7 @@ class Space:
     def __init__(self, columns: Columns, cells: Rows, gram: Products, flat_sd: float) -> None:
         self.columns, self.cells, self._gram = columns, cells, gram
         self.features, self.design, self.flat_sd = columns.features, columns.design, flat_sd
+        self._cores: dict[int | None, tuple[bytes, Cores]] = {}
         self.root = Root(gram.shared[columns.iprior, columns.iprior])
         self._flat, self.flat_columns, self.flat_log_det = _flat_loadings(gram.shared, columns.flat)
         rank = len(self.flat_columns)
@@ -173,11 +174,11 @@ class Space:
 
     def cored(self, shape: np.ndarray, slope_of: int | None = None) -> Cores:
         """Give the blocks' cores, or their slopes in a shape."""
-        return self._cored(shape, slope_of) if self.design.shaped else self._fixed
-
-    @cached_property
-    def _fixed(self) -> Cores:
-        return self._cored(self.design.reference_shape, None)
+        # A search holds the shapes for many steps, and most models have none.
+        key = shape[: len(self.design.shaped)].tobytes()
+        if (last := self._cores.get(slope_of)) is None or last[0] != key:
+            last = self._cores[slope_of] = key, self._cored(shape, slope_of)
+        return last[1]
 
     def _cored(self, shape: np.ndarray, slope_of: int | None) -> Cores:
         columns, local = self.columns, self.local_root.copy()

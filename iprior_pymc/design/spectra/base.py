@@ -56,11 +56,13 @@ class Spectrum(ABC):
 
     def at_values(self, codes: np.ndarray, table: np.ndarray) -> np.ndarray:
         """Give the `features` of some distinct training inputs. A higher rank adds to the last."""
-        known, found = sum(each.shape[1] for each in self._at_values), []
-        if known < table.shape[1]:
+        known, left = sum(each.shape[1] for each in self._at_values), table.shape[1]
+        if known < left:
             self._at_values.append(self.features(self.variable.values, table[:, known:].copy()))
+        found = []
         for each in self._at_values:
-            found.append(each[codes, : table.shape[1] - sum(e.shape[1] for e in found)])
+            found.append(each[codes, :left])
+            left -= found[-1].shape[1]
         return np.hstack(found) if found[1:] else found[0]
 
     @cached_property

@@ -20,6 +20,7 @@ INTERPOLATES = (
     "The likelihood has no maximum: it keeps rising as sigma falls, so the fit interpolates "
     f"the data. sigma is held at {INTERPOLATING_NOISE:g} of the response's sd."
 )
+_DOING = "Maximising the likelihood"
 _UNSETTLED = "The gradient did not vanish."
 _NO_ERRORS = "The function leaves the errors nothing from which to learn their structure."
 # A rough function can pass for correlated errors, so a search starts from both explanations.
@@ -29,11 +30,16 @@ _LEVEL = 6e-3  # a slope, per guessed standard error, that needs no Hessian to c
 
 
 class Estimate(NamedTuple):
-    """Natural values, their log-likelihood, and what is wrong with them, if anything."""
+    """Natural values, their log-likelihood, and what is wrong with them, if anything.
+
+    It may hold the `inverse` curvature that its ascent learned, and be only rough.
+    """
 
     values: np.ndarray
     log_likelihood: float
     failure: str = ""
+    inverse: np.ndarray | None = None
+    is_rough: bool = False
 
 
 def objective(problem: Problem, held: Mapping[str, float] | None = None) -> Likelihood:
@@ -69,37 +75,55 @@ def is_stationary(
     return bool(((gradient @ axes) ** 2 / np.maximum(curvatures, 1e-2)).sum() < 2 * _GAIN_TOLERANCE)
 
 
-def maximise(problem: Problem, start: np.ndarray | None = None, explore: bool = True) -> Estimate:
+def maximise(problem: Problem, start: np.ndarray | None = None, scatter: bool = True) -> Estimate:
     """Find the best interior maximum, or else interpolate.
 
-    It also ascends from any natural values `start`, and only from there unless it is to `explore`.
+    It also ascends from any natural values `start`. To `scatter` starts takes most of the time.
     """
-    with progress("Maximising the likelihood") as advance:
+    with progress(_DOING) as advance:
         search = Search(objective(problem), advance)
-        first = origins(problem, search.likelihood)
         # Exploring first keeps the search's path the same with a start as without.
-        if explore or start is None:
-            mode = search.run(first)
-        if start is not None:
-            followed = search.follow(*search.likelihood.locate(start))
-            if not explore:
-                mode = search.polished() if followed.bounded else search.run(first)
-            elif followed.beats(mode):
-                mode = search.polished()
-        runaway = [each for each in search.modes if not each.bounded]
-        # All scales at 0 is the edge, not an interior maximum, so it must earn its place.
-        empty = (mode.free[search.is_size] < search.least_amplitude).all()
-        if runaway and problem.noise.keys and not mode.bounded:
-            return _estimate(search.likelihood, mode, _NO_ERRORS)
-        if runaway and not problem.noise.keys and (empty or not mode.bounded):
-            sigma = INTERPOLATING_NOISE * problem.observations.scale.whitened_sd
-            held = Search(objective(problem, {"sigma": sigma}), advance)
-            top = max(runaway, key=lambda each: each.value)
-            excess = max(top.log_noise, NO_NOISE - 10) - np.log(INTERPOLATING_NOISE)
-            free = (top.free + excess * search.is_size)[: len(held.groups)]
-            exact = held.ascend(free, top.signs, FINE)
-            if not mode.bounded or exact.value > mode.value - np.log(INTERPOLATING_NOISE):
-                return _estimate(held.likelihood, exact, INTERPOLATES)
+        mode = search.run(origins(problem, search.likelihood), scatter)
+        if start is not None and search.follow(*search.likelihood.locate(start)).beats(mode):
+            mode = search.polished()
+        return _concluded(problem, search, mode)
+
+
+def follow(problem: Problem, last: Estimate) -> Estimate:
+    """Move an estimate on other features to about the nearest maximum, if there is one."""
+    with progress(_DOING) as advance:
+        search = Search(objective(problem), advance)
+        mode = search.follow(*search.likelihood.locate(last.values), last.inverse)
+    if not mode.bounded:
+        return maximise(problem, last.values)
+    return _estimate(search.likelihood, mode, "")._replace(is_rough=True)
+
+
+def _polished(problem: Problem, rough: Estimate) -> Estimate:
+    with progress(_DOING) as advance:
+        search = Search(objective(problem), advance)
+        free, signs = search.likelihood.locate(rough.values)
+        search.ascend(free, signs, FINE, rough.inverse)
+        found = _concluded(problem, search, search.polished())
+    return maximise(problem, found.values) if found.failure else found
+
+
+def _concluded(problem: Problem, search: Search, mode: Mode) -> Estimate:
+    """Weigh a search's best mode against interpolation, and check that it is a maximum."""
+    runaway = [each for each in search.modes if not each.bounded]
+    # All scales at 0 is the edge, not an interior maximum, so it must earn its place.
+    empty = (mode.free[search.is_size] < search.least_amplitude).all()
+    if runaway and problem.noise.keys and not mode.bounded:
+        return _estimate(search.likelihood, mode, _NO_ERRORS)
+    if runaway and not problem.noise.keys and (empty or not mode.bounded):
+        sigma = INTERPOLATING_NOISE * problem.observations.scale.whitened_sd
+        held = Search(objective(problem, {"sigma": sigma}), search.advance)
+        top = max(runaway, key=lambda each: each.value)
+        excess = max(top.log_noise, NO_NOISE - 10) - np.log(INTERPOLATING_NOISE)
+        free = (top.free + excess * search.is_size)[: len(held.groups)]
+        exact = held.ascend(free, top.signs, FINE)
+        if not mode.bounded or exact.value > mode.value - np.log(INTERPOLATING_NOISE):
+            return _estimate(held.likelihood, exact, INTERPOLATES)
     stationary = is_stationary(search.likelihood, mode.free, mode.signs, search.limits)
     return _estimate(search.likelihood, mode, "" if stationary else _UNSETTLED)
 
@@ -107,7 +131,7 @@ def maximise(problem: Problem, start: np.ndarray | None = None, explore: bool = 
 def _estimate(likelihood: Likelihood, mode: Mode, failure: str) -> Estimate:
     values = likelihood.values(mode.free, mode.signs, mode.log_noise)
     penalty = likelihood.penalties @ mode.free**2 / 2
-    return Estimate(values, mode.value + penalty + likelihood.offset, failure)
+    return Estimate(values, mode.value + penalty + likelihood.offset, failure, mode.inverse)
 
 
 def report(problem: Problem, estimate: Estimate, method: str, **groups: xr.Dataset) -> xr.DataTree:
@@ -130,4 +154,5 @@ def fit(
     progressbar: bool = True,
 ) -> xr.DataTree:
     """Fit by maximum likelihood, unless already `found`. The search needs no `seed`."""
-    return report(problem, found or maximise(problem), "ml")
+    found = found or maximise(problem)
+    return report(problem, _polished(problem, found) if found.is_rough else found, "ml")

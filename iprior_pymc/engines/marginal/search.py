@@ -39,7 +39,7 @@ _SHAPE_GRIDS = {
 class Search(Modes):
     """The whole search on one `Likelihood`."""
 
-    def run(self, origins: list[np.ndarray]) -> Mode:
+    def run(self, origins: list[np.ndarray], scatter: bool = True) -> Mode:
         """Search from some `origins`, whose amplitudes are not used, and polish the best."""
         for origin in origins:
             if self.is_shape.any():
@@ -48,14 +48,17 @@ class Search(Modes):
                 self._from_ray(origin)
         self._vary()
         varied = self.best
-        self._scatter()
+        if scatter:
+            self._scatter()
         if self.best.beats(varied, _MATTERS / 5):
             self._vary()
         return self.polished()
 
-    def follow(self, free: np.ndarray, signs: np.ndarray) -> Mode:
+    def follow(
+        self, free: np.ndarray, signs: np.ndarray, inverse: np.ndarray | None = None
+    ) -> Mode:
         """Ascend from an estimate found elsewhere, giving vanished terms another chance."""
-        return self.ascend(self.approached(self.detectable(free), signs), signs)
+        return self.ascend(self.approached(self.detectable(free), signs), signs, inverse=inverse)
 
     def polished(self) -> Mode:
         """Finish the ascent to the best mode, or to the next best if that one was no maximum."""
