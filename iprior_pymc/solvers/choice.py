@@ -78,7 +78,6 @@ class Choice(NamedTuple):
         if alone and is_brownian(design.variables[0]) and size == design.cells > QUICK_EIGH:
             return cls(1, quick=True, banded=True)
         operations = dense_operations(size, len(design.blocks), len(design.shaped))
-        is_truncated = type(features) is not FeatureSet
         is_grouped = plan.factor is not None and size > _SMALL_INVERSE
         if is_grouped and plan.operations < operations and not _may_commute(features, plan):
             return general
@@ -86,9 +85,7 @@ class Choice(NamedTuple):
             return cls(size, size <= PRACTICAL_EIGH, size <= QUICK_EIGH)
         if not design.shaped and _large_block(features) is not None:
             return cls(size, size <= PRACTICAL_EIGH, size <= SMALL_EIGH)
-        # Real arithmetic is twice as quick, and truncated kernels need none of a QR's precision.
-        is_large = is_truncated and len(design.blocks) > 1 and size > _SMALL_INVERSE
-        if size < design.cells and (is_large or design.cells * size**2 > _LONG_PASS):
+        if size < design.cells and design.cells * size**2 > _LONG_PASS:
             return general
         return cls(size, operations < PRACTICAL_OPERATIONS, size <= _SMALL_INVERSE)
 

@@ -44,3 +44,19 @@ def test_ranks_fall_again_if_the_fit_has_no_use_for_a_pattern():
     model = ip.Regression("y ~ fbm(a) + fbm(b)", table("too fine"))
     assert model.fit("ml").log_likelihood == pytest.approx(-1959.43, abs=0.2)  # the exact one
     assert max(model.features.ranks.values()) < 50
+
+
+def test_precise_data_get_the_exact_likelihood_with_few_eigenvectors(monkeypatch):
+    sizes, fit = [], ip.Regression._try_features
+    monkeypatch.setattr(
+        ip.Regression, "_try_features", lambda *e: sizes.append(e[1].ranks[(0,)]) or fit(*e)
+    )
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.uniform(size=(900, 2)), columns=[*"ab"])
+    data["y"] = np.sin(9 * data["a"]) + np.cos(12 * data["b"]) + 1e-4 * rng.normal(size=900)
+    found = ip.Regression("y ~ se(a) + se(b)", data[:700]).fit("ml")
+    assert max(sizes) < 50
+    fixed = found.estimates.drop(["psi", "intercept"])
+    exact = ip.Regression("y ~ se(a) + se(b)", data[:700], fixed=fixed, nystrom=False).fit("ml")
+    assert found.log_likelihood == pytest.approx(exact.log_likelihood, abs=0.5)
+    assert found.log_likelihood > 5207
