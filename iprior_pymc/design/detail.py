@@ -37,22 +37,24 @@ def ranks_of_detail(design: Design, ranks: Ranks, cells: np.ndarray, left: np.nd
 def _pattern(
     design: Design, key: Members, rank: int, cells: np.ndarray, left: np.ndarray
 ) -> tuple[float, int]:
-    """Give its power and its rank. Groups are taken in turn, and any lines multiply."""
-    smooth = smooth_part(design, key)
+    """Give its power and its rank. Each group is transformed alone, and any lines multiply."""
+    smooth, spectra = smooth_part(design, key), []
     labels = [k for k in key if isinstance(design.variables[k], Labels)]
     lines = [design.inputs[k][cells] for k in key if k not in (*smooth, *labels)]
-    order, groups = _neighbouring(design, smooth, cells), 1
-    if labels:
-        examples, codes = distinct(design.cell_codes[k][cells[order]] for k in labels)
-        order, groups = order[np.argsort(codes, kind="stable")], len(examples)
-    columns = row_products([left, *lines], len(cells))[order]
-    powers = (fft.dct(columns, norm="ortho", axis=0) ** 2).mean(axis=1)
-    low, noise = max(rank // 2, 2), powers[len(powers) // 2 :].mean()
+    order = _neighbouring(design, smooth, cells)
+    groups = distinct([0 * order, *(design.cell_codes[k][cells[order]] for k in labels)])[1]
+    columns = row_products([left, *lines], len(cells))[order[np.argsort(groups, kind="stable")]]
+    sizes = np.bincount(groups)
+    for size in np.unique(sizes):
+        alike = columns[np.repeat(sizes == size, sizes)].reshape(-1, size, columns.shape[1])
+        spectra.append((fft.dct(alike, norm="ortho", axis=1) ** 2).mean(axis=2).T)
+    noise = np.concatenate([each[len(each) // 2 :] for each in spectra], axis=None).mean()
     least = _LEAST_IN_SPACE if dimensions(design, key) > len(smooth) else _LEAST_POWER
-    while 4 * (at := low * groups) <= len(powers):
-        power = powers[at : 2 * at].mean() / (noise or np.inf)
-        if power > max(least, 1 + _SIGNIFICANT * np.sqrt(2 / at)):
-            return power, max(4 * low, 2 * rank)
+    low = max(rank // 2, 2)
+    while octaves := [each[low : 2 * low] for each in spectra if 4 * low <= len(each)]:
+        powers = np.concatenate(octaves, axis=None) / (noise or np.inf)
+        if powers.mean() > max(least, 1 + _SIGNIFICANT * np.sqrt(2 / len(powers))):
+            return powers.mean(), max(4 * low, 2 * rank)
         low *= 2
     return 0.0, 0
 

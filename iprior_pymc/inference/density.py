@@ -32,6 +32,7 @@ class Density:
         The spread of the chains' starting points around `start`.
     threads : bool
         Whether `logp` spends its time outside Python, so that chains gain from running at once.
+        Its first guides are then fitted on fewer points.
     native : callable, optional
         Gives `logp` as a C callback for nutpie, and its data. Before `whitened`, it takes the shift
         and matrix of the change of coordinates.

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import iprior_pymc as ip
+from iprior_pymc.design import detail
 
 PATTERNS = {
     "line": lambda d: 0.7 * np.sin(80 * d["a"]),
@@ -60,3 +61,14 @@ def test_precise_data_get_the_exact_likelihood_with_few_eigenvectors(monkeypatch
     exact = ip.Regression("y ~ se(a) + se(b)", data[:700], fixed=fixed, nystrom=False).fit("ml")
     assert found.log_likelihood == pytest.approx(exact.log_likelihood, abs=0.5)
     assert found.log_likelihood > 5207
+
+
+def test_a_pattern_in_groups_has_the_same_power_in_any_order_of_their_levels():
+    data, found = table("groups"), []
+    for names in ("pqrs", "rpsq"):
+        renamed = data.assign(g=data["g"].map(dict(zip("pqrs", names, strict=True))))
+        design = ip.Regression("y ~ g * fbm(a)", renamed).design
+        left = np.bincount(design.cell_of_row, data["y"] - np.sin(4 * data["a"]))[:, None]
+        found.append(detail._pattern(design, (0, 1), 13, np.arange(design.cells), left))
+    assert found[0][1] > 13
+    assert found[1] == pytest.approx(found[0])

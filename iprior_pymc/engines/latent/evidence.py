@@ -109,10 +109,9 @@ class Evidence:
     def maximise(self, max_iter: int = 100) -> Maximum:
         """Climb to the highest mode, and stay there."""
         first, best = self.path[-1], None
+        inverse = self._first_inverse() if first.inverse is None else first.inverse
         for start in self._starts(first):
-            options: Any = {
-                "inverse": self._first_inverse() if first.inverse is None else first.inverse
-            }
+            options: Any = {"inverse": inverse}
             if best:  # the other parameters hardly differ between modes
                 start = np.where(self._of_kernels, start, best.position)
                 options = {"inverse": best.inverse, "rival": best.value}

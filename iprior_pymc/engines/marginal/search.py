@@ -21,12 +21,7 @@ from iprior_pymc.solvers.base import Solver
 
 _STILL_RISING = 0.01  # a polish that gains more did not start at a maximum
 _MATTERS = 0.1  # a gain after which the other terms are varied again
-_ROUGHER = (
-    2.5,
-    3.75,
-    5.0,
-    6.25,
-)  # rises in log amplitude, for 3.5 to 23 times the degrees of freedom
+_ROUGHER = (2.5, 3.75, 5.0, 6.25)  # in log amplitude: 3.5 to 23 times the degrees of freedom
 _NEAR, _APART = 4.0, 1.0  # a rival is so little below the best, and so far off in a log amplitude
 _STARTS_EACH, _MOST_RIVALS = 12, 8  # scattered starts without a gain, for each rival
 _ALL_SIGNS = 4
