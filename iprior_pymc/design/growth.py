@@ -151,7 +151,9 @@ def grow(
         growth = sum(larger.ranks.values()) / sum(ranks.values())
         has_warned = has_warned or warn_if_slow(seconds * growth**2, "Growing the fit", _QUICKER)
         start = time.monotonic()
-        features, trial = larger, fit(larger, is_blind)
+        # The first anchor is short, and so draws sparse rows too poorly to show every mode.
+        is_anchored_anew = anchors == 1 and moved is not features
+        features, trial = larger, fit(larger, is_blind or is_anchored_anew)
         seconds = time.monotonic() - start
     features.settled = is_close(before)
     return features

@@ -227,7 +227,7 @@ class Regression(KernelModel):
         with solver.threads():
             if not last or last.failure:
                 estimate = ml.maximise(problem, last.values if last else None)
-            elif explore:  # for new detail; what the features had before has been searched widely
+            elif explore:  # what the features had before has been searched widely
                 estimate = ml.maximise(problem, last.values, scatter=False)
             else:
                 estimate = ml.follow(problem, last)

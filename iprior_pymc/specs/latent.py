@@ -214,7 +214,8 @@ class LatentModel(KernelModel):
         self._trial = None  # frees the last basis before the next is built
         problem, cells = self._problem_on(features), self.design.cell_of_row[self._examples]
         with progress(f"Fitting in a basis of {problem.space.size}") as advance, self._threads():
-            evidence = Evidence(problem, self._start, advance)
+            start = self._start and replace(self._start, inverse=None) if explore else self._start
+            evidence = Evidence(problem, start, advance)
             maximum = evidence.maximise()
         gaussian, sites, prior = evidence.state.gaussian, evidence.state.sites, evidence.hyperprior
         self._trial = features, problem

@@ -72,3 +72,12 @@ def test_a_pattern_in_groups_has_the_same_power_in_any_order_of_their_levels():
         found.append(detail._pattern(design, (0, 1), 13, np.arange(design.cells), left))
     assert found[0][1] > 13
     assert found[1] == pytest.approx(found[0])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_mode_that_a_sparse_tail_supports_is_found_once_the_anchor_has_moved():
+    rng = np.random.default_rng(1)
+    x = rng.lognormal(0, 0.35, 2000)
+    y = rng.poisson(np.exp(x + (x > np.quantile(x, 0.997)) * rng.normal(0, 0.6, 2000)))
+    fit = ip.GLM("y ~ se(x)", pd.DataFrame({"x": x, "y": y}), "poisson").fit("laplace")
+    assert fit.log_evidence > -3845  # the mode at a long lengthscale has -3851.9
