@@ -116,9 +116,9 @@ def grow(
         ranks, moved, anchor = features.ranks, features, features.anchor_for(trial.shape)
         # A long lengthscale lowers the ranks, but what it passed over need not be offered again.
         tried = {key: max(rank, tried.get(key, 0)) for key, rank in ranks.items()}
-        detail = ranks_of_detail(design, tried, trial.cells, trial.residuals)
-        if not rounds and _has_moved(features, anchor):  # precise data show the anchor's own error
-            detail = dict.fromkeys(detail, 0)
+        detail: Ranks = dict.fromkeys(tried, 0)
+        if rounds or not _has_moved(features, anchor):  # precise data show the anchor's own error
+            detail = ranks_of_detail(design, tried, trial.cells, trial.residuals)
         is_last = not (any(detail.values()) or can_afford(features.finer()))
         if is_last and is_close(before):  # the scales may ask for more than would change the fit
             return features

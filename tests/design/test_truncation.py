@@ -295,7 +295,7 @@ def test_a_pattern_among_the_rows_of_one_value_asks_no_more_of_a_whole_kernel(mo
     data = pd.DataFrame({"x": x, "z": z, "y": y + rng.normal(size=len(x))})
     assert ip.Regression("y ~ se(z) + se(x)", data).fit("ml").converged
     assert np.any(asked)
-    assert not np.any(asked[-1])
+    assert not np.any(asked[-2:])
 
 
 @pytest.mark.parametrize("term", ["matern(x, a)", "se(x, a)", "fbm(x, a, hurst='estimate')"])

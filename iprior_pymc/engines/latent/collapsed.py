@@ -296,6 +296,6 @@ class Collapsed:
         parameters, coordinates = self._problem.parameters, self._evidence.hyperprior.coordinates
         axes = guide.axes_with(parameters.exponents @ coordinates.matrix)
         hidden = self._evidence.state.gaussian.mean.size
-        operations = self._problem.link.functions**3 * self._problem.space.columns.plan.operations
+        operations = self._problem.joint_operations
         found = Density(self.logp, self._centre, self.expand, threads=operations > LARGE_OPERATIONS)
         return replace(found, axes=axes, estimates=self.estimates, hidden=hidden).whitened()

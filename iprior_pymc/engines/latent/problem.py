@@ -143,6 +143,11 @@ class Problem:
         """The probit `Link`, or the `Family`."""
         return self.likelihood.link
 
+    @property
+    def joint_operations(self) -> float:
+        """Those of one factorisation for all the latent functions together."""
+        return self.link.functions**3 * self.space.columns.plan.operations
+
     @cached_property
     def base(self) -> np.ndarray:
         """The units' latent values when every weight is 0."""

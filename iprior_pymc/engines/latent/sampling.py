@@ -77,8 +77,7 @@ def _collapsing_repays(evidence: Evidence) -> bool:
     problem, count = evidence.problem, len(evidence.hyperprior.start)
     if not (0 < count <= MAX_SIZE and isinstance(evidence.state.gaussian, Joint)):
         return False
-    factorising = problem.link.functions**3 * problem.space.columns.plan.operations
-    least = max(_LONG_PASS, factorising / _PASSES)
+    least = max(_LONG_PASS, problem.joint_operations / _PASSES)
     return bool(problem.space.design.shaped) or _row_work(problem) > least
 
 
