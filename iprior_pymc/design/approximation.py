@@ -9,6 +9,7 @@ import numpy as np
 
 from iprior_pymc.design.features import FeatureSet
 from iprior_pymc.design.terms import Design
+from iprior_pymc.design.variables import Smooth
 
 type Members = tuple[int, ...]
 type Ranks = Mapping[Members, int]
@@ -16,6 +17,7 @@ type Ranks = Mapping[Members, int]
 MAX_RANK, FINER = 3200, 1.5
 _ROUGHEST_HURST = 0.25
 _SHORTEST = 2.5  # a lengthscale in radii, times the eigenvectors across a column
+_GAPS = 2.1  # the same for inputs that crowd together, in distances to the nearest node
 
 
 class Approximation(FeatureSet, ABC):
@@ -78,7 +80,8 @@ class Approximation(FeatureSet, ABC):
             variable, least = self.design.smooth(k), _ROUGHEST_HURST
             if variable.option == "lengthscale":
                 across = max(self.rank_of(k), 1) ** (0.5 if variable.dimensions == 2 else 1)
-                least = variable.shape + np.log(_SHORTEST / across)
+                usual = _usual_distance(variable, max(self.rank_of(k), 1))
+                least = min(variable.shape + np.log(_SHORTEST / across), np.log(_GAPS * usual))
             anchor[at] = max(shape[at], least)
         return anchor
 
@@ -93,3 +96,11 @@ class Approximation(FeatureSet, ABC):
     @abstractmethod
     def state(self) -> dict[str, Any]:
         """Give the options by which a saved model finds the same features again."""
+
+
+def _usual_distance(variable: Smooth, nodes: int) -> float:
+    """Give the median distance from a distinct input to the nearest of so many others."""
+    values = np.random.default_rng(0).permutation(variable.values)
+    nodes = min(nodes, len(values) - 1)
+    squared = variable.squared_between(values[nodes : nodes + 200], values[:nodes])
+    return float(np.sqrt(np.median(squared.min(axis=1))))

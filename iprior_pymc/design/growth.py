@@ -117,13 +117,15 @@ def grow(
         # A long lengthscale lowers the ranks, but what it passed over need not be offered again.
         tried = {key: max(rank, tried.get(key, 0)) for key, rank in ranks.items()}
         detail: Ranks = dict.fromkeys(tried, 0)
+        is_first = not anchors
         if rounds or not _has_moved(features, anchor):  # precise data show the anchor's own error
             detail = ranks_of_detail(design, tried, trial.cells, trial.residuals)
         is_last = not (any(detail.values()) or can_afford(features.finer()))
         if is_last and is_close(before):  # the scales may ask for more than would change the fit
             return features
         if not any(detail.values()) and anchors < _MAX_ANCHORS and _has_moved(features, anchor):
-            moved, anchors = features.with_ranks(ranks, anchor), anchors + 1
+            moved = features.with_ranks(ranks, anchor)
+            anchors += not anchors or np.array_equal(anchor, trial.shape)
         floors: Ranks = ranks
         if any(detail.values()):
             unprobed = unprobed or (ranks, trial.means)
@@ -138,6 +140,9 @@ def grow(
             ):
                 return features
             larger = features.with_ranks(features.finer_ranks, features.anchor)
+        if not any(detail.values()) and _is_wider(larger, features):  # which needs new nodes anyway
+            if _has_moved(larger, anchor := larger.anchor_for(trial.shape)):
+                larger = larger.with_ranks(larger.ranks, anchor)
         if sum(larger.ranks.values()) > most:
             fit(exact := FeatureSet(design), is_blind)
             return exact
@@ -152,7 +157,7 @@ def grow(
         has_warned = has_warned or warn_if_slow(seconds * growth**2, "Growing the fit", _QUICKER)
         start = time.monotonic()
         # The first anchor is short, and so draws sparse rows too poorly to show every mode.
-        is_anchored_anew = anchors == 1 and moved is not features
+        is_anchored_anew = is_first and moved is not features
         features, trial = larger, fit(larger, is_blind or is_anchored_anew)
         seconds = time.monotonic() - start
     features.settled = is_close(before)
