@@ -1,6 +1,8 @@
 """Weighing the draws that NUTS took on a guide, and replacing a guide that fails."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -119,10 +121,7 @@ class Weighing:
                 self.efficiency = efficiency(sample[None])
                 if self.efficiency < self._least[0] * (_NOISY if self._density.estimates else 1):
                     return None
-            if self._may_spare:
-                guessed, error = emulate(draws, logs.reshape(-1, 1))
-                self._may_spare = error.item() < EMULATED_WITHIN
-            if self._may_spare:
+            if (guessed := self._emulated(draws, weigh)) is not None:
                 logs = guessed.reshape(logs.shape)
             else:
                 for chain in np.arange(logs.size).reshape(logs.shape):
@@ -130,6 +129,20 @@ class Weighing:
                         return None
         self.efficiency = efficiency(logs)
         return logs if self.efficiency >= self._least[1] else None
+
+    def _emulated(self, draws: np.ndarray, weigh: Callable[[np.ndarray], Any]) -> np.ndarray | None:
+        """Guess the missing log weights, doubling the known ones while that promises to do."""
+        logs = self._logs.reshape(-1, 1)
+        while self._may_spare:
+            guessed, error = emulate(draws, logs)
+            if error.item() < EMULATED_WITHIN:
+                return guessed
+            left = np.flatnonzero(np.isnan(logs))
+            stride = len(left) // (len(logs) - len(left))
+            self._may_spare = stride > 1 and error.item() < EMULATED_WITHIN * stride
+            if self._may_spare:
+                weigh(left[::stride])
+        return None
 
     def _weigh(self, positions: np.ndarray, advance: Advance, chosen: np.ndarray) -> np.ndarray:
         """Give the log weights of some draws, which are numbered through the chains."""
