@@ -31,6 +31,7 @@ MAX_MISFIT = 0.25  # past this, the sd of some row was always off by half or mor
 _WORST_SHARE = 0.8  # a level with no events has a move of 0.6 sd or more
 _SOLVED, _MOST_SOLVES = 1e-5, 20
 _HALVINGS = 40
+_MEMORY = 8  # earlier steps from which the next is extrapolated
 _LEAST_SHARE = 0.01  # of a row's expected information, since a site's precision must be positive
 _NUDGE = 1e-5  # for differences in a latent value or a log parameter
 
@@ -101,27 +102,31 @@ def _newton(
         with np.errstate(over="ignore", invalid="ignore"):
             return likelihood.value(latent) - 0.5 * np.vdot(weights, weights), latent
 
-    if likelihood.link.information_is_estimated:  # errors then shrink by a share, and do not square
+    family = likelihood.link
+    if family.information_is_estimated:  # errors then shrink by a share, and do not square
         tolerance /= 20
-    weights = condition(design, base, likelihood, sites).mean
-    value, latent = height(weights)
+    gaussian = condition(design, base, likelihood, sites)
+    value, latent = height(weights := gaussian.mean)
     if not value > (origin := height(0 * weights))[0]:
         weights, (value, latent) = 0 * weights, origin
     ends: list[np.ndarray] = []
     steps: list[np.ndarray] = []
     for left in reversed(range(MAX_STEPS)):
-        sites = _expanded(likelihood, latent)
-        gaussian = condition(design, base, likelihood, sites)
+        last, sites = sites, _expanded(likelihood, latent)
+        if np.array_equal(last.precisions, sites.precisions):  # as an expected information may be
+            gaussian.tilt(likelihood.by_unit((sites.shifts - last.shifts)[:, 0])[:, None])
+        else:
+            gaussian = condition(design, base, likelihood, sites)
         step = gaussian.mean - weights
         moved = base + gaussian.fitted - latent
         in_sds = np.concatenate([step[:, 0], np.sqrt(gaussian.precisions.ravel()) * moved[:, 0]])
-        ends, steps = [*ends[-2:], gaussian.mean], [*steps[-2:], in_sds]
+        ends, steps = [*ends[-_MEMORY:], gaussian.mean], [*steps[-_MEMORY:], in_sds]
         error = np.linalg.norm(in_sds)
         advance()
         if error < tolerance or not left:  # the sites must stay those of the latent values
             break
         further = []
-        if likelihood.link.information_is_estimated and len(steps) > 1:
+        if (family.information_is_estimated or family.information_is_expected) and steps[1:]:
             # Anderson's extrapolation, since steps can be very short for a level at a limit.
             shares = np.linalg.lstsq(np.diff(steps, axis=0).T, in_sds)[0]
             further = [step - np.tensordot(shares, np.diff(ends, axis=0), 1)]
