@@ -72,11 +72,9 @@ def anchor_at_estimate(features: Approximation, fit: Fit) -> Approximation:
     features = features.with_ranks(features.ranks, features.shortest_anchor())
     trial = fit(features, True)
     for _ in range(_MAX_ANCHORS):
-        anchor = features.anchor_for(trial.shape)
-        if not (features.approximate and _has_moved(features, anchor)):
+        if (moved := _toward(features, trial.shape)) is features or not features.approximate:
             break
-        features = features.with_ranks(features.ranks, anchor)
-        trial = fit(features, True)
+        features, trial = moved, fit(moved, True)
     return features
 
 
@@ -113,19 +111,19 @@ def grow(
     for rounds in range(_MAX_ROUNDS):
         if not features.approximate:
             return features
-        ranks, moved, anchor = features.ranks, features, features.anchor_for(trial.shape)
+        ranks, moved, is_first = features.ranks, _toward(features, trial.shape), not anchors
         # A long lengthscale lowers the ranks, but what it passed over need not be offered again.
         tried = {key: max(rank, tried.get(key, 0)) for key, rank in ranks.items()}
         detail: Ranks = dict.fromkeys(tried, 0)
-        is_first = not anchors
-        if rounds or not _has_moved(features, anchor):  # precise data show the anchor's own error
+        if rounds or moved is features:  # precise data show the anchor's own error
             detail = ranks_of_detail(design, tried, trial.cells, trial.residuals)
         is_last = not (any(detail.values()) or can_afford(features.finer()))
         if is_last and is_close(before):  # the scales may ask for more than would change the fit
             return features
-        if not any(detail.values()) and anchors < _MAX_ANCHORS and _has_moved(features, anchor):
-            moved = features.with_ranks(ranks, anchor)
-            anchors += not anchors or np.array_equal(anchor, trial.shape)
+        if any(detail.values()) or anchors == _MAX_ANCHORS:
+            moved = features
+        if moved is not features:  # a move that the ranks cut short does not count
+            anchors += is_first or np.array_equal(moved.anchor, trial.shape)
         floors: Ranks = ranks
         if any(detail.values()):
             unprobed = unprobed or (ranks, trial.means)
@@ -140,9 +138,8 @@ def grow(
             ):
                 return features
             larger = features.with_ranks(features.finer_ranks, features.anchor)
-        if not any(detail.values()) and _is_wider(larger, features):  # which needs new nodes anyway
-            if _has_moved(larger, anchor := larger.anchor_for(trial.shape)):
-                larger = larger.with_ranks(larger.ranks, anchor)
+        if _is_wider(larger, features) and not any(detail.values()):  # which needs new nodes anyway
+            larger = _toward(larger, trial.shape)
         if sum(larger.ranks.values()) > most:
             fit(exact := FeatureSet(design), is_blind)
             return exact
@@ -177,14 +174,15 @@ def _resized(
     return features.with_ranks(ranks, anchor)
 
 
-def _has_moved(features: Approximation, shape: np.ndarray) -> bool:
-    """Say whether a shape is far enough from the anchor for the features to change."""
-    for k, old, new in zip(features.design.shaped, features.anchor, shape, strict=True):
+def _toward(features: Approximation, shape: np.ndarray) -> Approximation:
+    """Move the anchor toward a shape, if it can go far enough for the features to change."""
+    anchor = features.anchor_for(shape)
+    for k, old, new in zip(features.design.shaped, features.anchor, anchor, strict=True):
         kind = features.design.smooth(k).kernel.shape
         change = kind.position(new, 0)[0] - kind.position(old, 0)[0]
         if features.rank_of(k) and abs(change) > kind.spacing:
-            return True
-    return False
+            return features.with_ranks(features.ranks, anchor)
+    return features
 
 
 def _is_wider(larger: Approximation, features: Approximation) -> bool:

@@ -96,14 +96,21 @@ class Factor:
         if not np.isfinite(self.log_det):
             raise np.linalg.LinAlgError("The scales are so large that rounding hides the prior.")
 
-    def solve(self, pull: Coefficients) -> np.ndarray:
-        """Give the weights' posterior mean, from the columns' weighted sums of some responses."""
-        loadings, own = self.loadings, self._gains.mT @ pull.local
+    def solve(self, pull: Coefficients, start: np.ndarray | None = None) -> np.ndarray:
+        """Give the weights' posterior mean, from the columns' weighted sums of some responses.
+
+        From those of the residuals at some weights, give the step to that mean. The `start` is
+        then those weights, with zeros for any free ones.
+        """
+        loadings, own, e, right = self.loadings, self._gains.mT @ pull.local, None, 0.0
+        if start is not None:
+            z, e, right = loadings.pulls_of(-start)
+            own += self._inverses @ z
         left = pull.shared - self.products.border.T @ flat(loadings.local @ own)
-        right = loadings.shared_project(left)
+        right += loadings.shared_project(left)
         if ties := loadings.ties:
-            right += self._k.T @ ties.project(own)
-        return self._completed(own, self._q.solve(right))
+            right += self._k.T @ (ties.project(own) + (0 if e is None else ties.root @ e))
+        return self._completed(own, self._q.solve(right), e)
 
     def _completed(self, z: np.ndarray, x: np.ndarray, e: np.ndarray | None = None) -> np.ndarray:
         """Condition each level's weights z, and what ties them, on the shared ones x."""

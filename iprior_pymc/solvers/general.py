@@ -58,6 +58,15 @@ def _targets(errors: Observations, intercept: float = 0.0) -> np.ndarray:
     return np.column_stack([errors.centred - intercept, np.ones(errors.rows)])
 
 
+def _pulls(
+    cells: Rows, cell_of_row: np.ndarray, errors: Observations, values: np.ndarray
+) -> tuple[Coefficients, np.ndarray]:
+    """Give the weighted products of some `values` with the columns, and with themselves."""
+    weighted = errors.precision_times(values)
+    sums = np.column_stack([np.bincount(cell_of_row, each) for each in weighted.T])
+    return cells.project(sums), values.T @ weighted
+
+
 class General(Solver):
     """Each likelihood is linear in the levels of one factor, and cubic in the other columns.
 
@@ -154,10 +163,9 @@ class General(Solver):
         else:
             products = self._rows.cross_products(self._weights(errors))
         targets = _targets(errors)
-        weighted = errors.precision_times(targets)
-        pulls = self.cells.project(np.column_stack([np.bincount(cells, e) for e in weighted.T]))
+        pulls, squares = _pulls(self.cells, cells, errors, targets)
         space = self._space or Space(self.columns, self.cells, products, np.inf)
-        return Reduced(errors, space, products, pulls, targets.T @ weighted)
+        return Reduced(errors, space, products, pulls, squares)
 
     @cached_property
     @override
@@ -379,6 +387,7 @@ class _Factorised(Conditioned[Matrix]):
     """
 
     variances: np.ndarray | None = None
+    _precise: tuple[Callable[[], Any], np.ndarray] | None = None
 
     @np.errstate(all="ignore")
     def __init__(self, solver: General, point: Point) -> None:
@@ -395,12 +404,11 @@ class _Factorised(Conditioned[Matrix]):
         alone = np.minimum(sizes, sizes - forms[0, 1] ** 2 / sizes[::-1])
         if not (alone > _CANCELLED * squares.diagonal()).all():
             # The penalised sum of squares takes a pass over the rows, but is never too small.
-            targets = _targets(errors)
-            left = errors.whiten(
-                targets - solver.cells.times(self._fitted)[solver.design.cell_of_row]
-            )
-            penalised = np.delete(self.weights, space.flat, axis=0)
+            cells, penalised = solver.design.cell_of_row, self.weights.copy()
+            residuals = _targets(errors) - solver.cells.times(self._fitted)[cells]
+            left, penalised[space.flat] = errors.whiten(residuals), 0
             self.forms = left.T @ left + penalised.T @ penalised
+            self._precise = partial(_pulls, solver.cells, cells, errors, residuals), penalised
 
     def at(self, intercept: float) -> "_Factorised":
         """Set the intercept, which only the scores of new weights depend on."""
@@ -415,8 +423,11 @@ class _Factorised(Conditioned[Matrix]):
     @cached_property
     def scores(self) -> Coefficients:
         """The columns times ``inv(V)`` times each target."""
-        explained = self.reduced.products.times(self._fitted)
-        return Coefficients(*map(np.subtract, self.reduced.pulls, explained))
+        pulls, fitted = self.reduced.pulls, self._fitted
+        if self._precise:  # the weights' own rounding error would swamp those of precise data
+            pulls = self._precise[0]()[0]
+            fitted = self.operator.loadings.times(self.factor.solve(pulls, self._precise[1]))
+        return Coefficients(*map(np.subtract, pulls, self.reduced.products.times(fitted)))
 
     @override
     def rows(self, inputs: Inputs, blocks: np.ndarray | bool = True) -> Matrix:

@@ -7,7 +7,7 @@ sums. What the parameters then do to each term is a small or a diagonal matrix.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
@@ -238,6 +238,15 @@ class Loadings:
         if ties := self.ties:
             z = z + ties.spread(shared[ties.at] - ties.damping @ ties.project(z))
         return Coefficients(z, self._rooted(self.root.matrix, shared))
+
+    def pulls_of(self, weights: np.ndarray) -> tuple[np.ndarray, Any, Any]:
+        """Turn a pull on the weights into those on z, on any e, and on the working coordinates."""
+        z, e = self.untied(weights).local, None
+        local, shared = np.split(weights.copy(), [self.sizes[0]])
+        if ties := self.ties:
+            e = ties.root @ shared[ties.at] - ties.project(local.reshape(z.shape))
+            shared[ties.at] = 0
+        return z, e, self._rooted(self.root.weights.T, shared)
 
     def times(self, weights: np.ndarray) -> Coefficients:
         """Map weights, as (size, vectors), to coefficients."""

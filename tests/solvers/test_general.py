@@ -180,3 +180,14 @@ def test_rounding_in_the_cross_products_gives_no_false_maximum():
             not model.problem.log_likelihood(fit._draws[0] / [1, 1, 1, 1, factor])
             > fit.log_likelihood
         )
+
+
+def test_a_step_from_any_weights_ends_at_their_mean(case):
+    model, values, _ = case
+    given = model.solver.factorise(model.problem.point(values))
+    start = np.random.default_rng(0).normal(size=given.weights.shape)
+    explained = given.reduced.products.times(given.operator.loadings.times(start))
+    left = given.reduced.pulls._make(map(np.subtract, given.reduced.pulls, explained))
+    penalised = start.copy()
+    penalised[given.reduced.space.flat] = 0
+    assert_allclose(start + given.factor.solve(left, penalised), given.weights, atol=1e-7)
