@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -22,7 +22,6 @@ from iprior_pymc.design.terms import take
 from iprior_pymc.engines.marginal import em, ml, posterior, uncertainty
 from iprior_pymc.engines.marginal.likelihood import SIGMA
 from iprior_pymc.engines.marginal.ml import Estimate
-from iprior_pymc.engines.marginal.noise_floor import noise_floor
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.inference import advi, nuts
 from iprior_pymc.models.backends import own_name, uses_pymc
@@ -165,7 +164,7 @@ class Regression(KernelModel):
     @cached_property
     def noise_floor(self) -> float:
         """Where the default prior on sigma falls away, over the spread of the response."""
-        return noise_floor(self.problem, partial(posterior.positive_search, self.problem))
+        return posterior.noise_floor(self.problem)
 
     @property
     def _draw_operations(self) -> float:

@@ -4,8 +4,6 @@ The posterior is proper for any floor above zero. But the floor's square adds to
 of squares, so it must lie well under any sigma that the data support, however small that is.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from iprior_pymc.design.auto import Auto
@@ -29,20 +27,20 @@ def learned_floor(problem: Problem) -> float:
     return max(NOISE_FLOOR, min(learned)) if learned and not is_given else 0.0
 
 
-def noise_floor(problem: Problem, searched: Callable[[], Search]) -> float:
-    """Give the floor over the spread of y, calling for a finished search only if that is needed."""
+def known_floor(problem: Problem) -> float | None:
+    """Give the floor over the spread of y, unless that takes a search."""
     given = {*problem.parameters.fixed, *problem.priors}
     if learned := learned_floor(problem):
         return learned
     if not problem.lowers_floor or given & {"sigma", "psi"}:
         return NOISE_FLOOR
     # What no function of the terms can fit is a lower bound on the residuals.
-    if (
-        _SHARE * problem.solver.least_residual
-        > NOISE_FLOOR * problem.observations.scale.whitened_sd
-    ):
-        return NOISE_FLOOR
-    search = searched()
+    least = problem.solver.least_residual / problem.observations.scale.whitened_sd
+    return NOISE_FLOOR if _SHARE * least > NOISE_FLOOR else None
+
+
+def searched_floor(search: Search) -> float:
+    """Give the floor that suits a finished search."""
     return min(NOISE_FLOOR, _SHARE * float(np.exp(_log_noise(search, search.best))))
 
 

@@ -16,7 +16,7 @@ import xarray as xr
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.engines.marginal.likelihood import Likelihood
 from iprior_pymc.engines.marginal.ml import objective, origins
-from iprior_pymc.engines.marginal.noise_floor import noise_floor
+from iprior_pymc.engines.marginal.noise_floor import known_floor, searched_floor
 from iprior_pymc.engines.marginal.noncentred import noncentred
 from iprior_pymc.engines.marginal.problem import Problem
 from iprior_pymc.engines.marginal.search import Search
@@ -32,6 +32,9 @@ from iprior_pymc.solvers.interpolated import Interpolated
 
 _CHECKED_DRAWS = 10
 _SURROGATE_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
+# Over the spread of y: a smaller sigma is only rounding error, and how far its floor may then rise.
+_NO_NOISE, _HIGHEST_FLOOR = 5e-8, 1e-4
+_NUDGES, _ROUGH = (0.0, 1e-9, -1e-9), 0.01  # the latter in a gradient, and a tenth of it in a value
 FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
 
 
@@ -49,55 +52,86 @@ def density(problem: Problem, graph: Callable[[Solver], Any] | None = None) -> D
         compiled = Density.from_pymc(graph(solver))
         return replace(compiled, threads=threads, axes=np.eye(len(compiled.start))).whitened()
 
-    coordinates = parameters.coordinates(problem.sizes)
-    likelihood = Likelihood(solver, problem.observations, parameters, coordinates)
-    transform = likelihood.transform(parameters.signs)
-    search = positive_search(problem)
-    floor = noise_floor(problem, lambda: search)
-    prior = (
-        *parameters.normal_priors(coordinates.keys),
-        floor * ("sigma" in coordinates.keys),
-    )
-    # The intercept is known in proportion to sigma, so a lower floor calls for finer steps in it.
-    widths = np.where(
-        np.array(coordinates.keys) == "intercept", min(floor / priors.NOISE_FLOOR, 1), 1.0
-    )
-
-    def logp(free: np.ndarray) -> tuple[float, np.ndarray]:
-        if free @ free > FAR**2:
-            return -np.inf, np.zeros_like(free)
-        value, gradient = likelihood(free, transform)
-        prior_value, prior_gradient = priors.default_logp(free, *prior)
-        return value + prior_value, gradient + prior_gradient
-
-    def value(free: np.ndarray) -> float:
-        if free @ free > FAR**2:
-            return -np.inf
-        return likelihood.value(free, transform)[0] + priors.default_logp(free, *prior)[0]
+    own = _Posterior(problem, solver)
+    likelihood, transform = own.likelihood, own.transform
 
     def expand(free: np.ndarray) -> xr.Dataset:
-        values = parameters.values(coordinates.logs(free), parameters.signs)
+        values = parameters.values(own.coordinates.logs(free), parameters.signs)
         return parameters.to_dataset(values)
-
-    def steps(free: np.ndarray) -> np.ndarray:
-        return widths * likelihood.widths(free, transform)
-
-    tops = (ascend(logp, each, 1e-2, steps) for each in _starts(search, likelihood, floor))
-    start = max(tops, key=lambda top: top.value).position
 
     def native(mode: np.ndarray, root: np.ndarray) -> tuple[Any, np.ndarray]:
         from iprior_pymc.engines.marginal import compiled
 
-        return compiled.spectral_logp, compiled.pack(likelihood, transform, *prior, mode, root)
+        return compiled.spectral_logp, compiled.pack(likelihood, transform, *own.prior, mode, root)
 
     if solver.spectrum is not None:
-        return Density(logp, start, expand, native=native).whitened(widths)
+        return Density(own.logp, own.mode, expand, native=native).whitened(own.widths)
     axes = axes_with(transform.matrix[: len(transform.factors)])
-    found = Density(logp, start, expand, threads=threads, axes=axes, value=value)
+    found = Density(own.logp, own.mode, expand, threads=threads, axes=axes, value=own.value)
     has_constant = any(not each.members or each.kind == "bar" for each in problem.design.blocks)
     if "intercept" in likelihood.keys and has_constant:
         return noncentred(found, likelihood).whitened()
-    return found.whitened(widths)
+    return found.whitened(own.widths)
+
+
+def noise_floor(problem: Problem) -> float:
+    """Give where the default prior on sigma falls away, over the spread of y."""
+    return known_floor(problem) or _Posterior(problem, for_sampling(problem.solver)).floor
+
+
+class _Posterior:
+    """The log-density under the default priors, its `mode`, and the `floor` of sigma's prior.
+
+    A response without noise draws sigma down to where the likelihood is mostly rounding error, on
+    which no sampler can move. The floor is raised until the mode is clear of that.
+    """
+
+    def __init__(self, problem: Problem, solver: Solver) -> None:
+        parameters, search = problem.parameters, positive_search(problem)
+        self.coordinates = parameters.coordinates(problem.sizes)
+        self.likelihood, self._exact = (
+            Likelihood(each, problem.observations, parameters, self.coordinates)
+            for each in (solver, problem.solver)
+        )
+        self.transform = self.likelihood.transform(parameters.signs)
+        self._normals = parameters.normal_priors(self.coordinates.keys)
+        known = known_floor(problem)
+        self._set_floor(known or searched_floor(search), search)
+        has_noise = known or self.mode[-1] > np.log(_NO_NOISE)
+        while not has_noise and 10 * self.floor <= _HIGHEST_FLOOR and self._is_rough():
+            self._set_floor(10 * self.floor, search)
+
+    def _set_floor(self, floor: float, search: Search) -> None:
+        keys = np.array(self.coordinates.keys)
+        self.floor, self.prior = floor, (*self._normals, floor * ("sigma" in keys))
+        # The intercept is known in proportion to sigma, so a lower floor calls for finer steps.
+        self.widths = np.where(keys == "intercept", min(floor / priors.NOISE_FLOOR, 1), 1.0)
+
+        def steps(free: np.ndarray) -> np.ndarray:
+            return self.widths * self.likelihood.widths(free, self.transform)
+
+        starts = _starts(search, self.likelihood, floor)
+        tops = (ascend(self.logp, each, 1e-2, steps) for each in starts)
+        self.mode, *_, self._is_reached = max(tops, key=lambda top: top.value)
+
+    def _is_rough(self) -> bool:
+        """Say whether moves that change nothing but the rounding change the likelihood."""
+        moves = np.array(self.coordinates.keys) != "intercept"
+        found = [np.r_[self._exact(self.mode + each * moves, self.transform)] for each in _NUDGES]
+        return not (self._is_reached and (np.ptp(found, axis=0) * np.r_[10, moves]).max() < _ROUGH)
+
+    def logp(self, free: np.ndarray) -> tuple[float, np.ndarray]:
+        if free @ free > FAR**2:
+            return -np.inf, np.zeros_like(free)
+        value, gradient = self.likelihood(free, self.transform)
+        prior_value, prior_gradient = priors.default_logp(free, *self.prior)
+        return value + prior_value, gradient + prior_gradient
+
+    def value(self, free: np.ndarray) -> float:
+        if free @ free > FAR**2:
+            return -np.inf
+        value = self.likelihood.value(free, self.transform)[0]
+        return value + priors.default_logp(free, *self.prior)[0]
 
 
 def first_run(problem: Problem) -> Run:

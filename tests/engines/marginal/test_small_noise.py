@@ -40,6 +40,24 @@ def test_a_response_with_no_noise_has_a_proper_posterior():
     assert fit.converged and 0 < fit.estimates["sigma"] < 1e-9
 
 
+@pytest.mark.parametrize(
+    ("terms", "f"), [("se(x)", "sin(6 * x)"), ("fbm(r) + e", "r + e"), ("x + (1 | r)", "x + r**2")]
+)
+def test_an_exact_function_is_sampled_clear_of_rounding_error(terms, f):
+    data = DATA.assign(r=np.arange(150) % 30).eval(f"y = {f}")
+    fit = ip.Regression(f"y ~ {terms}", data).fit(seed=1)
+    assert fit.converged and fit.estimates["sigma"] < 1e-5 * data["y"].std()
+    assert fit.predict()["mean"].to_numpy() == pytest.approx(data["y"], abs=1e-5 * data["y"].std())
+
+
+def test_groups_keep_a_small_noise():
+    data = DATA.assign(g=np.arange(150) % 30).eval("y = x + sin(g) + 1e-7 * e")
+    fit = ip.Regression("y ~ flat(x) + (1 | g)", data).fit(seed=1)
+    squares = np.linalg.lstsq(np.c_[data["x"], pd.get_dummies(data["g"])], data["y"])[1].item()
+    assert fit.converged
+    assert fit.estimates["sigma"] == pytest.approx(np.sqrt(squares / (150 - 31)), rel=0.02)
+
+
 def test_ordinary_noise_repeated_rows_and_saved_fits_keep_the_usual_floor():
     noisy = DATA.assign(y=np.sin(3 * DATA["x"]) + 0.1 * DATA["e"])
     for data in (noisy, pd.concat([noisy, noisy[:20]]), pd.concat([noisy, noisy])):
