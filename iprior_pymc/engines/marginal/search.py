@@ -25,6 +25,7 @@ _ROUGHER = (2.5, 3.75, 5.0, 6.25)  # in log amplitude: 3.5 to 23 times the degre
 _NEAR, _APART = 4.0, 1.0  # a rival is so little below the best, and so far off in a log amplitude
 _STARTS_EACH, _MOST_RIVALS = 12, 8  # scattered starts without a gain, for each rival
 _ALL_SIGNS = 4
+_NOISE_SHARE = 0.25  # of the degrees of freedom, at a start that is clear of interpolation
 _SHAPE_GRIDS = {
     "hurst": (0.0, -1.5, 0.8, 1.6, 3.0),
     "lengthscale": (-0.5, -1.5, -2.5, -3.5, 0.5, 1.5, -4.5),
@@ -141,7 +142,19 @@ class Search(Modes):
     def _from_ray(self, origin: np.ndarray) -> None:
         signs = self.likelihood.parameters.signs
         for peak in self.ray(origin, signs):
-            self.ascend(self.approached(peak, signs), signs)
+            if not (mode := self.ascend(self.approached(peak, signs), signs)).bounded:
+                self._from_below(mode)
+
+    def _from_below(self, mode: Mode) -> None:
+        """Back away from interpolation, where the likelihood is too level to show a higher mode."""
+        likelihood, free = self.likelihood, mode.free
+        transform, wanted = likelihood.transform(mode.signs), _NOISE_SHARE * likelihood.rows
+        while likelihood.leaves_under(wanted, free, transform):
+            if (free[self.is_size] < self.least_amplitude).all():
+                return
+            free = free - self.is_size
+        if free is not mode.free:
+            self.ascend(free, mode.signs)
 
     def ray(self, start: np.ndarray, signs: np.ndarray) -> list[np.ndarray]:
         """Find the peaks, highest first, along the ray on which all amplitudes are equal."""
