@@ -233,7 +233,11 @@ class Regression(KernelModel):
             point, total = problem.point(estimate.values), self.observations.weights.sum()
             means, residuals = problem.fitted_at(estimate.values, cells)
         self._trial = replace(problem, peak=None if estimate.failure else estimate.values), estimate
-        sigma = estimate.values[SIGMA]
+        # Without noise, fits are compared no more finely than one that interpolates would be.
+        least = (
+            ml.INTERPOLATING_NOISE * self.observations.scale.whitened_sd * bool(estimate.failure)
+        )
+        sigma = max(estimate.values[SIGMA], least)
         return Trial(
             np.abs(point.coefficients)
             * np.sqrt(total * len(self.y) * solver.prior_weight(self.observations.weights)),

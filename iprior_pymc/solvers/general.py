@@ -6,7 +6,7 @@ ones. So the errors' parameters change the weights of fixed rows, and nothing el
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from copy import copy
 from functools import cached_property, lru_cache, partial
 from itertools import combinations
@@ -39,6 +39,7 @@ from iprior_pymc.solvers.space import Space
 
 _STEP = 1e-6  # for differences in the errors' parameters
 _CANCELLED = 1e-6  # of a sum of squares; with less left, a difference has few digits
+_LOOSER, _MOST_LOOSENED = 1e-3, 8  # a share of the errors' precision, and how often it is taken
 _ROW_OPERATIONS = 500  # what one row's weight and precision cost, besides its cross-products
 _KEPT = 4  # sets of cross-products, so that reports that go back and forth rebuild none
 
@@ -51,6 +52,13 @@ class Reduced(NamedTuple):
     products: Products
     pulls: Coefficients
     squares: np.ndarray
+
+    def times(self, share: float) -> "Reduced":
+        """Multiply the errors' precision."""
+        errors = self.errors.with_errors(share * self.errors.weights, self.errors.correlation)
+        products = Products._make(share * each for each in self.products)
+        pulls = Coefficients._make(share * each for each in self.pulls)
+        return Reduced(errors, self.space, products, pulls, share * self.squares)
 
 
 def _targets(errors: Observations, intercept: float = 0.0) -> np.ndarray:
@@ -219,7 +227,8 @@ class General(Solver):
         log_det = given.factor.log_det + space.flat_log_det - 2 * np.log(mixes[1, 1:]).sum()
         log_det += 2 * (self.observations.log_det_s - errors.log_det_s)
         quadratic = max(r @ given.forms @ r, 1e-30 * squares[0, 0])
-        return (log_det, quadratic) if np.isfinite(log_det + quadratic) else (np.inf, np.inf)
+        is_valid = given.is_resolved and np.isfinite(log_det + quadratic)
+        return (log_det, quadratic) if is_valid else (np.inf, np.inf)
 
     @override
     def evaluate(self, point: Point) -> Terms:
@@ -384,19 +393,23 @@ class _Factorised(Conditioned[Matrix]):
         The products of those two targets through ``inv(V)``.
     variances : ndarray or None
         Those of f as `Reweighted.forms` gives them, once a gradient in the errors has needed them.
+    is_resolved : bool
+        False for scales so large that rounding hides the prior. There is then no likelihood, and
+        the posterior is that under larger errors, which reports on a fit without noise need.
     """
 
     variances: np.ndarray | None = None
+    is_resolved = True
     _precise: tuple[Callable[[], Any], np.ndarray] | None = None
 
     @np.errstate(all="ignore")
     def __init__(self, solver: General, point: Point) -> None:
         self.point, shapes = point, len(point.shape) - len(solver.noise.keys)
-        self.reduced = errors, space, products, pulls, squares = solver.reduced(
-            point.shape[shapes:]
-        )
+        self.reduced = solver.reduced(point.shape[shapes:])
+        space = self.reduced.space
         self.operator = Operator(space, point.coefficients.copy(), point.shape[:shapes].copy())
-        self.factor = Factor(self.operator.loadings, products, space.flat)
+        self.factor = self._factor()
+        errors, _, _, pulls, squares = self.reduced
         self.weights = self.factor.solve(pulls)
         self._fitted = self.operator.loadings.times(self.weights)
         self.forms = forms = squares - pulls.dot(self._fitted)
@@ -409,6 +422,14 @@ class _Factorised(Conditioned[Matrix]):
             left, penalised[space.flat] = errors.whiten(residuals), 0
             self.forms = left.T @ left + penalised.T @ penalised
             self._precise = partial(_pulls, solver.cells, cells, errors, residuals), penalised
+
+    def _factor(self) -> Factor:
+        loadings, flat = self.operator.loadings, self.reduced.space.flat
+        for _ in range(_MOST_LOOSENED):
+            with suppress(np.linalg.LinAlgError):
+                return Factor(loadings, self.reduced.products, flat)
+            self.reduced, self.is_resolved = self.reduced.times(_LOOSER), False
+        return Factor(loadings, self.reduced.products, flat)
 
     def at(self, intercept: float) -> "_Factorised":
         """Set the intercept, which only the scores of new weights depend on."""

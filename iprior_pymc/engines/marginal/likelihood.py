@@ -16,6 +16,7 @@ INTERCEPT, SIGMA = -2, -1  # their places among the natural values, and in what 
 _REMEMBERED = 100  # points
 _MAX_RATIO = 400.0  # by which one step changes a variance
 MIN_NOISE_DOF = 1.0  # a fit that leaves the noise less than this interpolates
+_MOST_RAISED = 20  # in log sigma
 SCANT_NOISE_DOF = 6.0  # with less, a slow rise towards interpolation can pass for a maximum
 
 
@@ -217,6 +218,15 @@ class Likelihood:
         log_sigma = self.log_sigma(packed, quadratic)
         value = log_density(log_det, quadratic, log_sigma, self.rows)
         return value + self.unit_shift, log_sigma - np.log(self.unit)
+
+    def resolved(self, free: np.ndarray, transform: Transform) -> np.ndarray:
+        """Raise sigma, if need be, to where rounding leaves a likelihood."""
+        is_sigma = self._groups == "sigma"
+        for _ in range(_MOST_RAISED * is_sigma.any()):
+            if np.isfinite(self(free, transform)[0]):
+                break
+            free = free + is_sigma
+        return free
 
     def values(self, free: np.ndarray, signs: np.ndarray, log_noise: float) -> np.ndarray:
         """Give the natural values, given the second result of `value`."""

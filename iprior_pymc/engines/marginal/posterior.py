@@ -32,8 +32,7 @@ from iprior_pymc.solvers.interpolated import Interpolated
 
 _CHECKED_DRAWS = 10
 _SURROGATE_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
-# Over the spread of y: a smaller sigma is only rounding error, and how far its floor may then rise.
-_NO_NOISE, _HIGHEST_FLOOR = 5e-8, 1e-4
+_NO_NOISE = 5e-8  # over the spread of y, a smaller sigma is only rounding error
 _NUDGES, _ROUGH = (0.0, 1e-9, -1e-9), 0.01  # the latter in a gradient, and a tenth of it in a value
 FAR = 100.0  # the prior has no mass this far from its centre, and the likelihood may overflow
 
@@ -97,9 +96,9 @@ class _Posterior:
         self._normals = parameters.normal_priors(self.coordinates.keys)
         known = known_floor(problem)
         self._set_floor(known or searched_floor(search), search)
-        has_noise = known or self.mode[-1] > np.log(_NO_NOISE)
-        while not has_noise and 10 * self.floor <= _HIGHEST_FLOOR and self._is_rough():
-            self._set_floor(10 * self.floor, search)
+        if not known and (self.mode[-1] < np.log(_NO_NOISE) or self._is_at_limit()):
+            while self.floor < priors.NOISE_FLOOR and (self._is_at_limit() or self._is_rough()):
+                self._set_floor(min(10 * self.floor, priors.NOISE_FLOOR), search)
 
     def _set_floor(self, floor: float, search: Search) -> None:
         keys = np.array(self.coordinates.keys)
@@ -111,8 +110,14 @@ class _Posterior:
             return self.widths * self.likelihood.widths(free, self.transform)
 
         starts = _starts(search, self.likelihood, floor)
+        starts = [self.likelihood.resolved(each, self.transform) for each in starts]
         tops = (ascend(self.logp, each, 1e-2, steps) for each in starts)
         self.mode, *_, self._is_reached = max(tops, key=lambda top: top.value)
+
+    def _is_at_limit(self) -> bool:
+        """Say whether a somewhat smaller sigma is past what the solver can resolve."""
+        lower = np.r_[self.mode[:-1], self.mode[-1] - 1]
+        return self.floor < priors.NOISE_FLOOR and self.value(lower) == -np.inf
 
     def _is_rough(self) -> bool:
         """Say whether moves that change nothing but the rounding change the likelihood."""

@@ -76,6 +76,7 @@ class Uncertainty:
         self._floor = 0.0 if cautious else learned_floor(problem)
         if self._floor:
             free[self._is_sigma] = np.maximum(free[self._is_sigma], np.log(self._floor))
+        free = likelihood.resolved(free, self._transform)
         reach, widths = (
             np.where(
                 self._is_sigma & interpolates

@@ -1,5 +1,6 @@
 """The default prior leaves a very small sigma alone, and still keeps the posterior proper."""
 
+import everyday
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ from scipy import stats
 
 import iprior_pymc as ip
 from iprior_pymc.common import revisions
+from iprior_pymc.engines.marginal.posterior import positive_search
 from iprior_pymc.parameters.priors import NOISE_FLOOR
 
 rng = np.random.default_rng(0)
@@ -50,6 +52,15 @@ def test_an_exact_function_is_sampled_clear_of_rounding_error(terms, f):
     assert fit.predict()["mean"].to_numpy() == pytest.approx(data["y"], abs=1e-5 * data["y"].std())
 
 
+@pytest.mark.filterwarnings("ignore:.* did not converge")
+@pytest.mark.parametrize("method", ["ml", "fast"])
+def test_a_response_computed_from_its_predictors_can_be_reported(method):
+    data = DATA.assign(r=np.arange(150) % 31, h=np.arange(150) % 7).eval("y = r + h**2")
+    fit = ip.Regression("y ~ fbm(r) + r + e + (1 | h)", data).fit(method)
+    assert "sigma" in repr(fit)
+    assert fit.predict()["mean"].to_numpy() == pytest.approx(data["y"], abs=1e-3 * data["y"].std())
+
+
 def test_groups_keep_a_small_noise():
     data = DATA.assign(g=np.arange(150) % 30).eval("y = x + sin(g) + 1e-7 * e")
     fit = ip.Regression("y ~ flat(x) + (1 | g)", data).fit(seed=1)
@@ -78,3 +89,13 @@ def test_the_pymc_model_has_the_same_floor():
     wanted = np.log(s) - (s**2 + (model.noise_floor / s) ** 2) / 2
     assert np.diff(found) == pytest.approx(np.diff(wanted))
     assert np.isfinite(model.sample_prior_predictive(seed=1)["prior"]["sigma"]).all()
+
+
+def test_curves_that_could_interpolate_start_the_sampler_at_the_interior_mode():
+    data = everyday.load("oxboys").sample(frac=0.8, random_state=1)
+    model = ip.Regression("height ~ subject * fbm(age)", data)
+    search = positive_search(model.problem)
+    assert search.best.bounded
+    assert search.start_at(search.best)[-1] == pytest.approx(
+        model.fit("ml").estimates["sigma"], 0.05
+    )
