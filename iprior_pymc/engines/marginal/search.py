@@ -3,8 +3,8 @@
 Each pattern of signs of the scales is a region of its own, and one region can hold several modes.
 The first starts are the peaks along the ray on which all amplitudes are equal. The next differ from
 the best mode in one term: its sign, or its size. Where those end in rival modes, kernels overlap
-and there may be many more, so scattered starts follow. How far the search goes depends on what it
-finds, and never on the size or the cost of the model.
+and there may be many more, so scattered starts follow. They always do for an interaction on few
+rows, where kernels overlap by chance.
 """
 
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ _MATTERS = 0.1  # a gain after which the other terms are varied again
 _ROUGHER = (2.5, 3.75, 5.0, 6.25)  # in log amplitude: 3.5 to 23 times the degrees of freedom
 _NEAR, _APART = 4.0, 1.0  # a rival is so little below the best, and so far off in a log amplitude
 _STARTS_EACH, _MOST_RIVALS = 12, 8  # scattered starts without a gain, for each rival
+_FEW_ROWS, _CHANCE_RIVALS = 80, 2
 _ALL_SIGNS = 4
 _NOISE_SHARE = 0.25  # of the degrees of freedom, at a start that is clear of interpolation
 _SHAPE_GRIDS = {
@@ -264,10 +265,15 @@ class Search(Modes):
         starts, idle, inner = Scattering(self), 0, self._holding(False, self.likelihood.solver)
         inner.modes = self.modes
         # Blocks that share their scales compete for them, and each may have a mode of its own.
-        compete = self.likelihood.solver.design.is_iprior.sum() > self.is_amplitude.sum()
+        design = self.likelihood.solver.design
+        unseen = int(design.is_iprior.sum() > self.is_amplitude.sum())
+        if self.likelihood.rows <= _FEW_ROWS and any(
+            len(design.blocks[b].members) > 1 for b in np.flatnonzero(design.is_iprior)
+        ):
+            unseen = _CHANCE_RIVALS
         while True:
             before, rivals = self.best, self._rivals()
-            if idle >= _STARTS_EACH * min(len(rivals) - 1 + compete if rivals else 1, _MOST_RIVALS):
+            if idle >= _STARTS_EACH * min(len(rivals) - 1 + unseen if rivals else 1, _MOST_RIVALS):
                 return
             free, signs = starts.draw(rivals)
             found = inner.ascend(np.where(self.is_error, before.free, free), signs)
