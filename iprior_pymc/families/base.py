@@ -170,6 +170,9 @@ class Family(Response):
     def latent_variance(self, mean: float, extra: np.ndarray) -> float:
         """Give the errors' variance on the link's scale, at the responses' `mean`."""
 
+    def require_sound(self, extra: np.ndarray) -> None:
+        """Refuse an estimate of its own parameters that describes only some of the rows."""
+
     def derived(self, extra: np.ndarray) -> dict[str, tuple[str, list[str], Array]]:
         """Give other parameters to report, each with a dimension, labels and values."""
         return {}

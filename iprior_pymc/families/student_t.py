@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import table
 from iprior_pymc.families.base import Family, Terms, median
 from iprior_pymc.kernels import Array
@@ -13,6 +14,7 @@ from iprior_pymc.parameters.definitions import Group
 
 _NU = Group(None, np.log(8), 1.0)  # from Cauchy's tails, at 1, to normal ones, at 60
 _SIGMA_MEDIAN, _SIGMA_SD = 0.4, 1.5  # as a share of the response's spread, and in logs
+_COLLAPSED_NU, _COLLAPSED_SIGMA = 0.5, 1e-3  # the latter as such a share
 
 
 class StudentT(Family):
@@ -24,7 +26,7 @@ class StudentT(Family):
 
     def __init__(self, column: pd.Series, link: str, counts: np.ndarray) -> None:
         super().__init__(column, link, counts)
-        y = table.numbers(column)
+        y, self._name = table.numbers(column), column.name
         deviations = np.abs(y - median(y, counts))
         resistant = median(deviations, counts) / special.ndtri(0.75)
         self.unit = float(resistant or np.average(deviations, weights=counts) or 1.0)
@@ -66,6 +68,16 @@ class StudentT(Family):
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         sigma, nu = extra
         return np.zeros_like(f) + (nu + 1) / ((nu + 3) * sigma**2)
+
+    @override
+    def require_sound(self, extra: np.ndarray) -> None:
+        sigma, nu = extra
+        if nu < _COLLAPSED_NU and sigma < _COLLAPSED_SIGMA * self.unit:
+            raise InputError(
+                f"Student's t passes exactly through some values of {self._name!r}, and takes the "
+                "others for outliers. That happens if many are tied, or if they span orders of "
+                "magnitude. Transform the response, or pass fixed={'nu': 4}."
+            )
 
     @override
     def mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:

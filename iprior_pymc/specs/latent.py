@@ -19,7 +19,7 @@ from iprior_pymc.design.growth import RESIDUALS, SETTLED_SDS, Trial, sample
 from iprior_pymc.design.truncation import Truncated
 from iprior_pymc.engines.latent import approximation, training
 from iprior_pymc.engines.latent.draws import few_weights, from_prior
-from iprior_pymc.engines.latent.evidence import Evidence, Start
+from iprior_pymc.engines.latent.evidence import Evidence, Start, bounded
 from iprior_pymc.engines.latent.function import Sampled
 from iprior_pymc.engines.latent.gaussian import operations
 from iprior_pymc.engines.latent.problem import Intercept, Problem, split_intercepts
@@ -222,6 +222,7 @@ class LatentModel(KernelModel):
         self._start = Start(maximum.position, sites, maximum.inverse)
         units, more = sample(len(cells)), sample(len(cells), RESIDUALS)
 
+        @bounded()
         def check(other: FeatureSet) -> np.ndarray:
             wider = self._problem_on(other)
             operator = wider.space.at(prior.coordinates.logs(maximum.position), prior.signs)

@@ -20,6 +20,7 @@ from iprior_pymc.engines.latent import approximation, laplace
 from iprior_pymc.engines.latent.problem import Problem, State
 from iprior_pymc.engines.latent.sites import AnySites, Curvature, Sites
 from iprior_pymc.engines.latent.space import Operator
+from iprior_pymc.families.base import Family
 from iprior_pymc.inference.ascent import Maximum, ValueAndGradient, ascend, curvature
 from iprior_pymc.inference.output import results
 from iprior_pymc.parameters.definitions import group_of
@@ -40,6 +41,18 @@ class Start:
     free: np.ndarray
     sites: AnySites
     inverse: np.ndarray | None = None
+
+
+@contextmanager
+def bounded() -> Iterator[None]:
+    """Explain an ascent that went on until rounding hid the prior."""
+    try:
+        yield
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "The evidence has no maximum: the function can pass through every response, as when "
+            "rows are exact repeats. Use a smoother kernel, or fix the noise with fixed=."
+        ) from None
 
 
 class Evidence:
@@ -106,6 +119,7 @@ class Evidence:
             self._best = value, self.path[-1]
         return value, gradient
 
+    @bounded()
     def maximise(self, max_iter: int = 100) -> Maximum:
         """Climb to the highest mode, and stay there."""
         first, best = self.path[-1], None
@@ -131,6 +145,9 @@ class Evidence:
             self.steepness = 0.0
             self(best.position)
         self._refuse_separation()
+        if isinstance(family := self.problem.link, Family):
+            logs = self.hyperprior.coordinates.logs(best.position)
+            family.require_sound(np.exp(logs[self.problem.parameters.extra]))
         return best
 
     def _first_inverse(self) -> np.ndarray:
@@ -201,18 +218,6 @@ def standard_errors(
     return np.where(errors < 5, errors, np.nan)  # wider, and the parameter is at an edge
 
 
-@contextmanager
-def _bounded() -> Iterator[None]:
-    """Explain an ascent that went on until rounding hid the prior."""
-    try:
-        yield
-    except np.linalg.LinAlgError:
-        raise InputError(
-            "The evidence has no maximum: the function can pass through every response, as when "
-            "rows are exact repeats. Use a smoother kernel, or fix the noise with fixed=."
-        ) from None
-
-
 def estimate(
     problem: Problem,
     start: Start | None = None,
@@ -245,7 +250,7 @@ def estimate(
         raise InputError(
             f"{method} needs a normal prior on the intercept. Use one, or fit by nuts."
         )
-    with progress("Maximising the evidence", enabled=progressbar) as advance, _bounded():
+    with progress("Maximising the evidence", enabled=progressbar) as advance, bounded():
         evidence = Evidence(problem := problem.for_estimate, start, advance)
         maximum = evidence.maximise(max_iter)
         state, hyperprior = evidence.state, evidence.hyperprior
