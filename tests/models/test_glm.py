@@ -280,7 +280,7 @@ def test_the_default_prior_gives_plausible_counts():
 
 @pytest.mark.parametrize("method", ["nuts", "laplace"])
 def test_student_t_refuses_to_collapse_onto_tied_responses(method):
-    tied = DATA.assign(size=DATA["size"].mask(DATA.index % 5 < 3, 0.0))
+    tied = DATA.assign(size=DATA["size"].mask(DATA.index % 5 < 3, 52.0))
     with pytest.raises(ip.InputError, match="passes exactly through some values of 'size'"):
         ip.GLM("size ~ x", tied, "student_t").fit(method)
     assert ip.GLM("size ~ x", tied, "student_t", fixed={"nu": 4}).fit(method, seed=0).converged
