@@ -1,6 +1,6 @@
 """Models drawn at random, with the seconds of the default fit and of each call after it.
 
-    python benchmarks/sweep.py [models at each size] [sizes...] [--seed N] [--method fast]
+    python benchmarks/sweep.py [models at each size] [sizes...] [--seed N] [--method M] [--patience S]
 
 The predictors are those of real houses, resampled with a little noise past their 2,930 rows. The
 responses are simulated from the log price, so that every family has one. Times are the seconds
@@ -24,7 +24,6 @@ from scipy import special, stats
 
 import iprior_pymc as ip
 
-PATIENCE_SECONDS = 60
 TERMS = [
     "area + lot + rooms",
     "area * air",
@@ -134,10 +133,10 @@ CALLS = {
 }
 
 
-def seconds(build, method):
+def seconds(build, method, patience):
     """Time each call, until the patience runs out."""
     found, start, before, used = {}, time.perf_counter(), time.process_time(), None
-    signal.setitimer(signal.ITIMER_REAL, PATIENCE_SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, patience)
     try:
         fit = build().fit(method, seed=0, progressbar=False)
         found["fit"], note = time.perf_counter() - start, "NOT CONVERGED" * (not fit.converged)
@@ -156,21 +155,32 @@ def give_up(*_):
     raise KeyboardInterrupt("out of patience")  # which stops a sampler too
 
 
+def options(parser):
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--method", default="nuts")
+    parser.add_argument("--patience", type=float, default=60, help="seconds for each model")
+    return parser.parse_args()
+
+
+def run(models, given):
+    """Time some named models, and print the median, 95th percentile and worst of each call."""
+    matplotlib.use("Agg")
+    warnings.simplefilter("ignore", UserWarning)
+    signal.signal(signal.SIGALRM, give_up)
+    times = []
+    for name, build in models:
+        found, note = seconds(build, given.method, given.patience)
+        times.append(found)
+        print(f"{name:<90}", *(f"{e:5.1f}" for e in found.values()), note, flush=True)
+    print(pd.DataFrame(times).quantile([0.5, 0.95, 1]).round(1), flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("count", type=int, nargs="?", default=100)
     parser.add_argument("sizes", type=int, nargs="*", default=[200, 2000, 20_000])
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--method", default="nuts")
-    given = parser.parse_args()
-    matplotlib.use("Agg")
-    warnings.simplefilter("ignore", UserWarning)
-    signal.signal(signal.SIGALRM, give_up)
+    given = options(parser)
     for rows in given.sizes:
-        rng, times = np.random.default_rng([given.seed, rows]), []
-        for _ in range(given.count):
-            name, build = draw(rows, rng)
-            found, note = seconds(build, given.method)
-            times.append(found)
-            print(f"{rows:>6} {name:<84}", *(f"{e:5.1f}" for e in found.values()), note, flush=True)
-        print(pd.DataFrame(times).quantile([0.5, 0.95, 1]).round(1), flush=True)
+        rng = np.random.default_rng([given.seed, rows])
+        print(f"{rows:,} rows")
+        run((draw(rows, rng) for _ in range(given.count)), given)

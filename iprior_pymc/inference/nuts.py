@@ -1,6 +1,6 @@
 """The No-U-Turn sampler, run by nutpie until its draws pass the convergence checks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -54,6 +54,7 @@ def sample(
     checked: Sequence[str] | None = None,
     adaptation: str = "diag",
     first: Run = USUAL,
+    on_failure: Callable[[], object] = lambda: None,
     *,
     draws: int | None = None,
     tune: int | None = None,
@@ -79,6 +80,8 @@ def sample(
     adaptation : str
         nutpie's kind of mass matrix.
     first : Run
+    on_failure : callable
+        Is called before chains go on or start again, and may raise an error to end them.
     draws, tune, chains, cores, target_accept, seed, progressbar
         As in ``pymc.sample``. ``cores=-1`` uses every core, and -2 all but one.
 
@@ -152,8 +155,10 @@ def sample(
                         problems.append(f"{divergences} transition(s) diverged.")
                     groups = {"posterior": posterior, "sample_stats": found}
                     return results(groups, "nuts", not problems, problems, **attrs)
+                on_failure()
             else:
                 del accepts[0]
+                on_failure()
 
 
 def _count(model: "pm.Model") -> int:

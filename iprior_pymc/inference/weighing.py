@@ -82,10 +82,12 @@ class Weighing:
         statistics = statistics.thin(draw=self.thin).assign_coords(draw=range(positions.shape[1]))
         statistics["diverging"] = statistics["diverging"].copy(data=diverged)
         has_room = 8 * self.thin * max(positions.shape[1], _ENOUGH) < MOST_STEPS
-        if has_room and self._is_slow(positions):
+        is_slow = has_room and self._is_slow(positions)
+        # Chains that stay slow may be on a peak that is the guide's own, which a sample shows.
+        if is_slow and (self.thin == self._first_thin or self._passes_sample(positions)):
             self.thin *= 4
             return None
-        if (logs := self._weigh_all(positions)) is not None:
+        if not is_slow and (logs := self._weigh_all(positions)) is not None:
             return resampled(positions, statistics, logs, self._rng)
         known = ~np.isnan(self._logs)
         order = np.argsort(self._logs[known])
@@ -108,19 +110,27 @@ class Weighing:
         least = np.fmin(found["ess_bulk"], found["ess_tail"])
         return bool((least < min(enough, _SLOW * chains * draws)).any())
 
+    def _passes_sample(self, positions: np.ndarray) -> bool:
+        """Weigh a sample of new chains' draws, and say whether their weights are even enough."""
+        if self._logs.size:
+            return True
+        self._logs = np.full(positions.shape[:2], np.nan)
+        inner, outer = sample_of(positions.reshape(self._logs.size, -1))
+        with progress("Weighing a sample", len(inner) + len(outer), self._bar) as advance:
+            weigh = partial(self._weigh, positions, self._forecast.stage(advance, self._logs.size))
+            sample = np.r_[np.resize(weigh(inner), self._logs.size - len(outer)), weigh(outer)]
+        self.efficiency = efficiency(sample[None])
+        return self.efficiency >= self._least[0] * (_NOISY if self._density.estimates else 1)
+
     def _weigh_all(self, positions: np.ndarray) -> np.ndarray | None:
         """Extend the log weights to all draws, or stop as soon as they fail the guide."""
+        if not self._passes_sample(positions):
+            return None
         known, self._logs = self._logs, np.full(positions.shape[:2], np.nan)
         self._logs[: len(known), : known.shape[1]] = known
         logs, draws = self._logs, positions.reshape(self._logs.size, -1)
         with progress("Weighing draws", count := np.isnan(logs).sum(), self._bar) as advance:
             weigh = partial(self._weigh, positions, self._forecast.stage(advance, count))
-            if not known.size:
-                inner, outer = sample_of(draws)
-                sample = np.r_[np.resize(weigh(inner), logs.size - len(outer)), weigh(outer)]
-                self.efficiency = efficiency(sample[None])
-                if self.efficiency < self._least[0] * (_NOISY if self._density.estimates else 1):
-                    return None
             if (guessed := self._emulated(draws, weigh)) is not None:
                 logs = guessed.reshape(logs.shape)
             else:

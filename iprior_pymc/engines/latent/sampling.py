@@ -1,6 +1,9 @@
 """NUTS and ADVI for a latent model: which density they get, and with what settings."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from iprior_pymc.engines.latent.gaussian import Joint
 from iprior_pymc.engines.latent.problem import Problem
 from iprior_pymc.engines.latent.shapes import can_interpolate
 from iprior_pymc.inference import advi, nuts
+from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.guide import MAX_SIZE
 from iprior_pymc.inference.weighing import NoGuideError
 from iprior_pymc.parameters.definitions import group_of
@@ -22,8 +26,13 @@ _SEPARABLE = nuts.Run(tune=300, target_accept=0.99)  # each row's likelihood is 
 _COSTLY, _ROW = 50_000, 100  # products in a gradient, and what a row's likelihood is worth
 _LONG_PASS, _PASSES = 200_000, 100  # such products, and the passes that a draw's steps are worth
 _MOST_TRIES = 100  # of the weights for each draw; more would cost as much as the steps they spare
-_FEW_ROWS = 300
+_FEW_ROWS, _MANY_DOF = 300, 100
 _MOST_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
+_PATIENCE = 2  # runs on the weights that may fail, before the parameters are sampled alone
+
+
+class _SlowChainsError(Exception):
+    """Chains on the weights are given up."""
 
 
 def checked_variables(problem: Problem) -> list[str]:
@@ -47,23 +56,40 @@ def sample(
 ) -> xr.DataTree:
     """Run ``nuts`` or ``advi``.
 
-    NUTS moves on the parameters alone where that is quicker, and the weights' posterior allows it.
+    NUTS moves on the parameters alone where that is quicker, or where chains on the weights fail.
     """
     evidence, centre = at_mode(problem, start)
-    if method == "nuts" and _collapsing_repays(evidence):
-        collapsed = Collapsed(
-            evidence, centre, np.random.default_rng(options.get("seed")).spawn(1)[0]
-        )
-        # A shape makes every step dear, while tries on a few rows stay cheap.
-        is_cheap = problem.space.design.shaped and len(problem.likelihood.units) <= _FEW_ROWS
-        if collapsed.tries <= _MOST_TRIES * (3 if is_cheap else 1) and not collapsed.has_long_tail:
-            with suppress(NoGuideError):
-                first = nuts.Run(nuts.FEWER_DRAWS)
-                return nuts.sample(
-                    collapsed.density(), checked_variables(problem), first=first, **options
-                )
-    found, error = _jointly(evidence, centre, can_interpolate(problem.space), method, options)
-    return found if error < _MOST_ERROR else _jointly(evidence, centre, False, method, options)[0]
+    collapsed, failures = cache(partial(_collapsed, evidence, centre, options)), count(1)
+
+    def give_up() -> None:
+        if next(failures) == _PATIENCE and collapsed():
+            raise _SlowChainsError
+
+    def jointly(on_failure: Callable[[], None]) -> xr.DataTree:
+        run = partial(_jointly, evidence, centre, method, options, on_failure)
+        found, error = run(can_interpolate(problem.space))
+        return found if error < _MOST_ERROR else run(False)[0]
+
+    if method != "nuts" or not _collapsing_repays(evidence):
+        with suppress(_SlowChainsError):
+            return jointly(give_up)
+    if density := collapsed():
+        with suppress(NoGuideError):
+            first = nuts.Run(nuts.FEWER_DRAWS)
+            return nuts.sample(density, checked_variables(problem), first=first, **options)
+    return jointly(lambda: None)
+
+
+def _collapsed(evidence: Evidence, centre: np.ndarray, options: dict[str, Any]) -> Density | None:
+    """Give the density of the parameters alone, if the weights' posterior allows it."""
+    problem, size = evidence.problem, len(evidence.hyperprior.start)
+    if not (0 < size <= MAX_SIZE and isinstance(evidence.state.gaussian, Joint)):
+        return None
+    collapsed = Collapsed(evidence, centre, np.random.default_rng(options.get("seed")).spawn(1)[0])
+    # A shape makes every step dear, while tries on a few rows stay cheap.
+    is_cheap = problem.space.design.shaped and len(problem.likelihood.units) <= _FEW_ROWS
+    is_near = collapsed.tries <= _MOST_TRIES * (3 if is_cheap else 1)
+    return collapsed.density() if is_near and not collapsed.has_long_tail else None
 
 
 def _row_work(problem: Problem) -> int:
@@ -74,19 +100,22 @@ def _row_work(problem: Problem) -> int:
 
 def _collapsing_repays(evidence: Evidence) -> bool:
     """Weigh one factorisation for each draw against a pass over the rows for each step."""
-    problem, count = evidence.problem, len(evidence.hyperprior.start)
-    if not (0 < count <= MAX_SIZE and isinstance(evidence.state.gaussian, Joint)):
-        return False
+    problem, gaussian = evidence.problem, evidence.state.gaussian
     least = max(_LONG_PASS, problem.joint_operations / _PASSES)
-    return bool(problem.space.design.shaped) or _row_work(problem) > least
+    if problem.space.design.shaped or _row_work(problem) > least:
+        return True
+    # Past its head, the whitening of well determined weights is poor, and a draw takes many steps.
+    dof = np.vdot(gaussian.precisions, gaussian.covariances(gaussian.design))
+    return bool(dof - problem.space.own_size > _MANY_DOF)
 
 
 def _jointly(
     evidence: Evidence,
     centre: np.ndarray,
-    is_interpolated: bool,
     method: str,
     options: dict[str, Any],
+    on_failure: Callable[[], None],
+    is_interpolated: bool,
 ) -> tuple[xr.DataTree, float]:
     """Sample the weights with the parameters, and give the error of any interpolation too."""
     from iprior_pymc.engines.latent.density import Posterior  # it loads Numba
@@ -97,5 +126,6 @@ def _jointly(
     first = _SEPARABLE if posterior.growth.any() else _USUAL
     if problem.space.design.shaped or _row_work(problem) > _COSTLY:
         first = first._replace(draws=nuts.FEWER_DRAWS, tune=200)
-    found = nuts.sample(posterior.density(), checked_variables(problem), first=first, **options)
+    checked = checked_variables(problem)
+    found = nuts.sample(posterior.density(), checked, first=first, on_failure=on_failure, **options)
     return found, posterior.error

@@ -11,7 +11,7 @@ from iprior_pymc.engines.latent import sampling
 from iprior_pymc.engines.latent.collapsed import Collapsed
 from iprior_pymc.engines.latent.evidence import at_mode
 from iprior_pymc.engines.latent.function import Sampled
-from iprior_pymc.inference import weighing
+from iprior_pymc.inference import diagnostics, weighing
 
 
 def table(rows, seed=0):
@@ -205,6 +205,19 @@ def test_the_weights_are_sampled_too_if_no_guide_is_found(monkeypatch):
     assert "guide_efficiency" in quick.idata.attrs
     assert whole.converged
     assert draws(whole).mean(axis=0) == pytest.approx(draws(quick).mean(axis=0), abs=0.06)
+
+
+def test_the_parameters_are_sampled_alone_if_chains_on_the_weights_keep_failing(monkeypatch):
+    model = ip.GLM("count ~ x + (1 | g)", table(300), "poisson")
+    whole, check = model.fit(seed=0), diagnostics.mixing_problems
+    complaints = iter([["slow"], ["slow"]])
+    monkeypatch.setattr(
+        diagnostics, "mixing_problems", lambda e: next(complaints, None) or check(e)
+    )
+    alone = model.fit(seed=0)
+    assert "guide_efficiency" not in whole.idata.attrs
+    assert alone.converged and "guide_efficiency" in alone.idata.attrs
+    assert draws(alone).mean(axis=0) == pytest.approx(draws(whole).mean(axis=0), abs=0.12)
 
 
 def test_a_skewed_level_does_not_keep_the_ranks_growing():
