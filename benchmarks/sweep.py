@@ -1,6 +1,6 @@
 """Models drawn at random, with the seconds of the default fit and of each call after it.
 
-    python benchmarks/sweep.py [models at each size] [sizes...] [--seed N] [--method M] [--patience S]
+    python benchmarks/sweep.py [models at each size] [sizes...] [--seed N] [--help]
 
 The predictors are those of real houses, resampled with a little noise past their 2,930 rows. The
 responses are simulated from the log price, so that every family has one. Times are the seconds

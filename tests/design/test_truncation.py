@@ -318,3 +318,17 @@ def test_an_interpolated_core_and_its_slope_are_the_exact_ones(term, monkeypatch
             right = part.spectrum.core(part._table, shape, slope_of)
             assert part.core(shape, slope_of) == pytest.approx(right, abs=error * abs(right).max())
     assert part._nodes
+
+
+def test_the_anchor_follows_a_short_lengthscale_among_crowded_inputs():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame(rng.lognormal(0, 1.6, (700, 2)), columns=["a", "b"])
+    f = data.eval("sin(3 * a) * cos(2 * b) * exp(-(a + b) / 4)")
+    data["y"] = f + 0.3 * rng.normal(size=700)
+    fit, exact = (
+        ip.Regression("y ~ matern(a, b)", data, nystrom=e).fit("ml") for e in (True, False)
+    )
+    assert fit.model.features.anchor == approx(
+        np.log(exact.estimates["lengthscale[a, b]"]), abs=0.3
+    )
+    assert fit.log_likelihood == approx(exact.log_likelihood, abs=0.3)

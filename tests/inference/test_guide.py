@@ -211,3 +211,18 @@ def test_a_guide_that_fails_costs_only_a_sample_of_its_draws(monkeypatch):
     counted = replace(density, value=lambda x: calls.append(1) or density.value_at(x))
     assert_gamma(nuts.sample(counted, seed=0))
     assert 4000 < len(calls) < 4200
+
+
+def test_more_draws_are_weighed_before_emulating_is_given_up(monkeypatch):
+    known = []
+
+    def doubtful(positions, values):
+        known.append(np.count_nonzero(~np.isnan(values)))
+        return emulate(positions, values)[0], np.array([0.5 if len(known) == 1 else 0.0])
+
+    monkeypatch.setattr(weighing, "emulate", doubtful)
+    results = nuts.sample(log_gammas(), first=nuts.Run(nuts.FEWER_DRAWS), seed=0)
+    assert 1.8 * known[0] < known[1] < 500
+    assert results["posterior"]["value"].mean(("chain", "draw")).values == pytest.approx(
+        SHAPES, 0.1
+    )
