@@ -23,7 +23,7 @@ class BasisResolvent(Resolvent[np.ndarray]):
     """A resolvent whose h(x) comes from the loadings of a `Basis`."""
 
     def __init__(self, basis: Basis, point: Point) -> None:
-        self.basis, self.point = basis, point
+        self.basis, self.point, self._asked = basis, point, 0
 
     @override
     def rows(self, inputs: Inputs, blocks: np.ndarray | bool = True) -> np.ndarray:
@@ -42,10 +42,15 @@ class BasisResolvent(Resolvent[np.ndarray]):
     def _root(self) -> np.ndarray:
         return triangle(np.vstack([self._inverse.real, self._inverse.imag]))
 
+    def _repays(self, rows: np.ndarray, sizes: int) -> bool:
+        """Say whether the rows so far, for every term, are over so many times the size."""
+        self._asked += len(rows)
+        return self._asked > sizes * self.basis.size
+
     @override
     def variance(self, rows: np.ndarray) -> np.ndarray:
         # A squared length, which rounding keeps positive.
-        if len(rows) > 2 * rows.shape[1]:  # a real root of inv(V) then costs less than solving
+        if self._repays(rows, 2):  # a real root of inv(V) then costs less than solving
             reduced = rows @ self._root.T
             return np.vecdot(reduced, reduced)
         solved = self.solve(rows.T)
@@ -53,7 +58,7 @@ class BasisResolvent(Resolvent[np.ndarray]):
 
     def _real_form(self, rows: np.ndarray) -> np.ndarray:
         """Give ``h' Re(R) h`` for each row h."""
-        if len(rows) > rows.shape[1]:
+        if self._repays(rows, 1):
             return np.vecdot(rows, rows @ np.ascontiguousarray(self._inverse.real))
         return np.vecdot(rows, self.solve(rows.T).real.T)
 
