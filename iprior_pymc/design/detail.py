@@ -19,6 +19,8 @@ _SIGNIFICANT = 5.0  # standard errors
 # Times the noise's power: a larger scale costs more than weaker detail repays. A kernel of several
 # columns repays weaker detail, whose power any order of its inputs spreads over more octaves.
 _LEAST_POWER, _LEAST_IN_SPACE = 3.5, 1.9
+# One of so many runs of rows may hold a pattern. Outliers look alike, so only low ranks are raised.
+_RUNS, _FIRST_RANKS = 25, 40
 
 
 def ranks_of_detail(design: Design, ranks: Ranks, cells: np.ndarray, left: np.ndarray) -> Ranks:
@@ -56,7 +58,13 @@ def _pattern(
         if powers.mean() > max(least, 1 + _SIGNIFICANT * np.sqrt(2 / len(powers))):
             return powers.mean(), max(4 * low, 2 * rank)
         low *= 2
-    return 0.0, 0
+    # A pattern among a few neighbouring rows is as white as noise, but holds most of the squares.
+    sums, run = (
+        np.cumulative_sum(np.vecdot(columns, columns), include_initial=True),
+        len(cells) // _RUNS + 1,
+    )
+    is_local = len(key) == 1 and 2 * (sums[run:] - sums[:-run]).max() > sums[-1]
+    return (1.0, 4 * rank) if is_local and rank < _FIRST_RANKS else (0.0, 0)
 
 
 def _neighbouring(design: Design, key: Members, cells: np.ndarray) -> np.ndarray:

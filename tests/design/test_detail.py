@@ -41,6 +41,16 @@ def test_a_fine_pattern_is_fitted_and_not_left_to_the_noise(pattern, terms, opti
     assert np.std(fit.predict(data)["mean"] - data["f"]) < 0.5 * PATTERNS[pattern](data).std()
 
 
+def test_a_pattern_in_a_sparse_tail_gets_the_exact_likelihood():
+    rng = np.random.default_rng(9)
+    data = pd.DataFrame({"a": rng.lognormal(size=450) / 5, "b": rng.uniform(size=450)})
+    wave = 4 * (data["a"] > data["a"].quantile(0.98)) * np.sin(100 * data["a"])
+    data["y"] = wave + np.sin(3 * data["b"]) + 0.05 * rng.normal(size=450)
+    models = (ip.Regression("y ~ fbm(a) + fbm(b)", data, nystrom=e) for e in (True, False))
+    found, exact = (each.fit("ml").log_likelihood for each in models)
+    assert found == pytest.approx(exact, abs=1)
+
+
 def test_ranks_fall_again_if_the_fit_has_no_use_for_a_pattern():
     model = ip.Regression("y ~ fbm(a) + fbm(b)", table("too fine"))
     assert model.fit("ml").log_likelihood == pytest.approx(-1959.43, abs=0.2)  # the exact one
