@@ -44,6 +44,8 @@ class Trial(NamedTuple):
         Gives `means` on other features, at the same parameters.
     cells, residuals : ndarray
         The cells of some points, and their residuals with a column for each function.
+    higher : callable
+        Gives the fit at any higher mode that these features show, which only the last is asked.
     """
 
     sizes: np.ndarray
@@ -53,6 +55,7 @@ class Trial(NamedTuple):
     check: Callable[[FeatureSet], np.ndarray]
     cells: np.ndarray
     residuals: np.ndarray
+    higher: Callable[[], "Trial | None"] = lambda: None
 
 
 type Fit = Callable[[FeatureSet, bool], Trial]  # whether to search afresh, or follow the last mode
@@ -136,7 +139,10 @@ def grow(
             if finer.ranks == ranks or is_close(
                 trial.check(finer) if can_afford(finer) else before
             ):
-                return features
+                if (higher := trial.higher()) is None:
+                    return features
+                trial, before = higher, None
+                continue
             larger = features.with_ranks(features.finer_ranks, features.anchor)
         if _is_wider(larger, features) and not any(detail.values()):  # which needs new nodes anyway
             larger = _toward(larger, trial.shape)

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
+_OTHER_MODE = 0.1  # a gain in log-likelihood that polishing alone would not give
 _METHODS: dict[str, Callable[..., xr.DataTree]] = {
     "nuts": nuts.sample,
     "advi": advi.approximate,
@@ -220,19 +221,31 @@ class Regression(KernelModel):
                 "levels, or pass nystrom=False to fit it however long that takes."
             )
         last, self._trial = self._trial and self._trial[1], None  # frees the last solver
-        problem, inputs = self._problem_on(features), self.design.inputs
-        solver, cells = problem.solver, sample(self.design.cells, RESIDUALS)
-        compared = take(inputs, few := cells[sample(len(cells))])
-        with solver.threads():
+        problem = self._problem_on(features)
+        with problem.solver.threads():
             if not last or last.failure:
                 estimate = ml.maximise(problem, last.values if last else None)
             elif explore:  # what the features had before has been searched widely
                 estimate = ml.maximise(problem, last.values, scatter=False)
             else:
                 estimate = ml.follow(problem, last)
-            point, total = problem.point(estimate.values), self.observations.weights.sum()
-            means, residuals = problem.fitted_at(estimate.values, cells)
+            return self._trial_at(problem, estimate)
+
+    def _keep(self, problem: Problem, estimate: ml.Estimate) -> None:
         self._trial = replace(problem, peak=None if estimate.failure else estimate.values), estimate
+
+    def _trial_at(self, problem: Problem, estimate: ml.Estimate) -> Trial:
+        def higher() -> Trial | None:
+            with solver.threads():
+                self._keep(problem, found := ml.finished(problem, estimate))
+                is_higher = found.log_likelihood > estimate.log_likelihood + _OTHER_MODE
+                return self._trial_at(problem, found) if is_higher else None
+
+        self._keep(problem, estimate)
+        solver, cells = problem.solver, sample(self.design.cells, RESIDUALS)
+        compared = take(self.design.inputs, few := cells[sample(len(cells))])
+        point, total = problem.point(estimate.values), self.observations.weights.sum()
+        means, residuals = problem.fitted_at(estimate.values, cells)
         # Without noise, fits are compared no more finely than one that interpolates would be.
         least = (
             ml.INTERPOLATING_NOISE * self.observations.scale.whitened_sd * bool(estimate.failure)
@@ -247,6 +260,7 @@ class Regression(KernelModel):
             lambda other: problem.solver_on(other, sigma).means([point], compared)[0],
             cells,
             residuals[cells, None],
+            higher,
         )
 
     def _facts(self) -> dict[str, str]:

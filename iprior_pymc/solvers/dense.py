@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import override
 
 import numpy as np
-from scipy.linalg import lapack
 
 from iprior_pymc.common.factorisations import low_rank_root
+from iprior_pymc.common.symmetric import Symmetric
 from iprior_pymc.design.variables import Smooth
 from iprior_pymc.solvers.base import KERNEL_OPERATIONS, Point, Terms
 from iprior_pymc.solvers.basis import Basis
@@ -89,7 +89,7 @@ class Dense(BasisSolver):
 
 
 class _Factorised(BasisResolvent):
-    """R by LU factorisation, along `axes` that span A if those are few; elsewhere R is -i."""
+    """R by a factorisation, along `axes` that span A if those are few; elsewhere R is -i."""
 
     def __init__(self, solver: Dense, point: Point) -> None:
         super().__init__(solver.basis, point)
@@ -98,32 +98,23 @@ class _Factorised(BasisResolvent):
         self.axes = numerical_range(self.blocks) if solver.decays else None
         shifted = (a if self.axes is None else self.axes.T @ a @ self.axes).astype(complex)
         shifted.flat[:: len(shifted) + 1] += 1j
-        self.lu, self.pivots, _ = lapack.zgetrf(shifted.T, overwrite_a=True)
-        self.log_det = 2 * np.log(np.abs(self.lu.diagonal())).sum()
-
-    def _inverse_along_axes(self) -> np.ndarray:
-        return lapack.zgetri(self.lu, self.pivots, lwork=64 * len(self.lu))[0].T
+        self.factor = Symmetric(shifted)
+        self.log_det = 2 * self.factor.log_modulus
 
     def real_traces(self, matrices: list[np.ndarray]) -> np.ndarray:
         """Give ``trace(Re(R) D)`` for each symmetric D."""
         if self.axes is not None:
             matrices = [self.axes.T @ each @ self.axes for each in matrices]
-        real = np.ascontiguousarray(self._inverse_along_axes().real)
-        return np.array([np.vdot(real, each) for each in matrices])
+        return self.factor.real_traces(matrices)
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         if self.axes is None:
-            return lapack.zgetrs(self.lu, self.pivots, vectors)[0]
+            return self.factor.solve(vectors)
         inside = self.axes.T @ vectors
-        return (
-            self.axes @ (lapack.zgetrs(self.lu, self.pivots, inside)[0] + 1j * inside)
-            - 1j * vectors
-        )
+        return self.axes @ (self.factor.solve(inside) + 1j * inside) - 1j * vectors
 
     def traces(self) -> np.ndarray:
-        damping = -self._inverse_along_axes().imag
-        if self.axes is not None:
-            damping = self.axes @ damping @ self.axes.T
+        damping = -self._inverse.imag
         if self.solver.products is not None:
             return np.tensordot(self.solver.products, damping, 2)
         return np.tensordot(self.blocks, self.blocks @ damping, ([1, 2], [1, 2]))

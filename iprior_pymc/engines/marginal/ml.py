@@ -99,12 +99,14 @@ def follow(problem: Problem, last: Estimate) -> Estimate:
     return _estimate(search.likelihood, mode, "")._replace(is_rough=True)
 
 
-def _polished(problem: Problem, rough: Estimate) -> Estimate:
+def finished(problem: Problem, rough: Estimate) -> Estimate:
+    """Vary and polish a followed estimate: its rivals were ranked on coarser features."""
+    if not rough.is_rough:
+        return rough
     with progress(_DOING) as advance:
         search = Search(objective(problem), advance)
-        free, signs = search.likelihood.locate(rough.values)
-        search.ascend(free, signs, FINE, rough.inverse)
-        found = _concluded(problem, search, search.polished())
+        search.ascend(*search.likelihood.locate(rough.values), inverse=rough.inverse)
+        found = _concluded(problem, search, search.run([], scatter=False))
     return maximise(problem, found.values) if found.failure else found
 
 
@@ -154,5 +156,4 @@ def fit(
     progressbar: bool = True,
 ) -> xr.DataTree:
     """Fit by maximum likelihood, unless already `found`. The search needs no `seed`."""
-    found = found or maximise(problem)
-    return report(problem, _polished(problem, found) if found.is_rough else found, "ml")
+    return report(problem, finished(problem, found or maximise(problem)), "ml")

@@ -20,7 +20,7 @@ _LIMITS = {
     **dict.fromkeys(["cor", "rho", "log_sigma"], (-20.0, 20.0)),
 }
 _AMPLITUDE_LIMITS = (-30.0, 32.0)
-_FIXED_POINT_STEPS, _FIXED_POINT_REACH = 8, 3.0
+_FIXED_POINT_STEPS, _FIXED_POINT_REACH, _STEPS_AHEAD = 8, 3.0, 4
 
 
 class Mode(NamedTuple):
@@ -113,8 +113,11 @@ class Modes:
         self.modes.append(Mode(top.value, free, signs, log_noise, is_held or not runaway, inverse))
         return self.modes[-1]
 
-    def approached(self, free: np.ndarray, signs: np.ndarray) -> np.ndarray:
-        """Take MacKay's steps in the sizes, which from afar gain more than an ascent's first."""
+    def approached(self, free: np.ndarray, signs: np.ndarray, rival: float = -np.inf) -> np.ndarray:
+        """Take MacKay's steps in the sizes, which from afar gain more than an ascent's first.
+
+        They end once their gains are small beside the distance to a `rival` value.
+        """
         likelihood, transform = self.likelihood, self.likelihood.transform(signs)
         value = likelihood(free, transform)[0]
         for _ in range(_FIXED_POINT_STEPS if np.isfinite(value) else 0):
@@ -126,7 +129,9 @@ class Modes:
             trial = np.where(self.is_size, np.maximum(trial, self.least_amplitude), trial)
             if not (higher := likelihood(trial, transform)[0]) > value + ROUGH:
                 break
-            free, value = trial, higher
+            free, value, gain = trial, higher, higher - value
+            if value + _STEPS_AHEAD * gain < rival:
+                break
         return free
 
     def detectable(self, free: np.ndarray) -> np.ndarray:

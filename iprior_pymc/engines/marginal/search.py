@@ -15,7 +15,7 @@ import numpy as np
 
 from iprior_pymc.design.variables import Smooth
 from iprior_pymc.engines.marginal.likelihood import Transform, place, unpack
-from iprior_pymc.engines.marginal.modes import BETTER, FINE, NO_NOISE, Mode, Modes
+from iprior_pymc.engines.marginal.modes import BETTER, FINE, NO_NOISE, ROUGH, Mode, Modes
 from iprior_pymc.engines.marginal.scattering import Scattering
 from iprior_pymc.solvers.base import Solver
 
@@ -121,7 +121,7 @@ class Search(Modes):
 
     def _from_shapes(self, origin: np.ndarray) -> None:
         """Search the scales at a grid of fixed shapes, then ascend from the best in everything."""
-        likelihood, start = self.likelihood, origin.copy()
+        likelihood, start, rival = self.likelihood, origin.copy(), -np.inf
         transform = likelihood.transform(likelihood.parameters.signs)
         grids = [_SHAPE_GRIDS[group] for group in self.groups[self.is_shape]]
         start[self.is_shape] = [grid[0] for grid in grids]
@@ -131,19 +131,24 @@ class Search(Modes):
                 start[axis] = shape
                 point = unpack(place(start, transform)[0], len(transform.factors))
                 inner = self._holding(self.is_shape, likelihood.solver.frozen(point.shape))
-                inner._from_ray(start)
+                inner._from_ray(start, rival)
                 found.append(inner.best)
-            found.sort(key=lambda mode: (mode.bounded, mode.value), reverse=True)
-            start[self.is_shape] = found[0].free[self.is_shape]
+                found.sort(key=lambda mode: (mode.bounded, mode.value), reverse=True)
+                if found[0].bounded:
+                    start, rival = self.detectable(found[0].free), found[0].value - _NEAR
+                start[self.is_shape] = found[0].free[self.is_shape]
         wanted = 2
         for mode in found:
             if wanted and (mode.bounded or not self.modes):
                 wanted -= self.ascend(mode.free, mode.signs).bounded
 
-    def _from_ray(self, origin: np.ndarray) -> None:
+    def _from_ray(self, origin: np.ndarray, rival: float = -np.inf) -> None:
+        """Ascend from each peak, unless a few long steps leave it below a `rival` value."""
         signs = self.likelihood.parameters.signs
         for peak in self.ray(origin, signs):
-            if not (mode := self.ascend(self.approached(peak, signs), signs)).bounded:
+            start = self.approached(peak, signs, rival)
+            is_beaten = self.likelihood.value(start, self.likelihood.transform(signs))[0] < rival
+            if not (mode := self.ascend(start, signs, np.inf if is_beaten else ROUGH)).bounded:
                 self._from_below(mode)
 
     def _from_below(self, mode: Mode) -> None:
@@ -247,15 +252,15 @@ class Search(Modes):
 
     def _rivals(self) -> list[Mode]:
         """List the best mode, and then the distinct ones that are nearly as high."""
-        found, sizes = [], list[np.ndarray]()
-        for mode in sorted(self.modes, key=lambda mode: -mode.value):
-            if mode.bounded and mode.value > self.best.value - _NEAR:
-                own = self.detectable(mode.free).clip(min=self.least_amplitude + 2)[
-                    self.is_amplitude | self.is_shape
-                ]
-                if all(np.abs(own - each).max(initial=0) > _APART for each in sizes):
-                    found.append(mode)
-                    sizes.append(own)
+        least, found = self.best.value - _NEAR, []
+        near = [mode for mode in self.modes if mode.bounded and mode.value > least]
+        near.sort(key=lambda mode: -mode.value)
+        sizes = np.reshape([mode.free for mode in near], (len(near), len(self.groups)))
+        sizes = sizes[:, self.is_amplitude | self.is_shape].clip(min=self.least_amplitude + 2)
+        is_left = np.ones(len(near), dtype=bool)
+        while is_left.any():
+            found.append(near[at := int(is_left.argmax())])
+            is_left &= np.abs(sizes - sizes[at]).max(axis=1, initial=0) > _APART
         return found
 
     def _scatter(self) -> None:
