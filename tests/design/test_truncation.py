@@ -332,3 +332,15 @@ def test_the_anchor_follows_a_short_lengthscale_among_crowded_inputs():
         np.log(exact.estimates["lengthscale[a, b]"]), abs=0.3
     )
     assert fit.log_likelihood == approx(exact.log_likelihood, abs=0.3)
+
+
+@pytest.mark.parametrize("seed", [15, 21])
+def test_a_rival_mode_that_needs_more_eigenvectors_is_found(seed):
+    rng = np.random.default_rng(seed)
+    a, b = rng.lognormal(0, 0.8, (2, 400))
+    y = b * (1 + 0.1 * np.log(a)) * rng.lognormal(0, 0.3, 400)
+    default, exact = (
+        ip.Regression("y ~ fbm(a) * fbm(b)", pd.DataFrame({"a": a, "b": b, "y": y}), nystrom=each)
+        for each in (None, False)
+    )
+    assert default.fit("ml").log_likelihood == pytest.approx(exact.fit("ml").log_likelihood, abs=1)
