@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from iprior_pymc.common.errors import InputError
 from iprior_pymc.data import table
 from iprior_pymc.kernels import Array
 from iprior_pymc.parameters.definitions import GROUPS, Group
@@ -20,6 +21,7 @@ from iprior_pymc.parameters.definitions import GROUPS, Group
 # The sd of a log amplitude. A link turns a wider prior into counts and odds past all reason.
 _AMPLITUDE_SD = 1.0
 _SEPARABLE_WIDE_SD = 1.25  # with more, NUTS cannot follow the steepest functions
+_MOST_PRECISION = 1e12  # past which rounding hides the likelihood's curvature
 
 type Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -131,7 +133,7 @@ class Family(Response):
     information_is_expected: ClassVar = False  # if so, intervals come from the observed one
 
     def __init__(self, column: pd.Series, link: str, counts: np.ndarray) -> None:
-        self.link = link
+        self.link, self._name = link, column.name
 
     @abstractmethod
     def read(self, column: pd.Series, trials: np.ndarray) -> np.ndarray:
@@ -171,7 +173,13 @@ class Family(Response):
         """Give the errors' variance on the link's scale, at the responses' `mean`."""
 
     def require_sound(self, extra: np.ndarray) -> None:
-        """Refuse an estimate of its own parameters that describes only some of the rows."""
+        """Refuse an estimate of its own parameters; here a precision that leaves no errors."""
+        if not self.is_discrete and extra[0] > _MOST_PRECISION:
+            raise InputError(
+                f"The terms give {self._name!r} exactly, so it has no errors to model. If it is "
+                "the same throughout each group, keep one row for each. If it was computed from a "
+                "predictor, leave that out."
+            )
 
     def derived(self, extra: np.ndarray) -> dict[str, tuple[str, list[str], Array]]:
         """Give other parameters to report, each with a dimension, labels and values."""

@@ -26,7 +26,7 @@ class StudentT(Family):
 
     def __init__(self, column: pd.Series, link: str, counts: np.ndarray) -> None:
         super().__init__(column, link, counts)
-        y, self._name = table.numbers(column), column.name
+        y = table.numbers(column)
         deviations = np.abs(y - median(y, counts))
         resistant = median(deviations, counts) / special.ndtri(0.75)
         self.unit = float(resistant or np.average(deviations, weights=counts) or 1.0)

@@ -98,6 +98,10 @@ class WithZeros(Family):
         self.keys = (*base.keys, *(f"zero_weight[{at + 1}]" for at in range(count)))
         self.groups = {**base.groups, "zero_weight": _WEIGHT}
 
+    @override
+    def require_sound(self, extra: np.ndarray) -> None:
+        self.base.require_sound(extra[: self._own])
+
     def _logit(self, known: Array, extra: Array) -> Array:
         logs = namespace(extra).log(extra[self._own :])
         return sum(column * logs[at] for at, column in enumerate(known[1:]))

@@ -286,6 +286,19 @@ def test_student_t_refuses_to_collapse_onto_tied_responses(method):
     assert ip.GLM("size ~ x", tied, "student_t", fixed={"nu": 4}).fit(method, seed=0).converged
 
 
+@pytest.mark.parametrize(
+    ("family", "options"), [("gamma", {}), ("beta", {}), ("gamma", {"zeros": "1"})]
+)
+def test_a_response_that_is_constant_within_groups_is_refused(family, options):
+    rng = np.random.default_rng(0)
+    g, kept = np.repeat(np.arange(30), 6), np.arange(180) % 7 >= len(options)
+    data = pd.DataFrame({"g": g, "share": rng.uniform(0.2, 0.8, 30)[g] * kept})
+    with pytest.raises(ip.InputError, match="give 'share' exactly"):
+        ip.GLM("share ~ (1 | g)", data, family, **options).fit()
+    data["share"] *= rng.lognormal(0, 1e-4, 180)
+    assert ip.GLM("share ~ (1 | g)", data, family, **options).fit("laplace").converged
+
+
 def test_student_t_ignores_a_wild_response():
     clean = build("student_t").fit("laplace").predict()
     wild = build("student_t", data=DATA.assign(size=DATA["size"].mask(DATA.index == 3, 1e6))).fit(
