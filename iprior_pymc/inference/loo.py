@@ -14,7 +14,7 @@ MAX_VALUES = 20_000_000
 _ENOUGH_VALUES = 800_000
 _ENOUGH_OPERATIONS = 2.5e9  # as many as 200 draws take with 230 rows
 _FEWEST_DRAWS = 200
-_ALWAYS_SMOOTHED = 500
+_ALWAYS_SMOOTHED, _MANY_DRAWS = 500, 1000
 _EVEN_RATIO = 3.0
 _TIES = 5
 _ENOUGH_EFFECTIVE = 100  # draws, for a score whose Monte Carlo error is about 0.1
@@ -22,11 +22,13 @@ _SHORTEST_TAIL = 25  # draws; with fewer, ArviZ fits no tail
 
 
 def stride(draws: int, rows: int, operations: float = 0.0) -> int:
-    """Give the step between the draws to use, which take so many `operations` each.
+    """Give the step between the draws to use, which are scored together or singly.
 
-    Many rows each weigh little, and need few draws.
+    Singly, each takes so many `operations`. Many rows each weigh little, and need few draws.
     """
-    wanted = min(_ENOUGH_VALUES // rows, int(_ENOUGH_OPERATIONS / max(operations, 1)))
+    wanted = _ENOUGH_VALUES // rows
+    if operations:  # however few, beside the cost of a call
+        wanted = min(wanted, int(_ENOUGH_OPERATIONS / operations), _MANY_DRAWS)
     return max(draws // max(wanted, _FEWEST_DRAWS), 1)
 
 
@@ -54,7 +56,8 @@ def reweighted(
     """Give each row's score and Pareto k, by importance sampling.
 
     ArviZ smooths row by row, which is slow. So beyond the most uneven rows, those whose weights
-    are nearly even keep them.
+    are nearly even keep them. With few draws they all do: a tail fitted to a handful of nearly
+    equal weights has a shape that is noise, and would raise false alarms.
 
     Parameters
     ----------
@@ -78,7 +81,7 @@ def reweighted(
     if draws < _SHORTEST_TAIL:
         return scores, pareto_k
     uneven = average < 1 / _EVEN_RATIO
-    uneven[np.argsort(average)[:_ALWAYS_SMOOTHED]] = True
+    uneven[np.argsort(average)[: _ALWAYS_SMOOTHED * (draws >= _MANY_DRAWS)]] = True
     # A largest weight that many draws share is the end of a bounded tail, with nothing to fit.
     uneven &= np.count_nonzero(weights > 1 - 1e-9, axis=1) < _TIES
     if uneven.any():

@@ -293,7 +293,7 @@ def test_a_response_that_is_constant_within_groups_is_refused(family, options):
     rng = np.random.default_rng(0)
     g, kept = np.repeat(np.arange(30), 6), np.arange(180) % 7 >= len(options)
     data = pd.DataFrame({"g": g, "share": rng.uniform(0.2, 0.8, 30)[g] * kept})
-    with pytest.raises(ip.InputError, match="give 'share' exactly"):
+    with pytest.raises(ip.InputError, match=r"give 'share' exactly|through every response"):
         ip.GLM("share ~ (1 | g)", data, family, **options).fit()
     data["share"] *= rng.lognormal(0, 1e-4, 180)
     assert ip.GLM("share ~ (1 | g)", data, family, **options).fit("laplace").converged

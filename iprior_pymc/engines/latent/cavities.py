@@ -52,7 +52,10 @@ class Rows(ABC):
 
     @abstractmethod
     def _without(self, problem: Problem, state: State, row: int) -> float | None:
-        """Approximate again without a row, and give its log-density; None if that fails."""
+        """Give a row's log-density as the ratio of the evidence with and without it, or None.
+
+        The Gaussian without it would not do: a level that loses its only event is very skewed.
+        """
 
     def densities(self, problem: Problem, state: State) -> tuple[np.ndarray, np.ndarray]:
         """Give each row's log-density under the whole posterior, and under its cavity."""
@@ -100,11 +103,7 @@ class FamilyRows(Rows):
         counts = likelihood.counts - (np.arange(len(self.units)) == row)
         rest = replace(problem, likelihood=replace(likelihood, counts=counts))
         refit = laplace.find_mode(rest, design, state.sites, TOLERANCE, lambda: None)
-        unit, extra = self.units[[row]], likelihood.extra
-        mean = problem.base[unit] + design[unit] @ refit.gaussian.mean
-        spread = refit.gaussian.covariances(design[unit])
-        score = quadrature.log_average(problem.link, self.responses[[row]], extra, mean, spread)
-        return float(score[0]) if refit.error < TOLERANCE else None
+        return state.whole_evidence - refit.whole_evidence if refit.error < TOLERANCE else None
 
 
 class ClassRows(Rows):
@@ -159,7 +158,6 @@ class ClassRows(Rows):
 
     @override
     def _without(self, problem: Problem, state: State, row: int) -> float | None:
-        """Take the ratio of the evidence with and without the row."""
         likelihood = problem.likelihood
         counts = np.zeros((len(problem.offset), problem.link.classes))
         counts[likelihood.units, likelihood.labels] = likelihood.counts

@@ -50,6 +50,12 @@ class Expansion(State):
     integrated: Gaussian
     base: np.ndarray
 
+    @property
+    def whole_evidence(self) -> float:
+        """The log evidence with a classical model's flat weights integrated out too."""
+        narrowing = self.gaussian.log_determinant - self.integrated.log_determinant
+        return float(self.evidence - narrowing / 2)
+
 
 def _expanded(likelihood: FamilyLikelihood, latent: np.ndarray) -> Curvature:
     family = likelihood.link

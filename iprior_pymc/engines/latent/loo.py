@@ -21,7 +21,7 @@ from iprior_pymc.engines.latent.uncertainty import Run, Uncertainty
 from iprior_pymc.inference import laplace, loo
 from iprior_pymc.inference.thinning import representative
 
-FEWEST_DRAWS, MOST_DRAWS = 32, 128
+FEWEST_DRAWS, MOST_DRAWS = 32, 64
 _RUNS_EACH = 24  # what a draw costs, with its sweeps, its quadrature and its refitted rows
 _EVEN = 3.0  # importance weights within this multiple of their mean have no tail to smooth
 _CAVITY_ERROR, _MOST_REFITTED = 0.15, 3  # in nats, past which a row is refitted

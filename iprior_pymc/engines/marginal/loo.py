@@ -111,7 +111,8 @@ def around_estimate(estimate: np.ndarray, uncertainty: Uncertainty, prob: float)
 
 def elpd(problem: Problem, draws: np.ndarray, labels: np.ndarray) -> Any:
     """Estimate the expected log predictive density, reweighting posterior draws by PSIS."""
-    draws = draws[:: loo.stride(len(draws), len(labels), problem.solver.draw_operations)]
+    operations = problem.solver.draw_operations if problem.solver.spectrum is None else 0.0
+    draws = draws[:: loo.stride(len(draws), len(labels), operations)]
     return loo.by_importance(partial(pointwise, problem, draws), len(draws), labels)
 
 

@@ -186,3 +186,22 @@ def test_a_wide_draw_whose_approximation_failed_does_not_decide_the_score(toy, m
     monkeypatch.setattr(loo.OverScales, "_score", spoilt)
     assert fit.loo().elpd == pytest.approx(expected.elpd, abs=0.2)
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize("method", ["nuts", "laplace"])
+def test_the_only_event_of_a_level_matches_quadrature(method):
+    counts = {"a": [1, 0, 0], "b": [4, 6, 3], "c": [20, 15, 24], "d": [2, 1, 2]}
+    data = pd.DataFrame(counts).melt(var_name="g", value_name="y")
+    model = ip.GLM("y ~ (1 | g)", data, "poisson", fixed={"intercept": 0, "sd[1 | g]": 15})
+    f = np.linspace(-90, 10, 20_001)
+    logs = stats.poisson.logpmf(np.array(counts["a"])[:, None], np.exp(f))
+    whole = stats.norm.logpdf(f, 0, 15) + logs.sum(axis=0)
+    expected = special.logsumexp(whole) - special.logsumexp(whole - logs[0])
+    assert model.fit(method, seed=0).loo().elpd_i[0] == pytest.approx(expected, abs=0.6)
+
+
+def test_a_fit_whose_rows_hardly_move_the_scales_raises_no_alarm():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(size=300), "g": np.arange(300) % 20})
+    data["y"] = rng.poisson(np.exp(1 + np.sin(5 * data["x"]) + rng.normal(0, 0.5, 20)[data["g"]]))
+    assert not ip.GLM("y ~ fbm(x) + (1 | g)", data, "poisson").fit(seed=0).loo().warning
