@@ -168,12 +168,12 @@ class Evidence:
         yield first.free
         groups = self.groups
         for at in np.flatnonzero(groups == "lengthscale") if first.inverse is None else ():
-            for length, amplitude in _OTHER_LENGTHS:
-                yield (
-                    first.free
-                    + length * (np.arange(len(groups)) == at)
-                    + amplitude * (groups == "lambda")
-                )
+            # The last mode may be far from the prior's centre, and another lie just beyond that.
+            ends = sorted([first.free[at], self.hyperprior.start[at]])
+            for end, (length, amplitude) in zip(ends, _OTHER_LENGTHS, strict=True):
+                start = first.free + amplitude * (groups == "lambda")
+                start[at] = end + length
+                yield start
 
     def _refuse_separation(self) -> None:
         """Refuse flat terms that the data leave about as uncertain as their prior does."""
