@@ -45,7 +45,7 @@ class Interpolated(Shifted):
 
     @override
     def value(self, point: Point) -> tuple[float, float]:
-        return self.evaluate(point)[:2]
+        return (self._on_grid(point) or self.exact.value(point))[:2]
 
     @override
     def factorise(self, point: Point) -> Resolvent:
@@ -70,6 +70,9 @@ class Interpolated(Shifted):
 
     @override
     def evaluate(self, point: Point) -> Terms:
+        return self._on_grid(point) or self.exact.evaluate(point)
+
+    def _on_grid(self, point: Point) -> Terms | None:
         position, slope = self.kind.position(point.shape[0], self.log_radius)
         for halvings in range(_HALVINGS + 1 if abs(position) < _REACH else 0):
             spacing = self.kind.spacing / 2**halvings
@@ -78,7 +81,7 @@ class Interpolated(Shifted):
                 break
             if terms := self._interpolate(point, table, weights, slope * slopes):
                 return terms
-        return self.exact.evaluate(point)
+        return None
 
     def _interpolate(
         self, point: Point, table: np.ndarray, weights: np.ndarray, slopes: np.ndarray
