@@ -42,6 +42,8 @@ class Neighbours:
 
     Attributes
     ----------
+    term : int
+        Its place among the design's terms.
     blocks, shared_blocks : ndarray of bool
         The term's blocks, and all the blocks that read nothing but what its inputs determine.
     rows_each : float
@@ -51,7 +53,7 @@ class Neighbours:
     def __init__(self, design: Design, at: int) -> None:
         term, variables = design.terms[at], design.variables
         known = {*term, *(j for k in term for j in determined_by(design, k))}
-        self.blocks = np.equal(design.term_of_block, at)
+        self.term, self.blocks = at, np.equal(design.term_of_block, at)
         self.shared_blocks = np.array([known.issuperset(each.members) for each in design.blocks])
         self._smooth = {k: design.smooth(k) for k in term if isinstance(variables[k], Smooth)}
         self._levels = {

@@ -18,7 +18,7 @@ from iprior_pymc.design.averaging import Setting, at_rows, distinct_inputs, empt
 from iprior_pymc.design.nesting import at_values
 from iprior_pymc.design.overlap import Members, Overlap, bar_blocks, outside_bars
 from iprior_pymc.design.terms import Inputs, take
-from iprior_pymc.design.variables import Labels, Numbers
+from iprior_pymc.design.variables import Labels, Numbers, Smooth
 from iprior_pymc.engines.function import Part
 from iprior_pymc.results.term_effects import ROWS_AT_ONCE, TermEffects, Values
 
@@ -133,13 +133,27 @@ class Population:
         others = [tuple(k for k in each if k not in kept) for each in self._members]
         total: np.ndarray | float = 0.0
         for free in dict.fromkeys(others[at] for at in np.flatnonzero(self._blocks[sample])):
-            if len(free) > 1 or self.setting.partial.intersection(free):  # one kernel is centred
-                blocks = self._blocks[sample] & [each == free for each in others]
+            blocks = self._blocks[sample] & [each == free for each in others]
+            if free and not self._averages_to_zero(blocks, free):
                 some, place = self._distinct(inputs, sources, self._variables(blocks), kept)
                 mean, error = self._average(blocks, free, take(inputs, some), sources[some], kept)
                 total = total + mean[place]
                 errors.append(error[place])
         return total
+
+    def _averages_to_zero(self, blocks: np.ndarray, free: Members) -> bool:
+        """Say whether the mean of these blocks over their `free` variables is 0.
+
+        One kernel is centred. A smooth term's weights at new inputs are not, so they cancel only
+        if the average is over many of them.
+        """
+        if len(free) > 1 or self.setting.partial.intersection(free):
+            return False
+        variables = self.design.variables
+        over = variables[free[0]]
+        many = len(over.values) > _FEWEST_AVERAGED if isinstance(over, Labels) else False
+        is_smooth = any(isinstance(variables[k], Smooth) for k in self._variables(blocks))
+        return many or isinstance(over, Smooth) or not is_smooth
 
     def _average(
         self, blocks: np.ndarray, free: Members, inputs: Inputs, sources: np.ndarray, kept: set[int]

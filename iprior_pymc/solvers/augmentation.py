@@ -32,6 +32,7 @@ class Augmentation(NamedTuple):
     gap_variance: np.ndarray
     end_variance: np.ndarray
     position: Position
+    term: int
 
     @classmethod
     def of(
@@ -60,31 +61,31 @@ class Augmentation(NamedTuple):
         with_end = np.maximum(missing, near_end / (leverage * (1 - near_end) + 1 / averaged))
         in_gap = square_error(posterior_variance(missing))
         at_end = np.maximum(square_error(posterior_variance(with_end)) - in_gap, 0)
-        return cls(gain * capped * score, in_gap, at_end, position)
+        return cls(gain * capped * score, in_gap, at_end, position, neighbours.term)
 
     def at(self, points: int | np.ndarray) -> "Augmentation":
         """Keep some points alone."""
         mean, in_gap, at_end = (each[np.atleast_1d(points)] for each in self[:3])
-        return Augmentation(mean, in_gap, at_end, self.position)
+        return Augmentation(mean, in_gap, at_end, self.position, self.term)
 
     @property
     def variance(self) -> np.ndarray:
         """All that is added to the variance."""
         return self.gap_variance + self.end_variance
 
-    def deviations(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+    def deviations(self, draws: int, seed: int = 0) -> np.ndarray:
         """Draw functions with mean 0 and this `variance`, as (draws, rows).
 
-        There is one point, or one for each draw. Nearby rows share their random numbers.
+        There is one point, or one for each draw. Nearby rows share their random numbers. Each
+        term has its own, so that terms may be drawn in separate calls and then added.
         """
         neighbours, shares, ends = self.position[2:]
-        seed = int(rng.integers(2**63))
-        blended = np.einsum("rk,rkd->dr", shares, _normals(neighbours, draws, seed))
-        at_end = _normals(ends, draws, seed + 1).T
+        blended = np.einsum("rk,rkd->dr", shares, _normals(neighbours, draws, seed, self.term, 0))
+        at_end = _normals(ends, draws, seed, self.term, 1).T
         return np.sqrt(self.gap_variance) * blended + np.sqrt(self.end_variance) * at_end
 
 
-def _normals(keys: np.ndarray, draws: int, seed: int) -> np.ndarray:
+def _normals(keys: np.ndarray, draws: int, *seed: int) -> np.ndarray:
     """Draw standard normals along a new last axis, which depend on no key but their own.
 
     Each key reads its own stretch of one sequence, so separate calls agree on the rows they share.

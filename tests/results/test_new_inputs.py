@@ -95,3 +95,21 @@ def test_a_probit_band_widens_past_the_end(method):
     effect = fit.effect("fbm(x)", new)
     assert effect["sd"][1] > 5 * effect["sd"][0]
     assert fit.sample_f(new, 2000, seed=0).std(axis=1)[1] == approx(effect["sd"][1], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("model", "method"), [(ip.Regression, "ml"), (ip.Regression, "nuts"), (ip.GLM, "laplace")]
+)
+def test_a_contrast_counts_the_new_weights_of_an_interaction(model, method):
+    """The other factor's kernel is centred, but these weights are not. A rough curve shows it."""
+    data = table(3, 60)
+    data["y"] = np.round(3 * (data["y"] - data["y"].min()))
+    options = {"family": "poisson"} if model is ip.GLM else {}
+    fit = model("y ~ arm * fbm(x, hurst=0.1)", data, **options).fit(method, seed=0)
+    both = pd.concat([data.assign(x=1.0), data.assign(x=0.0)], ignore_index=True)
+    predicted = fit.predict(both, kind="link" if options else "mean")["mean"]
+    predicted = predicted.to_numpy().reshape(2, -1).mean(axis=1)
+    drawn = fit.sample_f(both, 2000, 0).to_numpy().reshape(2, len(data), -1).mean(axis=1)
+    found = fit.contrast("x", 1, 0).iloc[0]
+    assert found["mean"] == approx(predicted[0] - predicted[1], abs=0.005 * found["sd"])
+    assert found["sd"] == approx(np.std(drawn[0] - drawn[1]), rel=0.1)

@@ -131,14 +131,14 @@ class LatentFunction(FunctionPosterior):
         self, functions: Functions, part: Part, rng: np.random.Generator | None
     ) -> Functions:
         """Add the new rows' own weights. Fixed draws come in opposite pairs, to keep the mean."""
-        seed = rng.integers(2**63) if rng else 0
+        seed = int(rng.integers(2**63)) if rng else 0
 
         def evaluate(inputs: Inputs) -> np.ndarray:
-            latent, source = functions(inputs), np.random.default_rng(seed)
+            latent = functions(inputs)
             draws = latent.shape[1]
             for each, j in product(self._augmentation(inputs, part), range(latent.shape[2])):
                 own = each.at(j)
-                drawn = own.deviations(draws if rng else (draws + 1) // 2, source)
+                drawn = own.deviations(draws if rng else (draws + 1) // 2, seed + j)
                 drawn = drawn if rng else np.concatenate([drawn, -drawn])[:draws]
                 latent[..., j] += (own.mean + drawn).T
             return latent

@@ -238,16 +238,17 @@ class OverDraws(RegressionFunction):
         given = Conditional(self.problem, chosen)
         found, added = given.moments(inputs, part)
         drawn = found.mean + given.deviations(inputs, part.blocks, lambda: given.normals(1, rng))
-        return (drawn + sum(each.mean + each.deviations(draws, rng) for each in added)).T[..., None]
+        drawn += sum(e.mean + e.deviations(draws, int(rng.integers(2**63))) for e in added)
+        return drawn.T[..., None]
 
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
-        given, rng, count = self._given, np.random.default_rng(1), len(self.sigmas)
+        given, count = self._given, len(self.sigmas)
         means, within = given.means_and_root(inputs, part)
         few = self._for_augmentation.moments(inputs, part)[1] if given.is_augmented(part) else []
         added = [term.at(np.arange(count) % len(term.mean)) for term in few]
         means += sum(term.mean for term in added)
-        extra = sum((term.deviations(count, rng) for term in added), np.zeros_like(means))
+        extra = sum((term.deviations(count) for term in added), np.zeros_like(means))
         mean = means.mean(axis=0)
         roots = [(means - mean) / count**0.5, within, extra / count**0.5]
         return np.vstack([mean, *roots]).T[..., None]
@@ -332,16 +333,16 @@ class AroundEstimate(RegressionFunction):
         for some in chunks(draws, mode.solver.size // 4):
             normals = partial(mode.normals, some.stop - some.start, rng)
             drawn[some] += mode.deviations(inputs, part.blocks, normals)
-        drawn += sum(each.deviations(draws, rng) for each in added)
+        drawn += sum(each.deviations(draws, int(rng.integers(2**63))) for each in added)
         return (mean + scales * drawn).T[..., None]
 
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:
         (mean, errors, _, added), mode = self._errors(inputs, part), self._mode
-        rng, within = np.random.default_rng(1), mode.means_and_root(inputs, part)[1]
+        within = mode.means_and_root(inputs, part)[1]
         extra = np.zeros((_AUGMENTED_COLUMNS * bool(mode.problem.neighbours), len(inputs[0])))
         for each in added:
-            extra += each.deviations(len(extra), rng) / np.sqrt(len(extra))
+            extra += each.deviations(len(extra)) / np.sqrt(len(extra))
         return np.vstack([mean, errors, within, extra]).T[..., None]
 
     @override
