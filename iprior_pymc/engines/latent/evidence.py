@@ -4,7 +4,7 @@ The intercept is one more weight, and is integrated out.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,26 +122,31 @@ class Evidence:
     @bounded()
     def maximise(self, max_iter: int = 100) -> Maximum:
         """Climb to the highest mode, and stay there."""
-        first, best = self.path[-1], None
-        inverse = self._first_inverse() if first.inverse is None else first.inverse
-        for start in self._starts(first):
-            options: Any = {"inverse": inverse}
-            if best:  # the other parameters hardly differ between modes
-                start = np.where(self._of_kernels, start, best.position)
-                options = {"inverse": best.inverse, "rival": best.value}
-            found = ascend(
-                self,
-                start,
-                GRADIENT_TOLERANCE / (1 + 4 * self.problem.is_classical),
-                limits=_LIMITS,
-                max_iter=max_iter,
-                **options,
-            )
-            if is_best := best is None or found.value > best.value + GRADIENT_TOLERANCE:
+        first, tolerance = self.path[-1], GRADIENT_TOLERANCE / (1 + 4 * self.problem.is_classical)
+
+        def climb(start: np.ndarray, inverse: np.ndarray, rival: float = -np.inf) -> Maximum:
+            options: Any = {"inverse": inverse, "rival": rival, "max_iter": max_iter}
+            try:
+                return ascend(self, start, tolerance, limits=_LIMITS, **options)
+            finally:
+                self.path, self._calls, self.steepness = self.path[-1:], 0, np.inf
+
+        best = found = climb(
+            first.free, self._first_inverse() if first.inverse is None else first.inverse
+        )
+        for start in self._other_starts(first):
+            # The other parameters hardly differ between modes.
+            start = np.where(self._of_kernels, start, best.position)
+            # Approximate features can fail at a lengthscale far shorter than their anchor.
+            for each in (start, (start + best.position) / 2):
+                with suppress(np.linalg.LinAlgError):
+                    found = climb(each, best.inverse, best.value)
+                    break
+            else:
+                found = climb(best.position, best.inverse)
+            if found.value > best.value + GRADIENT_TOLERANCE:
                 best = found
-            self.path, self._calls, self.steepness = self.path[-1:], 0, np.inf
-        assert best is not None
-        if not is_best or self.state.error > TOLERANCE:
+        if found is not best or self.state.error > TOLERANCE:
             self.steepness = 0.0
             self(best.position)
         self._refuse_separation()
@@ -160,12 +165,11 @@ class Evidence:
         is_own = np.isin(self.hyperprior.coordinates.keys, parameters.keys[parameters.extra])
         return np.diag(np.where(is_own, min(_ROW_VARIANCE / rows, _VARIANCE), _VARIANCE))
 
-    def _starts(self, first: Start) -> Iterator[np.ndarray]:
-        """Yield the first, and then one for a shorter and for a longer value of each lengthscale.
+    def _other_starts(self, first: Start) -> Iterator[np.ndarray]:
+        """Yield a start at a shorter and at a longer value of each lengthscale.
 
         A rough function of small amplitude and a smooth one of large amplitude are separate modes.
         """
-        yield first.free
         groups = self.groups
         for at in np.flatnonzero(groups == "lengthscale") if first.inverse is None else ():
             # The last mode may be far from the prior's centre, and another lie just beyond that.
