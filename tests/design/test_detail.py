@@ -103,7 +103,7 @@ def test_a_short_lengthscale_is_tried_after_a_long_one_was_found():
     assert default == pytest.approx(exact, abs=0.5)
 
 
-@pytest.mark.filterwarnings("ignore:.*overdispersed")
+@pytest.mark.filterwarnings("ignore:.*(overdispersed|too many zeros)")
 @pytest.mark.parametrize("seed", [2, 9])
 def test_a_start_too_short_for_the_features_does_not_end_the_fit(seed):
     rng = np.random.default_rng(seed)
