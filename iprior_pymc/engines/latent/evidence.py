@@ -6,7 +6,6 @@ The intercept is one more weight, and is integrated out.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -125,9 +124,16 @@ class Evidence:
         first, tolerance = self.path[-1], GRADIENT_TOLERANCE / (1 + 4 * self.problem.is_classical)
 
         def climb(start: np.ndarray, inverse: np.ndarray, rival: float = -np.inf) -> Maximum:
-            options: Any = {"inverse": inverse, "rival": rival, "max_iter": max_iter}
             try:
-                return ascend(self, start, tolerance, limits=_LIMITS, **options)
+                return ascend(
+                    self,
+                    start,
+                    tolerance,
+                    limits=_LIMITS,
+                    inverse=inverse,
+                    rival=rival,
+                    max_iter=max_iter,
+                )
             finally:
                 self.path, self._calls, self.steepness = self.path[-1:], 0, np.inf
 
