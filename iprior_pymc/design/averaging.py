@@ -29,22 +29,25 @@ class Sample(NamedTuple):
         examples, codes = distinct([np.zeros(len(design.counts), int), *columns])
         return cls(examples, np.bincount(codes, design.counts) / design.counts.sum()).thinned(most)
 
-    def thinned(self, most: int, values: np.ndarray | None = None) -> "Sample":
+    def thinned(self, most: int, parts: Iterable[np.ndarray] = ()) -> "Sample":
         """Keep at most so many rows, at even steps of their cumulative weight.
 
-        Given `values` of shape (rows, columns), the steps run along the first column, and rows
-        far out in any column are taken more often. So a skewed column keeps its variance.
+        Given `parts` of shape (rows, ..., outputs), the steps run along the sum of their first
+        outputs. Rows far out in any column are taken more often, which keeps its variance.
         """
         if len(self.rows) <= most:
             return self
-        order, chances = np.arange(len(self.rows)), np.ones(len(self.rows))
-        if values is not None:
-            squares = (values - self.weights @ values) ** 2
-            chances += (squares / np.maximum(self.weights @ squares, 1e-300)).mean(axis=1)
-            order = np.argsort(values[:, 0], kind="stable")
-        shares = (self.weights * chances)[order]
-        picks, counts = np.unique(order[evenly(shares / shares.sum(), most)], return_counts=True)
-        weights = counts / chances[picks]
+        levels, squares = np.zeros((2, len(self.rows)))
+        for part in parts:
+            columns = part.reshape(len(part), -1)
+            levels += columns[:, :: part.shape[-1]].sum(axis=1)
+            own = np.square(columns - self.weights @ columns)
+            squares += own @ (1 / np.maximum(self.weights @ own, 1e-300))
+        order = np.argsort(levels, kind="stable")
+        shares = self.weights * (1 + squares / max(self.weights @ squares, 1e-300))
+        shares /= shares.sum()
+        picks = np.unique(order[evenly(shares[order], most)])
+        weights = self.weights[picks] / np.minimum(most * shares[picks], 1)  # its chance
         return Sample(self.rows[picks], weights / weights.sum(), True)
 
 

@@ -1,20 +1,18 @@
 """What an average over the training rows needs besides f, and the mean response over them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from iprior_pymc.common.rows import distinct
-from iprior_pymc.design.averaging import Sample, Setting, at_rows
-from iprior_pymc.engines.function import Part
+from iprior_pymc.design.averaging import Sample, Setting
 from iprior_pymc.engines.latent.function import DRAWS, LatentFunction
 from iprior_pymc.results.population import Population
 from iprior_pymc.results.term_effects import TermEffects
 
-_VALUES = 4e7  # means times rows times draws, which take a second or two
-_VALUES_AT_ONCE = 8e6
+_VALUES = 6e6  # means times rows times draws
 _FEWEST_DRAWS, _FEWEST_ROWS, _CHECKING_DRAWS = 400, 100, 16
 _CLASS_COST = 10  # of a probability among more than two classes, against that of exp(f)
 
@@ -63,7 +61,7 @@ def response_draws(function: LatentFunction, rows: Rows, setting: Setting) -> np
     """Draw the mean response over the training rows, as (kinds, settings, draws, outputs).
 
     If there are too many rows, every draw takes a sample of them. A few draws take them all, to
-    measure that sample's error and remove it.
+    show which rows matter most, and to measure the sample's error and remove it.
     """
     design, link, every = function.design, function.link, np.arange(len(rows.data))
     sides = rows.read(every, rows.data)
@@ -77,28 +75,36 @@ def response_draws(function: LatentFunction, rows: Rows, setting: Setting) -> np
 
     one = link.outputs(sides[1:, :1], np.zeros((1, link.functions)), function.extra_draws(1))
     cost = len(setting.given) * max(one.shape[-1] - 1, 1) * _CLASS_COST ** (link.functions > 1)
-    draws = int(max(_VALUES / cost / len(examples), _FEWEST_DRAWS))
+    draws = int(max(_VALUES / cost / min(len(examples), _FEWEST_ROWS), _FEWEST_DRAWS))
     function = function.with_draws(draws := min(draws + draws % 2, function.joint_draws, DRAWS))
-    most = int(max(min(_VALUES / cost, _VALUES_AT_ONCE) / draws, _FEWEST_ROWS))
+    most = int(max(_VALUES / cost / draws, _FEWEST_ROWS))
 
-    def average(function: LatentFunction, sample: Sample) -> np.ndarray:
-        fewer, means = Population(TermEffects(function), setting), []
+    def responses(function: LatentFunction, sample: Sample) -> Iterator[np.ndarray]:
+        """Yield some settings at a time, as (rows, kinds, settings, draws, outputs)."""
+        fewer = Population(TermEffects(function), setting)
         centres, extra = fewer.draws(), function.extra_draws(function.joint_draws)
         for at, deviations in fewer.deviations(sample.rows, sample.weights * ratios[sample.rows]):
             own: Any = rows.at(setting.given[at], sample.rows)[..., None]
-            latent = centres[:, at, None] + deviations + own[0, ..., None]
-            found = link.outputs(
-                own[1:], latent @ link.contrasts if link.functions > 1 else latent, extra
-            )
-            means.append(np.tensordot(sample.weights, found, (0, 2)))
-        return np.concatenate(means, axis=1)
+            latent = deviations + (centres[:, at, None] + own[0, ..., None])
+            latent = latent @ link.contrasts if link.functions > 1 else latent
+            yield np.moveaxis(link.outputs(own[1:], latent, extra), 2, 0)
+
+    def average(function: LatentFunction, sample: Sample) -> np.ndarray:
+        return np.hstack([_mean(sample, each) for each in responses(function, sample)])
 
     if len(examples) <= most:
         return average(function, whole)
-    latent = function.typical(at_rows(design, examples), Part(augment=False))[:, 0]
-    latent = (latent + sides[0, examples, None]) @ link.contrasts
-    means = link.outputs(sides[1:, examples], latent, function.extra_draws(1))
-    sample = whole.thinned(most, np.hstack([latent, means]))
-    few = function.with_draws(_CHECKING_DRAWS)
-    right, found = (average(few, each).mean(axis=2, keepdims=True) for each in (whole, sample))
+    few, means = function.with_draws(_CHECKING_DRAWS), []
+
+    def checked() -> Iterator[np.ndarray]:
+        for each in responses(few, whole):
+            means.append(_mean(whole, each))
+            yield each
+
+    sample = whole.thinned(most, checked())
+    right, found = (e.mean(axis=2, keepdims=True) for e in (np.hstack(means), average(few, sample)))
     return average(function, sample) * (right / np.where(found == 0, 1, found))
+
+
+def _mean(sample: Sample, values: np.ndarray) -> np.ndarray:
+    return np.einsum("r,r...->...", sample.weights, values)

@@ -59,9 +59,8 @@ class Components:
         self._rows, self._shares = np.arange(rows), np.full(rows, 1 / rows)
         if rows > MOST_ROWS:
             order, terms = np.argsort(design.cell_of_row, kind="stable"), range(len(design.terms))
-            parts = np.hstack([self._typical(at, order) for at in terms] or [np.zeros((rows, 1))])
-            values = np.column_stack([parts.sum(axis=1), parts])
-            self._rows, self._shares, _ = Sample(order, self._shares).thinned(MOST_ROWS, values)
+            parts = (self._typical(at, order) for at in terms)
+            self._rows, self._shares, _ = Sample(order, self._shares).thinned(MOST_ROWS, parts)
         self._f = self._whole(at_rows(design, self._rows))
 
     def _typical(self, at: int, rows: np.ndarray) -> np.ndarray:
@@ -143,7 +142,7 @@ class Components:
         design, term = self.design, self.design.terms[at]
         self.effects.require_identified([at])
         every = Sample.of(design, (design.variables[k].codes for k in term), len(design.counts))
-        typical = self._typical(at, every.rows) if len(every.rows) > MOST_ROWS else None
+        typical = [self._typical(at, every.rows)] if len(every.rows) > MOST_ROWS else []
         rows, weights, _ = every.thinned(MOST_ROWS, typical)
         inputs = self._coarsened(at_rows(design, rows), at)
         own, values = self._values(self.effects, at, inputs)

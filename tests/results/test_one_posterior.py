@@ -102,6 +102,16 @@ def test_a_mean_response_is_the_average_prediction(zeros, values, monkeypatch):
     assert np.diff(fit.means(by={"t": [1, np.e]})["mean"]) == approx(1)
 
 
+def test_a_sample_of_rows_keeps_the_few_that_an_interaction_makes_large():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=3000), "z": rng.lognormal(0, 1, 3000)})
+    data["y"] = rng.poisson(np.exp(0.3 * data.x + 0.05 * data.x * data.z))
+    fit = ip.GLM("y ~ x * z", data, "poisson").fit("laplace")
+    found = fit.means(by={"x": np.linspace(-3, 3, 30)}, scale="response").iloc[[0, 15, -1]]
+    drawn = [np.exp(fit.sample_f(data.assign(x=x), 2000, seed=0)).mean() for x in found.index]
+    assert_summarises(found, np.array(drawn), 0.3)
+
+
 def test_a_skewed_column_keeps_its_variance_past_the_rows_that_are_used():
     x = np.random.default_rng(0).lognormal(0, 1.5, 20_000)
     data = pd.DataFrame({"x": x, "z": RNG.normal(size=len(x))})
