@@ -13,10 +13,10 @@ import xarray as xr
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.common.options import require_count
 from iprior_pymc.common.progress import progress
-from iprior_pymc.data import table
 from iprior_pymc.design.terms import take
 from iprior_pymc.engines.latent import approximation, laplace
 from iprior_pymc.engines.latent.problem import Problem, State
+from iprior_pymc.engines.latent.separation import refuse_separation
 from iprior_pymc.engines.latent.sites import AnySites, Curvature, Sites
 from iprior_pymc.engines.latent.space import Operator
 from iprior_pymc.families.base import Family
@@ -30,7 +30,6 @@ GRADIENT_TOLERANCE = 0.02
 _LIMITS = -30.0, 30.0
 _OTHER_LENGTHS = (-1.5, 0.0), (1.0, 2.0)  # moves in the log lengthscale and the log amplitudes
 _VARIANCE, _ROW_VARIANCE = 0.3, 5.0  # usual for a log scale, and for what one row says of one
-_UNBOUNDED = 0.02  # a flat weight's posterior sd, as a share of its prior's
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ class Evidence:
                 problem, operator, sites, tolerance, self.advance
             )
             if problem.is_classical and not self.state.error < tolerance:  # each try is then long
-                self._refuse_separation()
+                self._refuse_separation(free)
             value, gradient = self.hyperprior.logp(free)
             slope = approximation.gradient(problem, operator, self.state)
             gradient += self.hyperprior.pullback(free, slope)
@@ -155,7 +154,7 @@ class Evidence:
         if found is not best or self.state.error > TOLERANCE:
             self.steepness = 0.0
             self(best.position)
-        self._refuse_separation()
+        self._refuse_separation(best.position)
         if isinstance(family := self.problem.link, Family):
             logs = self.hyperprior.coordinates.logs(best.position)
             family.require_sound(np.exp(logs[self.problem.parameters.extra]))
@@ -185,22 +184,9 @@ class Evidence:
                 start[at] = end + length
                 yield start
 
-    def _refuse_separation(self) -> None:
-        """Refuse flat terms that the data leave about as uncertain as their prior does."""
-        space = self.problem.space
-        if space.flat.stop == space.flat.start:
-            return
-        drawn = self.state.gaussian.deviations(np.random.default_rng(0), 20)[:, space.flat]
-        if (unbounded := drawn.std(axis=(0, 2)) > _UNBOUNDED).any():
-            design = space.design
-            at = 1 + space.flat_columns[unbounded]
-            owners = dict.fromkeys(np.abs(space.owners[1][at]).argmax(axis=1))
-            names = [design.label(design.terms[design.term_of_block[b]]) for b in owners]
-            raise InputError(
-                f"The flat term {table.listing(names)} has no finite estimate: it separates the "
-                "classes, or has a level whose responses are all at a limit, such as counts of 0. "
-                "Write it outside flat(), so that its prior bounds it."
-            )
+    def _refuse_separation(self, free: np.ndarray) -> None:
+        gaps = int((self.groups == "gap").sum())
+        refuse_separation(self.problem, self.operator(free), self.state, gaps)
 
 
 def at_mode(problem: Problem, start: Start | None = None) -> tuple[Evidence, np.ndarray]:
