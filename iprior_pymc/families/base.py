@@ -49,13 +49,15 @@ class Response(ABC):
         The size of a large effect on f, by which the default priors are multiplied.
     is_monotone : bool
         Whether each output of `mean` depends on f alone, and only rises or only falls with it.
+    is_orthogonal : bool
+        Whether f would be no better known if the family's own parameters were known.
     wider : str or None
         What to use if counts vary more than it allows.
     """
 
     functions, contrasts = 1, np.ones((1, 1))
     link, unit = "probit", 1.0
-    is_discrete = is_monotone = True
+    is_discrete = is_monotone = is_orthogonal = True
     has_trials = False
     support = (-np.inf, np.inf)
     wider: str | None = None

@@ -33,6 +33,7 @@ class Beta(Family):
     """The beta family, with the precision ``phi`` of R's betareg and glmmTMB."""
 
     links = ("logit",)
+    is_orthogonal = False
     keys = ("phi",)
     groups = {**amplitude_priors(0.6), "phi": PHI}  # noqa: RUF012
     information_is_estimated = True

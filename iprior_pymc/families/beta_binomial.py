@@ -32,6 +32,7 @@ _LAW = _Law(name="beta_binomial")
 class BetaBinomial(Binomial):
     """The beta-binomial family. Two trials of one row have the correlation ``1 / (1 + phi)``."""
 
+    is_orthogonal = False
     keys = ("phi",)
     groups = {**Binomial.groups, "phi": PHI}  # noqa: RUF012
     information_is_estimated, wider = True, None

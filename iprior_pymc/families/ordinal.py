@@ -69,7 +69,7 @@ class Ordinal(Family):
     """The cumulative family. A response is its class's position in `classes`."""
 
     links = ("probit", "logit")
-    is_monotone = False
+    is_monotone = is_orthogonal = False
 
     def __init__(self, column: pd.Series, link: str, counts: np.ndarray) -> None:
         super().__init__(column, link, counts)

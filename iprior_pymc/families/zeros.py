@@ -87,7 +87,7 @@ def _terms(base: Any, is_discrete: bool, y: Array, known: Array, f: Array, extra
 class WithZeros(Family):
     """A `base` family with extra zeros."""
 
-    is_monotone = False
+    is_monotone = is_orthogonal = False
 
     def __init__(self, base: Family, columns: ZeroColumns) -> None:
         self.base, self._columns, self._own = base, columns, len(base.keys)

@@ -39,9 +39,8 @@ class LatentFit(KernelFit[LatentModel]):
         if not self._is_point:
             return Sampled(self.model.problem, self._fitted, self._get_new_weights)
         problem = self.model.problem
-        # Cutpoints and extra zeros go with f, so holding them would understate its errors.
         if self.method == "vem" or not (
-            problem.for_estimate.is_classical and problem.link.is_monotone
+            problem.for_estimate.is_classical and problem.link.is_orthogonal
         ):
             return self._mixture
         return Normal(problem, self._values, self._estimate.gaussians, np.ones(1), None)

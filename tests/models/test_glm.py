@@ -214,7 +214,7 @@ def test_the_workflow(name, method, tmp_path):
     assert len(fit.predict(new.head(0))) == 0
     far = DATA.head(2).assign(x=[-1e6, 1e6])
     with warnings.catch_warnings(action="error"):
-        assert fit.predict(far, "response")["mean"].notna().all()
+        assert fit.predict(far, "response").notna().all(axis=None)
         assert fit.log_predictive(far).notna().all()
 
 

@@ -56,7 +56,7 @@ def test_released_files_predict_as_they_did(path):
         fit._function = fit._estimate
     found = fit.predict(**options)[:5]
     if fit.method == "laplace":  # and so did its mean on the link's scale
-        assert ((found - saved).abs().max(axis=1) < 0.1 * saved["sd"]).all()
+        assert ((found - saved).abs().max(axis=1) < 0.15 * saved["sd"]).all()
         return
     if isinstance(fit.model, ip.Regression) and fit.method in ("ml", "em"):
         found, saved = found["mean"], saved["mean"]

@@ -63,6 +63,7 @@ def of_response(family: Response, at: Marginals, known: np.ndarray, prob: float)
     latent, extra = at.points(FEW_POINTS)
     rows = known[:, at.batch.rows, None], latent[..., 0], extra
     width = np.sqrt(between) + np.minimum(sd, np.abs(mean) + family.unit)
+    width = np.maximum(width, 0.1 * family.is_discrete)  # a count may be certain
     ends = (_quantile(family, *rows, p, mean, width) for p in ((1 - prob) / 2, (1 + prob) / 2))
     return np.array([mean, sd, *ends])
 

@@ -20,8 +20,8 @@ from iprior_pymc.inference.laplace import Normal, log_integral
 from iprior_pymc.parameters.definitions import GROUPS, group_of
 
 TOLERANCE = 0.03  # of an approximation, in posterior sds
-FEWEST_RUNS, _MOST = 8, 32  # values of the scales; powers of 2, which Sobol's points need
-_WIDENING = 1.25  # of the proposal, since the evidence has long tails
+FEWEST_RUNS, _RUNS = 8, 16  # values of the parameters, if that is two or more for each
+_MOST_PAIRS, _EVIDENCE_RUNS = 32, 64
 _FAINTEST = -3.0  # a log amplitude from which a vanished term can climb
 
 
@@ -88,7 +88,7 @@ class Uncertainty:
             return run.state.evidence + self.hyperprior.logp(free)[0] if run else -np.inf
 
         with allowed(False), np.errstate(all="ignore"):
-            return log_integral(logp, self.normal, 2 * _MOST) + self.hyperprior.log_constant
+            return log_integral(logp, self.normal, _EVIDENCE_RUNS) + self.hyperprior.log_constant
 
     def _reported(self, run: Run) -> Run:
         operator = self.operator(run.free)
@@ -99,20 +99,20 @@ class Uncertainty:
         """Give runs at evenly spread values of the scales, with their importance weights."""
         from scipy.stats import qmc
 
-        size = len(self.mode.free)
-        if not len(self.normal.sides(np.ones(size, dtype=bool))):
+        size, family = len(self.mode.free), self.problem.link
+        are_known = not len(self.normal.sides(np.ones(size, dtype=bool)))
+        if not size or (are_known and family.is_orthogonal):
             return [self._reported(self.mode)], np.ones(1)
-        count = 2 ** int(np.log2(np.clip(affordable, FEWEST_RUNS, _MOST)))
-        # Opposite pairs give a normal posterior its exact mean, whatever their weights.
-        cube = qmc.Sobol(size, scramble=False).random(count // 2) + 1 / count
+        # Opposite pairs along orthogonal columns give a normal posterior its exact moments.
+        pairs = min(max(np.clip(affordable, FEWEST_RUNS, _RUNS) // 2, size), _MOST_PAIRS)
+        cube = qmc.LatinHypercube(size, scramble=False, seed=0).random(pairs)
         cube[:, 0] /= 2
-        normals = np.vstack([ndtri(cube), -ndtri(cube)])
-        if count >= 2 * size:  # the nearest points whose covariance is the same in any direction
-            normals = linalg.polar(normals)[0] * np.sqrt(count * np.mean(normals**2))
+        normals = linalg.polar(ndtri(cube))[0] * np.sqrt(max(pairs, size))
+        normals = np.vstack([normals, -normals])
         # The widest axis comes first, so the order of the terms or classes changes nothing.
         normals = normals[:, np.argsort(np.argsort(-self.normal.root.diagonal()))]
         runs, logs = [], []
-        positions = self.mode.free + _WIDENING * normals @ self.normal.root
+        positions = self.mode.free + normals @ self.normal.root
         for run, z in zip(self.runs(positions), normals, strict=True):
             if run:
                 runs.append(self._reported(run))

@@ -1,0 +1,81 @@
+"""Standard errors after laplace, against the curvature of a likelihood written out in SciPy."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+from scipy.special import expit, ndtr
+from statsmodels.tools.numdiff import approx_hess
+
+import iprior_pymc as ip
+
+
+def ordinal(classes):
+    def log_density(y, f, logs):
+        cuts = np.r_[0, np.cumsum(np.exp(logs))]
+        cuts = np.r_[-np.inf, cuts - cuts.mean(), np.inf]
+        return np.log(ndtr(cuts[y + 1] - f) - ndtr(cuts[y] - f) + 1e-300)
+
+    def draw(x, rng):
+        return pd.qcut(3 * x + rng.normal(size=len(x)), classes, labels=False)
+
+    return {"family": "ordinal"}, draw, log_density, classes - 2
+
+
+def shapes(f, phi):
+    return phi * expit(f), phi * expit(-f)
+
+
+def with_zeros(y, logit, law):
+    return np.log(expit(logit) * (y == 0) + expit(-logit) * law.pmf(y))
+
+
+def counts(f, size):
+    return stats.nbinom(size, size / (size + np.exp(f)))
+
+
+CASES = {  # the options, a response, its log-density, and the family's own parameters
+    **{f"{classes} classes": ordinal(classes) for classes in (3, 5, 12)},
+    "beta": (
+        {"family": "beta"},
+        lambda x, rng: rng.beta(*shapes(0.5 * x - 2, 4)),
+        lambda y, f, own: stats.beta.logpdf(y, *shapes(f, np.exp(own))),
+        1,
+    ),
+    "beta-binomial": (
+        {"family": "beta_binomial", "trials": 50},
+        lambda x, rng: rng.binomial(50, rng.beta(*shapes(0.5 * x - 2, 4))),
+        lambda y, f, own: stats.betabinom.logpmf(y, 50, *shapes(f, np.exp(own))),
+        1,
+    ),
+    "extra zeros": (
+        {"family": "poisson", "zeros": "1"},
+        lambda x, rng: rng.poisson(np.exp(0.5 * x)) * (rng.random(len(x)) > 0.4),
+        lambda y, f, own: with_zeros(y, own, stats.poisson(np.exp(f))),
+        1,
+    ),
+    "negative binomial": (
+        {"family": "negative_binomial"},
+        lambda x, rng: counts(1 + 0.5 * x, 2).rvs(random_state=rng),
+        lambda y, f, own: counts(f, np.exp(own)).logpmf(y),
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("terms", ["flat(x)", "x"])
+@pytest.mark.parametrize("case", CASES)
+def test_standard_errors_allow_for_the_familys_own_parameters(case, terms):
+    (options, draw, log_density, own), rng = CASES[case], np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    y = draw(x, rng)
+
+    def loss(p):
+        return -log_density(y, p[0] + p[1] * x, p[2:]).sum()
+
+    best = optimize.minimize(lambda p: loss(p) / len(x), np.zeros(2 + own), tol=1e-8).x
+    errors = np.sqrt(np.diag(np.linalg.inv(approx_hess(best, loss, 1e-3))))[:2]
+    fit = ip.GLM(f"y ~ {terms}", pd.DataFrame({"x": x, "y": y}), **options).fit("laplace")
+    found = fit.coefficients()
+    assert found["sd"].to_numpy() == pytest.approx(errors, rel=0.06)
+    assert (abs(found["mean"] - best[:2]) < 0.25 * errors).all()
