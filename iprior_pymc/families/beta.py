@@ -13,6 +13,7 @@ from iprior_pymc.parameters.definitions import Group
 
 PHI = Group(None, 2.5, 2.0)  # from shares heaped at the ends to an sd of 0.02
 _LARGEST_LOGIT = 100.0
+_SOFTNESS = 0.2  # the width of the turn away from 0, as a share of a usual row's information
 
 
 def shapes(f: Array, phi: Array) -> tuple[np.ndarray, np.ndarray]:
@@ -27,6 +28,16 @@ def trigamma(x: Array) -> np.ndarray:
     s = r * r
     series = r + s * (1 / 2 + r * (1 / 6 - s * (1 / 30 - s * (1 / 42 - s * (1 / 30 - s / 14)))))
     return sum((1 / np.square(x + k) for k in range(5)), series)
+
+
+def observed_information(a: Array, b: Array, bends: Array, score: Array) -> np.ndarray:
+    """Give minus the slope of a `score`, from the `bends` in the shapes, kept smoothly above 0.
+
+    The second term has mean 0, but without it groups' effects would bias the coefficients.
+    """
+    first = (a * b / (a + b)) ** 2 * bends
+    whole = first + (a - b) / (a + b) * score
+    return (whole + np.hypot(whole, _SOFTNESS * first)) / (1 + np.hypot(1, _SOFTNESS))
 
 
 class Beta(Family):
@@ -75,7 +86,8 @@ class Beta(Family):
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         a, b = shapes(f, extra[0])
-        return (a * b / extra[0]) ** 2 * (trigamma(a) + trigamma(b))
+        score = a * b / extra[0] * (special.logit(y) - special.psi(a) + special.psi(b))
+        return observed_information(a, b, trigamma(a) + trigamma(b), score)
 
     @override
     def mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:

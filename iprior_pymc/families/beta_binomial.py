@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from iprior_pymc.common.errors import InputError
 from iprior_pymc.families.base import Terms, log_orders
-from iprior_pymc.families.beta import PHI, shapes, trigamma
+from iprior_pymc.families.beta import PHI, observed_information, shapes, trigamma
 from iprior_pymc.families.binomial import Binomial
 from iprior_pymc.kernels import Array
 
@@ -65,10 +65,9 @@ class BetaBinomial(Binomial):
 
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
-        """Leave out a multiple of the score, whose mean is 0."""
         a, b = shapes(f, extra[0])
         bends = (trigamma(s) - trigamma(s + k) for s, k in ((a, y), (b, known[0] - y)))
-        return (a * b / extra[0]) ** 2 * sum(bends)
+        return observed_information(a, b, sum(bends), self.terms(y, known, f, extra)[1])
 
     @override
     def law(self, known: Array, f: Array, extra: np.ndarray) -> Any:

@@ -17,6 +17,7 @@ from iprior_pymc.engines.latent.function import (
     Normal,
     Sampled,
     Variational,
+    Widened,
 )
 from iprior_pymc.engines.latent.sites import Curvature, Sites
 from iprior_pymc.engines.latent.uncertainty import FEWEST_RUNS, TOLERANCE, Uncertainty
@@ -43,7 +44,11 @@ class LatentFit(KernelFit[LatentModel]):
             problem.for_estimate.is_classical and problem.link.is_orthogonal
         ):
             return self._mixture
-        return Normal(problem, self._values, self._estimate.gaussians, np.ones(1), None)
+        (gaussian,), moves = self._estimate.gaussians, np.empty((problem.space.size + 1, 0))
+        if self.model.design.bars:
+            with self.model._threads():
+                moves = Uncertainty(problem.for_estimate, self._values[0], self._sites).flat_moves()
+        return Normal(problem, self._values, [Widened(gaussian, moves)], np.ones(1), None)
 
     @cached_property
     def _mixture(self) -> Mixture:

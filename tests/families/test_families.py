@@ -143,9 +143,11 @@ def test_the_derivatives_are_the_densitys(case):
                 ** 2
             )
         )
-        assert law.expect(lambda y: family.information(y, *given) + 0 * y) == pytest.approx(
-            expected
-        )
+        found = law.expect(lambda y: family.information(y, *given) + 0 * y)
+        is_softened = "phi" in family.keys  # which follows the slope, short of 0
+        assert found == pytest.approx(expected, rel=1e-3 if is_softened else 1e-6)
+        if is_softened:
+            assert information == pytest.approx(np.maximum((down - up) / (2 * h), 0), abs=0.1)
 
 
 @pytest.mark.parametrize("sd", [0.01, 0.5, 2.0])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, stats
-from scipy.special import expit, ndtr
+from scipy.special import expit, logsumexp, ndtr
 from statsmodels.tools.numdiff import approx_hess
 
 import iprior_pymc as ip
@@ -79,3 +79,44 @@ def test_standard_errors_allow_for_the_familys_own_parameters(case, terms):
     found = fit.coefficients()
     assert found["sd"].to_numpy() == pytest.approx(errors, rel=0.06)
     assert (abs(found["mean"] - best[:2]) < 0.25 * errors).all()
+
+
+GROUPED = {
+    "binomial": (
+        {"family": "binomial", "trials": 2},
+        lambda f, rng: rng.binomial(2, expit(f)),
+        lambda y, f, own: stats.binom.logpmf(y, 2, expit(f)),
+        0,
+    ),
+    "beta": (
+        {"family": "beta"},
+        lambda f, rng: rng.beta(*shapes(f / 2, 12)),
+        CASES["beta"][2],
+        1,
+    ),
+    "beta-binomial": (
+        {"family": "beta_binomial", "trials": 50},
+        lambda f, rng: rng.binomial(50, rng.beta(*shapes(f / 2, 8))),
+        CASES["beta-binomial"][2],
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", GROUPED)
+def test_coefficients_beside_a_bar_agree_with_quadrature_over_each_group(case):
+    (options, draw, log_density, own), rng = GROUPED[case], np.random.default_rng(0)
+    x = rng.normal(size=(300, 6))
+    y = draw(2 * x + rng.normal(size=(300, 1)), rng)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(31)
+
+    def loss(p):
+        f = p[0] + p[1] * x[..., None] + p[2] * nodes
+        return -logsumexp(log_density(y[..., None], f, p[3:]).sum(1), 1, weights).sum()
+
+    best = optimize.minimize(lambda p: loss(p) / x.size, [0, 1, 0.5, 2][: 3 + own], tol=1e-6).x
+    errors = np.sqrt(np.diag(np.linalg.inv(approx_hess(best, loss, 1e-3))))[:2]
+    table = pd.DataFrame({"x": x.ravel(), "y": y.ravel(), "g": np.arange(x.size) // 6})
+    found = ip.GLM("y ~ flat(x) + (1 | g)", table, **options).fit("laplace").coefficients()
+    assert found["sd"].to_numpy() == pytest.approx(errors, rel=0.06)
+    assert (abs(found["mean"] - best[:2]) < 0.3 * errors).all()

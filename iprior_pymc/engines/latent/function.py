@@ -18,6 +18,7 @@ from iprior_pymc.engines import mixtures
 from iprior_pymc.engines.function import FunctionPosterior, Part, as_joint
 from iprior_pymc.engines.latent import quadrature
 from iprior_pymc.engines.latent.augmented import NewWeights
+from iprior_pymc.engines.latent.gaussian import Gaussian
 from iprior_pymc.engines.latent.marginals import MANY_POINTS, Marginals
 from iprior_pymc.engines.latent.problem import Intercept, Problem
 from iprior_pymc.engines.latent.vem import Design
@@ -285,19 +286,36 @@ class Mixture(LatentFunction):
         return self.values[self._components(draws, None)][:, self.problem.parameters.extra].T
 
 
+class Widened:
+    """A `gaussian` of one function's weights, plus some `moves` times standard normals."""
+
+    def __init__(self, gaussian: Gaussian, moves: np.ndarray) -> None:
+        self.gaussian, self.moves, self.mean = gaussian, moves, gaussian.mean
+
+    def covariances(self, rows: Matrix) -> np.ndarray:
+        """Give the variance of each row of ``rows @ weights``."""
+        return self.gaussian.covariances(rows) + ((rows @ self.moves) ** 2).sum(1)[:, None, None]
+
+    def deviations(self, rng: np.random.Generator, draws: int) -> np.ndarray:
+        """Draw the weights less their mean."""
+        drawn = self.gaussian.deviations(rng, draws)
+        return drawn + (rng.standard_normal((draws, self.moves.shape[1])) @ self.moves.T)[..., None]
+
+
 class Normal(Mixture):
-    """One Gaussian of one function, whose linear reports need no draws."""
+    """One `Widened` Gaussian, whose linear reports need no draws."""
 
     dof = np.inf
 
     @cached_property
     def _root(self) -> np.ndarray:
-        factor, design = self.gaussians[0].joint.factor, self.design
+        (own,), design = self.gaussians, self.design
+        factor = own.gaussian.joint.factor
         flat = sum(
             coded_width(design.variables, b.members) for b in design.blocks if b.kind == "flat"
         )
         normals = mixtures.root_normals(factor.normals, flat, DRAWS, np.random.default_rng(0))
-        return np.hstack([self.gaussians[0].mean, factor.deviations(normals)])
+        return np.hstack([own.mean, factor.deviations(normals), own.moves])
 
     @override
     def joint(self, inputs: Inputs, part: Part) -> np.ndarray:

@@ -22,6 +22,7 @@ from iprior_pymc.parameters.definitions import GROUPS, group_of
 TOLERANCE = 0.03  # of an approximation, in posterior sds
 FEWEST_RUNS, _RUNS = 8, 16  # values of the parameters, if that is two or more for each
 _MOST_PAIRS, _EVIDENCE_RUNS = 32, 64
+_STEP = 0.2  # in sds, for a slope
 _FAINTEST = -3.0  # a log amplitude from which a vanished term can climb
 
 
@@ -95,13 +96,22 @@ class Uncertainty:
         gaussian = approximation.reported(self.problem, operator, run.state)
         return Run(run.free, replace(run.state, gaussian=gaussian))
 
+    def flat_moves(self) -> np.ndarray:
+        """Give the moves of the flat weights and the intercept, for each axis of the parameters.
+
+        Under a link, the coefficients grow with the groups' sd, and so share its error.
+        """
+        mean, flat = self.mode.state.gaussian.mean, self.problem.space.flat
+        runs = self.runs(self.mode.free + _STEP * self.normal.root)
+        moves = np.hstack([mean[:, :0], *(run.state.gaussian.mean - mean for run in runs if run)])
+        moves[: flat.start] = moves[flat.stop : -1] = 0
+        return moves / _STEP
+
     def weighted(self, affordable: int) -> tuple[list[Run], np.ndarray]:
         """Give runs at evenly spread values of the scales, with their importance weights."""
         from scipy.stats import qmc
 
-        size, family = len(self.mode.free), self.problem.link
-        are_known = not len(self.normal.sides(np.ones(size, dtype=bool)))
-        if not size or (are_known and family.is_orthogonal):
+        if not (size := len(self.mode.free)):
             return [self._reported(self.mode)], np.ones(1)
         # Opposite pairs along orthogonal columns give a normal posterior its exact moments.
         pairs = min(max(np.clip(affordable, FEWEST_RUNS, _RUNS) // 2, size), _MOST_PAIRS)
