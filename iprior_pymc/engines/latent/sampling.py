@@ -15,7 +15,6 @@ from iprior_pymc.engines.latent.gaussian import Joint
 from iprior_pymc.engines.latent.problem import Problem
 from iprior_pymc.engines.latent.shapes import can_interpolate
 from iprior_pymc.inference import advi, nuts
-from iprior_pymc.inference.density import Density
 from iprior_pymc.inference.guide import MAX_SIZE
 from iprior_pymc.inference.weighing import NoGuideError
 from iprior_pymc.parameters.definitions import group_of
@@ -26,6 +25,7 @@ _SEPARABLE = nuts.Run(tune=300, target_accept=0.99)  # each row's likelihood is 
 _COSTLY, _ROW = 50_000, 100  # products in a gradient, and what a row's likelihood is worth
 _LONG_PASS, _PASSES = 200_000, 100  # such products, and the passes that a draw's steps are worth
 _MOST_TRIES = 100  # of the weights for each draw; more would cost as much as the steps they spare
+_CHEAP_TRIES, _TRY_COLUMNS = 8, 5  # what easy steps cost: so many tries, or one for so many columns
 _FEW_ROWS, _MANY_DOF = 300, 100
 _MOST_ERROR = 0.05  # in the log-likelihood, which would misweigh a draw by 5%
 _PATIENCE = 2  # runs on the weights that may fail, before the parameters are sampled alone
@@ -70,17 +70,18 @@ def sample(
         found, error = run(can_interpolate(problem.space))
         return found if error < _MOST_ERROR else run(False)[0]
 
-    if method != "nuts" or not _collapsing_repays(evidence):
+    most = _tries_that_repay(evidence) if method == "nuts" else 0
+    if not (most and (found := collapsed()) and found.tries < most):
         with suppress(_SlowChainsError):
             return jointly(give_up)
-    if density := collapsed():
+    if found := collapsed():
         with suppress(NoGuideError):
             first = nuts.Run(nuts.FEWER_DRAWS)
-            return nuts.sample(density, checked_variables(problem), first=first, **options)
+            return nuts.sample(found.density(), checked_variables(problem), first=first, **options)
     return jointly(lambda: None)
 
 
-def _collapsed(evidence: Evidence, centre: np.ndarray, options: dict[str, Any]) -> Density | None:
+def _collapsed(evidence: Evidence, centre: np.ndarray, options: dict[str, Any]) -> Collapsed | None:
     """Give the density of the parameters alone, if the weights' posterior allows it."""
     problem, size = evidence.problem, len(evidence.hyperprior.start)
     if not (0 < size <= MAX_SIZE and isinstance(evidence.state.gaussian, Joint)):
@@ -89,7 +90,7 @@ def _collapsed(evidence: Evidence, centre: np.ndarray, options: dict[str, Any]) 
     # A shape makes every step dear, while tries on a few rows stay cheap.
     is_cheap = problem.space.design.shaped and len(problem.likelihood.units) <= _FEW_ROWS
     is_near = collapsed.tries <= _MOST_TRIES * (3 if is_cheap else 1)
-    return collapsed.density() if is_near and not collapsed.has_long_tail else None
+    return collapsed if is_near and not collapsed.has_long_tail else None
 
 
 def _row_work(problem: Problem) -> int:
@@ -98,15 +99,17 @@ def _row_work(problem: Problem) -> int:
     return problem.base.size * problem.space.width + terms * _ROW
 
 
-def _collapsing_repays(evidence: Evidence) -> bool:
-    """Weigh one factorisation for each draw against a pass over the rows for each step."""
+def _tries_that_repay(evidence: Evidence) -> float:
+    """Weigh a factorisation and some tries for each draw against a pass for each of its steps."""
     problem, gaussian = evidence.problem, evidence.state.gaussian
-    least = max(_LONG_PASS, problem.joint_operations / _PASSES)
-    if problem.space.design.shaped or _row_work(problem) > least:
-        return True
+    if problem.space.design.shaped:
+        return np.inf
     # Past its head, the whitening of well determined weights is poor, and a draw takes many steps.
     dof = np.vdot(gaussian.precisions, gaussian.covariances(gaussian.design))
-    return bool(dof - problem.space.own_size > _MANY_DOF)
+    if dof - problem.space.own_size > _MANY_DOF:
+        return np.inf
+    is_long = _row_work(problem) > max(_LONG_PASS, problem.joint_operations / _PASSES)
+    return is_long * max(_CHEAP_TRIES, problem.space.width / _TRY_COLUMNS)
 
 
 def _jointly(

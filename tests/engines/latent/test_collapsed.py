@@ -121,7 +121,7 @@ def draws(fit):
 def test_the_draws_are_those_of_nuts_on_the_weights(name, monkeypatch):
     model = MODELS[name](table(2500))
     quick = model.fit(seed=0, draws=1000)
-    monkeypatch.setattr(sampling, "_collapsing_repays", lambda _: False)
+    monkeypatch.setattr(sampling, "_tries_that_repay", lambda _: 0)
     whole = model.fit(seed=0, draws=1500)
     assert "guide_efficiency" in quick.idata.attrs
     assert "guide_efficiency" not in whole.idata.attrs
@@ -149,7 +149,7 @@ def test_the_weights_are_sampled_too_if_the_tries_would_miss_a_tail(terms, monke
 
 @pytest.mark.parametrize("rows", [3, 30])
 def test_a_level_without_events_gets_the_long_tail_that_quadrature_gives_it(rows, monkeypatch):
-    monkeypatch.setattr(sampling, "_collapsing_repays", lambda _: True)
+    monkeypatch.setattr(sampling, "_tries_that_repay", lambda _: np.inf)
     data = without_events(rows)
     model = ip.GLM("count ~ (1 | h)", data, "poisson", fixed={"intercept": 0.7})
     fit, prior = model.fit(seed=0, draws=4000), model.problem.hyperprior()
@@ -182,7 +182,7 @@ def test_stretched_tries_estimate_the_same_density(name, monkeypatch):
 
 
 def test_a_group_of_one_row_gets_the_long_tail_that_quadrature_gives_it(monkeypatch):
-    monkeypatch.setattr(sampling, "_collapsing_repays", lambda _: True)
+    monkeypatch.setattr(sampling, "_tries_that_repay", lambda _: np.inf)
     rng, groups = np.random.default_rng(0), np.r_[np.arange(2500) % 10, 10]
     y = rng.gamma(1.0, np.exp(1.5 * rng.normal(size=11))[groups])
     data = pd.DataFrame({"y": np.r_[y[:-1], 0.2], "g": groups.astype(str)})
@@ -229,8 +229,18 @@ def test_a_skewed_level_does_not_keep_the_ranks_growing():
     assert max(model.features.ranks.values()) <= 30
 
 
+@pytest.mark.parametrize(("groups", "is_collapsed"), [(10, True), (200, False)])
+def test_many_small_groups_are_sampled_with_their_weights(groups, is_collapsed):
+    rng, g = np.random.default_rng(0), np.arange(3000) % groups
+    x = rng.normal(size=len(g))
+    y = x / 2 + 1.2 * rng.normal(size=groups)[g] > rng.normal(size=len(g))
+    fit = ip.Probit("y ~ x + (1 | g)", pd.DataFrame({"x": x, "g": g, "y": y})).fit(seed=0)
+    assert fit.converged and ("guide_efficiency" in fit.idata.attrs) == is_collapsed
+    assert fit.coefficients().loc["x", "mean"] == pytest.approx(0.5, abs=0.1)
+
+
 def test_many_responses_in_a_few_cells_count_as_many_rows():
     data = table(3000).assign(size=lambda rows: np.exp(rows["x"]))
     for response, family, repays in (("size", "gamma", True), ("count", "poisson", False)):
         problem = ip.GLM(f"{response} ~ (1 | g)", data, family).problem
-        assert sampling._collapsing_repays(at_mode(problem)[0]) == repays
+        assert (sampling._tries_that_repay(at_mode(problem)[0]) > 0) == repays
