@@ -79,6 +79,7 @@ def test_standard_errors_allow_for_the_familys_own_parameters(case, terms):
     found = fit.coefficients()
     assert found["sd"].to_numpy() == pytest.approx(errors, rel=0.06)
     assert (abs(found["mean"] - best[:2]) < 0.25 * errors).all()
+    assert fit.summary().loc["intercept", "sd"] == pytest.approx(errors[0], rel=0.06)
 
 
 GROUPED = {
