@@ -97,3 +97,15 @@ def test_loo_does_not_flatter_many_estimated_scales():
     held = ip.Regression("y ~ .", data, fixed=point.estimates.drop("psi").to_dict()).fit("ml")
     assert held.loo().elpd > sampled.loo().elpd + 4
     assert point.loo().elpd == approx(sampled.loo().elpd, abs=1.5)
+
+
+@pytest.mark.parametrize("family", ["gamma", "poisson", "negative_binomial"])
+def test_a_response_far_from_the_data_has_about_the_interval_of_its_mean(family):
+    rng, far = np.random.default_rng(0), pd.DataFrame({"x": [100.0]})
+    data = pd.DataFrame({"x": rng.normal(size=60), "y": 1 + rng.poisson(1, 60)})
+    fit = ip.GLM("y ~ flat(x)", data, family).fit("laplace")
+    link, found = (fit.predict(far, kind=kind, prob=0.9).iloc[0] for kind in ("link", "response"))
+    assert link["sd"] > 6  # so the family's own spread is next to nothing in logs
+    assert np.log(found["upper"]) == pytest.approx(link["upper"], abs=0.05 * link["sd"])
+    lower = np.exp(link["lower"]) if family == "gamma" else 0
+    assert found["lower"] == pytest.approx(lower, rel=0.5, abs=0)

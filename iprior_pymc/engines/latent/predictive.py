@@ -58,29 +58,28 @@ def of_response(family: Response, at: Marginals, known: np.ndarray, prob: float)
         return np.stack([mean, np.nan_to_num(variance, nan=np.inf, posinf=np.inf)], axis=-1)
 
     means, variances = at.moments(moments, family.unit)
-    mean, between = means[:, 0], variances[:, 0]
-    sd = np.sqrt(between + np.nan_to_num(means[:, 1], nan=np.inf, posinf=np.inf))
+    sd = np.sqrt(variances[:, 0] + np.nan_to_num(means[:, 1], nan=np.inf, posinf=np.inf))
     latent, extra = at.points(FEW_POINTS)
     rows = known[:, at.batch.rows, None], latent[..., 0], extra
-    width = np.sqrt(between) + np.minimum(sd, np.abs(mean) + family.unit)
-    width = np.maximum(width, 0.1 * family.is_discrete)  # a count may be certain
-    ends = (_quantile(family, *rows, p, mean, width) for p in ((1 - prob) / 2, (1 + prob) / 2))
-    return np.array([mean, sd, *ends])
+    ends = (_quantile(family, *rows, p) for p in ((1 - prob) / 2, (1 + prob) / 2))
+    return np.array([means[:, 0], sd, *ends])
 
 
 def _quantile(
-    family: Response,
-    known: np.ndarray,
-    f: np.ndarray,
-    extra: np.ndarray,
-    p: float,
-    centre: np.ndarray,
-    width: np.ndarray,
+    family: Response, known: np.ndarray, f: np.ndarray, extra: np.ndarray, p: float
 ) -> np.ndarray:
     """Invert the distribution function, which for counts is first joined up between them."""
+    # The search starts from f's own quantile, since a long tail may hold all of the mean and sd.
+    start = known, np.quantile(f, p, axis=1)[:, None], np.median(extra, axis=2, keepdims=True)
+    centre = family.response_mean(*start)[:, 0]
+    width = np.fmin(np.sqrt(family.law(*start).var()[:, 0]), np.abs(centre) + family.unit)
+    width = np.maximum(width, 0.1 if family.is_discrete else np.spacing(np.abs(centre)))
+
+    def place(z: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return centre[rows] + width[rows] * np.sinh(z)
 
     def excess(z: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        q, rows = (centre[rows] + width[rows] * z)[..., None], rows.astype(int)
+        q = place(z, rows := rows.astype(int))[..., None]
         law = family.law(known[:, rows], f[rows], extra[:, rows])
         below = np.floor(q) if family.is_discrete else q
         reached = law.cdf(below)
@@ -88,11 +87,12 @@ def _quantile(
             reached += (q - below) * law.pmf(below + 1)
         return reached.mean(axis=-1) - p
 
-    rows, z = np.arange(len(centre)), special.ndtri(p) * np.ones(len(centre))
+    rows, z = np.arange(len(f)), np.full(len(f), np.arcsinh(special.ndtri(p)))
     bracket = elementwise.bracket_root(excess, z - 0.5, z + 0.5, args=(rows,)).bracket
-    tolerances = {"xatol": 1e-6, "fatol": 1e-3 * min(p, 1 - p)}
-    found = elementwise.find_root(excess, bracket, args=(rows,), tolerances=tolerances).x
-    found = np.where(abs(centre / width + found) < 2e-6, 0, centre + width * found)  # an atom at 0
+    tolerances = {"xatol": 1e-7, "fatol": 1e-3 * min(p, 1 - p)}
+    z = elementwise.find_root(excess, bracket, args=(rows,), tolerances=tolerances).x
+    found = place(z, rows)
+    found[abs(found) < 2e-7 * np.hypot(centre, width)] = 0  # an atom
     return np.ceil(found) + 0.0 if family.is_discrete else found.clip(*family.support)
 
 
