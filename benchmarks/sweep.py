@@ -48,6 +48,7 @@ TERMS = [
     "auto(area, year, lot, air)",
 ]
 GROUPS = ["", "", " + (1 | place)", " + (area | place)", " + (1 | place) + (1 | sold)"]
+GROUPS += [" + (1 | street)"]  # of 8 houses each
 SMOOTHED = ["area", "year", "east", "north"]
 COUNTS = [{}, {}, {"offset": "shift"}, {"zeros": "air"}]
 ERRORS = [{}, {}, {"weights": "weight"}, {"log_sigma": "air + area"}, {"error_correlation": "AR1"}]
@@ -81,6 +82,8 @@ def table(rows, family, rng):
     }
     more = {"weight": rng.uniform(0.5, 2, rows), "shift": rng.normal(0, 0.1, rows)}
     more |= {"step": data.groupby("place").cumcount(), "ended": times < 2}
+    ranks = data.groupby("place")["year"].rank(method="first").astype(int)
+    more["street"] = data["place"].astype(str) + (ranks // 8).astype(str)
     return data.assign(y=responses.get(family, noisy), **more)
 
 
