@@ -86,8 +86,7 @@ class Beta(Family):
     @override
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         a, b = shapes(f, extra[0])
-        score = a * b / extra[0] * (special.logit(y) - special.psi(a) + special.psi(b))
-        return observed_information(a, b, trigamma(a) + trigamma(b), score)
+        return observed_information(a, b, trigamma(a) + trigamma(b), self.score(y, known, f, extra))
 
     @override
     def mean(self, known: Array, f: np.ndarray, extra: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ class BetaBinomial(Binomial):
     def information(self, y: Array, known: Array, f: Array, extra: np.ndarray) -> np.ndarray:
         a, b = shapes(f, extra[0])
         bends = (trigamma(s) - trigamma(s + k) for s, k in ((a, y), (b, known[0] - y)))
-        return observed_information(a, b, sum(bends), self.terms(y, known, f, extra)[1])
+        return observed_information(a, b, sum(bends), self.score(y, known, f, extra))
 
     @override
     def law(self, known: Array, f: Array, extra: np.ndarray) -> Any:
