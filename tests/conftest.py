@@ -6,6 +6,8 @@ import pytest
 # Test workers already fill the cores; BLAS threads on top of them only compete.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# PyTensor otherwise records the stack for each node of a graph.
+os.environ.setdefault("PYTENSOR_FLAGS", "traceback__limit=0")
 # With PyMC loaded, each full collection walks through a million objects.
 gc.set_threshold(50_000)
 

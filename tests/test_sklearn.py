@@ -100,7 +100,15 @@ def test_bad_parameters_are_refused_at_fit(data):
 
 @pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore::iprior_pymc.InputWarning")
-@pytest.mark.parametrize("family", ["binomial", "ordinal", "student_t", "poisson"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        "binomial",
+        "poisson",
+        pytest.param("ordinal", marks=pytest.mark.validation),
+        pytest.param("student_t", marks=pytest.mark.validation),
+    ],
+)
 def test_the_tags_follow_the_family(family):
     kind = IPriorClassifier if family in ("binomial", "ordinal") else IPriorRegressor
     results = check_estimator(kind("linear", family=family), on_skip=None, on_fail=None)

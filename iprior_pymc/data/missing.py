@@ -19,7 +19,8 @@ type Gaps = dict[str, np.ndarray]  # for each column that lacks any value, the r
 def gaps_in(frame: pd.DataFrame, names: Collection[str] | None = None) -> Gaps:
     """Find the missing values and blank labels of a tidy frame, or of those `names` that it has."""
     if names is not None:
-        frame = frame.loc[:, frame.columns.isin(names)]
+        wanted = set(names)
+        frame = frame.iloc[:, [name in wanted for name in frame.columns.tolist()]]
     absent = frame.isna().to_numpy(dtype=bool, copy=True)
     for at, dtype in enumerate(frame.dtypes):
         if dtype.kind in "OU":

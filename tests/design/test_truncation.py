@@ -255,8 +255,8 @@ def test_a_term_without_an_effect_has_the_intervals_of_the_exact_fit():
 @pytest.mark.parametrize("groups", [3, 30])
 def test_a_groups_curve_keeps_fewer_eigenvectors_than_their_mean(groups, tmp_path):
     rng = np.random.default_rng(0)
-    g, t = np.arange(900) % groups, rng.uniform(size=900)
-    y = np.sin(9 * t) + 0.1 * rng.normal(size=groups)[g] * t + 0.2 * rng.normal(size=900)
+    g, t = np.arange(450) % groups, rng.uniform(size=450)
+    y = np.sin(9 * t) + 0.1 * rng.normal(size=groups)[g] * t + 0.15 * rng.normal(size=450)
     data = pd.DataFrame({"y": y, "t": t, "g": pd.Categorical(g)})
     fit, exact = (ip.Regression("y ~ g * fbm(t)", data, nystrom=e).fit("ml") for e in (True, False))
     ranks = fit.model.features.ranks

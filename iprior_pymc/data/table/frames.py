@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
@@ -49,9 +50,9 @@ def require_columns(
     names: Iterable[str], available: Sequence[str] | pd.Index, advice: str = ""
 ) -> None:
     """Refuse a name that is not among the columns exactly once."""
-    counts = pd.Series(available, dtype=object).value_counts().to_dict()
+    counts = Counter(np.asarray(available, dtype=object))
     for name in names:
-        if counts.get(name, 0) > 1:
+        if counts[name] > 1:
             raise InputError(f"Column {name!r} appears {counts[name]} times in the data.")
         if name not in counts:
             lower = {column.lower(): column for column in counts}

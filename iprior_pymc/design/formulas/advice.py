@@ -14,7 +14,9 @@ def on_defaults(formula: Formula, frame: pd.DataFrame) -> None:
     factors = formula.factors
     uses = Counter(name for f in factors for each in f.inputs for name in each.columns)
     bare = [f.name for f in factors if f.kernel is None and f.inputs[0].tree is None]
-    frame = frame[[name for name in bare if uses[name] == 1]]
+    if not (bare := [name for name in bare if uses[name] == 1]):
+        return
+    frame = frame[bare]
     for name in table.likely_ids(frame):
         advise(
             f"Column {name!r} looks like an id, but is used as a number. Write "

@@ -147,7 +147,7 @@ def test_the_weights_are_sampled_too_if_the_tries_would_miss_a_tail(terms, monke
     assert "guide_efficiency" not in model.fit(seed=0, draws=100, tune=100).idata.attrs
 
 
-@pytest.mark.parametrize("rows", [3, 30])
+@pytest.mark.parametrize("rows", [3, pytest.param(30, marks=pytest.mark.validation)])
 def test_a_level_without_events_gets_the_long_tail_that_quadrature_gives_it(rows, monkeypatch):
     monkeypatch.setattr(sampling, "_tries_that_repay", lambda _: np.inf)
     data = without_events(rows)

@@ -83,7 +83,11 @@ def test_arrhythmia_beats_the_r_package():
 
 @pytest.mark.parametrize(
     ("kernel", "percent"),
-    [("linear(cols('x*')", 54), ("fbm(cols('x*')", 40), ("se(cols('x*'), lengthscale=1", 34)],
+    [
+        ("linear(cols('x*')", 54),
+        pytest.param("fbm(cols('x*')", 40, marks=pytest.mark.validation),
+        pytest.param("se(cols('x*'), lengthscale=1", 34, marks=pytest.mark.validation),
+    ],
 )
 def test_vowel_has_the_thesis_s_test_errors(kernel, percent):
     vowel = ip.datasets.load("vowel")
