@@ -9,8 +9,6 @@ import xarray as xr
 from iprior_pymc.common.display import interval_name
 from iprior_pymc.common.options import require_probability
 from iprior_pymc.common.threads import with_model_threads
-from iprior_pymc.design.terms import take
-from iprior_pymc.engines.function import Part
 from iprior_pymc.families.ordinal import Ordinal
 from iprior_pymc.results.base import DEFAULT_PROB, summarise_draws
 from iprior_pymc.results.latent_predictions import LatentPredictor
@@ -33,11 +31,7 @@ class GLMFit(LatentPredictor):
     @property
     @override
     def _errors(self) -> pd.Series:
-        errors, model = super()._errors.copy(), self.model
-        if not model.family.is_orthogonal and "intercept" not in model.fixed:
-            # The stored error holds the family's own parameters at their estimates.
-            inputs, level = take(model.design.inputs, slice(0, 1)), Part(False, True, False)
-            errors["intercept"] = self._function.summary(inputs, level, DEFAULT_PROB)[1].item()
+        errors = super()._errors
         if len(derived := self.estimates.index.difference(errors.index)):
             drawn = summarise_draws(self._all_draws[list(self._natural)], DEFAULT_PROB, False)
             errors = pd.concat([errors, drawn["sd"][derived]])

@@ -8,6 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc.common.errors import advise
+from iprior_pymc.design.terms import take
+from iprior_pymc.engines.function import Part
 from iprior_pymc.engines.latent import approximation, loo, training
 from iprior_pymc.engines.latent.augmented import NewWeights
 from iprior_pymc.engines.latent.draws import few_weights, from_mixture, with_weights
@@ -25,6 +27,7 @@ from iprior_pymc.inference.groups import require_room
 from iprior_pymc.inference.output import results
 from iprior_pymc.results import checks
 from iprior_pymc.results.averages import ResponseDraws, Rows, response_draws
+from iprior_pymc.results.base import DEFAULT_PROB
 from iprior_pymc.results.kernel import KernelFit
 from iprior_pymc.specs.latent import LatentModel
 
@@ -178,7 +181,13 @@ class LatentFit(KernelFit[LatentModel]):
     @property
     def _errors(self) -> pd.Series:
         """The standard errors of a point estimate: of its log, for a positive parameter."""
-        return self._results["approximation"]["error"].to_series()
+        errors, model = self._results["approximation"]["error"].to_series().copy(), self.model
+        # The stored errors of the intercepts hold the other parameters at their estimates.
+        if model.design.bars or not model.problem.link.is_orthogonal:
+            inputs, level = take(model.design.inputs, slice(0, 1)), Part(False, True, False)
+            sds = self._function.summary(inputs, level, DEFAULT_PROB)[1, 0]
+            errors.iloc[: len(sds)] = np.where(errors.iloc[: len(sds)].isna(), np.nan, sds)
+        return errors
 
     @property
     def elbo(self) -> pd.Series:

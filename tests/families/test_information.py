@@ -1,5 +1,7 @@
 """Standard errors after laplace, against the curvature of a likelihood written out in SciPy."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy.special import expit, logsumexp, ndtr
 from statsmodels.tools.numdiff import approx_hess
 
 import iprior_pymc as ip
+from iprior_pymc.engines.latent.uncertainty import Uncertainty
 
 
 def ordinal(classes):
@@ -121,3 +124,41 @@ def test_coefficients_beside_a_bar_agree_with_quadrature_over_each_group(case):
     found = ip.GLM("y ~ flat(x) + (1 | g)", table, **options).fit("laplace").coefficients()
     assert found["sd"].to_numpy() == pytest.approx(errors, rel=0.06)
     assert (abs(found["mean"] - best[:2]) < 0.3 * errors).all()
+
+
+def few_groups():
+    rng, g = np.random.default_rng(0), np.arange(200) % 5
+    x = rng.normal(size=200)
+    f = 0.7 * x + 1.2 * rng.normal(size=5)[g]
+    noisy = f + rng.normal(size=200)
+    responses = {
+        "k": rng.poisson(np.exp(f)),
+        "two": noisy > 0,
+        "three": np.digitize(noisy, [0, 1]),
+    }
+    return pd.DataFrame({"g": g, "x": x, **responses})
+
+
+@pytest.mark.parametrize("response", ["k", "two", "three"])
+def test_an_intercepts_error_allows_for_that_of_the_groups_sd(response):
+    kind = partial(ip.GLM, family="poisson") if response == "k" else ip.Probit
+    model = kind(f"{response} ~ x + (1 | g)", few_groups())
+    found, right = (
+        fit.summary()["sd"].filter(like="intercept").to_numpy()
+        for fit in (model.fit("fast"), model.fit(seed=0))
+    )
+    assert found == pytest.approx(right, rel=0.11)
+
+
+def test_a_refit_that_fails_takes_nothing_from_the_coefficients_errors(monkeypatch):
+    model, runs = ip.GLM("k ~ flat(x) + (1 | g)", few_groups(), "poisson"), Uncertainty.runs
+    fit = model.fit("laplace")
+    uncertainty = Uncertainty(model.problem.for_estimate, fit._values[0], fit._sites)
+    right = uncertainty.flat_moves()
+
+    def only_smaller(self, positions):
+        pairs = zip(runs(self, positions), positions, strict=True)
+        return (run if free < self.mode.free else None for run, free in pairs)
+
+    monkeypatch.setattr(Uncertainty, "runs", only_smaller)
+    assert uncertainty.flat_moves() == pytest.approx(-right, abs=0.3 * abs(right).max())

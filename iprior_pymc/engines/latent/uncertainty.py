@@ -102,7 +102,9 @@ class Uncertainty:
         Under a link, the coefficients grow with the groups' sd, and so share its error.
         """
         mean, flat = self.mode.state.gaussian.mean, self.problem.space.flat
-        runs = self.runs(self.mode.free + _STEP * self.normal.root)
+        # A step back serves as well where the step forward fails.
+        sides = (self.runs(self.mode.free + np.outer([_STEP, -_STEP], e)) for e in self.normal.root)
+        runs = (next(filter(None, each), None) for each in sides)
         moves = np.hstack([mean[:, :0], *(run.state.gaussian.mean - mean for run in runs if run)])
         moves[: flat.start] = moves[flat.stop : -1] = 0
         return moves / _STEP
