@@ -113,3 +113,28 @@ def test_a_contrast_counts_the_new_weights_of_an_interaction(model, method):
     found = fit.contrast("x", 1, 0).iloc[0]
     assert found["mean"] == approx(predicted[0] - predicted[1], abs=0.005 * found["sd"])
     assert found["sd"] == approx(np.std(drawn[0] - drawn[1]), rel=0.1)
+
+
+@pytest.mark.parametrize("terms", ["fbm(x)", "g * fbm(x)", "fbm(x) * fbm(b)"])
+@pytest.mark.parametrize(
+    "rounded", [lambda x: np.nextafter(x, 9), np.float32, lambda x: x.round(6)]
+)
+def test_repeats_that_differ_by_rounding_are_repeats(terms, rounded):
+    rng, x = np.random.default_rng(0), np.tile(np.arange(1, 13) / 9, 10)
+    data = pd.DataFrame({"x": x, "b": np.arange(120) // 24, "g": np.repeat([*"pq"], 60)})
+    data["y"] = np.sin(6 * x) + 0.1 * rng.normal(size=120)
+    saved = data.assign(x=np.where(rng.random(120) < 0.5, rounded(x), x))
+    new = pd.DataFrame({"x": [0.4, 0.75, 1.4, 1.7], "b": 2, "g": "p"})
+    found, right = (ip.Regression(f"y ~ {terms}", e).fit("ml").predict(new) for e in (saved, data))
+    assert_allclose(found, right, atol=0.005)
+
+
+def test_inputs_that_centring_makes_equal_are_repeats():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": np.r_[10.0 ** -rng.uniform(30, 60, 70), rng.normal(size=30)]})
+    data["y"] = np.sin(2 * data["x"]) + 0.1 * rng.normal(size=100)
+    found, right = (
+        ip.Regression("y ~ fbm(x)", each).fit("ml").predict(GRID / 10)
+        for each in (data, data.round({"x": 20}))
+    )
+    assert_allclose(found, right, atol=1e-3)
