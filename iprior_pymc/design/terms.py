@@ -45,6 +45,7 @@ from iprior_pymc.design.variables import (
 )
 from iprior_pymc.kernels import FBM, RADIAL, Array
 
+_MOST_FAR_RATIO = 1e11  # which leaves the ordinary rows about four digits of their kernel
 _DEFAULT_OPTIONS = {
     ("degree", 2),
     ("standardize", True),
@@ -205,9 +206,7 @@ class Design:
         self.cells = len(examples)
         self._refuse_overflow()
         on_defaults(formula, frame)
-        suspects = (each for v in self.variables if v.far.any() for each in v.factor.inputs)
-        for column in (each(frame) for each in dict.fromkeys(suspects)):
-            table.warn_of_far_values(column, table.far_values(table.numbers(column)))
+        self._check_far_values(frame)
         for variable in self.variables:
             if isinstance(variable, Labels) and not {"sigma", "psi"} & set(fixed or {}):
                 on_lone_rows(variable.factor.name, len(variable.levels), counts.sum())
@@ -245,6 +244,20 @@ class Design:
                     "to square. Change the unit of its columns.",
                     refuse=True,
                 )
+
+    def _check_far_values(self, frame: pd.DataFrame) -> None:
+        for variable in self.variables:
+            if isinstance(variable, Smooth) and variable.far_ratio > _MOST_FAR_RATIO:
+                rows = table.listing(frame.index[variable.far[variable.codes]])
+                advise(
+                    f"Column {variable.factor.name!r} has values in row(s) {rows} so far from its "
+                    f"others that rounding would hide those from {variable.factor.label}. Correct "
+                    "or drop these rows, or transform the column.",
+                    refuse=True,
+                )
+        suspects = (each for v in self.variables if v.far.any() for each in v.factor.inputs)
+        for column in (each(frame) for each in dict.fromkeys(suspects)):
+            table.warn_of_far_values(column, table.far_values(table.numbers(column)))
 
     def _expand_terms(self, mains: set[int]) -> None:
         """Make the blocks. A product shares its variables' scales if they were written `mains`.

@@ -75,17 +75,13 @@ class Truncated(Approximation):
     def first(cls, design: Design, can_be_exact: bool = False) -> "Truncated | None":
         """Give the smallest set to try; None if no kernel can be truncated.
 
-        If a model `can_be_exact`, it has two reasons to keep kernels whole. With few inputs,
-        truncation is the quicker only for some kernels. And a far value takes
-        nearly all of its kernel's size, so a search on few eigenvectors can miss the scale that
-        suits the other rows.
+        A model of few inputs that `can_be_exact` gains from truncation only for some kernels.
         """
         keys = dict.fromkeys(smooth_part(design, block.members) for block in design.blocks)
         wide = [key for key in keys if exact_width(design, key) > FEW_VALUES]
-        if can_be_exact:
-            if design.cells <= _FEW_CELLS and not all(_repays(design, key) for key in wide):
-                return None
-            wide = [key for key in wide if not any(design.variables[k].far.any() for k in key)]
+        is_small = can_be_exact and design.cells <= _FEW_CELLS
+        if is_small and not all(_repays(design, key) for key in wide):
+            return None
         # A smooth function's best degrees of freedom grow about as the fifth root of the rows.
         rank, ranks = round(4 * len(design.counts) ** 0.2), {}
         for key in [*((k,) for k in sorted(set().union(*wide))), *wide]:

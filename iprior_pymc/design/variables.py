@@ -287,6 +287,12 @@ class Smooth(Numbers):
         """Give about the size of the centred kernel: what it falls by between two usual inputs."""
         return float(-np.diff(self.raw(np.array([0, 2 * self.radius**2]), shape))[0])
 
+    @property
+    def far_ratio(self) -> float:
+        """What the kernel falls by on the way to the farthest of any far values, in spreads."""
+        squared = np.square(self.values[self.far]).sum(axis=1).max(initial=0)
+        return float(-np.diff(self.raw(np.array([0, squared])))[0]) / self.spread()
+
     def squared_between(self, a: Array, b: Array) -> Array:
         """Give the squared distances between two sets of inputs."""
         return kernels.squared_distances(a, b)

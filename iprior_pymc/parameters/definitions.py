@@ -334,7 +334,8 @@ class Parameters:
         return found
 
     @cached_property
-    def _ordinary_shares(self) -> np.ndarray:
+    def ordinary_shares(self) -> np.ndarray:
+        """Each block's amplitude without any far rows, as a share of that with them."""
         return ordinary_shares(self.design)
 
     def _working(self, norms: np.ndarray, per_sigma: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -343,7 +344,7 @@ class Parameters:
         sizes = self.exponents.astype(float)
         size_shift = np.log(self.constants * np.where(norms > 0, norms, 1.0) / self.unit)
         if not per_sigma:  # a search of the likelihood measures what every row can detect
-            size_shift += np.log(self._ordinary_shares)
+            size_shift += np.log(self.ordinary_shares)
         if response := self.response:
             centre, sd = response.ordinary or (response.centre, response.sd)
             matrix[-2, -2], shift[-2] = np.array([1, -centre]) / (sd * response.widening)

@@ -25,13 +25,14 @@ from iprior_pymc.design.nystrom import NystromSet
 from iprior_pymc.design.relevance import Metric
 from iprior_pymc.design.terms import Design, Inputs
 from iprior_pymc.design.truncation import Truncated
-from iprior_pymc.design.variables import Variable
+from iprior_pymc.design.variables import Smooth, Variable
 from iprior_pymc.parameters.definitions import Group, Parameters, ResponseScale, group_of, label_of
 from iprior_pymc.parameters.priors import Prior, read_priors
 from iprior_pymc.solvers.basis import require_size
 from iprior_pymc.specs.base import Model, State, observed_name
 
 MAX_GROWN_SIZE = MAX_RANK + 200  # the largest rank, with room for low-rank terms beside it
+_SWAMPING = 1e5  # a far ratio; exact cross-products square it, and fail from about 1e7
 
 
 def by_parameter(option: str, given: Any) -> dict[str, Any]:
@@ -214,11 +215,15 @@ class KernelModel(Model):
     def features(self) -> FeatureSet:
         """Exact or approximate features. Their ranks are found by fitting, on first use."""
         design, fit, exact = self.design, self._try_features, FeatureSet(self.design)
-        if self.nystrom is False or (self.nystrom is None and self._exact_is_quick()):
+        # Eigenvectors give a far value a column of its own, where exact features would all hold it.
+        ratios = [each.far_ratio for each in design.variables if isinstance(each, Smooth)]
+        is_swamped = max(ratios, default=0) > _SWAMPING and Truncated.first(design)
+        may_be_exact = self.nystrom is None and not is_swamped
+        if self.nystrom is False or (may_be_exact and self._exact_is_quick()):
             return exact
         if not isinstance(self.nystrom, bool | None):
             return anchor_at_estimate(NystromSet(design, int(self.nystrom)), fit)
-        can_be_exact = self.nystrom is None and self._exact_is_practical()
+        can_be_exact = may_be_exact and self._exact_is_practical()
         first: Approximation | None = Truncated.first(design, can_be_exact)
         if can_be_exact and not (first and self._can_afford(first.finer())):
             return exact

@@ -219,7 +219,7 @@ def test_a_far_value_leaves_the_other_rows_their_detail():
         fit = ip.Regression("y ~ fbm(x) + fbm(a)", data).fit("ml")
     with pytest.warns(ip.InputWarning):
         exact = ip.Regression("y ~ fbm(x) + fbm(a)", data, nystrom=False).fit("ml").predict()
-    assert list(fit.model.features.ranks) == [(1,)]
+    assert list(fit.model.features.ranks) == [(0,), (1,)]
     assert ((fit.predict()["mean"] - exact["mean"]).abs() < 0.15 * exact["sd"]).all()
 
 

@@ -21,6 +21,10 @@ def surface(rows, seed):
     return data.assign(y=data["f"] + 0.2 * rng.normal(size=rows), g=rng.choice(list("pqr"), rows))
 
 
+def error_of(fit, new, **options):
+    return np.sqrt(((fit.predict(new, **options)["mean"] - new["f"]) ** 2).mean())
+
+
 def with_far(data, **values):
     data = data.copy()
     data.loc[7, list(values)] = list(values.values())
@@ -33,7 +37,7 @@ def test_a_surface_keeps_the_column(terms):
     with warned(r"'u' holds 9999.0 in row\(s\) 7,"):
         model = ip.Regression(f"y ~ {terms}", with_far(data, u=9999))
     fits = model.fit("ml"), ip.Regression(f"y ~ {terms}", data.drop(7)).fit("ml")
-    far, clean = (np.sqrt(((fit.predict(new)["mean"] - new["f"]) ** 2).mean()) for fit in fits)
+    far, clean = (error_of(fit, new) for fit in fits)
     assert far < 1.2 * clean
 
 
@@ -85,3 +89,34 @@ def test_many_rows_are_sampled_for_the_amplitude():
     x = data["u"] - data["u"].drop(7).mean()
     share = np.sqrt((x.drop(7) ** 2).mean() / (x**2).mean())
     assert_allclose(ordinary_shares(ip.Regression("y ~ u", data).design), share, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("terms", "code"),
+    [("fbm(u, hurst=0.8) + v", 99_999), ("fbm(u)", 1e10), ("fbm(u) + v + (1 | g)", 99_999_999)],
+)
+def test_a_very_far_value_leaves_the_other_rows_their_curve(terms, code):
+    data, new = surface(120, 0), surface(300, 1)
+    fit = ip.Regression(f"y ~ {terms}", with_far(data, u=code)).fit("ml")
+    clean = ip.Regression(f"y ~ {terms}", data.drop(7)).fit("ml")
+    assert fit.converged
+    assert error_of(fit, new) < 1.3 * error_of(clean, new)
+
+
+@pytest.mark.parametrize("rows", [120, 500])
+@pytest.mark.parametrize("terms", ["fbm(u) + v", "fbm(u, v)"])
+def test_the_same_holds_under_a_link(terms, rows):
+    data, new = surface(rows, 0), surface(300, 1)
+    data["y"] = np.random.default_rng(0).poisson(np.exp(data["f"]))
+    far, clean = (
+        error_of(ip.GLM(f"y ~ {terms}", each, "poisson").fit("laplace"), new, kind="link")
+        for each in (with_far(data, u=99_999_999), data.drop(7))
+    )
+    assert far < 1.3 * clean
+
+
+def test_a_value_that_would_hide_the_others_is_refused_unless_the_kernel_is_bounded():
+    data, new = with_far(surface(120, 0), u=9.97e36), surface(300, 1)
+    with pytest.raises(ip.InputError, match=r"'u' has values in row\(s\) 7 so far"):
+        ip.Regression("y ~ fbm(u) + v", data)
+    assert error_of(ip.Regression("y ~ se(u) + v", data).fit("ml"), new) < 0.1

@@ -65,6 +65,8 @@ class Modes:
         # Below the first no term is detectable; above the second even a rough function is resolved.
         self.least_amplitude = -0.5 * np.log(likelihood.rows) - 1
         self.greatest_amplitude = max(1.5 * np.log(likelihood.solver.size + 1), 10.0)
+        # A far value makes nearly all of an amplitude, so the other rows need a much larger one.
+        self.greatest_amplitude -= np.log(likelihood.parameters.ordinary_shares.min(initial=1))
 
     @property
     def best(self) -> Mode:
