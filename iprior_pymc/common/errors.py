@@ -1,5 +1,6 @@
 """The errors and warnings that are this package's own."""
 
+import functools
 import os
 import warnings
 from collections.abc import Iterator
@@ -31,14 +32,20 @@ def is_rebuilding() -> bool:
     return _REBUILDING.get()
 
 
+def warn(message: str, kind: type[Warning]) -> None:
+    """Warn at the user's own line."""
+    package = str(Path(__file__).parents[1]) + os.sep
+    cached = functools.__file__.removesuffix(".py")  # whose properties lie between the two
+    warnings.warn(message, kind, skip_file_prefixes=(package, cached))
+
+
 def advise(message: str, refuse: bool = False) -> None:
     """Warn about a table or formula at the user's own line, or `refuse` it, unless `rebuilding`."""
     if is_rebuilding():
         return
     if refuse:
         raise InputError(message)
-    package = str(Path(__file__).parents[1]) + os.sep
-    warnings.warn(message, InputWarning, skip_file_prefixes=(package,))
+    warn(message, InputWarning)
 
 
 @contextmanager

@@ -2,14 +2,13 @@
 
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tqdm import tqdm
 
-from iprior_pymc.common.errors import SlowFitWarning
+from iprior_pymc.common.errors import SlowFitWarning, warn
 
 PATIENCE_SECONDS = 2.0
 SLOW_SECONDS = 60.0  # a sampler often goes on for two or three times its forecast
@@ -51,7 +50,7 @@ def warn_if_slow(seconds: float, work: str, advice: str) -> bool:
     """Warn if some `work` is forecast to take minutes, and say whether it is."""
     if is_slow := seconds > SLOW_SECONDS:
         message = f"{work} may take another {seconds / 60:,.0f} min or more. {advice}"
-        warnings.warn(message, SlowFitWarning, stacklevel=2)
+        warn(message, SlowFitWarning)
     return is_slow
 
 

@@ -1,6 +1,5 @@
 """Cross-validation, by refitting a model to each fold's training rows."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc.common.display import Displayed
-from iprior_pymc.common.errors import ConvergenceWarning, InputError, InputWarning
+from iprior_pymc.common.errors import ConvergenceWarning, InputError, InputWarning, warn
 from iprior_pymc.common.options import require_probability
 from iprior_pymc.comparing.folds import Folds, make_folds
 from iprior_pymc.data import table
@@ -260,12 +259,12 @@ def _report(made: Folds, scored: list[_Scored], index: pd.Index) -> list[str]:
     if failed := [at for at, each in enumerate(scored) if not each.converged]:
         names = table.listing(made.names[failed])
         notes.append(" ".join([f"Fold(s) {names} did not converge.", *scored[failed[0]].notes]))
-        warnings.warn(notes[-1], ConvergenceWarning, stacklevel=3)
+        warn(notes[-1], ConvergenceWarning)
     lost = np.concatenate([each.rows[np.isnan(each.log_predictive)] for each in scored])
     if len(lost):
         notes.append(
             f"{len(lost):,} row(s) have no score, since no training row of their fold has their "
             f"class: {table.listing(index[np.sort(lost)])}."
         )
-        warnings.warn(notes[-1], InputWarning, stacklevel=3)
+        warn(notes[-1], InputWarning)
     return notes

@@ -1,6 +1,5 @@
 """Fitting and ranking every hierarchical model within a formula."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc.common.display import Displayed
-from iprior_pymc.common.errors import ConvergenceWarning, InputError
+from iprior_pymc.common.errors import ConvergenceWarning, InputError, warn
 from iprior_pymc.common.options import require_choice
 from iprior_pymc.comparing import criteria
 from iprior_pymc.data import table
@@ -173,7 +172,7 @@ def search_interactions(
         notes = [f"{len(failed)} model(s) did not converge: {table.listing(failed, 3)}."]
         if unscored:
             notes.append("Those that interpolate the data have no score, and come last.")
-        warnings.warn(" ".join(notes), ConvergenceWarning, stacklevel=2)
+        warn(" ".join(notes), ConvergenceWarning)
     within = [[term in subsets[name] for term in full.design.terms] for name in held]
     terms = pd.DataFrame(within, ranked.index, full.terms)
     return InteractionSearch(ranked, _Fits(type(full), held), terms, by, notes)

@@ -1,6 +1,5 @@
 """Checking a report by simulation: new data from the posterior, each fitted again."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from iprior_pymc.common import revisions
-from iprior_pymc.common.errors import ConvergenceWarning, InputError
+from iprior_pymc.common.errors import ConvergenceWarning, InputError, warn
 from iprior_pymc.data import missing, table
 from iprior_pymc.design.new_groups import Assignment
 from iprior_pymc.engines.function import Part
@@ -58,11 +57,10 @@ def check(
     kept = [not isinstance(each, InputError) for each in found]
     tables, converged = zip(*(e for e in found if not isinstance(e, InputError)), strict=True)
     if refused or np.mean(converged) < 0.9:
-        warnings.warn(
+        warn(
             f"Of {len(found):,} replicates, {len(refused):,} could not be fitted and are left out, "
             f"and {converged.count(False):,} did not converge.",
             ConvergenceWarning,
-            stacklevel=4,
         )
     truth, (mean, lower, upper) = np.array(truths)[kept], np.moveaxis(np.array(tables), 2, 0)
     outcomes = {

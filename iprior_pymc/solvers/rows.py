@@ -140,9 +140,10 @@ class Rows:
         """Spare a pass over the stored columns, which an approximation's growth would repeat."""
         if self.mix is None:
             return work(given)
-        if not np.array_equal(self._last.get(work.__name__, [None])[0], given):
-            self._last[work.__name__] = given.copy(), work(given)
-        return self._last[work.__name__][1]
+        last = self._last.get(work.__name__)  # read once, since chains may run in threads
+        if last is None or not np.array_equal(last[0], given):
+            last = self._last[work.__name__] = given.copy(), work(given)
+        return last[1]
 
     def combined(self, mixing: Slots) -> Self:
         """Give combinations of rows, each of which must keep to one level."""

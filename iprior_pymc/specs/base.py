@@ -1,7 +1,6 @@
 """What every model has in common."""
 
 import re
-import warnings
 from abc import abstractmethod
 from collections.abc import Collection
 from contextlib import AbstractContextManager
@@ -13,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from iprior_pymc.common import display, revisions
-from iprior_pymc.common.errors import ConvergenceWarning
+from iprior_pymc.common.errors import ConvergenceWarning, warn
 from iprior_pymc.common.options import require_count
 from iprior_pymc.common.threads import one_blas_thread
 from iprior_pymc.data.state import State
@@ -165,7 +164,7 @@ class Model(display.Displayed):
             fit.add_log_likelihood()
         if not fit.converged:
             message = " ".join([f"{fit.method} did not converge.", *fit.notes])
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return fit
 
     def _display(self) -> tuple[str, dict[str, str], None]:

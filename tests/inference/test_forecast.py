@@ -38,5 +38,6 @@ def test_work_that_outlasts_its_forecast_warns_within_half_a_minute(totals, monk
 
 def test_growing_ranks_names_the_quicker_way(monkeypatch):
     monkeypatch.setattr(progress, "SLOW_SECONDS", -1)
-    with pytest.warns(ip.SlowFitWarning, match="nystrom="):
+    with pytest.warns(ip.SlowFitWarning, match="nystrom=") as caught:
         ip.Regression("y ~ fbm(x) * fbm(a) + g", table(0, 1000)).fit("ml")
+    assert caught[0].filename == __file__

@@ -120,3 +120,10 @@ def test_a_value_that_would_hide_the_others_is_refused_unless_the_kernel_is_boun
     with pytest.raises(ip.InputError, match=r"'u' has values in row\(s\) 7 so far"):
         ip.Regression("y ~ fbm(u) + v", data)
     assert error_of(ip.Regression("y ~ se(u) + v", data).fit("ml"), new) < 0.1
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_leaving_out_a_far_row_raises_no_warning_from_numpy():
+    data = with_far(surface(200, 0), v=3e9)
+    data["y"] = np.random.default_rng(0).gamma(5, np.exp(data["f"]) / 5)
+    assert np.isfinite(ip.GLM("y ~ fbm(u) + v", data, "gamma").fit("laplace").loo().elpd)

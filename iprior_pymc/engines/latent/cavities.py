@@ -102,7 +102,8 @@ class FamilyRows(Rows):
         likelihood, design = problem.likelihood, state.gaussian.design
         counts = likelihood.counts - (np.arange(len(self.units)) == row)
         rest = replace(problem, likelihood=replace(likelihood, counts=counts))
-        refit = laplace.find_mode(rest, design, state.sites, TOLERANCE, lambda: None)
+        with np.errstate(all="ignore"):  # nothing then holds the row's own latent value in range
+            refit = laplace.find_mode(rest, design, state.sites, TOLERANCE, lambda: None)
         return state.whole_evidence - refit.whole_evidence if refit.error < TOLERANCE else None
 
 

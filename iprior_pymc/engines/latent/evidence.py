@@ -49,7 +49,8 @@ def bounded() -> Iterator[None]:
     except np.linalg.LinAlgError:
         raise InputError(
             "The evidence has no maximum: the function can pass through every response, as when "
-            "rows are exact repeats. Use a smoother kernel, or fix the noise with fixed=."
+            "rows are exact repeats, or one value of a predictor is very far from the rest. "
+            "Correct any such value, use a smoother kernel, or fix the noise with fixed=."
         ) from None
 
 

@@ -1,13 +1,12 @@
 """From a formula's right-hand side and a table to a basis, with no response to guide it."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from formulaic.parser.algos import tokenize
 
-from iprior_pymc.common.errors import ConvergenceWarning, InputError
+from iprior_pymc.common.errors import ConvergenceWarning, InputError, warn
 from iprior_pymc.common.options import require_count
 from iprior_pymc.data import missing, table
 from iprior_pymc.design.approximation import Approximation
@@ -114,12 +113,11 @@ def warn_if_coarse(space: Space, logs: np.ndarray, strength: float) -> None:
         if features[(block := design.blocks[at]).members].approximate:
             ratios = (sizes[at] * np.linalg.eigvalsh(matrix)) ** 2
             if (ratios / (1 + ratios)).sum() > features.width(block.members) / 2:
-                warnings.warn(
+                warn(
                     f"The data hold more detail about "
                     f"{design.label(design.terms[design.term_of_block[at]])} than "
                     f"{features.limit()} resolve. Give more, with nystrom=.",
                     ConvergenceWarning,
-                    stacklevel=2,
                 )
 
 
