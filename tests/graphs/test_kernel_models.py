@@ -71,18 +71,9 @@ def test_the_log_prior_is_pymcs_and_serves_power_scaling(name):
     assert np.isfinite(az.psense_summary(fit.idata, var_names=["lambda"])["prior"]).all()
 
 
-@pytest.mark.parametrize(
-    ("name", "method"),
-    [
-        pytest.param(
-            name,
-            method,
-            marks=() if (name, method) == ("weighted", "nuts") else pytest.mark.validation,
-        )
-        for name in MODELS
-        for method in ("nuts", "advi")
-    ],
-)
+@pytest.mark.validation
+@pytest.mark.parametrize("method", ["nuts", "advi"])
+@pytest.mark.parametrize("name", MODELS)
 @pytest.mark.filterwarnings("ignore::iprior_pymc.ConvergenceWarning")
 def test_the_back_ends_agree(name, method, tmp_path):
     model = MODELS[name]()

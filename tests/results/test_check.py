@@ -22,6 +22,7 @@ def contrast(fit):
     return fit.contrast("arm")
 
 
+@pytest.mark.validation
 def test_a_planned_study_has_the_power_of_its_t_test():
     rng, arm = np.random.default_rng(0), np.array([*"AB"])
     pilot = pd.DataFrame({"arm": arm.repeat(4000), "y": rng.normal(np.repeat([0, 0.6], 4000))})

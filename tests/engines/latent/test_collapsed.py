@@ -181,6 +181,7 @@ def test_stretched_tries_estimate_the_same_density(name, monkeypatch):
     assert found[0] == pytest.approx(found[1], abs=0.1)
 
 
+@pytest.mark.validation
 def test_a_group_of_one_row_gets_the_long_tail_that_quadrature_gives_it(monkeypatch):
     monkeypatch.setattr(sampling, "_tries_that_repay", lambda _: np.inf)
     rng, groups = np.random.default_rng(0), np.r_[np.arange(2500) % 10, 10]
