@@ -1,6 +1,5 @@
 """How far new inputs lie from the training inputs of a smooth term, and from their ends."""
 
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,19 +13,6 @@ from iprior_pymc.design.variables import Labels, Smooth
 _SAMPLED = 2000  # training inputs, which settle the usual distance well enough
 _BLENDED = 3  # neighbours whose random numbers a new input mixes
 _APART = 1e12  # radii between groups, which no distance within one approaches
-# Values within so many radii are ties, if all the others are so many times as far apart.
-_TIED, _TIED_APART = (1e-4, 1e-7, 1e-10, 1e-13), 100
-
-
-def _tied(column: np.ndarray, radius: float) -> np.ndarray:
-    """Number a column's values in order, alike where they differ only by rounding."""
-    values, codes = np.unique(column, return_inverse=True)
-    for tolerance in _TIED:
-        is_first = np.r_[True, np.diff(values) > tolerance * radius]
-        firsts, runs = values[is_first], np.cumsum(is_first) - 1
-        if _TIED_APART * (values - firsts[runs]).max() < np.diff(firsts).min(initial=radius):
-            return runs[codes]
-    return codes
 
 
 class Position(NamedTuple):
@@ -73,12 +59,9 @@ class Neighbours:
         self._levels = {
             k: len(variables[k].values) for k in term if isinstance(variables[k], Labels)
         }
-        tied = (
-            _tied(column, each.radius)[design.cell_codes[k]]
-            for k, each in self._smooth.items()
-            for column in each.values.T
-        )
-        examples, codes = distinct(chain((design.cell_codes[k] for k in self._levels), tied))
+        levels = [design.cell_codes[k] for k in self._levels]
+        tied = [each.tied_codes[design.cell_codes[k]] for k, each in self._smooth.items()]
+        examples, codes = distinct(levels + tied)
         self._counts = np.bincount(codes[design.cell_of_row], design.counts)
         self.rows_each = float(self._counts.mean())
         self._learn(take(design.inputs, examples))
@@ -165,7 +148,6 @@ class _OnLine(Neighbours):
         ((self._k, self._variable),) = self._smooth.items()
         x, groups = inputs[self._k][:, 0], self._groups(inputs)
         self._keys = self._key(x, groups)
-        self._is_whole = not self._levels and len(x) == len(self._variable.values)
         first = np.diff(groups, prepend=-1) != 0
         gaps = np.where(first, np.inf, np.diff(x, prepend=x[0]))
         nearest = np.minimum(gaps, np.append(gaps[1:], np.inf))[:: 1 + len(x) // _SAMPLED]
@@ -185,7 +167,8 @@ class _OnLine(Neighbours):
         """Place new rows."""
         x, groups = inputs[self._k][:, 0], self._groups(inputs)
         left = self._key(x, groups)
-        left = left if self._is_whole else np.searchsorted(self._keys, left)
+        if self._levels or len(self._keys) < len(self._variable.values):
+            left = np.searchsorted(self._keys, left)
         right = left + 1
         below = np.where(self._group[left] == groups, x - self._x[left], np.inf)
         above = np.where(self._group[right] == groups, self._x[right] - x, np.inf)

@@ -25,6 +25,8 @@ EXTREME_DIGITS = 140  # the square of 10 to this power leaves room for sums in a
 ESTIMATE = "estimate"
 DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 _PHASE_DIGITS = 9  # so that rounding error does not part one January from the next
+# Values within so many radii are ties, if all the others are so many times as far apart.
+_TIED, _TIED_APART = (1e-4, 1e-7, 1e-10, 1e-13), 100
 
 
 class Variable(ABC):
@@ -239,6 +241,17 @@ class Powers(Numbers):
         return f"polynomial, degree {self.degree}, offset {offset}"
 
 
+def _tied(column: np.ndarray, radius: float) -> np.ndarray:
+    """Number a column's values in order, alike where they differ only by rounding."""
+    values, codes = np.unique(column, return_inverse=True)
+    for tolerance in _TIED:
+        is_first = np.r_[True, np.diff(values) > tolerance * radius]
+        firsts, runs = values[is_first], np.cumsum(is_first) - 1
+        if _TIED_APART * (values - firsts[runs]).max() < np.diff(firsts).min(initial=radius):
+            return runs[codes]
+    return codes
+
+
 class Smooth(Numbers):
     """Inputs of a radial kernel.
 
@@ -292,6 +305,11 @@ class Smooth(Numbers):
         """What the kernel falls by on the way to the farthest of any far values, in spreads."""
         squared = np.square(self.values[self.far]).sum(axis=1).max(initial=0)
         return float(-np.diff(self.raw(np.array([0, squared])))[0]) / self.spread()
+
+    @cached_property
+    def tied_codes(self) -> np.ndarray:
+        """A number for each of `values`, which those that differ only by rounding share."""
+        return distinct(_tied(column, self.radius) for column in self.values.T)[1]
 
     def squared_between(self, a: Array, b: Array) -> Array:
         """Give the squared distances between two sets of inputs."""
